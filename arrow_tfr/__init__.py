@@ -1,0 +1,76 @@
+"""TFRecord as an ordinary table format, with no TensorFlow.
+
+Importing this adds `pd.read_tfrecord` and `DataFrame.to_tfrecord`. `arrow_tfr.dask` does so for Dask.
+"""
+
+from typing import Any
+
+from arrow_tfr_registry.errors import (
+    CorruptRecordError,
+    IncompatibleSchemaError,
+    PrecisionWarning,
+    SchemaError,
+    TFRecordError,
+    TFRecordWarning,
+)
+from arrow_tfr_registry.schema import Field, Schema
+from arrow_tfr_registry.store import Registry
+
+from ._pandas import read_tfrecord, to_tfrecord
+from ._read.arrays import Ragged
+from ._readers import (
+    count_records,
+    decode,
+    infer_schema,
+    iter_batches,
+    list_files,
+    open_reader,
+    read_examples,
+    read_records,
+    read_table,
+)
+from ._write.target import WriteResult
+from ._writers import encode, schema_of, write_records, write_table
+
+__version__ = "0.1.0"
+__all__ = [
+    "CorruptRecordError",
+    "Example",
+    "Field",
+    "IncompatibleSchemaError",
+    "PrecisionWarning",
+    "Ragged",
+    "Registry",
+    "Schema",
+    "SchemaError",
+    "SequenceExample",
+    "TFRecordError",
+    "TFRecordWarning",
+    "WriteResult",
+    "count_records",
+    "decode",
+    "encode",
+    "infer_schema",
+    "iter_batches",
+    "list_files",
+    "open_reader",
+    "read_examples",
+    "read_records",
+    "read_table",
+    "read_tfrecord",
+    "schema_of",
+    "to_tfrecord",
+    "write_records",
+    "write_table",
+]
+
+Example: Any
+SequenceExample: Any
+
+
+def __getattr__(name: str) -> Any:
+    if name not in ("Example", "SequenceExample"):  # Only these need protobuf, which is slow to import.
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    from . import _messages
+
+    return getattr(_messages, name)

@@ -1,0 +1,122 @@
+"""A column of Python objects that survives Dask's shuffle.
+
+A distributed shuffle sends partitions through `pa.Table.from_pandas`. For object columns that refuses arrays
+of two axes, and gives every dict the keys of all the others, turning integers into floats on the way. This
+dtype holds the same cells and knows their Arrow type.
+"""
+
+import re
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+from dask.dataframe.extensions import make_array_nonempty
+from dask.sizeof import sizeof
+from pandas.api.extensions import ExtensionArray, ExtensionDtype, register_extension_dtype, take
+
+from arrow_tfr_registry.nesting import plain_type
+from arrow_tfr_registry.schema import Field
+from arrow_tfr_registry.type_text import format_type, parse_type
+
+from ..convert.assemble import build
+from ..convert.casts import cast_losslessly, from_wire
+from ..convert.cells import CellReader
+from ..convert.flatten import Flattener
+from ..convert.levels import spread
+from ..convert.to_frame import to_objects
+
+
+@register_extension_dtype
+class CellsDtype(ExtensionDtype):
+    type = object
+    na_value = None
+    _metadata = ("name",)
+
+    def __init__(self, arrow_type: pa.DataType) -> None:
+        self._text = format_type(arrow_type)
+
+    @property
+    def name(self) -> str:
+        return f"cells[{self._text}]"
+
+    @classmethod
+    def construct_from_string(cls, string: str) -> "CellsDtype":
+        if not (match := re.fullmatch(r"cells\[(.*)\]", string, re.DOTALL)):
+            raise TypeError(f"Cannot construct a 'CellsDtype' from '{string}'")
+        return cls(parse_type(match[1]))
+
+    @classmethod
+    def construct_array_type(cls) -> Any:
+        return CellsArray
+
+    def __from_arrow__(self, array: pa.Array | pa.ChunkedArray) -> "CellsArray":
+        return CellsArray(to_objects(getattr(array, "chunks", [array]), len(array)), self)
+
+
+class CellsArray(ExtensionArray):
+    def __init__(self, cells: np.ndarray, dtype: CellsDtype) -> None:
+        self._cells = cells
+        self._dtype = dtype
+
+    @classmethod
+    def _from_sequence(cls, scalars: Any, *, dtype: Any = None, copy: bool = False) -> "CellsArray":
+        return cls(np.fromiter(scalars, object, len(scalars)), pd.api.types.pandas_dtype(dtype))
+
+    @classmethod
+    def _concat_same_type(cls, to_concat: Sequence["CellsArray"]) -> "CellsArray":
+        return cls(np.concatenate([array._cells for array in to_concat]), to_concat[0].dtype)
+
+    @property
+    def dtype(self) -> CellsDtype:
+        return self._dtype
+
+    @property
+    def nbytes(self) -> int:
+        """An estimate that includes the cells, so that workers know when to spill."""
+        return sizeof(list(self._cells))
+
+    def __len__(self) -> int:
+        return len(self._cells)
+
+    def __getitem__(self, key: Any) -> Any:
+        if pd.api.types.is_integer(key):
+            return self._cells[key]
+        return CellsArray(self._cells[pd.api.indexers.check_array_indexer(self, key)], self._dtype)
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        self._cells[pd.api.indexers.check_array_indexer(self, key)] = getattr(value, "_cells", value)
+
+    def __eq__(self, other: Any) -> Any:
+        others = other if isinstance(other, ExtensionArray | pd.Series) else [other] * len(self)
+        return np.array([np.array_equal(a, b) for a, b in zip(self._cells, others)], bool)
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+        return np.array(self._cells, dtype, copy=copy)
+
+    def __arrow_array__(self, type: pa.DataType | None = None) -> pa.Array:
+        field = Field("cells", self._dtype._text)
+        present = ~self.isna()
+        parts = list(
+            Flattener().parts(CellReader().read(self._cells[present].tolist(), field.type), field.type)
+        )
+        for leaf, part in zip(field._leaves, parts):
+            stored = plain_type(leaf.value_type)
+            part.values = from_wire(cast_losslessly(part.values, stored).cast(stored), leaf.value_type)
+        return spread(build(field.type, parts), None if present.all() else present)
+
+    def isna(self) -> np.ndarray:
+        return pd.isna(self._cells)
+
+    def copy(self) -> "CellsArray":
+        return CellsArray(self._cells.copy(), self._dtype)
+
+    def take(self, indices: Any, *, allow_fill: bool = False, fill_value: Any = None) -> "CellsArray":
+        cells = take(self._cells, indices, allow_fill=allow_fill)
+        if allow_fill:
+            cells[np.asarray(indices) < 0] = fill_value
+        return CellsArray(cells, self._dtype)
+
+
+make_array_nonempty.register(CellsDtype)(lambda dtype: CellsArray(np.array([None, None], object), dtype))

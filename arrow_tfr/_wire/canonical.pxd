@@ -1,0 +1,12 @@
+from .buffer cimport Buffer
+from .cursor cimport Cursor
+
+
+cdef enum Rewrite:
+    REWRITTEN
+    MALFORMED  # protobuf would refuse it
+    UNRELATED  # protobuf would accept it, and find only fields that an Example does not have
+    OUT_OF_MEMORY
+
+
+cdef Rewrite rewrite(Cursor record, Buffer* out, Buffer* scratch) noexcept nogil

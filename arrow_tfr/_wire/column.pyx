@@ -1,0 +1,259 @@
+"""Gathered columns, spread over their rows in exactly sized buffers with Arrow's layout."""
+
+cimport cython
+from libc.stdint cimport int32_t, uint8_t, uint32_t, uint64_t
+from libc.string cimport memchr, memcpy, memset
+
+from .buffer cimport new_block
+from .cursor cimport Cursor, cursor_over, is_utf8, remaining
+from .keys cimport key_at, key_text
+from .machine cimport copy_bytes
+from .tags cimport INT64, NO_KIND
+
+
+cdef void forget_row(Column* c, int32_t row) noexcept nogil:
+    """Drop all that the column holds of `row`, its last, however far that had come."""
+    cdef Entry* entries = <Entry*>c.entries.data
+    cdef Cell* cells = <Cell*>c.cells.data
+    cdef size_t kept = c.entries.size // sizeof(Entry)
+    while kept and entries[kept - 1].row == row:
+        kept -= 1
+    c.entries.size = kept * sizeof(Entry)
+
+    cdef int32_t slots = count_slots(c) if c.in_lists or c.is_map else row
+    kept = c.cells.size // sizeof(Cell)
+    while kept and cells[kept - 1].slot >= slots:
+        kept -= 1
+    c.cells.size = kept * sizeof(Cell)
+
+    cdef size_t values = cells[kept - 1].values_end if kept else 0
+    if c.kind == BYTES:
+        c.value_ends.size = 4 * values
+        c.values.size = (<int32_t*>c.value_ends.data)[values - 1] if values else 0
+    else:
+        c.values.size = values * (4 if c.kind == FLOAT else 8)
+    if kept == 0:
+        c.kind = NO_KIND
+
+
+# The blocks of one Decoded, as pointers; NULL where it has none.
+cdef struct Blocks:
+    uint8_t* validity
+    int32_t* offsets
+    uint8_t* values
+    int32_t* value_offsets
+    uint8_t* list_validity
+    int32_t* list_offsets
+    int32_t* map_offsets
+    int32_t* key_offsets
+    uint8_t* key_bytes
+
+
+@cython.final
+@cython.no_gc
+cdef class Decoded:
+    """One column of one batch. column.pyi describes the attributes."""
+
+    cdef readonly object key, validity, offsets, values, value_offsets
+    cdef readonly object list_validity, list_offsets, map_offsets, key_offsets, key_bytes
+    cdef readonly int index, kind, kind_row, num_slots, num_cells, num_values, num_entries
+    cdef readonly bint in_lists, is_utf8, has_nul
+    cdef readonly size_t wire_size
+    cdef Blocks blocks
+
+
+cdef inline void set_bit(uint8_t* bits, uint32_t i) noexcept nogil:
+    bits[i >> 3] |= 1 << (i & 7)
+
+
+cdef inline size_t bitmap_size(size_t bits) noexcept nogil:
+    return (bits + 63) // 64 * 8
+
+
+cdef bint one_value_each(const Column* c) noexcept nogil:
+    cdef Cell* cells = <Cell*>c.cells.data
+    cdef int32_t i, differs = 0, count = c.cells.size // sizeof(Cell)
+    if count_values(c) != count:
+        return False
+    for i in range(count):
+        differs |= cells[i].values_end ^ (i + 1)
+    return differs == 0
+
+
+cdef void fill_validity(const Cell* cells, int32_t count, int32_t slots, uint8_t* bits) noexcept nogil:
+    cdef uint64_t word = 0
+    cdef int32_t i, current = 0
+    memset(bits, 0, bitmap_size(slots))
+    for i in range(count):
+        if cells[i].slot >> 6 != current:
+            current = cells[i].slot >> 6
+            word = 0
+        word |= <uint64_t>1 << (cells[i].slot & 63)
+        memcpy(bits + 8 * current, &word, 8)
+
+
+cdef void carry_forward(int32_t* offsets, int32_t count) noexcept nogil:
+    """Turn ends, set only where there is something and 0 elsewhere, into offsets."""
+    cdef int32_t i, end = 0
+    for i in range(count):
+        end = max(end, offsets[i + 1])
+        offsets[i + 1] = end
+
+
+cdef void fill_cells(const Column* c, int32_t slots, Blocks* to) noexcept nogil:
+    cdef const Cell* cells = <Cell*>c.cells.data
+    cdef const int32_t* ends = <int32_t*>c.value_ends.data
+    cdef int32_t i, count = c.cells.size // sizeof(Cell)
+    # Scalars with gaps are the one case in which values do not lie as they were gathered.
+    cdef bint scattered = to.offsets == NULL and count < slots
+    if count < slots:
+        fill_validity(cells, count, slots, to.validity)
+    if to.offsets != NULL:
+        memset(to.offsets, 0, 4 * (<size_t>slots + 1))
+        for i in range(count):
+            to.offsets[cells[i].slot + 1] = cells[i].values_end
+        if count < slots:
+            carry_forward(to.offsets, slots)
+
+    if c.kind == BYTES or not scattered:
+        copy_bytes(to.values, c.values.data, c.values.size)
+    elif c.kind == INT64:
+        memset(to.values, 0, 8 * <size_t>slots)
+        for i in range(count):
+            (<uint64_t*>to.values)[cells[i].slot] = (<uint64_t*>c.values.data)[i]
+    else:
+        memset(to.values, 0, 4 * <size_t>slots)
+        for i in range(count):
+            (<uint32_t*>to.values)[cells[i].slot] = (<uint32_t*>c.values.data)[i]
+
+    if c.kind == BYTES and scattered:
+        memset(to.value_offsets, 0, 4 * (<size_t>slots + 1))
+        for i in range(count):
+            to.value_offsets[cells[i].slot + 1] = ends[i]
+        carry_forward(to.value_offsets, slots)
+    elif c.kind == BYTES:
+        to.value_offsets[0] = 0
+        copy_bytes(<uint8_t*>(to.value_offsets + 1), c.value_ends.data, c.value_ends.size)
+
+
+cdef void fill_entries(const Column* c, int32_t rows, const KeyTable* keys, Blocks* to) noexcept nogil:
+    cdef const Entry* entries = <Entry*>c.entries.data
+    cdef int32_t i, count = c.entries.size // sizeof(Entry)
+    cdef Cursor text
+    if not c.is_map:
+        memset(to.list_validity, 0, bitmap_size(rows))
+        memset(to.list_offsets, 0, 4 * (<size_t>rows + 1))
+        for i in range(count):
+            set_bit(to.list_validity, entries[i].row)
+            to.list_offsets[entries[i].row + 1] = entries[i].slots_end
+        carry_forward(to.list_offsets, rows)
+        return
+
+    memset(to.map_offsets, 0, 4 * (<size_t>rows + 1))
+    to.key_offsets[0] = 0
+    for i in range(count):
+        to.map_offsets[entries[i].row + 1] = i + 1
+        text = key_text(keys, key_at(keys, entries[i].key))
+        copy_bytes(to.key_bytes + to.key_offsets[i], text.at, remaining(&text))
+        to.key_offsets[i + 1] = to.key_offsets[i] + remaining(&text)
+    carry_forward(to.map_offsets, rows)
+    if c.in_lists:
+        to.list_offsets[0] = 0
+        for i in range(count):
+            to.list_offsets[i + 1] = entries[i].slots_end
+
+
+cdef bint all_utf8(const Column* c) noexcept nogil:
+    """Whether the bytes are UTF-8 as a whole, with no value starting inside a character."""
+    cdef const int32_t* ends = <int32_t*>c.value_ends.data
+    cdef size_t i, start = 0
+    cdef uint8_t union_of_bytes = 0
+    while start < c.values.size and union_of_bytes < 128:
+        for i in range(start, min(start + 1024, c.values.size)):
+            union_of_bytes |= c.values.data[i]
+        start += 1024
+    if union_of_bytes < 128:
+        return True
+    if not is_utf8(cursor_over(c.values.data, c.values.size)):
+        return False
+    for i in range(c.value_ends.size // 4):
+        if <size_t>ends[i] < c.values.size and c.values.data[ends[i]] & 0xC0 == 0x80:
+            return False
+    return True
+
+
+cdef Decoded allocate_for(const Column* c, int32_t rows, const KeyTable* keys, object allocate):
+    cdef Decoded d = Decoded.__new__(Decoded)
+    cdef Blocks* to = &d.blocks
+    cdef Cursor text
+    cdef size_t i, size = 0
+    d.kind, d.kind_row, d.in_lists, d.wire_size = c.kind, c.kind_row, c.in_lists, c.wire_size
+    d.num_entries = c.entries.size // sizeof(Entry)
+    d.num_slots = count_slots(c) if c.in_lists or c.is_map else rows
+    d.num_cells = c.cells.size // sizeof(Cell)
+
+    if c.is_map:
+        for i in range(<size_t>d.num_entries):
+            size += key_at(keys, (<Entry*>c.entries.data)[i].key).size
+        d.map_offsets = new_block(allocate, 4 * (<size_t>rows + 1), &to.map_offsets)
+        d.key_offsets = new_block(allocate, 4 * (<size_t>d.num_entries + 1), &to.key_offsets)
+        d.key_bytes = new_block(allocate, size, &to.key_bytes)
+    else:
+        text = key_text(keys, key_at(keys, c.key))
+        d.key = (<const char*>text.at)[:remaining(&text)].decode("utf-8")
+    if c.in_lists:
+        size = d.num_entries if c.is_map else rows
+        d.list_offsets = new_block(allocate, 4 * (size + 1), &to.list_offsets)
+        if not c.is_map:
+            d.list_validity = new_block(allocate, bitmap_size(rows), &to.list_validity)
+    if c.kind == NO_KIND:
+        return d
+
+    if d.num_cells < d.num_slots:
+        d.validity = new_block(allocate, bitmap_size(d.num_slots), &to.validity)
+    if one_value_each(c):
+        d.num_values = d.num_slots
+    else:
+        d.num_values = count_values(c)
+        d.offsets = new_block(allocate, 4 * (<size_t>d.num_slots + 1), &to.offsets)
+    size = d.num_values
+    if c.kind == BYTES:
+        d.value_offsets = new_block(allocate, 4 * (size + 1), &to.value_offsets)
+        d.values = new_block(allocate, c.values.size, &to.values)
+    else:
+        d.values = new_block(allocate, size * (4 if c.kind == FLOAT else 8), &to.values)
+    return d
+
+
+cdef void fill(const Column* c, int32_t rows, const KeyTable* keys, Decoded d) noexcept nogil:
+    if c.in_lists or c.is_map:
+        fill_entries(c, rows, keys, &d.blocks)
+    if c.kind != NO_KIND:
+        fill_cells(c, d.num_slots, &d.blocks)
+    if c.kind == BYTES:
+        d.is_utf8 = all_utf8(c)
+        d.has_nul = d.is_utf8 and c.values.size and memchr(c.values.data, 0, c.values.size) != NULL
+
+
+cdef extern from "Python.h":
+    # Borrowed, and safe without the GIL for a list that no other thread can reach.
+    void* list_item "PyList_GET_ITEM"(list items, Py_ssize_t i) noexcept nogil
+
+
+cdef list spread(Column* columns, size_t count, int32_t rows, KeyTable* tables, object allocate):
+    """A Decoded for each column that the batch has. All allocation comes first: the GIL goes once."""
+    cdef list result = []
+    cdef Decoded d
+    cdef const Column* c
+    cdef size_t i, found
+    for i in range(count):
+        if columns[i].seen:
+            d = allocate_for(&columns[i], rows, &tables[columns[i].in_lists], allocate)
+            d.index = i
+            result.append(d)
+    found = len(result)
+    with nogil:
+        for i in range(found):
+            c = &columns[(<Decoded>list_item(result, i)).index]
+            fill(c, rows, &tables[c.in_lists], <Decoded>list_item(result, i))
+    return result

@@ -1,0 +1,189 @@
+# The one way input is read. Each function checks what remains before it moves and answers False,
+# leaving the cursor anywhere inside its bounds, where the bytes are not what was asked for.
+
+from libc.stdint cimport int64_t, uint8_t, uint64_t
+
+from .machine cimport likely, load64, lowest_bit, top_bits, unlikely
+
+
+cdef struct Cursor:
+    const uint8_t* at
+    const uint8_t* end
+
+
+cdef inline Cursor cursor_over(const uint8_t* start, size_t size) noexcept nogil:
+    cdef Cursor c
+    c.at = start
+    c.end = start + size
+    return c
+
+
+cdef inline size_t remaining(const Cursor* c) noexcept nogil:
+    return c.end - c.at
+
+
+cdef inline bint read_bytes(Cursor* c, uint64_t size, Cursor* span) noexcept nogil:
+    if unlikely(size > remaining(c)):
+        return False
+    span.at = c.at
+    c.at += size
+    span.end = c.at
+    return True
+
+
+cdef inline bint read_range(Cursor whole, int64_t start, int64_t end, Cursor* span) noexcept nogil:
+    return read_bytes(&whole, start, span) and read_bytes(&whole, <uint64_t>end - <uint64_t>start, span)
+
+
+cdef inline bint read_varint(Cursor* c, int max_bytes, uint64_t* value) noexcept nogil:
+    cdef uint64_t result = 0
+    cdef uint8_t byte
+    cdef int i
+    for i in range(max_bytes):
+        if unlikely(c.at == c.end):
+            return False
+        byte = c.at[0]
+        c.at += 1
+        result |= <uint64_t>(byte & 127) << (7 * i)
+        if byte < 128:
+            value[0] = result
+            return True
+    return False
+
+
+cdef inline bint read_span(Cursor* c, Cursor* span) noexcept nogil:
+    """A length, then that many bytes."""
+    cdef uint64_t size = 0
+    return read_varint(c, 5, &size) and read_bytes(c, size, span)
+
+
+cdef inline bint read_field(Cursor* c, uint8_t tag, Cursor* span) noexcept nogil:
+    """A length-delimited field with this one-byte tag."""
+    cdef uint8_t size
+    if unlikely(remaining(c) < 2 or c.at[0] != tag):
+        return False
+    size = c.at[1]
+    if likely(size < 128):
+        c.at += 2
+        return read_bytes(c, size, span)
+    c.at += 1
+    return read_span(c, span)
+
+
+cdef inline bint read_last_field(Cursor* c, uint8_t tag, Cursor* span) noexcept nogil:
+    return read_field(c, tag, span) and c.at == c.end
+
+
+cdef inline uint64_t squeeze(uint64_t word) noexcept nogil:
+    """The value of a varint of up to 8 bytes, given with zeros above it."""
+    word = (word & 0x007F007F007F007FULL) | ((word & 0x7F007F007F007F00ULL) >> 1)
+    word = (word & 0x00003FFF00003FFFULL) | ((word & 0x3FFF00003FFF0000ULL) >> 2)
+    return (word & 0x000000000FFFFFFFULL) | ((word & 0x0FFFFFFF00000000ULL) >> 4)
+
+
+cdef inline uint64_t low_bytes(size_t n) noexcept nogil:
+    """A mask of the first n bytes of a word, for n from 1 to 8."""
+    return 0xFFFFFFFFFFFFFFFFULL >> (64 - 8 * n)
+
+
+cdef inline uint64_t leading_word(const Cursor* span, const Cursor* within) noexcept nogil:
+    """The first 8 bytes of `span`, zero-padded. `within` encloses it and often allows one load."""
+    cdef size_t i, size = min(remaining(span), <size_t>8)
+    cdef uint64_t word = 0
+    if likely(size and within.end - span.at >= 8):
+        return load64(span.at) & low_bytes(size)
+    for i in range(size):
+        word |= <uint64_t>span.at[i] << (8 * i)
+    return word
+
+
+cdef inline uint64_t* read_varints(Cursor c, const Cursor* within, uint64_t* out) noexcept nogil:
+    """A whole packed run into `out`, which has room for a value per byte. NULL if it is malformed."""
+    cdef uint64_t word, more, ends
+    cdef size_t i, start, size = remaining(&c)
+
+    if likely(0 < size <= 8):  # Most features hold one value, and its length should cost no branch.
+        word = leading_word(&c, within)
+        if likely((word & 0x8080808080808080ULL) == (0x8080808080808080ULL & (low_bytes(size) >> 8))):
+            out[0] = squeeze(word)
+            return out + 1
+
+    while remaining(&c) >= 72:  # A block of 64 bytes, and a word loaded at its last byte.
+        more = top_bits(c.at)
+        if more == 0:
+            for i in range(64):
+                out[i] = c.at[i]
+            out += 64
+            c.at += 64
+            continue
+        ends = ~more
+        start = 0
+        more &= more >> 1
+        more &= more >> 2  # Now set only where a varint has more than four bytes.
+        if more == 0:
+            while ends:
+                i = lowest_bit(ends) + 1
+                word = load64(c.at + start) & low_bytes(i - start)
+                word = (word & 0x007F007FU) | ((word & 0x7F007F00U) >> 1)
+                out[0] = (word & 0x3FFFU) | ((word & 0x3FFF0000U) >> 2)
+                out += 1
+                start = i
+                ends &= ends - 1
+        else:
+            while ends:
+                i = lowest_bit(ends) + 1
+                word = load64(c.at + start)
+                size = i - start
+                if size <= 8:
+                    out[0] = squeeze(word & low_bytes(size))
+                elif size <= 10:
+                    out[0] = squeeze(word) | <uint64_t>(c.at[start + 8] & 127) << 56
+                    out[0] |= <uint64_t>(c.at[start + 9] if size == 10 else 0) << 63
+                else:
+                    return NULL
+                out += 1
+                start = i
+                ends &= ends - 1
+            if start == 0:
+                return NULL
+        c.at += start
+
+    while remaining(&c) >= 8:
+        word = load64(c.at)
+        ends = ~word & 0x8080808080808080ULL
+        if ends:
+            out[0] = squeeze(word & (ends ^ (ends - 1)))
+            c.at += (lowest_bit(ends) + 1) >> 3
+        elif not read_varint(&c, 10, out):
+            return NULL
+        out += 1
+    while c.at < c.end:
+        if not read_varint(&c, 10, out):
+            return NULL
+        out += 1
+    return out
+
+
+cdef inline bint is_utf8(Cursor c) noexcept nogil:
+    cdef Cursor rest
+    cdef uint8_t lead, low, high
+    while c.at < c.end:
+        if remaining(&c) >= 8 and not load64(c.at) & 0x8080808080808080ULL:
+            c.at += 8
+            continue
+        lead = c.at[0]
+        c.at += 1
+        if lead < 0x80:
+            continue
+        if lead < 0xC2 or lead > 0xF4 or not read_bytes(&c, 1 + (lead >= 0xE0) + (lead >= 0xF0), &rest):
+            return False
+        # The second byte's range rules out overlong forms, surrogates and values past U+10FFFF.
+        low = 0xA0 if lead == 0xE0 else 0x90 if lead == 0xF0 else 0x80
+        high = 0x9F if lead == 0xED else 0x8F if lead == 0xF4 else 0xBF
+        while rest.at < rest.end:
+            if not low <= rest.at[0] <= high:
+                return False
+            rest.at += 1
+            low = 0x80
+            high = 0xBF
+    return True

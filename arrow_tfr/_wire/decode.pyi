@@ -1,0 +1,44 @@
+from collections.abc import Callable, Iterable
+from enum import IntEnum
+from typing import Any
+
+from .column import Decoded
+
+class Status(IntEnum):
+    OK = 0
+    IRREGULAR = 1
+    TWO_KINDS = 2
+    TOO_MANY_COLUMNS = 3
+    TOO_LONG = 4
+    NO_MEMORY = 5
+
+class Target(IntEnum):
+    SKIP = -1
+    NEW_COLUMN = -2
+    BY_KIND = -3
+
+class DecodeFailure(Exception):
+    """(status, row), followed for TWO_KINDS by (key, kind, earlier kind, earlier row)."""
+
+class Decoder:
+    def __init__(
+        self,
+        keys: Iterable[tuple[bytes, bool, Target]],
+        prefixes: Iterable[tuple[bytes, bool, Target, bool]],
+        max_new_columns: int,
+    ) -> None:
+        """`keys` are (key, in feature lists, target). Any other key follows the first of `prefixes`
+        that it starts with, or is skipped. Their fourth item makes NEW_COLUMN one map for all such
+        keys, instead of a column each. BY_KIND adds three maps: bytes, float, int64.
+        """
+
+    @property
+    def num_keys(self) -> int: ...
+    def decode(
+        self, data: Any, starts: Any, ends: Any, max_slots: int, allocate: Callable[[int], Any]
+    ) -> tuple[int, list[Decoded], bool, int]:
+        """Decode records until they end, or rows x columns passes `max_slots`.
+
+        Returns the number of rows, the columns that they have, whether any is a SequenceExample, and
+        the first row with a feature list (or -1).
+        """

@@ -1,0 +1,383 @@
+"""Example and SequenceExample records into columns.
+
+The loop reads the canonical form alone: key then value, each key once, one kind, one packed run. On
+anything else it takes the record back, has canonical.pyx rewrite it, and reads that.
+"""
+
+import secrets
+
+cimport cython
+from libc.stdint cimport INT32_MAX, int32_t, int64_t, uint8_t, uint32_t, uint64_t
+from libc.string cimport memcmp, memset
+
+from . cimport canonical
+from .buffer cimport Buffer, append, push, release, reserve
+from .column cimport Cell, Column, Entry, count_slots, forget_row, spread
+from .cursor cimport (
+    Cursor, cursor_over, is_utf8, read_field, read_last_field, read_range, read_varints, remaining,
+)
+from .keys cimport Key, KeyTable, add_key, key_at, key_count, probe, release_keys, resize
+from .machine cimport likely, unlikely
+from .tags cimport BYTES, CONTEXT, ENTRY, FEATURE_LISTS, FLOAT, INT64, ITEM, KEY, NO_KIND, STEP, VALUE, tag_of
+
+
+cpdef enum Status:
+    OK = 0
+    IRREGULAR = 1  # not canonical; of a rewritten record, not an Example at all
+    TWO_KINDS = 2
+    TOO_MANY_COLUMNS = 3
+    TOO_LONG = 4
+    NO_MEMORY = 5
+
+# What becomes of a key, where it is not the index of a column.
+cpdef enum Target:
+    SKIP = -1
+    NEW_COLUMN = -2
+    BY_KIND = -3  # into one of three maps
+
+
+cdef struct Prefix:
+    const uint8_t* text
+    size_t size
+    bint in_lists
+    int32_t target
+
+
+cdef struct State:
+    KeyTable tables[2]  # the context's keys and the feature lists'
+    Buffer columns
+    Buffer prefixes
+    int32_t first_kind_map
+    size_t max_columns
+    uint64_t stamp  # counts attempts at records
+    int32_t row
+    bint has_lists_field
+    int32_t first_list_row
+    int32_t clash_key
+    int32_t clash_kind
+    Column* clash_column
+
+
+class DecodeFailure(Exception):
+    """Arguments: the Status, the row, and for TWO_KINDS what decode.pyi lists."""
+
+
+cdef inline size_t count_columns(const State* s) noexcept nogil:
+    return s.columns.size // sizeof(Column)
+
+
+cdef int32_t add_column(State* s, bint in_lists, bint is_map) noexcept nogil:
+    """The new column's index, or -1. Unless it is a map, its key must be the next one added."""
+    cdef Column* c = <Column*>push(&s.columns, sizeof(Column))
+    if c == NULL:
+        return -1
+    memset(c, 0, sizeof(Column))
+    c.in_lists = in_lists
+    c.is_map = is_map
+    c.key = key_count(&s.tables[in_lists])
+    return count_columns(s) - 1
+
+
+cdef Status learn_key(State* s, bint in_lists, Cursor text, Key** key) noexcept nogil:
+    cdef const Prefix* prefix
+    cdef int32_t target = SKIP
+    cdef size_t i
+    if not is_utf8(text):
+        return IRREGULAR
+    for i in range(s.prefixes.size // sizeof(Prefix)):
+        prefix = <Prefix*>s.prefixes.data + i
+        if (prefix.in_lists == in_lists and prefix.size <= remaining(&text)
+                and memcmp(prefix.text, text.at, prefix.size) == 0):
+            target = prefix.target
+            break
+    if target == NEW_COLUMN:
+        if count_columns(s) >= s.max_columns:
+            return TOO_MANY_COLUMNS
+        target = add_column(s, in_lists, False)
+        if target < 0:
+            return NO_MEMORY
+    key[0] = add_key(&s.tables[in_lists], text, target)
+    return OK if key[0] != NULL else NO_MEMORY
+
+
+cdef inline Status read_feature(
+    State* s, Column* c, Cursor feature, int32_t slot, const Cursor* record
+) noexcept nogil:
+    cdef Cursor values, item
+    cdef uint64_t* end
+    cdef int32_t* value_end
+    cdef int32_t count
+    if feature.at == feature.end:
+        return OK
+    cdef int kind = feature.at[0] >> 3
+    if unlikely(not read_last_field(&feature, tag_of(kind), &values)):
+        return IRREGULAR
+    if unlikely(kind != c.kind or kind == NO_KIND):
+        if not BYTES <= kind <= INT64:
+            return IRREGULAR
+        if c.kind != NO_KIND:
+            s.clash_column = c
+            s.clash_kind = kind
+            return TWO_KINDS
+        c.kind = kind
+        c.kind_row = s.row
+
+    if kind == BYTES:
+        while values.at < values.end:
+            if unlikely(not read_field(&values, ITEM, &item)):
+                return IRREGULAR
+            value_end = <int32_t*>push(&c.value_ends, 4)
+            if unlikely(value_end == NULL or not append(&c.values, item.at, remaining(&item))):
+                return NO_MEMORY
+            value_end[0] = c.values.size
+        count = c.value_ends.size // 4
+    else:
+        item = values
+        if unlikely(values.at < values.end and not read_last_field(&values, ITEM, &item)):
+            return IRREGULAR
+        if kind == FLOAT:
+            if unlikely(remaining(&item) % 4):
+                return IRREGULAR
+            if unlikely(not append(&c.values, item.at, remaining(&item))):
+                return NO_MEMORY
+            count = c.values.size // 4
+        else:
+            if unlikely(not reserve(&c.values, 8 * remaining(&item))):
+                return NO_MEMORY
+            end = read_varints(item, record, <uint64_t*>(c.values.data + c.values.size))
+            if unlikely(end == NULL):
+                return IRREGULAR
+            c.values.size = <uint8_t*>end - c.values.data
+            count = c.values.size // 8
+
+    cdef Cell* cell = <Cell*>push(&c.cells, sizeof(Cell))
+    if unlikely(cell == NULL):
+        return NO_MEMORY
+    cell.slot = slot
+    cell.values_end = count
+    return OK
+
+
+cdef Status read_entry(State* s, Column* c, int32_t key, Cursor value, const Cursor* record) noexcept nogil:
+    """A feature list, or a feature that goes into a map."""
+    cdef Cursor feature = value
+    cdef Status status
+    cdef int32_t slots = count_slots(c)
+    if not c.in_lists and value.at == value.end:
+        return OK  # A feature with no kind is null, and a map leaves nulls out.
+    while value.at < value.end:
+        if not c.in_lists:
+            value.at = value.end
+        elif unlikely(not read_field(&value, STEP, &feature)):
+            return IRREGULAR
+        status = read_feature(s, c, feature, slots, record)
+        if unlikely(status != OK):
+            return status
+        slots += 1
+    cdef Entry* entry = <Entry*>push(&c.entries, sizeof(Entry))
+    if entry == NULL:
+        return NO_MEMORY
+    entry[0] = Entry(s.row, key, slots)
+    return OK
+
+
+cdef Status read_map(State* s, bint in_lists, Cursor entries, const Cursor* record) noexcept nogil:
+    cdef KeyTable* table = &s.tables[in_lists]
+    cdef Cursor entry, text, value
+    cdef const uint8_t* start
+    cdef Key* key
+    cdef Key* learned = NULL
+    cdef Column* c
+    cdef Status status
+    cdef int32_t target
+    cdef uint32_t found
+    while entries.at < entries.end:
+        start = entries.at
+        if unlikely(not (read_field(&entries, ENTRY, &entry) and read_field(&entry, KEY, &text)
+                         and read_last_field(&entry, VALUE, &value))):
+            return IRREGULAR
+        found = probe(table, text, record)[0]
+        if likely(found):
+            key = key_at(table, found - 1)
+        else:
+            status = learn_key(s, in_lists, text, &learned)
+            if status != OK:
+                return status
+            key = learned
+        target = key.target
+        if target == SKIP:
+            continue
+        if unlikely(key.seen_in == s.stamp):
+            return IRREGULAR
+        key.seen_in = s.stamp
+        if unlikely(target == BY_KIND):
+            if value.at == value.end:
+                continue
+            if not BYTES <= value.at[0] >> 3 <= INT64:
+                return IRREGULAR
+            target = s.first_kind_map + (value.at[0] >> 3) - BYTES
+
+        c = <Column*>s.columns.data + target
+        c.seen = True
+        c.wire_size += entries.at - start
+        if in_lists or c.is_map:
+            status = read_entry(s, c, key - key_at(table, 0), value, record)
+        else:
+            status = read_feature(s, c, value, s.row, record)
+        if unlikely(status != OK):
+            s.clash_key = key - key_at(table, 0)
+            return status
+    return OK
+
+
+cdef inline Status read_record(State* s, Cursor record) noexcept nogil:
+    cdef Cursor rest = record, entries
+    cdef Status status
+    cdef bint in_lists
+    s.stamp += 1
+    while rest.at < rest.end:
+        in_lists = rest.at[0] == FEATURE_LISTS
+        if unlikely(not read_field(&rest, FEATURE_LISTS if in_lists else CONTEXT, &entries)):
+            return IRREGULAR
+        status = read_map(s, in_lists, entries, &record)
+        if unlikely(status != OK):
+            return status
+        if in_lists:
+            s.has_lists_field = True
+            if s.first_list_row < 0 and entries.at < entries.end:
+                s.first_list_row = s.row
+    return OK
+
+
+@cython.final
+cdef class Decoder:
+    """Decodes batch after batch, keeping its keys and scratch memory. For one thread at a time."""
+
+    cdef State state
+    cdef Buffer rewritten, scratch
+    cdef list prefix_texts
+
+    def __cinit__(self, keys, prefixes, size_t max_new_columns):
+        cdef State* s = &self.state
+        cdef Prefix* prefix
+        cdef Cursor span
+        cdef bytes text
+        cdef bint in_lists
+        cdef int32_t target
+        for in_lists in (False, True):
+            s.tables[in_lists].seed = secrets.randbits(64) | 1
+            if not resize(&s.tables[in_lists], 8):
+                raise MemoryError
+        for text, in_lists, target in keys:
+            span = cursor_over(text, len(text))
+            if probe(&s.tables[in_lists], span, &span)[0] or target == BY_KIND:
+                raise ValueError(f"the key {text!r} is given twice or has no valid target")
+            if add_key(&s.tables[in_lists], span, self.resolve(target, in_lists, False)) == NULL:
+                raise MemoryError
+        self.prefix_texts = []
+        for text, in_lists, target, is_map in prefixes:
+            if target == BY_KIND and not in_lists:
+                s.first_kind_map = count_columns(s)
+                for _ in range(3):
+                    self.resolve(NEW_COLUMN, False, True)
+            elif is_map or target != NEW_COLUMN:
+                target = self.resolve(target, in_lists, True)
+            prefix = <Prefix*>push(&s.prefixes, sizeof(Prefix))
+            if prefix == NULL:
+                raise MemoryError
+            self.prefix_texts.append(text)
+            prefix[0] = Prefix(text, len(text), in_lists, target)
+        s.max_columns = count_columns(s) + max_new_columns
+
+    cdef int32_t resolve(self, int32_t target, bint in_lists, bint is_map) except -9:
+        if target != NEW_COLUMN:
+            return SKIP
+        target = add_column(&self.state, in_lists, is_map)
+        if target < 0:
+            raise MemoryError
+        return target
+
+    def __dealloc__(self):
+        cdef Column* c
+        cdef size_t i
+        for i in range(count_columns(&self.state)):
+            c = <Column*>self.state.columns.data + i
+            release(&c.cells)
+            release(&c.values)
+            release(&c.value_ends)
+            release(&c.entries)
+        release_keys(&self.state.tables[0])
+        release_keys(&self.state.tables[1])
+        release(&self.state.columns)
+        release(&self.state.prefixes)
+        release(&self.rewritten)
+        release(&self.scratch)
+
+    @property
+    def num_keys(self):
+        return key_count(&self.state.tables[0]) + key_count(&self.state.tables[1])
+
+    cdef Status retry(self, Cursor record) noexcept nogil:
+        cdef size_t i
+        for i in range(count_columns(&self.state)):
+            forget_row(<Column*>self.state.columns.data + i, self.state.row)
+        cdef canonical.Rewrite outcome = canonical.rewrite(record, &self.rewritten, &self.scratch)
+        if outcome != canonical.REWRITTEN:
+            return NO_MEMORY if outcome == canonical.OUT_OF_MEMORY else IRREGULAR
+        return read_record(&self.state, cursor_over(self.rewritten.data, self.rewritten.size))
+
+    cdef Status read_batch(
+        self, Cursor data, const int64_t* starts, const int64_t* ends, int32_t count, size_t max_slots
+    ) noexcept nogil:
+        cdef State* s = &self.state
+        cdef Cursor record
+        cdef Column* c
+        cdef Status status
+        cdef size_t i, total = 0
+        for i in range(count_columns(s)):
+            c = <Column*>s.columns.data + i
+            c.cells.size = c.values.size = c.value_ends.size = c.entries.size = c.wire_size = 0
+            c.kind = NO_KIND
+            c.seen = False
+        s.has_lists_field = False
+        s.first_list_row = -1
+        s.row = 0
+        while s.row < count:
+            if not read_range(data, starts[s.row], ends[s.row], &record):
+                return IRREGULAR
+            # No count or offset can pass the number of bytes read, so this keeps them all in 32 bits.
+            total += remaining(&record)
+            if total >= INT32_MAX or (s.row and s.row * count_columns(s) > max_slots):
+                return OK if s.row else TOO_LONG
+            status = read_record(s, record)
+            if unlikely(status == IRREGULAR or status == TWO_KINDS):
+                status = self.retry(record)
+            if unlikely(status != OK):
+                return status
+            s.row += 1
+        return OK
+
+    def decode(
+        self, const uint8_t[::1] data, const int64_t[::1] starts, const int64_t[::1] ends,
+        size_t max_slots, allocate,
+    ):
+        cdef State* s = &self.state
+        cdef int32_t count = min(starts.shape[0], ends.shape[0], INT32_MAX - 1)
+        cdef Status status
+        cdef Key* key
+        with nogil:
+            status = self.read_batch(
+                cursor_over(&data[0], data.shape[0]), &starts[0], &ends[0], count, max_slots
+            )
+        if status == NO_MEMORY:
+            raise MemoryError
+        if status == TWO_KINDS:
+            key = key_at(&s.tables[s.clash_column.in_lists], s.clash_key)
+            text = s.tables[s.clash_column.in_lists].text.data[key.text:key.text + key.size]
+            raise DecodeFailure(
+                status, s.row, text.decode(), s.clash_kind, s.clash_column.kind, s.clash_column.kind_row
+            )
+        if status != OK:
+            raise DecodeFailure(status, s.row)
+        columns = spread(<Column*>s.columns.data, count_columns(s), s.row, s.tables, allocate)
+        return s.row, columns, s.has_lists_field, s.first_list_row

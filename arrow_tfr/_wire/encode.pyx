@@ -1,0 +1,305 @@
+"""Columns into Example and SequenceExample records, in the canonical form.
+
+A first pass checks every offset and sizes every feature, so the output is allocated once and the second
+pass writes with no checks. Both go column by column, which keeps their branches predictable; the second
+does so within a few rows at a time, which keeps its output in cache until it is checksummed.
+"""
+
+cimport cython
+from libc.stdint cimport INT32_MAX, int64_t, uint8_t, uint32_t, uint64_t
+from libc.stdlib cimport calloc, free
+from libc.string cimport memset
+
+from .buffer cimport new_block
+from .framing cimport FOOTER, HEADER, seal
+from .machine cimport copy_bytes, likely
+from .tags cimport BYTES, CONTEXT, ENTRY, FEATURE_LISTS, FLOAT, INT64, ITEM, KEY, STEP, VALUE, tag_of
+from .varint cimport put_varint, put_varints, varint_size, varints_size
+
+
+cdef enum:
+    TILE_BYTES = 32768
+    TILE_ROWS = 16
+
+
+# An absent offsets array means one child each; an absent mask, that all are present.
+cdef struct Column:
+    int kind
+    bint in_lists
+    const uint8_t* key  # all of it, or what stands before a map's keys
+    size_t key_size
+    const int64_t* map_offsets  # rows to entries
+    const int64_t* key_offsets
+    const uint8_t* key_bytes
+    const uint8_t* list_mask
+    const int64_t* list_offsets  # entries to slots
+    const uint8_t* mask
+    const int64_t* offsets  # slots to values
+    const int64_t* value_offsets
+    const uint8_t* values
+    size_t num_slots
+    uint32_t* payloads  # for each slot, the size of its packed run or of its bytes fields
+
+
+class RecordTooLong(Exception):
+    """Protobuf cannot hold a row in 2 GiB. The argument is that row."""
+
+
+cdef const uint8_t* checked_mask(const uint8_t[::1] mask, int64_t count) except? NULL:
+    if mask is None:
+        return NULL
+    if mask.shape[0] < count:
+        raise ValueError("a mask is too short")
+    return &mask[0]
+
+
+cdef int64_t checked_offsets(const int64_t[::1] offsets, int64_t count, const int64_t** pointer) except -1:
+    """Point at the offsets of `count` parents, and return how many children they reach."""
+    cdef int64_t i, bad = 0
+    if offsets is None:
+        return count
+    if offsets.shape[0] <= count:
+        raise ValueError("too few offsets")
+    for i in range(count):
+        bad |= offsets[i] | offsets[i + 1] | <int64_t>(<uint64_t>offsets[i + 1] - <uint64_t>offsets[i])
+    if bad < 0 or offsets[count] < 0:
+        raise ValueError("offsets are negative or out of order")
+    pointer[0] = &offsets[0]
+    return offsets[count]
+
+
+@cython.final
+cdef class Source:
+    """One column to encode, checked and kept alive. encode.pyi describes the arguments."""
+
+    cdef Column column
+    cdef int64_t rows
+    cdef tuple owners
+
+    def __cinit__(
+        self, int64_t rows, bytes key not None, int kind, const uint8_t[::1] values not None, *,
+        value_offsets=None, offsets=None, mask=None, list_offsets=None, list_mask=None,
+        map_offsets=None, key_offsets=None, const uint8_t[::1] key_bytes=None,
+    ):
+        cdef Column* c = &self.column
+        if rows < 0 or not BYTES <= kind <= INT64 or (kind == BYTES) != (value_offsets is not None):
+            raise ValueError("a column needs a kind, and value offsets exactly if that is bytes")
+        if not (map_offsets is None) == (key_offsets is None) == (key_bytes is None):
+            raise ValueError("a map needs offsets and keys")
+        self.rows = rows
+        self.owners = (key, values, value_offsets, offsets, mask, list_offsets, list_mask,
+                       map_offsets, key_offsets, key_bytes)
+        c.kind, c.in_lists, c.key_size = kind, list_offsets is not None, len(key)
+        c.key = key
+        c.values = &values[0]
+
+        cdef int64_t count = checked_offsets(map_offsets, rows, &c.map_offsets)
+        if key_bytes is not None:
+            c.key_bytes = &key_bytes[0]
+            if checked_offsets(key_offsets, count, &c.key_offsets) > key_bytes.shape[0]:
+                raise ValueError("the keys lie outside their buffer")
+        c.list_mask = checked_mask(list_mask, count)
+        c.num_slots = count = checked_offsets(list_offsets, count, &c.list_offsets)
+        c.mask = checked_mask(mask, count)
+        count = checked_offsets(offsets, count, &c.offsets)
+        count = checked_offsets(value_offsets, count, &c.value_offsets)
+        if count > values.shape[0] // (1 if kind == BYTES else 4 if kind == FLOAT else 8):
+            raise ValueError("the values lie outside their buffer")
+
+
+cdef inline int64_t first(const int64_t* offsets, int64_t i) noexcept nogil:
+    return i if offsets == NULL else offsets[i]
+
+
+cdef inline bint present(const uint8_t* mask, int64_t i) noexcept nogil:
+    return mask == NULL or mask[i]
+
+
+cdef inline size_t field_size(size_t size) noexcept nogil:
+    return size + 2 if likely(size < 128) else size + 1 + varint_size(size)
+
+
+cdef inline uint8_t* open_field(uint8_t* p, uint8_t tag, size_t size) noexcept nogil:
+    p[0] = tag
+    return put_varint(p + 1, size)
+
+
+cdef inline size_t values_size(const Column* c, int64_t slot) noexcept nogil:
+    """Of the Int64List, FloatList or BytesList."""
+    cdef size_t payload = c.payloads[slot]
+    return payload if c.kind == BYTES or payload == 0 else field_size(payload)
+
+
+cdef inline size_t feature_size(const Column* c, int64_t slot) noexcept nogil:
+    return field_size(values_size(c, slot)) if present(c.mask, slot) else 0
+
+
+cdef inline size_t value_size(const Column* c, int64_t entry) noexcept nogil:
+    """Of an entry's Feature or FeatureList."""
+    cdef size_t size = 0
+    cdef int64_t slot
+    if not c.in_lists:
+        return field_size(values_size(c, entry))
+    for slot in range(c.list_offsets[entry], c.list_offsets[entry + 1]):
+        size += field_size(feature_size(c, slot))
+    return size
+
+
+cdef inline size_t key_size(const Column* c, int64_t entry) noexcept nogil:
+    return c.key_size + (0 if c.key_offsets == NULL else c.key_offsets[entry + 1] - c.key_offsets[entry])
+
+
+cdef void measure(Column c, int64_t rows, int64_t* row_sizes) noexcept nogil:
+    cdef const uint8_t* entry_mask = c.list_mask if c.in_lists else c.mask
+    cdef int64_t slot, row, entry, i, start, end
+    cdef size_t size
+    for slot in range(<int64_t>c.num_slots):
+        start = first(c.offsets, slot)
+        end = first(c.offsets, slot + 1)
+        if c.kind == INT64:
+            size = varints_size(<const uint64_t*>c.values + start, end - start)
+        elif c.kind == FLOAT:
+            size = 4 * (end - start)
+        else:
+            size = 0
+            for i in range(start, end):
+                size += field_size(c.value_offsets[i + 1] - c.value_offsets[i])
+        c.payloads[slot] = min(size, <size_t>INT32_MAX)  # At the limit, its row is refused.
+    for row in range(rows):
+        for entry in range(first(c.map_offsets, row), first(c.map_offsets, row + 1)):
+            if present(entry_mask, entry):
+                size = field_size(key_size(&c, entry)) + field_size(value_size(&c, entry))
+                row_sizes[row] += field_size(size)
+
+
+cdef inline uint8_t* put_feature(uint8_t* p, const Column* c, int64_t slot) noexcept nogil:
+    cdef int64_t i, start = first(c.offsets, slot), end = first(c.offsets, slot + 1)
+    cdef size_t size = c.payloads[slot]
+    p = open_field(p, tag_of(c.kind), values_size(c, slot))
+    if c.kind == BYTES:
+        for i in range(start, end):
+            size = c.value_offsets[i + 1] - c.value_offsets[i]
+            p = open_field(p, ITEM, size)
+            copy_bytes(p, c.values + c.value_offsets[i], size)
+            p += size
+    elif size:
+        p = open_field(p, ITEM, size)
+        if c.kind == FLOAT:
+            copy_bytes(p, c.values + 4 * start, size)
+        else:
+            put_varints(p, p + size, <const uint64_t*>c.values + start, end - start)
+        p += size
+    return p
+
+
+cdef void put_column(Column c, int64_t start, int64_t end, uint8_t* out, int64_t* positions) noexcept nogil:
+    cdef const uint8_t* entry_mask = c.list_mask if c.in_lists else c.mask
+    cdef int64_t row, entry, slot
+    cdef size_t key, value
+    cdef uint8_t* p
+    for row in range(start, end):
+        p = out + positions[row]
+        for entry in range(first(c.map_offsets, row), first(c.map_offsets, row + 1)):
+            if not present(entry_mask, entry):
+                continue
+            key = key_size(&c, entry)
+            value = value_size(&c, entry)
+            p = open_field(open_field(p, ENTRY, field_size(key) + field_size(value)), KEY, key)
+            copy_bytes(p, c.key, c.key_size)
+            if c.key_offsets != NULL:
+                copy_bytes(p + c.key_size, c.key_bytes + c.key_offsets[entry], key - c.key_size)
+            p = open_field(p + key, VALUE, value)
+            if not c.in_lists:
+                p = put_feature(p, &c, entry)
+                continue
+            for slot in range(c.list_offsets[entry], c.list_offsets[entry + 1]):
+                p = open_field(p, STEP, feature_size(&c, slot))
+                if present(c.mask, slot):
+                    p = put_feature(p, &c, slot)
+        positions[row] = p - out
+
+
+cdef struct Batch:
+    Column* columns
+    size_t num_columns
+    int64_t rows
+    bint sequence_example
+    bint framed
+    int64_t* maps[2]  # for each row, the context's and the feature lists' size; later, their write position
+    int64_t* bounds
+
+
+cdef int64_t lay_out(Batch* b) noexcept nogil:
+    """Fill in the bounds. Returns the first row that is too long, or -1."""
+    cdef int64_t row, size
+    cdef size_t i
+    for i in range(b.num_columns):
+        measure(b.columns[i], b.rows, b.maps[b.columns[i].in_lists])
+    b.bounds[0] = 0
+    for row in range(b.rows):
+        size = field_size(b.maps[0][row]) + (field_size(b.maps[1][row]) if b.sequence_example else 0)
+        if size >= INT32_MAX:
+            return row
+        b.bounds[row + 1] = b.bounds[row] + size + (HEADER + FOOTER if b.framed else 0)
+    return -1
+
+
+cdef void put_rows(Batch* b, uint8_t* out) noexcept nogil:
+    cdef int64_t row, size, start = 0, end = 0
+    cdef uint8_t* p
+    cdef size_t i
+    while start < b.rows:
+        while end < b.rows and b.bounds[end] - b.bounds[start] < TILE_BYTES * (
+            8 if end - start < TILE_ROWS else 1
+        ):
+            size = b.maps[0][end]
+            p = open_field(out + b.bounds[end] + (HEADER if b.framed else 0), CONTEXT, size)
+            b.maps[0][end] = p - out
+            if b.sequence_example:
+                b.maps[1][end] = open_field(p + size, FEATURE_LISTS, b.maps[1][end]) - out
+            end += 1
+        for i in range(b.num_columns):
+            put_column(b.columns[i], start, end, out, b.maps[b.columns[i].in_lists])
+        if b.framed:
+            for row in range(start, end):
+                seal(out + b.bounds[row], b.bounds[row + 1] - b.bounds[row] - HEADER - FOOTER)
+        start = end
+
+
+def encode(list sources not None, int64_t rows, bint sequence_example, bint framed, allocate):
+    cdef Batch b = Batch(NULL, len(sources), rows, sequence_example, framed, [NULL, NULL], NULL)
+    cdef Source source
+    cdef uint8_t* out = NULL
+    cdef uint32_t* payloads = NULL
+    cdef int64_t too_long
+    cdef size_t i, slots = 0
+    if rows < 0:
+        raise ValueError("a negative number of rows")
+    for source in sources:
+        if source is None or source.rows != rows or source.column.in_lists > sequence_example:
+            raise ValueError("a column does not belong to these records")
+        slots += source.column.num_slots
+    bounds = new_block(allocate, 8 * (rows + 1), &b.bounds)
+    scratch = new_block(allocate, 16 * rows + 4 * slots, &b.maps[0])
+    b.maps[1] = b.maps[0] + rows
+    payloads = <uint32_t*>(b.maps[1] + rows)
+    b.columns = <Column*>calloc(b.num_columns + 1, sizeof(Column))
+    if b.columns == NULL:
+        raise MemoryError
+    try:
+        for i in range(b.num_columns):
+            b.columns[i] = (<Source>sources[i]).column
+            b.columns[i].payloads = payloads
+            payloads += b.columns[i].num_slots
+        with nogil:
+            memset(b.maps[0], 0, 16 * rows)
+            too_long = lay_out(&b)
+        if too_long >= 0:
+            raise RecordTooLong(too_long)
+        data = new_block(allocate, b.bounds[rows], &out)
+        with nogil:
+            put_rows(&b, out)
+    finally:
+        free(b.columns)
+        del scratch
+    return data, bounds

@@ -1,0 +1,18 @@
+from libc.stdint cimport uint8_t, uint32_t, uint64_t
+
+
+cdef extern from "machine.h" nogil:
+    uint64_t load64(const uint8_t* p)
+    uint32_t load32(const uint8_t* p)
+    void store64(uint8_t* p, uint64_t value)
+    void store32(uint8_t* p, uint32_t value)
+    void copy_bytes(uint8_t* to, const uint8_t* source, size_t n)
+    uint64_t top_bits(const uint8_t* p)
+    int lowest_bit "__builtin_ctzll"(uint64_t nonzero)
+    int leading_zeros "__builtin_clzll"(uint64_t nonzero)
+    bint likely(bint condition)
+    bint unlikely(bint condition)
+
+    bint has_crc_instruction()
+    uint32_t crc_one_lane(uint32_t crc, const uint8_t* p, size_t n)
+    void crc_three_lanes(uint32_t* crc, const uint8_t* p, size_t lane)

@@ -1,0 +1,92 @@
+# Writing varints, one at a time and in bulk.
+
+from libc.stdint cimport uint8_t, uint64_t
+
+from .machine cimport leading_zeros, likely, store64
+
+
+cdef inline size_t varint_size(uint64_t value) noexcept nogil:
+    return <unsigned int>((63 ^ leading_zeros(value | 1)) * 9 + 73) >> 6
+
+
+cdef inline uint8_t* put_varint(uint8_t* p, uint64_t value) noexcept nogil:
+    while value >= 128:
+        p[0] = value | 128
+        p += 1
+        value >>= 7
+    p[0] = value
+    return p + 1
+
+
+cdef inline uint64_t union_of_eight(const uint64_t* v) noexcept nogil:
+    return v[0] | v[1] | v[2] | v[3] | v[4] | v[5] | v[6] | v[7]
+
+
+cdef inline size_t varints_size(const uint64_t* values, size_t count) noexcept nogil:
+    cdef size_t i, size = 0
+    cdef uint64_t bits, seventh, fourteenth
+    while count >= 8:
+        bits = union_of_eight(values)
+        if bits < 128:
+            size += 8
+        elif bits < 1 << 21:
+            seventh = fourteenth = 0
+            for i in range(8):  # Carries in place of comparisons: every compiler vectorizes these.
+                seventh += (values[i] + ((1 << 21) - (1 << 7))) >> 21
+                fourteenth += (values[i] + ((1 << 21) - (1 << 14))) >> 21
+            size += 8 + seventh + fourteenth
+        else:
+            for i in range(8):
+                size += varint_size(values[i])
+        values += 8
+        count -= 8
+    for i in range(count):
+        size += varint_size(values[i])
+    return size
+
+
+cdef inline uint8_t* put_varint_wide(uint8_t* p, uint64_t value) noexcept nogil:
+    """put_varint without a branch on the size. It may write all of the next 10 bytes."""
+    cdef size_t size = varint_size(value)
+    cdef uint64_t word = (value & 0x000000000FFFFFFFULL) | ((value & 0x00FFFFFFF0000000ULL) << 4)
+    word = (word & 0x00003FFF00003FFFULL) | ((word & 0x0FFFC0000FFFC000ULL) << 2)
+    word = (word & 0x007F007F007F007FULL) | ((word & 0x3F803F803F803F80ULL) << 1)
+    if likely(size <= 8):
+        store64(p, word | (0x0080808080808080ULL >> (64 - 8 * size)))
+    else:
+        store64(p, word | 0x8080808080808080ULL)
+        p[8] = value >> 56
+        p[9] = 1
+    return p + size
+
+
+cdef inline void put_varints(uint8_t* p, uint8_t* end, const uint64_t* values, size_t count) noexcept nogil:
+    """Fill p..end with the values, never writing past it, even if they changed since they were sized."""
+    cdef uint64_t bits, value, second, third
+    cdef size_t i
+    while count >= 8 and end - p >= 80:
+        bits = union_of_eight(values)
+        if bits < 128:
+            for i in range(8):
+                p[i] = values[i]
+            p += 8
+        elif bits < 1 << 21:
+            for i in range(8):
+                value = values[i]
+                second = value >= 1 << 7
+                third = value >= 1 << 14
+                value += value & ~0x7FULL
+                value += value & ~0x7FFFULL
+                store64(p, value | second << 7 | third << 15)
+                p += 1 + second + third
+        else:
+            for i in range(8):
+                p = put_varint_wide(p, values[i])
+        values += 8
+        count -= 8
+    for i in range(count):
+        value = values[i]
+        if end - p >= 10:
+            p = put_varint_wide(p, value)
+        elif <size_t>(end - p) >= varint_size(value):
+            p = put_varint(p, value)

@@ -1,0 +1,1 @@
+"""Writing: data into blocks of frames, and those into a destination."""

@@ -1,0 +1,74 @@
+"""What a write knows of its data once all of it has gone by."""
+
+import dataclasses
+from collections.abc import Iterator, Sequence
+from typing import Protocol
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from arrow_tfr_registry.errors import SchemaError, near_matches
+from arrow_tfr_registry.nesting import INT64, is_text, plain_type, wire_kind
+from arrow_tfr_registry.schema import Schema
+from arrow_tfr_registry.type_text import format_type
+
+from ..convert.dicts import KeyTypes
+from ..convert.findings import Findings
+from ..convert.levels import flat_view
+from ..convert.notes import Notes
+from ..storage.names import partition_folder
+from ..storage.sink import Block
+
+
+@dataclasses.dataclass
+class Content:
+    schema: Schema | None
+    findings: Findings
+    notes: Notes = dataclasses.field(default_factory=Notes)
+    keys: KeyTypes | None = None  # of dicts written under no schema
+
+
+class Payload(Protocol):
+    """Data that is being written."""
+
+    rows: int | None  # if known beforehand
+    schema: Schema | None  # likewise
+
+    def blocks(self) -> Iterator[Block]: ...
+    def content(self) -> Content: ...
+
+
+def check_partition_columns(schema: Schema, names: Sequence[str]) -> None:
+    for name in names:
+        if name not in schema:
+            raise SchemaError(
+                f"partition_on names {name!r}, which is not a column. {near_matches(name, schema.names)}",
+                column=name,
+            )
+        type_ = plain_type(schema[name].type)
+        if not (wire_kind(type_) == INT64 or is_text(type_) or pa.types.is_null(type_)):
+            raise SchemaError(
+                f"{name!r} is {format_type(type_)}, but only text, integers, bools and times name folders exactly.",
+                column=name,
+            )
+
+
+def by_folder(data: pa.Buffer, bounds: np.ndarray, columns: dict[str, pa.Array]) -> list[Block]:
+    """Frames grouped by the Hive folder that their plain `columns` give them, in order within each."""
+    if not columns or len(bounds) == 1:
+        return [Block(data, bounds)]
+    texts = {name: column.cast(pa.string()) for name, column in columns.items()}
+    codes = [pc.dictionary_encode(text, null_encoding="encode").indices.to_numpy() for text in texts.values()]
+    order = np.lexsort(codes)
+    starts = np.flatnonzero(np.any([np.diff(code[order], prepend=-1) != 0 for code in codes], axis=0))
+    if len(starts) > 1:
+        frames = pa.Array.from_buffers(
+            pa.large_binary(), len(order), [None, pa.py_buffer(bounds), data]
+        ).take(order)
+        data, bounds = frames.buffers()[2], flat_view(frames, np.int64, 1)
+    values = zip(*(text.take(order[starts]).to_pylist() for text in texts.values()))
+    return [
+        Block(data, bounds[start : end + 1], partition_folder(zip(texts, row)))
+        for start, end, row in zip(starts, [*starts[1:], len(order)], values)
+    ]

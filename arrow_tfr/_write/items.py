@@ -1,0 +1,122 @@
+"""Bytes, protobuf messages and dicts as a payload."""
+
+import dataclasses
+import itertools
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from arrow_tfr_registry.errors import OptionError, SchemaError, near_matches
+from arrow_tfr_registry.schema import RAW, Schema
+
+from .._options import WriteOptions
+from .._read.memory import Serialized
+from .._read.plan import Plan
+from ..convert.cells import CellReader
+from ..convert.decoder import Decoder
+from ..convert.dicts import KeyTypes, encode_dicts
+from ..convert.encoder import frame_payloads
+from ..convert.findings import Findings
+from ..storage.sink import Block
+from .content import Content, by_folder, check_partition_columns
+from .tables import TablePayload
+
+_BATCH_BYTES = 4 << 20
+_MAX_BATCH = 16_384
+
+
+class ItemPayload:
+    rows = None
+
+    def __init__(self, items: Iterable[Any], options: WriteOptions) -> None:
+        if isinstance(items, bytes | str | Mapping | pd.DataFrame | pa.Table) or not isinstance(
+            items, Iterable
+        ):
+            raise OptionError(
+                f"expected an iterable of bytes, messages or dicts, not one {type(items).__name__}."
+            )
+        wishes = options.wishes
+        self._items = iter(items)
+        self._options = options
+        self._given = wishes.schema
+        if isinstance(wishes.schema, pa.Schema):
+            self._given = Schema.from_arrow(wishes.schema, record_type=wishes.record_type)
+        # A dataset's own schema is held against bytes. Dicts may bring new keys to it.
+        self.schema: Schema | None = None if wishes.inherited or wishes.record_type == RAW else self._given
+        self._findings = Findings()
+        self._keys = KeyTypes()
+        self._has_bytes = False
+
+    def blocks(self) -> Iterator[Block]:
+        done, count = 0, 64
+        while batch := list(itertools.islice(self._items, count)):
+            size = 0
+            for is_dict, group in itertools.groupby(batch, lambda item: isinstance(item, Mapping)):
+                items = list(group)
+                try:
+                    blocks = self._dicts(items) if is_dict else self._serialized(items)
+                except SchemaError as error:
+                    raise error._in_table(done) from None
+                done += len(items)
+                size += sum(block.size for block in blocks)
+                yield from blocks
+            count = min(max(_BATCH_BYTES * len(batch) // size, 1), _MAX_BATCH)
+
+    def content(self) -> Content:
+        if self.schema is not None or (self._has_bytes and not self._keys):
+            return Content(None if self._options.wishes.record_type == RAW else self._given, self._findings)
+        if self._has_bytes and self._given is None:
+            return Content(None, self._findings)
+        return Content(self._keys.schema(self._options.wishes), self._findings, keys=self._keys)
+
+    def _serialized(self, items: list[Any]) -> list[Block]:
+        if self._options.partition_on:
+            raise OptionError("partition_on needs dicts or a table: serialized records are not looked into.")
+        payloads = Serialized.of(items)
+        self._has_bytes = True
+        if self._given is not None and self._given.record_type != RAW:
+            plan = Plan(self._given, tuple(self._given.names), self._options.wishes.authority, strict=True)
+            for batch in Decoder(plan.request).batches(payloads, payloads):
+                plan.convert(batch)
+        return [Block(*frame_payloads(payloads.array))]
+
+    def _dicts(self, items: list[Mapping[str, Any]]) -> list[Block]:
+        wishes = self._options.wishes
+        if wishes.record_type == RAW:
+            raise OptionError('record_type="raw" takes bytes, not dicts.')
+        if self.schema is not None:
+            options = dataclasses.replace(
+                self._options, threads=1, wishes=dataclasses.replace(wishes, schema=self.schema)
+            )
+            return list(TablePayload(_as_frame(items, self.schema), options, False, self._findings).blocks())
+        data, bounds = encode_dicts(items, self._keys, wishes, self._findings)
+        folders = {
+            name: CellReader().read([item.get(name) for item in items]) for name in self._options.partition_on
+        }
+        check_partition_columns(
+            Schema(pa.schema({name: c.type for name, c in folders.items()})), list(folders)
+        )
+        return by_folder(data, bounds, folders)
+
+
+def _as_frame(items: list[Mapping[str, Any]], schema: Schema) -> pd.DataFrame:
+    """Keys that the schema does not name go into its dynamic map, if it has just one."""
+    columns = {field.name: [item.get(field.name, field.default) for item in items] for field in schema}
+    maps = [field.name for field in schema if field.dynamic]
+    for row, item in enumerate(items):
+        others = {key: value for key, value in item.items() if key not in schema}
+        if others and len(maps) != 1:
+            key = str(next(iter(others)))
+            raise SchemaError(
+                f"the schema has no {key!r}. {near_matches(key, schema.names)}", record=row, column=key
+            )
+        for name in maps:
+            columns[name][row] = {**(columns[name][row] or {}), **others}
+    cells = {
+        name: pd.Series(np.fromiter(values, object, len(items)), dtype=object)
+        for name, values in columns.items()
+    }
+    return pd.DataFrame(cells, index=range(len(items)))

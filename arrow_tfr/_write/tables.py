@@ -1,0 +1,170 @@
+"""Tables, frames and Arrow streams as a payload."""
+
+import dataclasses
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from arrow_tfr_registry.errors import OptionError, SchemaError
+from arrow_tfr_registry.nesting import INT64, is_moment, plain_type, wire_kind
+from arrow_tfr_registry.schema import RAW
+from arrow_tfr_registry.value_json import values_to_json
+
+from .._options import WriteOptions
+from .._parallel import ordered_map
+from ..convert.assemble import default_array
+from ..convert.casts import cast_losslessly
+from ..convert.findings import Findings
+from ..convert.from_frame import from_frame
+from ..convert.levels import Misfit, plain
+from ..convert.notes import MAX_CATEGORIES, Notes, merge_categories
+from ..convert.planning import plan_encoder
+from ..convert.tables import batch_bytes
+from ..storage.sink import Block
+from .content import Content, by_folder, check_partition_columns
+
+_Work = tuple[int, list[pa.RecordBatch]]  # the number of its first row, and its slices
+
+
+class TablePayload:
+    """Whatever the types alone rule out is refused on construction, before any file exists."""
+
+    def __init__(
+        self, data: Any, options: WriteOptions, index: bool | None = None, findings: Findings | None = None
+    ) -> None:
+        self._options = options
+        self.findings = findings or Findings()
+        self._notes = Notes()
+        self.rows: int | None = None
+        if isinstance(data, pd.DataFrame):
+            frame = from_frame(data, index, options.wishes, self.findings)
+            data, types, self._notes = frame.table, frame.schema, frame.notes
+        else:
+            data = _as_arrow(data)
+            types = data.schema
+        if isinstance(data, pa.Table):
+            self.rows = data.num_rows
+        self._data = data
+        self.encoder = plan_encoder(types, options.wishes, self.findings)
+        self.schema = self.encoder.schema
+        check_partition_columns(self.schema, options.partition_on)
+
+        self._categorical = [
+            name
+            for name in types.names
+            if pa.types.is_dictionary(types.field(name).type)
+            and pa.types.is_dictionary(self.schema[name].type)
+        ]
+        self._dictionaries: dict[str, pa.Array] = {}  # the last seen
+        self._categories: dict[str, list[Any] | None] = {}  # None once there are too many
+
+    def blocks(self) -> Iterator[Block]:
+        for blocks in self._map(self._frame):
+            yield from blocks
+
+    def records(self) -> Iterator[tuple[pa.Buffer, np.ndarray]]:
+        """Without frames."""
+        return self._map(lambda columns, rows: self.encoder.encode(columns, rows, framed=False))
+
+    def content(self) -> Content:
+        if isinstance(self._data, pa.Table):  # A table with no rows has no batches, and still has categories.
+            for name in self._categorical:
+                for chunk in self._data[name].chunks[:1]:
+                    self._note_categories(name, chunk.dictionary)
+        complete = [
+            field.name
+            for field in self.schema
+            if wire_kind(field.type) == INT64
+            and not is_moment(field.type)
+            and field.name not in self.findings.with_nulls
+        ]
+        categories = {name: values for name, values in self._categories.items() if values is not None}
+        notes = dataclasses.replace(self._notes, categories=categories, complete=complete)
+        return Content(None if self.schema.record_type == RAW else self.schema, self.findings, notes)
+
+    def _map(self, convert: Any) -> Iterator[Any]:
+        def work(item: _Work) -> Any:
+            first_row, slices = item
+            columns = dict(zip(slices[0].schema.names, slices[0].columns))
+            if len(slices) > 1:
+                columns = {
+                    name: pa.concat_arrays([plain(s.column(i)) for s in slices])
+                    for i, name in enumerate(columns)
+                }
+            try:
+                return convert(columns, sum(map(len, slices)))
+            except SchemaError as error:
+                raise error._in_table(first_row) from None
+
+        is_table = isinstance(self._data, pa.Table)
+        threads = 1 if is_table and self._data.get_total_buffer_size() < 1 << 18 else self._options.threads
+        return ordered_map(work, self._cut(self._data.to_batches() if is_table else self._data), threads)
+
+    def _frame(self, columns: dict[str, pa.Array], rows: int) -> list[Block]:
+        data, bounds = self.encoder.encode(columns, rows, framed=True)
+        folders = {}
+        for name in self._options.partition_on:
+            field = self.schema[name]
+            absent = pa.nulls(1) if field.default is None else default_array(field)
+            column = columns[name] if name in columns else absent.take(np.zeros(rows, np.int32))
+            folders[name] = cast_losslessly(plain(column), plain_type(field.type))
+        return by_folder(data, bounds, folders)
+
+    def _cut(self, batches: Iterable[pa.RecordBatch]) -> Iterator[_Work]:
+        """Large batches are sliced, and small ones joined, to one size of output."""
+        target = batch_bytes(len(self.schema))
+        overhead = 16 + sum(len(leaf.key) + 10 for leaf in self.schema._leaves)
+        first_row, size = 0, 0.0
+        slices: list[pa.RecordBatch] = []
+        for batch in batches:
+            for name in self._categorical:
+                self._note_categories(name, batch[name].dictionary)
+            row_size = overhead + sum(map(_decoded_size, batch.columns)) / max(len(batch), 1)
+            step = max(int(target / row_size), 1)
+            for start in range(0, len(batch), step):
+                part = batch.slice(start, min(step, len(batch) - start))
+                if slices and size + len(part) * row_size > target / 4:
+                    yield first_row, slices
+                    first_row, size, slices = first_row + sum(map(len, slices)), 0.0, []
+                slices.append(part)
+                size += len(part) * row_size
+        if slices:
+            yield first_row, slices
+
+    def _note_categories(self, name: str, dictionary: pa.Array) -> None:
+        type_, known = self.schema[name].type, self._categories.get(name, [])
+        if known is None or (name in self._dictionaries and self._dictionaries[name].equals(dictionary)):
+            return
+        self._dictionaries[name] = dictionary
+        self._categories[name] = None
+        if type_.ordered or max(len(dictionary), len(known)) <= MAX_CATEGORIES:
+            try:
+                values = cast_losslessly(plain(dictionary).drop_null(), plain_type(type_))
+            except Misfit:  # Writing refuses it, if it is used.
+                return
+            self._categories[name] = merge_categories(name, [known, values_to_json(values)], type_.ordered)
+
+
+def _as_arrow(data: Any) -> pa.Table | pa.RecordBatchReader:
+    if isinstance(data, pa.Table | pa.RecordBatchReader):
+        return data
+    if isinstance(data, pa.RecordBatch):
+        return pa.Table.from_batches([data])
+    if not hasattr(data, "__arrow_c_stream__") or isinstance(data, pd.Series | pa.ChunkedArray):
+        raise OptionError(
+            f"expected a table, a frame or an Arrow stream (__arrow_c_stream__), not {type(data).__name__}. "
+            "Dicts, messages and bytes go to write_records(), and Dask collections to arrow_tfr.dask."
+        )
+    return pa.RecordBatchReader.from_stream(data)
+
+
+def _decoded_size(array: pa.Array) -> float:
+    if isinstance(array, pa.DictionaryArray):
+        return len(array) * _decoded_size(array.dictionary) / max(len(array.dictionary), 1)
+    try:
+        return array.nbytes
+    except pa.ArrowException:  # Views cannot tell which bytes are theirs.
+        return min(array.get_total_buffer_size(), 4096 * len(array))

@@ -1,0 +1,94 @@
+"""A column of any physical layout, split into the leaves of the field that it is written under."""
+
+import dataclasses
+from collections.abc import Iterator
+
+import pyarrow as pa
+
+from arrow_tfr_registry.nesting import VARIABLE, axes_of
+from arrow_tfr_registry.type_text import format_type
+
+from .levels import Level, Misfit, first_true, mask_of, plain, reshape, singletons, unwrap
+
+
+@dataclasses.dataclass
+class Part:
+    """One leaf's data. For a map, the first level leads from rows to `keys`."""
+
+    levels: list[Level]
+    values: pa.Array
+    keys: pa.Array | None = None
+
+
+class Flattener:
+    """Splits one column. Afterwards it knows what will not come back as it went in."""
+
+    def __init__(self) -> None:
+        self.null_container = False  # a null struct or map
+        self.missing_children: list[str] = []
+
+    def parts(self, array: pa.Array, type_: pa.DataType, outer: tuple[Level, ...] = ()) -> Iterator[Part]:
+        axes, inner = axes_of(type_)
+        try:
+            levels, array = _descend(plain(array), axes)
+        except Misfit as misfit:
+            raise misfit.under(outer) from None
+        levels = [*outer, *levels]
+        if not pa.types.is_nested(inner):
+            yield Part(levels, array)
+            return
+        if array.null_count == len(array) and array.type.id != inner.id:
+            array = pa.nulls(len(array), inner)
+        if array.type.id != inner.id:
+            raise _wrong_type(array, format_type(inner)).under(levels)
+        self.null_container |= array.null_count > 0
+        if pa.types.is_map(inner):
+            (entries,), pairs = unwrap(array)
+            keys, items = pairs.flatten()
+            for part in self.parts(items, inner.item_type, (entries,)):
+                yield Part(part.levels, part.values, plain(keys))
+            return
+
+        children = dict(zip((child.name for child in array.type), array.flatten()))
+        if unknown := children.keys() - {child.name for child in inner}:
+            raise Misfit(0, f"has the field {min(unknown)!r}", format_type(inner), "Drop it, or add it.")
+        for child in inner:
+            if child.name not in children:
+                self.missing_children.append(child.name)
+            yield from self.parts(children.get(child.name, pa.nulls(len(array))), child.type, tuple(levels))
+
+
+def _descend(array: pa.Array, axes: tuple[int, ...]) -> tuple[list[Level], pa.Array]:
+    """A level for each of `axes`, and the values under them."""
+    levels: list[Level] = []
+    original = array
+    while not pa.types.is_primitive(array.type) and axes_of(array.type)[0]:
+        found, array = unwrap(array)
+        levels += found
+        array = plain(array)
+    if len(levels) > len(axes):
+        if original.null_count == len(original):
+            return _descend(pa.nulls(len(original)), axes)
+        raise _wrong_type(original, f"{len(axes)} axes" if axes else "one value in each row")
+    if pa.types.is_null(array.type) or (not levels and axes == (VARIABLE,)):
+        while len(levels) < len(axes):
+            level, array = singletons(array)
+            levels.append(level)
+    if len(levels) < len(axes) and (not levels or VARIABLE in axes[len(levels) :]):
+        raise _wrong_type(original, f"{len(axes)} axes")
+
+    fitted: list[Level] = []
+    for i, level in enumerate(levels):
+        try:  # The innermost level may be flat, and stand for all the axes that remain.
+            fitted += reshape(level, axes[i:] if i == len(levels) - 1 else axes[i : i + 1])
+        except Misfit as misfit:
+            raise misfit.under(fitted) from None
+    return fitted, array
+
+
+def _wrong_type(array: pa.Array, expected: str) -> Misfit:
+    mask = mask_of(array)
+    first = 0 if mask is None else first_true(mask) or 0
+    return Misfit(
+        first, f"is {format_type(array.type)}", expected, "Reshape the column, or change the field."
+    )

@@ -1,0 +1,241 @@
+"""A nested array taken apart into levels of offsets over flat values, and put together again."""
+
+import dataclasses
+import math
+from collections.abc import Callable, Sequence
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from arrow_tfr_registry.nesting import VARIABLE, is_tensor
+
+
+class Misfit(Exception):
+    """The element at `index` is not what the schema expects. Whoever knows the row words the error."""
+
+    def __init__(self, index: int, found: str, expected: str, advice: str = "") -> None:
+        self.index = int(index)
+        self.found = found
+        self.expected = expected
+        self.advice = advice
+
+    def under(self, levels: Sequence["Level"]) -> "Misfit":
+        """Count `index` in the parents that `levels` lead up to."""
+        for level in reversed(levels):
+            self.index = int(np.searchsorted(level.offsets, self.index, side="right")) - 1
+        return self
+
+    def sentence(self, name: str, authority: str) -> str:
+        return f"{name!r} {self.found}, but {authority} expects {self.expected}. {self.advice}".rstrip()
+
+
+@dataclasses.dataclass(frozen=True)
+class Level:
+    """One axis: each parent's children are offsets[i]:offsets[i + 1]. A null parent has none."""
+
+    offsets: np.ndarray  # int64, from 0
+    mask: np.ndarray | None = None  # True where present; None if all are
+
+    @classmethod
+    def of_lengths(cls, lengths: np.ndarray, mask: np.ndarray | None = None) -> "Level":
+        offsets = np.zeros(len(lengths) + 1, np.int64)
+        np.cumsum(lengths, out=offsets[1:])
+        return cls(offsets, None if mask is None or mask.all() else mask)
+
+    @classmethod
+    def regular(cls, count: int, size: int) -> "Level":
+        return cls(np.arange(count + 1, dtype=np.int64) * size)
+
+    def __len__(self) -> int:
+        return len(self.offsets) - 1
+
+    @property
+    def lengths(self) -> np.ndarray:
+        return self.offsets[1:] - self.offsets[:-1]
+
+    @property
+    def present(self) -> np.ndarray:
+        return np.ones(len(self), bool) if self.mask is None else self.mask
+
+    def first_where(self, condition: np.ndarray) -> int | None:
+        """The first parent that is present and meets the condition."""
+        return first_true(condition if self.mask is None else condition & self.mask)
+
+
+def first_true(condition: np.ndarray) -> int | None:
+    return int(condition.argmax()) if condition.any() else None
+
+
+def first_failure(values: pa.Array, attempt: Callable[[pa.Array], object]) -> int:
+    """The first value on which `attempt` raises, given that one does. Arrow's errors name no position."""
+    start, end = 0, len(values)
+    while end - start > 1:
+        middle = (start + end) // 2
+        try:
+            attempt(values.slice(start, middle - start))
+            start = middle
+        except ValueError:
+            end = middle
+    return start
+
+
+def mask_of(array: pa.Array) -> np.ndarray | None:
+    """True where the array is not null; None if it has no nulls."""
+    if not array.null_count:
+        return None
+    bitmap = array.buffers()[0]
+    if bitmap is None:
+        return np.zeros(len(array), bool)
+    skip = array.offset % 8
+    bits = np.frombuffer(bitmap, np.uint8, offset=array.offset // 8)
+    return np.unpackbits(bits, count=skip + len(array), bitorder="little")[skip:].view(bool)
+
+
+def bitmap_of(mask: np.ndarray | None) -> pa.Buffer | None:
+    return None if mask is None else pa.py_buffer(np.packbits(mask, bitorder="little"))
+
+
+def flat_view(array: pa.Array, dtype: np.dtype | type, extra: int = 0) -> np.ndarray:
+    """The array's values or, with extra=1, offsets, uncopied. Null slots hold anything."""
+    if len(array) == 0:
+        return np.zeros(extra, dtype)
+    return np.frombuffer(
+        array.buffers()[1], dtype, len(array) + extra, array.offset * np.dtype(dtype).itemsize
+    )
+
+
+def plain(array: pa.Array) -> pa.Array:
+    """The same values without a dictionary, run ends, views or an extension type; tensors stay."""
+    type_ = array.type
+    if isinstance(type_, pa.DictionaryType):
+        return plain(array.dictionary).take(array.indices)
+    if isinstance(type_, pa.RunEndEncodedType):
+        return plain(pc.run_end_decode(array))
+    if isinstance(type_, pa.BaseExtensionType) and not is_tensor(type_):
+        return plain(array.storage)
+    if type_.id in _WITHOUT_VIEW:
+        return array.cast(_WITHOUT_VIEW[type_.id])
+    return array
+
+
+_WITHOUT_VIEW = {pa.string_view().id: pa.large_string(), pa.binary_view().id: pa.large_binary()}
+
+
+def spread(values: pa.Array, mask: np.ndarray | None) -> pa.Array:
+    """The values at the places where `mask` is true, and nulls between them."""
+    if mask is None:
+        return values
+    if len(values) == 0:
+        return pa.nulls(len(mask), values.type)
+    return values.take(pa.array(np.maximum(np.cumsum(mask) - 1, 0), mask=~mask))
+
+
+def unwrap(array: pa.Array) -> tuple[list[Level], pa.Array]:
+    """The outermost list of any layout, map or tensor: its levels and the values that they reach."""
+    type_ = array.type
+    if is_tensor(type_):
+        (level,), values = unwrap(array.storage)
+        return reshape(level, type_.shape), values
+    mask = mask_of(array)
+    if isinstance(type_, pa.FixedSizeListType):
+        size = type_.list_size
+        if mask is None:
+            return [Level.regular(len(array), size)], array.flatten()
+        return [Level.of_lengths(mask * size, mask)], array.flatten()
+    if isinstance(type_, pa.ListType | pa.LargeListType | pa.MapType):
+        offsets = flat_view(array, np.int64 if isinstance(type_, pa.LargeListType) else np.int32, 1)
+        level = Level(np.subtract(offsets, offsets[0], dtype=np.int64), mask)
+        if mask is None or not level.lengths[~mask].any():
+            return [level], array.values.slice(offsets[0], level.offsets[-1])
+        if pa.types.is_map(type_):
+            array = pa.ListArray.from_arrays(pa.array(offsets), array.values, mask=pa.array(~mask))
+    lengths = pc.list_value_length(array).fill_null(0).to_numpy()
+    return [Level.of_lengths(lengths, mask)], array.flatten()
+
+
+def singletons(values: pa.Array) -> tuple[Level, pa.Array]:
+    """Scalars as lists of one."""
+    mask = mask_of(values)
+    if mask is None:
+        return Level.regular(len(values), 1), values
+    return Level.of_lengths(mask, mask), values.drop_null()
+
+
+def reshape(level: Level, shape: Sequence[int]) -> list[Level]:
+    """Cut each parent's flat children into `shape`, of which only the first axis may vary."""
+    lengths = level.lengths
+    row_size = math.prod(shape[1:])
+    if shape[0] != VARIABLE:
+        bad = level.first_where(lengths != shape[0] * row_size)
+    else:
+        bad = None if row_size == 1 else level.first_where(lengths % row_size != 0)
+    if bad is not None:
+        raise _wrong_size(bad, int(lengths[bad]), shape)
+    if len(shape) == 1:
+        return [level]
+    levels = [Level.of_lengths(lengths // row_size if row_size else level.present * shape[0], level.mask)]
+    for size in shape[1:]:
+        levels.append(Level.regular(int(levels[-1].offsets[-1]), size))
+    return levels
+
+
+def _wrong_size(index: int, count: int, shape: Sequence[int]) -> Misfit:
+    row_size = math.prod(shape[1:])
+    total = f"a multiple of {row_size}" if shape[0] == VARIABLE else math.prod(shape)
+    advice = "Declare a list, or the right shape."
+    if len(shape) > 1 and row_size and count % row_size == 0:
+        advice = f"The data would fit shape {(count // row_size, *shape[1:])}."
+    return Misfit(index, f"has {count} values", f"{total} (shape {' x '.join(map(str, shape))})", advice)
+
+
+def collapse(levels: Sequence[Level]) -> Level:
+    """One level from the outermost parents straight to the values."""
+    offsets = levels[0].offsets
+    for level in levels[1:]:
+        offsets = level.offsets[offsets]
+    return Level(offsets, levels[0].mask)
+
+
+def wrap(type_: pa.DataType, levels: Sequence[Level], values: pa.Array) -> pa.Array:
+    """The inverse of unwrap, for as many axes of `type_` as there are levels. Sizes must fit."""
+    if not levels:
+        return values
+    if is_tensor(type_):
+        rank = len(type_.shape)
+        storage = wrap(type_.storage_type, [collapse(levels[:rank]), *levels[rank:]], values)
+        return pa.ExtensionArray.from_storage(type_, storage)
+    level = levels[0]
+    child = values if pa.types.is_map(type_) else wrap(type_.value_type, levels[1:], values)
+    if pa.types.is_fixed_size_list(type_):
+        if level.mask is not None:
+            child = _spread_any(child, np.repeat(level.mask, type_.list_size))
+        buffers = []
+    else:
+        width = np.int64 if isinstance(type_, pa.LargeListType | pa.LargeListViewType) else np.int32
+        buffers = [pa.py_buffer(level.offsets.astype(width, copy=False))]
+        if isinstance(type_, pa.ListViewType | pa.LargeListViewType):
+            buffers.append(pa.py_buffer(level.lengths.astype(width)))
+    return pa.Array.from_buffers(type_, len(level), [bitmap_of(level.mask), *buffers], children=[child])
+
+
+def map_of(entries: Level, keys: pa.Array, items: pa.Array, type_: pa.MapType | None = None) -> pa.Array:
+    type_ = type_ or pa.map_(keys.type, items.type)
+    return wrap(
+        type_,
+        [entries],
+        pa.StructArray.from_arrays([keys, items], fields=[type_.key_field, type_.item_field]),
+    )
+
+
+def _spread_any(values: pa.Array, mask: np.ndarray) -> pa.Array:
+    """spread, also for types with string views in them, which Arrow cannot take from."""
+    if "_view" not in str(values.type):
+        return spread(values, mask)
+    edges = [0, *(np.flatnonzero(mask[1:] != mask[:-1]) + 1), len(mask)]
+    taken = np.concatenate([[0], np.cumsum(mask)])
+    runs = [
+        values.slice(taken[a], b - a) if b > a and mask[a] else pa.nulls(b - a, values.type)
+        for a, b in zip(edges, edges[1:])
+    ]
+    return pa.concat_arrays(runs)

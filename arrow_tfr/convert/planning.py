@@ -1,0 +1,206 @@
+"""The schema that data is written under: from its own types, the options and its layout."""
+
+import dataclasses
+from collections.abc import Mapping
+
+import pyarrow as pa
+
+from arrow_tfr_registry.errors import OptionError, SchemaError, listing, near_matches
+from arrow_tfr_registry.nesting import VARIABLE, axes_of, is_tensor, plain_type
+from arrow_tfr_registry.schema import EXAMPLE, RAW, SEQUENCE_EXAMPLE, Field, Schema, layout_of
+from arrow_tfr_registry.type_text import format_type
+from arrow_tfr_registry.union import common_type
+
+from .encoder import Encoder
+from .findings import Findings
+from .overrides import Overrides
+
+
+@dataclasses.dataclass(frozen=True)
+class Wishes:
+    """The options that bear on a schema, validated."""
+
+    schema: Schema | pa.Schema | None = None
+    reference: str | None = None  # "name:3", where the schema came from a registry
+    record_type: str | None = None
+    overrides: Overrides = dataclasses.field(default_factory=Overrides)
+    dynamic: Mapping[str, pa.DataType | None] | None = None  # each map's value type, if stated
+    sequence: tuple[str, ...] = ()
+    float64: str = "warn"
+    inherited: bool = False  # The schema is that of the dataset being appended to, not the user's.
+
+    @property
+    def authority(self) -> str:
+        return self.reference or ("the dataset's schema" if self.inherited else "the schema")
+
+    def declared(self, name: str) -> pa.Field | None:
+        """What the user said of a column's type, if anything."""
+        schema = self.schema.to_arrow() if isinstance(self.schema, Schema) else self.schema
+        field = schema.field(name) if schema is not None and schema.get_field_index(name) >= 0 else None
+        stated = self.overrides.type_of(name)
+        if stated is None and (item := (self.dynamic or {}).get(name)) is not None:
+            stated = pa.map_(pa.string(), item)
+        return field if stated is None else pa.field(name, stated, field is None or field.nullable)
+
+
+def plan_encoder(data: pa.Schema, wishes: Wishes, findings: Findings) -> Encoder:
+    """An encoder for batches of `data`. Whatever the types alone rule out is refused here."""
+    if len(set(data.names)) < len(data):
+        name = next(name for name in data.names if data.names.count(name) > 1)
+        raise SchemaError(f"two columns are named {name!r}. Rename one of them.", column=name)
+    wishes.overrides.check_all_used([*data.names, *getattr(wishes.schema, "names", ())])
+    for option, names in (("sequence", wishes.sequence), ("dynamic", wishes.dynamic or ())):
+        for name in names:
+            if name not in data.names:
+                message = f"{option}= names {name!r}, which is not a column. {near_matches(name, data.names)}"
+                raise SchemaError(message, column=name)
+
+    if isinstance(wishes.schema, Schema):
+        schema = _amend(wishes.schema, data, wishes)
+    else:
+        schema = _derive(data, wishes, findings)
+    _check_columns(schema, data, wishes, findings)
+    accepted = [
+        field.name
+        for field in schema
+        if wishes.float64 == "float32"
+        or (not wishes.inherited and not any(map(_is_wide, (leaf.value_type for leaf in field._leaves))))
+    ]
+    return Encoder(schema, findings, wishes.authority, frozenset(accepted))
+
+
+def _is_wide(type_: pa.DataType) -> bool:
+    return pa.types.is_float64(plain_type(type_)) or pa.types.is_decimal(plain_type(type_))
+
+
+def _amend(schema: Schema, data: pa.Schema, wishes: Wishes) -> Schema:
+    """A given schema, with what the other options add to it."""
+    dynamic = wishes.dynamic or {}
+    fields = []
+    for field in schema:
+        type_ = wishes.overrides.apply(field.name, field.type) if wishes.overrides else field.type
+        if wishes.inherited and field.name in data.names and all(leaf.is_untyped for leaf in field._leaves):
+            type_ = common_type(type_, data.field(field.name).type) or type_
+        flags = {
+            "sequence": field.sequence or field.name in wishes.sequence,
+            "dynamic": field.dynamic or field.name in dynamic,
+        }
+        if (type_, *flags.values()) != (field.type, field.sequence, field.dynamic):
+            field = dataclasses.replace(
+                field, type=type_, sequence=flags["sequence"], dynamic=flags["dynamic"]
+            )
+        if wishes.float64 == "exact" and any(
+            _is_wide(leaf.value_type) and not leaf.encoding for leaf in field._leaves
+        ):
+            raise OptionError(
+                f'float64="exact" cannot apply to {field.name!r}: {wishes.authority} stores it as a FloatList. '
+                'Give that field encoding="exact".',
+                column=field.name,
+            )
+        fields.append(field)
+    for name in dynamic:
+        if name not in schema:
+            fields.append(Field(name, (wishes.declared(name) or data.field(name)).type, dynamic=True))
+    record_type = wishes.record_type or (SEQUENCE_EXAMPLE if wishes.sequence else schema.record_type)
+    if tuple(fields) == schema.fields and record_type == schema.record_type:
+        return schema
+    return Schema(fields, record_type=record_type)
+
+
+def _derive(data: pa.Schema, wishes: Wishes, findings: Findings) -> Schema:
+    layout = layout_of(data) or Schema([])
+    if layout.record_type == RAW and layout.names != data.names:
+        layout = Schema([])
+    record_type = wishes.record_type or (SEQUENCE_EXAMPLE if wishes.sequence else layout.record_type)
+    columns = list(data if wishes.schema is None else wishes.schema)
+    if wishes.schema is not None:
+        columns += [data.field(name) for name in wishes.dynamic or () if name not in wishes.schema.names]
+    fields = [
+        _field(column, layout[column.name] if column.name in layout else None, record_type, wishes, findings)
+        for column in columns
+    ]
+    schema = Schema(fields, record_type=record_type)
+
+    lost_sequence = any(field.sequence and field.name not in schema for field in layout)  # renamed, perhaps
+    if record_type == SEQUENCE_EXAMPLE and (
+        lost_sequence or not any(leaf.in_lists for leaf in schema._leaves)
+    ):
+        flat = [f.name for f in schema if axes_of(f.type)[0] and not f.sequence and f.name not in layout]
+        findings.add("no feature list", *(name for name in flat if wishes.overrides.shape_of(name) is None))
+    return schema
+
+
+def _field(
+    column: pa.Field, was: Field | None, record_type: str, wishes: Wishes, findings: Findings
+) -> Field:
+    name, type_ = column.name, column.type
+    declared = wishes.declared(name)
+    if declared is not None:
+        type_ = declared.type
+    elif pa.types.is_run_end_encoded(type_):
+        type_ = type_.value_type
+    elif isinstance(type_, pa.BaseExtensionType) and not (
+        is_tensor(type_) or type_ in (pa.uuid(), pa.json_())
+    ):
+        type_ = type_.storage_type
+        findings.add("extension", name)
+    confirmed = declared is not None or wishes.overrides.covers(name) or name in wishes.sequence
+    if was and not confirmed:
+        type_ = _as_read(name, type_, was)
+    type_ = wishes.overrides.apply(name, type_)
+
+    axes = axes_of(type_)[0]
+    if name in wishes.sequence:
+        sequence = True
+    elif record_type == EXAMPLE:
+        sequence = False
+    elif was:
+        sequence = was.sequence and (bool(axes) or pa.types.is_nested(type_))
+    else:
+        sequence = len(axes) > 1 and axes[0] == VARIABLE and wishes.overrides.shape_of(name) is None
+    encoding = was.encoding if was and (was.type == type_ or not confirmed) else None
+    return Field(
+        name,
+        type_,
+        column.nullable,
+        key=was and was.key,
+        sequence=sequence,
+        encoding=encoding or ("exact" if wishes.float64 == "exact" else None),
+        dynamic=name in (wishes.dynamic or ()) or bool(was and was.dynamic and pa.types.is_map(type_)),
+    )
+
+
+def _as_read(name: str, type_: pa.DataType, was: Field) -> pa.DataType:
+    """The type to write a column in that our reader made. Its nesting must not have changed."""
+    (axes, inner), (old_axes, old_inner) = axes_of(type_), axes_of(was.type)
+    if pa.types.is_null(inner) and (len(axes) == len(old_axes) or not axes or 0 < len(axes) < len(old_axes)):
+        return was.type
+    same_container = inner.id == old_inner.id or not (
+        pa.types.is_nested(inner) or pa.types.is_nested(old_inner)
+    )
+    if (len(axes) == len(old_axes) and same_container) or (
+        pa.types.is_null(old_inner) and len(axes) >= len(old_axes)
+    ):
+        return type_
+    raise SchemaError(
+        f"{name!r} was read as {format_type(was.type)} and is now {format_type(type_)}, so a parser of the old "
+        f"files would not suit the new. Confirm it with types={{{name!r}: {format_type(type_)!r}}}, or with a schema.",
+        column=name,
+    )
+
+
+def _check_columns(schema: Schema, data: pa.Schema, wishes: Wishes, findings: Findings) -> None:
+    if unknown := [name for name in data.names if name not in schema]:
+        advice = "pass a schema that has it" if wishes.inherited else "add it to the schema"
+        raise SchemaError(
+            f"the data has {listing(unknown)}, which {wishes.authority} does not. Drop it, or {advice}. "
+            + near_matches(unknown[0], schema.names),
+            column=unknown[0],
+        )
+    present = set(data.names)
+    absent = [field for field in schema if field.name not in present and field.default is None]
+    if required := [field.name for field in absent if not field.nullable]:
+        raise SchemaError(
+            f"{wishes.authority} requires {listing(required)}, which the data lacks.", column=required[0]
+        )
+    findings.add("missing", *(field.name for field in absent))

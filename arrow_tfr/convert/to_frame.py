@@ -1,0 +1,138 @@
+"""An Arrow table into a pandas frame: as `read_parquet` would, but with no integer turned into a float,
+tensors in their shape, and maps as dicts."""
+
+import itertools
+from collections.abc import Callable, Collection, Iterable
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from arrow_tfr_registry.nesting import VARIABLE, axes_of, is_bytes, is_text
+
+from .levels import flat_view, mask_of, plain, unwrap
+from .notes import Notes
+
+_MASKED = {
+    **{getattr(pa, f"int{bits}")(): getattr(pd, f"Int{bits}Dtype")() for bits in (8, 16, 32, 64)},
+    **{getattr(pa, f"uint{bits}")(): getattr(pd, f"UInt{bits}Dtype")() for bits in (8, 16, 32, 64)},
+    pa.bool_(): pd.BooleanDtype(),
+    pa.float32(): pd.Float32Dtype(),
+    pa.float64(): pd.Float64Dtype(),
+    pa.string(): pd.StringDtype(),
+    pa.large_string(): pd.StringDtype(),
+}
+
+
+def to_frame(
+    table: pa.Table, notes: Notes, backend: str | None, *, nullable: Collection[str] = ()
+) -> pd.DataFrame:
+    """`nullable` names integer and bool columns that get a nullable dtype even if they hold no null."""
+    own: dict[str, Any] = {}
+    for name, column in zip(table.column_names, table.columns):
+        type_, chosen = column.type, backend or notes.backends.get(name)
+        if chosen == "pyarrow":
+            own[name] = pd.arrays.ArrowExtensionArray(column)
+        elif axes_of(type_)[0] or pa.types.is_nested(type_) or type_ == pa.uuid():
+            own[name] = pd.Series(to_objects(column.chunks, len(column)), dtype=object, copy=False)
+        elif pa.types.is_integer(type_):
+            if chosen or column.null_count or name in nullable:
+                own[name] = _masked_integers(column)
+        elif type_ in _MASKED and (chosen or name in nullable):
+            own[name] = _MASKED[type_].__from_arrow__(column)
+        elif type_ in (pa.json_(), pa.string_view(), pa.binary_view()):
+            own[name] = pa.chunked_array(
+                [plain(chunk) for chunk in column.chunks or [pa.nulls(0, type_)]]
+            ).to_pandas()
+
+    rows = pd.RangeIndex(table.num_rows)
+    ordinary = [name for name in table.column_names if name not in own]
+    parts = [table.select(ordinary).to_pandas(ignore_metadata=True)] if ordinary else []
+    if own or not parts:
+        parts.append(pd.DataFrame(own, index=rows, copy=False))
+    df = parts[0] if len(parts) == 1 else pd.concat(parts, axis=1)[table.column_names]
+    return _relabel(df, notes)
+
+
+def _relabel(df: pd.DataFrame, notes: Notes) -> pd.DataFrame:
+    def label(name: str) -> Any:
+        value = notes.labels.get(name, name)
+        return tuple(value) if isinstance(value, list) else value
+
+    if notes.index:
+        df = df.set_index(notes.index).rename_axis([label(name) for name in notes.index])
+    labels = (
+        [name if (restored := label(name)) is None else restored for name in df.columns]
+        if notes.labels
+        else []
+    )
+    if labels and labels != list(df.columns):
+        df.columns = pd.Index(labels)
+    return df
+
+
+def _masked_integers(column: pa.ChunkedArray) -> Any:
+    dtype = np.dtype(column.type.to_pandas_dtype())
+    values = np.frombuffer(pa.allocate_buffer(len(column) * dtype.itemsize), dtype)
+    missing = np.zeros(len(column), bool)
+    start = 0
+    for chunk in column.chunks:
+        end = start + len(chunk)
+        values[start:end] = flat_view(chunk, dtype)
+        if (mask := mask_of(chunk)) is not None:
+            np.logical_not(mask, out=missing[start:end])
+        start = end
+    return pd.arrays.IntegerArray(values, missing)
+
+
+def to_objects(chunks: Iterable[pa.Array], count: int) -> np.ndarray:
+    return np.fromiter(itertools.chain.from_iterable(map(to_cells, chunks)), object, count)
+
+
+def to_cells(array: pa.Array) -> list[Any]:
+    """A Python object for each row: lists as ndarrays in their shape, structs and maps as dicts."""
+    type_ = array.type
+    axes = axes_of(type_)[0]
+    if pa.types.is_struct(type_):
+        names = [child.name for child in type_]
+        return [dict(zip(names, row)) for row in zip(*map(to_cells, array.flatten()))]
+    if pa.types.is_map(type_):
+        (level,), pairs = unwrap(array)
+        entries = list(zip(*map(to_cells, pairs.flatten())))
+        return _cut(lambda start, end: dict(entries[start:end]), level.offsets, level.mask)
+    if not axes:
+        return array.to_pylist()
+
+    levels, values = unwrap(array)
+    if VARIABLE not in axes[1:]:  # Each cell is one rectangular array, unless a step of it is null.
+        inner_levels, inner = list(levels), values
+        while len(inner_levels) < len(axes):
+            found, inner = unwrap(inner)
+            inner_levels += found
+        if all(level.mask is None for level in inner_levels[1:]):
+            flat = to_numpy(inner).reshape(int(levels[0].offsets[-1]), *axes[1:])
+            return _cut(lambda start, end: flat[start:end], levels[0].offsets, levels[0].mask)
+    rows = to_objects([values], len(values))
+    return _cut(lambda start, end: rows[start:end], levels[0].offsets, levels[0].mask)
+
+
+def _cut(take: Callable[[int, int], Any], offsets: np.ndarray, mask: np.ndarray | None) -> list[Any]:
+    bounds = offsets.tolist()
+    cells = list(map(take, bounds, bounds[1:]))
+    for row in () if mask is None else np.flatnonzero(~mask):
+        cells[row] = None
+    return cells
+
+
+def to_numpy(values: pa.Array) -> np.ndarray:
+    """Flat values in NumPy's own dtype where that holds them exactly, and else as objects."""
+    if values.type != pa.uuid():
+        values = plain(values)
+    type_ = values.type
+    if is_text(type_) or is_bytes(type_):
+        return values.to_numpy(zero_copy_only=False)
+    native = pa.types.is_primitive(type_) and not (pa.types.is_time(type_) or getattr(type_, "tz", None))
+    if native and not values.null_count:
+        return values.to_numpy(zero_copy_only=False)
+    return to_objects([values], len(values))

@@ -1,0 +1,78 @@
+"""One data file: what a listing knows of it, and opening it."""
+
+import contextlib
+import dataclasses
+import io
+from collections.abc import Iterator, Mapping
+from typing import Any, BinaryIO
+
+from fsspec import AbstractFileSystem
+from fsspec.implementations.memory import MemoryFileSystem
+
+from arrow_tfr_registry.errors import MissingFileError
+from arrow_tfr_registry.filesystem import is_local, url_of
+
+from . import manifest
+from .manifest import EDGE, Description, Entry
+
+
+@dataclasses.dataclass(slots=True)
+class DataFile:
+    """A file as a listing found it. `entry` and `description` are to be trusted only once `confirmed`."""
+
+    fs: AbstractFileSystem | None  # None for the user's open file
+    path: str
+    size: int
+    version: Any = None  # changes whenever the file does
+    partition: Mapping[str, str | None] = dataclasses.field(default_factory=dict)
+    entry: Entry | None = None
+    description: Description | None = None
+    sidecar: str | None = None  # a manifest that has it, not yet read
+    confirmed: bool = False
+    handle: BinaryIO | None = None
+    origin: int = 0  # where in `handle` the data starts
+
+    @property
+    def url(self) -> str:
+        return self.path if self.fs is None else url_of(self.fs, self.path)
+
+    @contextlib.contextmanager
+    def open(self) -> Iterator[BinaryIO]:
+        """Positioned at `origin`."""
+        if self.handle is not None:
+            self.handle.seek(self.origin)
+            yield self.handle
+            return
+        try:
+            file = open_for_reading(self.fs, self.path)
+        except FileNotFoundError:
+            raise MissingFileError(
+                "this file has gone since the read began. Read again.", path=self.url
+            ) from None
+        with file:
+            yield file
+
+    def matches_entry(self) -> bool:
+        if self.entry is None or self.size != self.entry.bytes:
+            return False
+        with self.open() as file:
+            head = file.read(EDGE)
+            file.seek(max(self.size - EDGE, 0))
+            return manifest.edges_checksum(head, file.read(EDGE + 1)) == self.entry.edges_crc32c
+
+
+def open_for_reading(fs: AbstractFileSystem, path: str) -> BinaryIO:
+    if is_local(fs):
+        return open(path, "rb", buffering=0)
+    if isinstance(fs, MemoryFileSystem):  # It hands all readers one file object, with one position.
+        return io.BytesIO(fs.cat_file(path))
+    return fs.open(path, "rb", block_size=1 << 20)
+
+
+def version_of(info: Mapping[str, Any]) -> Any:
+    if "ino" in info:
+        return info["mtime"], info["ino"]
+    return next((str(info[key]) for key in _VERSION_KEYS if info.get(key)), None)
+
+
+_VERSION_KEYS = ("ETag", "generation", "etag", "mtime", "LastModified", "last_modified", "created")

@@ -1,0 +1,89 @@
+"""What file names mean: shard sets, Hive folders, companions and order."""
+
+import dataclasses
+import os
+import re
+import urllib.parse
+from collections.abc import Iterable
+
+NULL_PARTITION = "__HIVE_DEFAULT_PARTITION__"
+_COMPANIONS = (
+    *(".json", ".pbtxt", ".pb", ".idx", ".index", ".tfindex", ".crc", ".md5", ".sha256"),
+    *(".md", ".yaml", ".yml", ".labels.txt", "_$folder$"),
+)
+_SPEC = re.compile(r"(.*)@(\d+)(\.[^/]*)?", re.DOTALL)
+_SHARD = re.compile(r"(.*)-(\d{5,})-of-(\d{5,})(\.[^/]*)?", re.DOTALL)
+_DIGITS = re.compile(r"[0-9]+")
+
+
+@dataclasses.dataclass(frozen=True, order=True)
+class ShardSet:
+    """`stem@count.suffix`. The stem may be a whole path."""
+
+    stem: str
+    count: int
+    suffix: str
+
+    @classmethod
+    def from_spec(cls, path: str) -> "ShardSet | None":
+        match = _SPEC.fullmatch(path)
+        return cls(match[1], int(match[2]), match[3] or "") if match else None
+
+    @classmethod
+    def containing(cls, path: str) -> "ShardSet | None":
+        match = "-of-" in path and _SHARD.fullmatch(path)
+        return cls(match[1], int(match[3]), match[4] or "") if match else None
+
+    def shard(self, index: int) -> str:
+        return f"{self.stem}-{index:05d}-of-{self.count:05d}{self.suffix}"
+
+    def __str__(self) -> str:
+        return f"{self.stem}@{self.count}{self.suffix}"
+
+
+def is_passed_over(relative_path: str) -> bool:
+    """Whether a folder or a glob ignores this file."""
+    hidden = relative_path.startswith((".", "_")) or "/." in relative_path or "/_" in relative_path
+    return hidden or relative_path.lower().endswith(_COMPANIONS)
+
+
+def natural_key(path: str) -> str:
+    """Sorts part-2 before part-10, by putting each number's length before it."""
+    return _DIGITS.sub(lambda match: f"0{chr(48 + len(digits := match[0].lstrip('0')))}{digits}", path)
+
+
+def partition_folder(values: Iterable[tuple[str, str | None]]) -> str:
+    """`a=1/b=2/`, with all that could mean something in a path or a glob escaped."""
+
+    def escape(text: str) -> str:
+        text = urllib.parse.quote(text, safe="")
+        return f"%{ord(text[0]):02X}{text[1:]}" if text.startswith(("_", ".")) else text
+
+    return "".join(f"{escape(name)}={NULL_PARTITION if v is None else escape(v)}/" for name, v in values)
+
+
+def partition_values(relative_path: str) -> dict[str, str | None]:
+    """The inverse of partition_folder, for the folders of a file's path."""
+    if "=" not in relative_path:
+        return {}
+    pairs = (folder.partition("=") for folder in relative_path.split("/")[:-1])
+    unquote = urllib.parse.unquote
+    return {
+        unquote(name): None if v == NULL_PARTITION else unquote(v) for name, sign, v in pairs if sign and name
+    }
+
+
+def escape_glob(path: str) -> str:
+    """In the one way that TensorFlow, fsspec and Python's glob all understand."""
+    return re.sub(r"[*?[]", r"[\g<0>]", path)
+
+
+def pattern_for(relative_paths: list[str]) -> str:
+    """A glob for files at one depth that matches nothing hidden and no `_SUCCESS`."""
+    parts = []
+    for names in zip(*(path.split("/") for path in relative_paths)):
+        prefix = re.sub(r"(?<==).*|\d.*", "", os.path.commonprefix(names), flags=re.DOTALL)
+        suffix = os.path.commonprefix([name[len(prefix) :][::-1] for name in names])[::-1]
+        suffix = suffix[suffix.find(".") :] if "." in suffix and "=" not in prefix else ""
+        parts.append(f"{escape_glob(prefix) or '[!._]'}*{escape_glob(suffix)}")
+    return "/".join(parts)

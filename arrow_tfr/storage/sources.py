@@ -1,0 +1,287 @@
+"""From what the user names to the data files that it means."""
+
+import collections
+import dataclasses
+import io
+import itertools
+import os
+import posixpath
+import re
+import shutil
+import tempfile
+from collections.abc import Mapping
+from typing import Any, BinaryIO
+
+from fsspec import AbstractFileSystem
+
+from arrow_tfr_registry.errors import MissingFileError, OptionError, TFRecordError, listing
+from arrow_tfr_registry.filesystem import is_local, locate, url_of
+
+from .files import DataFile, version_of
+from .manifest import FOLDER, Description, Index
+from .names import ShardSet, is_passed_over, natural_key, partition_values
+
+Infos = Mapping[str, Mapping[str, Any]]
+
+
+@dataclasses.dataclass
+class Listing:
+    files: list[DataFile] = dataclasses.field(default_factory=list)
+    warnings: list[str] = dataclasses.field(default_factory=list)
+    empty: list[Description] = dataclasses.field(default_factory=list)  # of datasets with no files
+    missing: list[str] = dataclasses.field(default_factory=list)  # errors, where those were put off
+
+    def extend(self, other: "Listing") -> None:
+        for field in dataclasses.fields(self):
+            getattr(self, field.name).extend(getattr(other, field.name))
+
+
+def list_source(
+    source: Any, storage_options: Mapping[str, Any] | None, *, allow_missing: bool = False
+) -> Listing:
+    """The files of a source, in reading order. Nothing is opened but manifests of datasets."""
+    if hasattr(source, "read"):
+        return Listing([_open_file(source, str(getattr(source, "name", "<file>")))])
+    if isinstance(source, str | os.PathLike):
+        source = [source]
+    if not isinstance(source, list | tuple):
+        raise OptionError(
+            f"a source is a path, a list of paths or an open binary file, not {type(source).__name__}. "
+            "Serialized records go to decode()."
+        )
+    if not source:
+        raise MissingFileError("the list of sources is empty.")
+    result = Listing()
+    finders: dict[int, _Finder] = {}
+    for item in source:
+        if isinstance(item, str | os.PathLike):
+            if not os.fspath(item):
+                raise MissingFileError("the path is empty.")
+            fs, path = locate(item, storage_options)
+            result.extend(finders.setdefault(id(fs), _Finder(fs)).find(path))
+        else:
+            result.extend(list_source(item, storage_options, allow_missing=allow_missing))
+    if result.missing and not allow_missing:
+        raise MissingFileError(result.missing[0])
+    return result
+
+
+def _open_file(file: BinaryIO, name: str) -> DataFile:
+    if isinstance(file, io.TextIOBase):
+        raise OptionError(f"{name} is open in text mode. Open it with 'rb'.")
+    if not (hasattr(file, "seekable") and file.seekable() and hasattr(file, "readinto")):
+        spool: Any = tempfile.TemporaryFile()  # noqa: SIM115 - A sample is read twice. It closes with the DataFile.
+        shutil.copyfileobj(file, spool)
+        file = spool
+        file.seek(0)
+    origin = file.tell()
+    file.seek(0, os.SEEK_END)
+    return DataFile(None, name, file.tell() - origin, handle=file, origin=origin)
+
+
+def files_under(fs: AbstractFileSystem, root: str) -> Infos:
+    return {path: info for path, info in fs.find(root, detail=True).items() if _is_file(path, info)}
+
+
+def _is_file(path: str, info: Mapping[str, Any]) -> bool:
+    return info["type"] != "directory" and not path.endswith("/")
+
+
+def info_of(fs: AbstractFileSystem, path: str) -> Mapping[str, Any] | None:
+    try:
+        return fs.info(path)
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+
+
+class _Finder:
+    def __init__(self, fs: AbstractFileSystem) -> None:
+        self.fs = fs
+        self._indexes: dict[str, Index] = {}
+
+    def find(self, path: str) -> Listing:
+        info = info_of(self.fs, path)
+        if info is None:
+            if shards := ShardSet.from_spec(path):
+                return self._shards(shards)
+            if re.search(r"[*?[]", path):
+                return self._glob(path)
+            raise MissingFileError("there is no such file or folder.", path=url_of(self.fs, path))
+        if info["type"] == "directory":
+            return self._folder(path)
+        if is_local(self.fs) and not os.path.isfile(path):  # a pipe, such as /dev/stdin
+            with open(path, "rb") as pipe:
+                return Listing([_open_file(pipe, path)])
+        return Listing([self._file(path, info, path, self._dataset_of(path))])
+
+    def _index(self, folder: str) -> Index:
+        if folder not in self._indexes:
+            self._indexes[folder] = Index(self.fs, folder)
+        return self._indexes[folder]
+
+    def _dataset_of(self, path: str, indexed: set[str] | None = None) -> Index | None:
+        """The dataset whose folder, or Hive folder, holds `path`. `indexed` spares listings."""
+        folder = posixpath.dirname(path)
+        while True:
+            if indexed is None or folder in indexed:
+                index = self._index(folder)
+                if index.newest or index.is_pending(path):
+                    return index
+            if "=" not in posixpath.basename(folder):
+                return None
+            folder = posixpath.dirname(folder)
+
+    def _file(
+        self,
+        path: str,
+        info: Mapping[str, Any],
+        base: str,
+        dataset: Index | None,
+        indexed: set[str] | None = None,
+    ) -> DataFile:
+        file = DataFile(self.fs, path, info["size"], version_of(info), partition_values(path[len(base) :]))
+        relative = path[len(dataset.root) :].lstrip("/") if dataset else ""
+        if dataset and dataset.commit and relative in dataset.commit.by_path:
+            file.entry, file.description = dataset.commit.by_path[relative], dataset.commit.description
+            file.partition = partition_values(relative)
+        elif (folder := path.rpartition("/")[0] or "/") in (indexed or ()) or indexed is None:
+            file.sidecar = self._index(folder).sidecar_of(path)
+        return file
+
+    def _shards(self, shards: ShardSet) -> Listing:
+        folder = posixpath.dirname(shards.stem)
+        found = self.fs.ls(folder, detail=True) if info_of(self.fs, folder) else []
+        infos = {info["name"]: info for info in found if ShardSet.containing(info["name"]) == shards}
+        url = url_of(self.fs, str(shards))
+        if not infos:
+            others = sorted(
+                {str(s) for info in found if (s := ShardSet.containing(posixpath.basename(info["name"])))}
+            )
+            hint = f" The folder has {listing(others)}." if others else ""
+            raise MissingFileError(
+                f"there is no such shard set: {shards.shard(0)!r} is missing.{hint}", path=url
+            )
+        result = Listing(
+            [self._file(path, infos[path], path, self._dataset_of(path)) for path in sorted(infos)]
+        )
+        if gap := _missing_shards(shards, set(infos)):
+            result.missing.append(
+                f"{url}: {gap}. Name the files that are there, or use a glob, to read those alone."
+            )
+        return result
+
+    def _glob(self, pattern: str) -> Listing:
+        base = re.split(r"[*?[]", pattern)[0].rpartition("/")[0]
+        matches = self.fs.glob(pattern, detail=True)
+        infos = {path: info for path, info in matches.items() if _is_file(path, info)}
+        for path, info in matches.items():  # A folder that matches stands for its files.
+            if info["type"] == "directory" and path != base and not is_passed_over(path[len(base) + 1 :]):
+                infos.update(files_under(self.fs, path))
+        result = self._sort_out(base, infos, None, pattern)
+        result.warnings += _set_warnings(self.fs, result.files, several=False)
+        return result
+
+    def _folder(self, root: str) -> Listing:
+        for _ in range(3):  # A commit between the two listings can name files that the first did not see.
+            infos = files_under(self.fs, root)
+            self._indexes.clear()
+            indexed = {path.partition(f"/{FOLDER}/")[0] for path in infos if f"/{FOLDER}/" in path}
+            parent = root
+            indexed.add(root)
+            while "=" in posixpath.basename(parent):
+                indexed.add(parent := posixpath.dirname(parent))
+            result = self._sort_out(root, infos, indexed, root)
+            if not result.missing:
+                break
+        result.warnings += _set_warnings(self.fs, result.files, several=True)
+        return result
+
+    def _sort_out(self, base: str, infos: Infos, indexed: set[str] | None, source: str) -> Listing:
+        """The data files among `infos`: in a dataset, only those of its newest commit."""
+        result = Listing()
+        start = len(base.rstrip("/")) + 1
+        strays, unfinished = [], []
+        whole = self._index(base) if indexed and self._index(base).newest else None
+        nested = bool(indexed and len(indexed) > 1)
+        paths = [path for path in infos if not is_passed_over(path[start:])]
+        for path in paths if whole else sorted(paths, key=natural_key):
+            dataset = whole or (
+                self._dataset_of(path, indexed)
+                if indexed is None or nested or self._index(base).pending
+                else None
+            )
+            file = self._file(path, infos[path], base, dataset, indexed)
+            if dataset is None or file.entry:
+                result.files.append(file)
+            else:
+                (strays if dataset.newest else unfinished).append(file.url)
+
+        for index in [whole] if whole else [self._index(folder) for folder in sorted(indexed or ())]:
+            if index.commit is None:
+                continue
+            listed = [posixpath.join(index.root, entry.path) for entry in index.commit.entries]
+            if gone := [path[start:] for path in listed if path not in infos and path.startswith(f"{base}/")]:
+                result.missing.append(
+                    f"{url_of(self.fs, base)}: its manifest lists {listing(gone, 3)}, which is missing. Restore "
+                    "that, or use a glob to read the files that are there."
+                )
+            if whole:
+                position = {path: i for i, path in enumerate(listed)}
+                result.files.sort(key=lambda file: position[file.path])
+                result.empty += [] if listed else [index.commit.description]
+
+        url = url_of(self.fs, source)
+        if not (result.files or result.empty or result.missing):
+            if unfinished or (indexed and any("@" not in write for write in self._index(base).pending)):
+                raise TFRecordError(
+                    "the first write to this dataset is unfinished: it is still running, or died before its "
+                    "commit. Wait for it, or write again.",
+                    path=url,
+                )
+            raise MissingFileError("no data file is there." if indexed else "no data file matches.", path=url)
+        if strays or unfinished:
+            result.warnings.append(
+                f"{url}: left out {listing(strays + unfinished, 3)}, which no commit of the dataset lists: from a "
+                "write that is running or died, or copied in. Remove such files, or read them by name."
+            )
+        return result
+
+
+def _missing_shards(shards: ShardSet, present: set[str]) -> str | None:
+    absent = (path for path in map(shards.shard, range(shards.count)) if path not in present)
+    first = [posixpath.basename(path) for path in itertools.islice(absent, 3)]
+    count = max(shards.count - len(present), len(first))
+    more = f" and {count - len(first):,} more" if count > len(first) else ""
+    return f"{count:,} of {shards.count:,} shards are missing: {listing(first)}{more}" if first else None
+
+
+def shard_sets(paths: list[str]) -> dict[ShardSet, set[str]]:
+    sets = collections.defaultdict(set)
+    for path in paths:
+        if shards := ShardSet.containing(path):
+            sets[shards].add(path)
+    return sets
+
+
+def distinct_sets(sets: Mapping[ShardSet, Any]) -> list[ShardSet]:
+    """One for each set, counting those of one name in the Hive folders of a dataset as one."""
+    by_name = {}
+    for shards in sorted(sets):
+        stem = re.sub(r"/[^/]*=[^/]*(?=/)", "", shards.stem)
+        by_name[stem, shards.suffix, shards.count if stem == shards.stem else 0] = shards
+    return list(by_name.values())
+
+
+def _set_warnings(fs: AbstractFileSystem, files: list[DataFile], *, several: bool) -> list[str]:
+    sets = shard_sets([file.path for file in files if file.entry is None])
+    warnings = [
+        f"{url_of(fs, str(shards))}: {gap}. Reading those that are there."
+        for shards, paths in sets.items()
+        if len(paths) < shards.count and (gap := _missing_shards(shards, paths))
+    ]
+    if several and len(distinct := distinct_sets(sets)) > 1:
+        specs = listing([url_of(fs, str(shards)) for shards in distinct], 50)
+        warnings.append(
+            f"reading several shard sets as one table: {specs}. Name one of them to read it alone."
+        )
+    return warnings

@@ -1,0 +1,1 @@
+"""Schemas, their layout as features, their evolution and their store. Users import arrow_tfr."""

@@ -1,0 +1,251 @@
+"""Whether one schema reads data written under another, with the right values.
+
+The verdict is reached leaf by leaf, on the keys that a reader would really pick up.
+"""
+
+import enum
+from collections.abc import Iterator, Mapping
+
+import pyarrow as pa
+
+from .layout import Claims, Leaf
+from .nesting import VARIABLE, is_bytes, is_moment, is_text, plain_type
+from .schema import RAW, Schema
+
+MODES = (
+    *("BACKWARD", "BACKWARD_TRANSITIVE", "FORWARD", "FORWARD_TRANSITIVE"),
+    *("FULL", "FULL_TRANSITIVE", "NONE"),
+)
+DEFAULT_MODE = "BACKWARD_TRANSITIVE"
+
+
+class Rigor(enum.IntEnum):
+    """How much a verdict has to cover."""
+
+    OVERRIDE = 0  # types= and shapes=: the user may give plain numbers a meaning, or take it away
+    READ = 1  # a read checks each value, so only what it could misread unnoticed is a problem
+    PROMISE = 2  # the registry: all data that the writer allows must read
+
+
+def problems_reading(reader: Schema, writer: Schema, rigor: Rigor) -> list[str]:
+    """Why `reader` cannot read what was written under `writer`; a sentence for each reason."""
+    if RAW in (reader.record_type, writer.record_type):
+        if reader.record_type == writer.record_type or rigor < Rigor.PROMISE:
+            return []
+        return [f"{writer.record_type} records cannot be read as {reader.record_type}"]
+    return list(dict.fromkeys(_problems(reader, writer, rigor)))
+
+
+def _problems(reader: Schema, writer: Schema, rigor: Rigor) -> Iterator[str]:
+    ours, theirs = Claims(reader._leaves), Claims(writer._leaves)
+    by_key: dict[tuple[str, bool], list[Leaf]] = {}
+    for leaf in writer._leaves:
+        for key in leaf.keys:
+            by_key.setdefault((key, leaf.is_map), []).append(leaf)
+
+    matched: set[int] = set()
+    for new in reader._leaves:
+        named = {id(old): old for key in new.keys for old in by_key.get((key, new.is_map), [])}
+        olds = [old for old in named.values() if old.in_lists == new.in_lists]
+        if new.is_dynamic and len(olds) > 1:
+            olds = [old for old in olds if old.kind == new.kind] or olds[:1]
+        matched.update(map(id, olds))
+        if len(olds) > 1:
+            yield f"{new.column!r} would mix the values of {olds[0].column!r} and {olds[1].column!r}"
+        elif olds:
+            yield from _changes(new, olds[0], reader, writer, rigor)
+        elif moved := [old for old in named.values() if ours.owner(old.key, old.in_lists) is None]:
+            places = ["the context", "a feature list"]
+            yield (
+                f"{new.column!r} is written as {moved[0].describe()} in {places[moved[0].in_lists]} "
+                f"and read as {new.describe()} in {places[new.in_lists]}"
+            )
+        else:
+            yield from _absence(new, reader, writer, theirs, rigor)
+
+    for old in writer._leaves:
+        new_owner = None if id(old) in matched else ours.owner(old.key, old.in_lists, old.kind)
+        if new_owner and new_owner.is_map:
+            if rigor == Rigor.PROMISE:
+                yield f"the map {new_owner.column!r} would take in the features of {old.column!r}"
+            elif not old.is_dynamic:
+                yield from _value_changes(new_owner, old, rigor)
+
+
+def _absence(new: Leaf, reader: Schema, writer: Schema, theirs: Claims, rigor: Rigor) -> Iterator[str]:
+    """The problems of a leaf that the writer does not have."""
+    old_maps = [old for key in new.keys if (old := theirs.owner(key, new.in_lists, new.kind)) and old.is_map]
+    if new.column in writer and rigor > Rigor.OVERRIDE:
+        before, after = writer[new.column], reader[new.column]
+        kept = {key for leaf in after._leaves for key in leaf.keys}
+        both_structs = "/" in new.key and before.key == after.key and _is_struct(before._leaves)
+        if kept.isdisjoint(key for leaf in before._leaves for key in leaf.keys) and not both_structs:
+            old = before._leaves[0]
+            yield (
+                f"{new.column!r} is written as {old.describe()} under the key {old.key!r} "
+                f"and read as {new.describe()} under {new.key!r}"
+            )
+            return
+    if rigor < Rigor.PROMISE:
+        if old_maps and not new.is_dynamic:
+            yield from _value_changes(new, old_maps[0], rigor)
+    elif old_maps:
+        yield f"{new.column!r} would take its values out of the map {old_maps[0].column!r}"
+    elif new.required and reader[new.column].default is None:
+        yield f"{new.column!r} ({new.describe()}) is required but not written; make it nullable or give a default"
+
+
+def _is_struct(leaves: tuple[Leaf, ...]) -> bool:
+    return all("/" in leaf.key and not leaf.is_map for leaf in leaves)
+
+
+def _changes(new: Leaf, old: Leaf, reader: Schema, writer: Schema, rigor: Rigor) -> Iterator[str]:
+    if old.key not in new.keys and rigor > Rigor.OVERRIDE:
+        yield f"{new.column!r} is written under the key {old.key!r}, which the reader does not know"
+    yield from _value_changes(new, old, rigor)
+    if rigor < Rigor.PROMISE:
+        return
+    if new.shared_axes != old.shared_axes and new.shared_axes:
+        yield f"{new.column!r} would need parallel lists, which {old.column!r} does not promise"
+    before, after = (
+        schema[leaf.column]._to_dict().get("default") for schema, leaf in ((writer, old), (reader, new))
+    )
+    if before != after and not (before is None and old.required):
+        shown = ["none" if default is None else repr(default) for default in (before, after)]
+        yield f"{new.column!r} is written with the default {shown[0]} and read with the default {shown[1]}"
+    elif new.required and not old.required:
+        yield f"{new.column!r} ({new.describe()}) is written as nullable and read as required"
+
+
+def _value_changes(new: Leaf, old: Leaf, rigor: Rigor) -> Iterator[str]:
+    if old.is_untyped and not old.axes:
+        return
+    if new.encoding != old.encoding and not old.is_untyped:
+        yield (
+            f"{new.column!r} is written as {old.describe()} with the encoding {old.encoding} "
+            f"and read as {new.describe()} with the encoding {new.encoding}"
+        )
+    elif not (_shape_reads(new, old, rigor) and (old.is_untyped or _type_reads(new, old, rigor))):
+        yield f"{new.column!r} is written as {old.describe()} and read as {new.describe()}"
+
+
+def _shape_reads(new: Leaf, old: Leaf, rigor: Rigor) -> bool:
+    if rigor == Rigor.OVERRIDE:
+        return True
+    if new.steps not in (old.steps, VARIABLE) and rigor == Rigor.PROMISE:
+        return False
+    if new.shape == old.shape or (new.shape == (VARIABLE,) and not old.shape and new.encoding != "tensor"):
+        return True
+    # A read counts the values of each feature, which cannot tell (2, 3) from (3, 2).
+    return rigor == Rigor.READ and (len(old.shape) <= 1 or new.shape[1:] == old.shape[1:])
+
+
+def _type_reads(new: Leaf, old: Leaf, rigor: Rigor) -> bool:
+    to, source = plain_type(new.value_type), plain_type(old.value_type)
+    # Plain values may not fit a dictionary's indexes, nor any bytes an extension type.
+    if rigor == Rigor.PROMISE and to != new.value_type != old.value_type:
+        if not pa.types.is_dictionary(new.value_type):
+            return False
+        index = old.value_type.index_type if pa.types.is_dictionary(old.value_type) else pa.int32()
+        if not widens(index, new.value_type.index_type):
+            return False
+    if to == source:
+        return True
+    if new.encoding in ("raw", "tensor") and to.id != source.id and not (is_text(to) or is_bytes(to)):
+        return False
+    if widens(source, to):
+        return True
+    if rigor == Rigor.PROMISE or new.kind != old.kind:
+        return False
+    if is_moment(to) and is_moment(source):
+        return (
+            rigor == Rigor.OVERRIDE
+            and pa.types.is_timestamp(to) == pa.types.is_timestamp(source) is True
+            and (to.unit == source.unit)
+        )
+    if is_moment(to) or is_moment(source):
+        return rigor == Rigor.OVERRIDE
+    # Narrower types are checked value by value. A sign cannot be: uint64 is stored by bit pattern.
+    return not pa.types.is_uint64(source) and not (
+        pa.types.is_uint64(to) and pa.types.is_signed_integer(source)
+    )
+
+
+def widens(source: pa.DataType, to: pa.DataType) -> bool:
+    """Whether every value of `source` is the same value of `to`, in the same kind of feature."""
+    if source == to:
+        return True
+    if pa.types.is_integer(source) and pa.types.is_integer(to):
+        loses_sign = pa.types.is_signed_integer(source) and pa.types.is_unsigned_integer(to)
+        return to.bit_width > source.bit_width and not loses_sign
+    if pa.types.is_floating(source) and pa.types.is_floating(to):
+        return to.bit_width > source.bit_width
+    if pa.types.is_decimal(source) and pa.types.is_decimal(to):
+        return to.scale == source.scale and to.precision >= source.precision
+    if is_bytes(to) and not pa.types.is_fixed_size_binary(to):
+        return is_text(source) or is_bytes(source)
+    return is_text(source) and is_text(to)
+
+
+def problems_evolving(schema: Schema, history: Mapping[int, Schema], mode: str) -> list[str]:
+    """Why `schema` may not follow the versions in `history` under `mode`."""
+    problems = []
+    for version in sorted(history) if mode.endswith("TRANSITIVE") else sorted(history)[-1:]:
+        if mode.startswith(("BACKWARD", "FULL")):
+            found = problems_reading(schema, history[version], Rigor.PROMISE)
+            problems += [f"reading the data of version {version}: {problem}" for problem in found]
+        if mode.startswith(("FORWARD", "FULL")):
+            found = problems_reading(history[version], schema, Rigor.PROMISE)
+            problems += [f"reading new data under version {version}: {problem}" for problem in found]
+    return problems
+
+
+def parser_hazards(new: Schema, old: Schema) -> list[str]:
+    """The changes that our readers resolve and a TensorFlow parser does not."""
+    claims = Claims(new._leaves)
+    hazards = []
+    for leaf in old._leaves:
+        successor = claims.exact.get((leaf.key, leaf.in_lists))
+        fixed = leaf.required and leaf.values_per_feature is not None
+        if successor and successor.key != leaf.key:
+            hazards.append(
+                f"{successor.column!r} has the key {leaf.key!r} in older files, and TensorFlow knows no aliases"
+            )
+        elif fixed and not successor and old[leaf.column].default is None:
+            hazards.append(
+                f"the required {leaf.column!r} is dropped, so a parser that expects it fails on new files"
+            )
+        elif fixed and successor and not (successor.required and successor.shape == leaf.shape):
+            hazards.append(
+                f"{leaf.column!r} is no longer one fixed size, so its FixedLenFeature may fail on new files"
+            )
+    return hazards
+
+
+def differences(old: Schema, new: Schema) -> list[dict[str, object]]:
+    """The fields added, dropped, renamed and changed, each with its JSON before and after."""
+    changes: list[dict[str, object]] = []
+    if old.record_type != new.record_type:
+        changes.append(
+            {"change": "record_type", "field": None, "old": old.record_type, "new": new.record_type}
+        )
+    dropped = {field.name: field for field in old if field.name not in new}
+    for field in new:
+        former = next((name for name in (field.key, *field.aliases) if name in dropped), None)
+        before = old[field.name] if field.name in old else dropped.pop(former) if former else None
+        if before != field:
+            change = "added" if before is None else "changed" if before.name == field.name else "renamed"
+            changes.append(
+                {
+                    "change": change,
+                    "field": field.name,
+                    "old": before and before._to_dict(),
+                    "new": field._to_dict(),
+                }
+            )
+    changes += [
+        {"change": "dropped", "field": f.name, "old": f._to_dict(), "new": None} for f in dropped.values()
+    ]
+    if not changes and old.names != new.names:
+        changes.append({"change": "order", "field": None, "old": old.names, "new": new.names})
+    return changes

@@ -1,0 +1,120 @@
+"""Every error and warning of both packages."""
+
+import difflib
+from collections.abc import Iterable, Sequence
+from typing import Any, Self
+
+
+class TFRecordError(Exception):
+    """The base of this package's errors. `path`, `record`, `offset` and `column` are None if unknown."""
+
+    def __init__(
+        self,
+        message: str,
+        *,
+        path: str | None = None,
+        record: int | None = None,
+        offset: int | None = None,
+        column: str | None = None,
+    ) -> None:
+        super().__init__(message)
+        self.path = path
+        self.record = record
+        self.offset = offset
+        self.column = column
+        self._noun = "record"
+
+    def __str__(self) -> str:
+        where = [] if self.path is None else [self.path]
+        if self.record is not None:
+            where.append(f"{self._noun} {self.record}")
+        if self.offset is not None:
+            where.append(f"offset {self.offset}")
+        return f"{', '.join(where)}: {self.args[0]}" if where else str(self.args[0])
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), self.args[:1], self.__dict__
+
+    def _in_table(self, first_row: int = 0) -> Self:
+        """Say that `record` is a row of the data being written, counted from `first_row`."""
+        self._noun = "row"
+        if self.record is not None:
+            self.record += first_row
+        return self
+
+
+class CorruptRecordError(TFRecordError):
+    """Bad framing, a wrong checksum, a truncated file, or a file that is not TFRecord."""
+
+
+class SchemaError(TFRecordError):
+    """Data that does not fit its schema or record type, or a schema that cannot be."""
+
+
+class IncompatibleSchemaError(SchemaError):
+    """One schema cannot read another's data. `problems` lists every reason."""
+
+    def __init__(self, message: str, *, problems: Sequence[str] = (), **where: Any) -> None:
+        super().__init__("\n  - ".join([message, *problems]), **where)
+        self.problems = list(problems)
+
+
+class OptionError(TFRecordError, ValueError):
+    """An argument that cannot be used."""
+
+
+class MissingFileError(TFRecordError, FileNotFoundError):
+    """No such file, shard or match."""
+
+
+class DestinationExistsError(TFRecordError, FileExistsError):
+    """The destination holds data, and the mode does not allow for that."""
+
+
+class UnknownSchemaError(SchemaError, KeyError):
+    """The registry has no such name or version."""
+
+
+class TFRecordWarning(UserWarning):
+    """The base of this package's warnings."""
+
+
+class PrecisionWarning(TFRecordWarning):
+    """Values were rounded to float32."""
+
+
+def near_matches(name: str, names: Iterable[str]) -> str:
+    """A sentence that suggests what `name` was meant to be, or else lists some of `names`."""
+    by_lower = {candidate.lower(): candidate for candidate in names}
+    close = [by_lower[match] for match in difflib.get_close_matches(name.lower(), by_lower)]
+    if close:
+        return f"Did you mean {' or '.join(map(repr, close))}?"
+    return f"There is {listing(sorted(by_lower.values()))}." if by_lower else "There is none at all."
+
+
+def listing(items: Iterable[object], limit: int = 8) -> str:
+    """The first items quoted, and a count of the rest."""
+    items = list(items)
+    more = f" and {len(items) - limit:,} more" if len(items) > limit else ""
+    return ", ".join(map(repr, items[:limit])) + more
+
+
+def choose(option: str, value: object, valid: Sequence[str]) -> str:
+    """The one of `valid` that `value` spells, in any letter case."""
+    for candidate in valid:
+        if isinstance(value, str) and value.lower() == candidate.lower():
+            return candidate
+    raise OptionError(f"{option}={value!r} is not valid. Use one of {', '.join(map(repr, valid))}.")
+
+
+def check_format_version(document: Any, newest: int, what: str, path: str | None = None) -> None:
+    """Refuse a stored document that has no version, or one from a later release."""
+    version = document["format_version"]
+    if type(version) is not int or version < 1:
+        raise ValueError(f"format_version is {version!r}")
+    if version > newest:
+        raise SchemaError(
+            f"this {what} has format version {version}, but this release reads up to {newest}. "
+            "Upgrade arrow-tfr.",
+            path=path,
+        )

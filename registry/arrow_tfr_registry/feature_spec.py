@@ -1,0 +1,121 @@
+"""A schema as TensorFlow's parse spec: the objects, or code that builds them."""
+
+import dataclasses
+import math
+import warnings
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from .errors import OptionError, SchemaError, TFRecordWarning, listing, near_matches
+from .layout import Leaf
+from .nesting import BYTES, FLOAT, INT64, VARIABLE, counter_type, plain_type
+from .schema import EXAMPLE, RAW, Field, Schema
+from .tensor_proto import serialize_tensor
+
+_DTYPES = {INT64: "int64", FLOAT: "float32", BYTES: "string"}
+
+
+@dataclasses.dataclass(frozen=True)
+class _Feature:
+    class_name: str
+    dtype: str
+    shape: list[int]  # for a RaggedFeature, the fixed inner axes
+    default: Any = None
+
+    def build(self, tf: Any) -> Any:
+        dtype = getattr(tf, self.dtype)
+        if self.class_name == "RaggedFeature":
+            partitions = [tf.io.RaggedFeature.UniformRowLength(size) for size in self.shape]
+            return tf.io.RaggedFeature(dtype, partitions=partitions)
+        if self.class_name == "FixedLenFeature":
+            return tf.io.FixedLenFeature(self.shape, dtype, default_value=self.default)
+        return tf.io.FixedLenSequenceFeature(self.shape, dtype)
+
+    def code(self) -> str:
+        if self.class_name == "RaggedFeature":
+            partitions = ", ".join(f"tf.io.RaggedFeature.UniformRowLength({size})" for size in self.shape)
+            return f"tf.io.RaggedFeature(tf.{self.dtype}{partitions and f', partitions=[{partitions}]'})"
+        default = "" if self.default is None else f", default_value={_literal(self.default)}"
+        return f"tf.io.{self.class_name}({self.shape}, tf.{self.dtype}{default})"
+
+
+def _literal(value: Any) -> str:
+    if isinstance(value, list):
+        return f"[{', '.join(map(_literal, value))}]"
+    return f"float('{value}')" if isinstance(value, float) and not math.isfinite(value) else ascii(value)
+
+
+def _features(schema: Schema, required: bool | Sequence[str]) -> tuple[dict[str, _Feature], ...]:
+    if schema.record_type == RAW:
+        raise SchemaError("raw records are not Examples, so they have no parse spec.")
+    names = [required] if isinstance(required, str) else schema.names if required is True else required or []
+    for name in names:
+        if name not in schema:
+            raise OptionError(
+                f"required= names {name!r}, which is not a field. {near_matches(name, schema.names)}"
+            )
+    if maps := [leaf.column for leaf in schema._leaves if leaf.is_map]:
+        warnings.warn(
+            f"the parse spec leaves out the map {listing(maps)}: TensorFlow parses only keys that it is "
+            "told. Add a RaggedFeature for each key that you need.",
+            TFRecordWarning,
+            stacklevel=4,
+        )
+    places: tuple[dict[str, _Feature], ...] = ({}, {})
+    present = set(names)
+    for leaf in schema._leaves:
+        if not leaf.is_map:
+            places[leaf.in_lists][leaf.key] = _feature(leaf, schema[leaf.column], leaf.column in present)
+    return places
+
+
+def _feature(leaf: Leaf, field: Field, present: bool) -> _Feature:
+    shape = [] if leaf.encoding in ("raw", "tensor") else list(leaf.shape)
+    dtype = _DTYPES[leaf.kind]
+    if VARIABLE in shape or not (leaf.required or present) or (leaf.is_untyped and not leaf.axes):
+        return _Feature("RaggedFeature", dtype, shape[1:])
+    if leaf.in_lists:
+        return _Feature("FixedLenSequenceFeature", dtype, shape)
+    return _Feature("FixedLenFeature", dtype, shape, None if field.default is None else _wire_default(field))
+
+
+def _wire_default(field: Field) -> Any:
+    (leaf,), (values, shape) = field._leaves, field._default
+    values = values.cast(counter_type(plain_type(values.type)))
+    if leaf.encoding == "tensor":
+        return serialize_tensor(values, shape)
+    if leaf.encoding == "raw":
+        return values.to_numpy(zero_copy_only=False).tobytes()
+    if leaf.kind == BYTES:
+        values = values.cast(pa.string() if leaf.encoding else values.type).cast(pa.binary())
+    else:
+        values = values.cast(pa.float32() if leaf.kind == FLOAT else pa.int64(), safe=False)
+    return np.array(values.to_pylist(), dtype=object).reshape(shape).tolist()
+
+
+def feature_spec(schema: Schema, required: bool | Sequence[str]) -> Any:
+    places = _features(schema, required)
+    import tensorflow as tf
+
+    context, lists = ({key: feature.build(tf) for key, feature in place.items()} for place in places)
+    return context if schema.record_type == EXAMPLE else (context, lists)
+
+
+def parsing_code(schema: Schema, required: bool | Sequence[str] = False) -> str:
+    """A Python module with the spec and a `parse(batch)` function. Keys appear only as literals."""
+    context, lists = (
+        "{\n" + "".join(f"    {key!a}: {feature.code()},\n" for key, feature in place.items()) + "}"
+        for place in _features(schema, required)
+    )
+    if schema.record_type == EXAMPLE:
+        specs, call = f"FEATURES = {context}", "tf.io.parse_example(batch, FEATURES)"
+    else:
+        specs = f"CONTEXT = {context}\nSEQUENCE = {lists}"
+        call = "tf.io.parse_sequence_example(batch, CONTEXT, SEQUENCE)[:2]"
+    return (
+        f"import tensorflow as tf\n\n{specs}\n\n\ndef parse(batch):\n"
+        f'    """Use as tf.data.TFRecordDataset(files).batch(256).map(parse)."""\n    return {call}\n'
+    )

@@ -1,0 +1,186 @@
+"""How a column lies in features. A column has one leaf for each value type at the bottom of its type."""
+
+import dataclasses
+import math
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+import pyarrow as pa
+
+from .errors import SchemaError
+from .nesting import BYTES, INT64, VARIABLE, axes_of, is_tensor, is_text, plain_type, wire_kind
+from .type_text import format_type
+
+if TYPE_CHECKING:
+    from .schema import Field
+
+ENCODINGS = ("raw", "tensor", "exact")
+
+
+@dataclasses.dataclass(frozen=True)
+class Leaf:
+    """One key, or for a map all the keys that begin with `key`."""
+
+    column: str
+    key: str
+    aliases: tuple[str, ...]
+    is_map: bool
+    steps: int | None  # the length of its feature list, or VARIABLE; None in the context
+    shape: tuple[int, ...]  # of one feature
+    value_type: pa.DataType
+    encoding: str | None  # "raw", "tensor" or "text": each feature is then bytes
+    required: bool
+    shared_axes: int  # how many outer axes it has in common with its siblings in a struct
+
+    @property
+    def in_lists(self) -> bool:
+        return self.steps is not None
+
+    @property
+    def keys(self) -> tuple[str, ...]:
+        return (self.key, *self.aliases)
+
+    @property
+    def kind(self) -> str:
+        """Of its features. Empty lists of no type have to be of some kind too."""
+        return BYTES if self.encoding else wire_kind(self.value_type) or INT64
+
+    @property
+    def axes(self) -> tuple[int, ...]:
+        return self.shape if self.steps is None else (self.steps, *self.shape)
+
+    @property
+    def values_per_feature(self) -> int | None:
+        """On the wire; None where that varies."""
+        if self.encoding in ("raw", "tensor"):
+            return 1
+        return None if VARIABLE in self.shape else math.prod(self.shape)
+
+    @property
+    def is_dynamic(self) -> bool:
+        return self.is_map and self.key == ""
+
+    @property
+    def is_untyped(self) -> bool:
+        return pa.types.is_null(self.value_type)
+
+    def describe(self) -> str:
+        text = format_type(self.value_type)
+        for size in reversed(self.axes):
+            text = f"list<{text}>" if size == VARIABLE else f"list<{text}, {size}>"
+        return f"map<string, {text}>" if self.is_map else text
+
+
+def leaves_of(field: "Field") -> tuple[Leaf, ...]:
+    """The field's leaves, in the order of its type. Raises if some part has no encoding."""
+    leaves = tuple(_walk(field, field.type, "", (), not field.nullable))
+    if field.sequence and not any(leaf.in_lists for leaf in leaves):
+        raise _refusal(field, "only a list or a tensor can be a sequence")
+    return leaves
+
+
+def _walk(
+    field: "Field", type_: pa.DataType, path: str, outer: tuple[int, ...], required: bool
+) -> Iterator[Leaf]:
+    axes, inner = axes_of(type_)
+    if is_tensor(type_) and type_.permutation and list(type_.permutation) != sorted(type_.permutation):
+        raise _refusal(field, "a permuted tensor is not row-major. Copy it in C order")
+    if pa.types.is_struct(inner):
+        if inner.num_fields == 0:
+            raise _refusal(field, "a struct with no fields has no feature. Drop the column")
+        for child in inner:
+            child_path = f"{path}/{child.name}"
+            always = required and (not child.nullable or bool(outer + axes))
+            yield from _walk(field, child.type, child_path, outer + axes, always)
+    elif pa.types.is_map(inner):
+        axes_in_map, item = axes_of(inner.item_type)
+        if outer + axes or pa.types.is_nested(item):
+            raise _refusal(field, "a map in a list, or of structs or maps, has no encoding. Flatten it")
+        if not is_text(inner.key_type):
+            raise _refusal(field, "a map's keys become feature names. Cast them to strings")
+        yield _leaf(field, f"{path}/", axes_in_map, item, is_map=True, required=False, shared_axes=0)
+    else:
+        yield _leaf(field, path, outer + axes, inner, is_map=False, required=required, shared_axes=len(outer))
+
+
+def _leaf(
+    field: "Field",
+    path: str,
+    axes: tuple[int, ...],
+    value_type: pa.DataType,
+    *,
+    is_map: bool,
+    required: bool,
+    shared_axes: int,
+) -> Leaf:
+    plain = plain_type(value_type)
+    foreign = isinstance(value_type, pa.BaseExtensionType) and value_type not in (pa.uuid(), pa.json_())
+    if (
+        foreign
+        or pa.types.is_run_end_encoded(value_type)
+        or not (wire_kind(plain) or pa.types.is_null(value_type))
+    ):
+        raise _refusal(field, f"no feature holds {format_type(value_type)}. Cast it to numbers or strings")
+
+    encoding = field.encoding
+    if encoding == "exact":
+        encoding = "raw" if pa.types.is_float64(plain) else "text" if pa.types.is_decimal(plain) else None
+    elif encoding and (
+        pa.types.is_decimal(plain)
+        or pa.types.is_null(plain)
+        or (encoding == "raw" and wire_kind(plain) == BYTES)
+    ):
+        raise _refusal(field, f"the {encoding} encoding cannot hold {format_type(value_type)}")
+
+    # One feature can say how long its first axis is, by its size. A tensor spells out all of them.
+    ragged_inside = VARIABLE in axes[1:] and encoding != "tensor"
+    steps, shape = (axes[0], axes[1:]) if axes and (field.sequence or ragged_inside) else (None, axes)
+    if encoding != "tensor" and (VARIABLE in shape[1:] or (shape[:1] == (VARIABLE,) and 0 in shape)):
+        raise _refusal(
+            field,
+            "a feature list holds two ragged axes and this has more. "
+            "State the inner sizes with shapes=, or use encoding='tensor'",
+        )
+    key = "" if field.dynamic else (field.name if field.key is None else field.key) + path
+    aliases = tuple(alias + path for alias in field.aliases)
+    return Leaf(field.name, key, aliases, is_map, steps, shape, value_type, encoding, required, shared_axes)
+
+
+def _refusal(field: "Field", reason: str) -> SchemaError:
+    return SchemaError(f"{field.name!r} is {format_type(field.type)}, but {reason}.", column=field.name)
+
+
+def check_keys(leaves: list[Leaf]) -> None:
+    """Refuse leaves that a reader could not tell apart."""
+    owners: dict[tuple[object, ...], Leaf] = {}
+    for leaf in leaves:
+        # Dynamic maps in the context share the bare keys, and are told apart by kind.
+        by_kind = leaf.kind if leaf.is_dynamic and not leaf.in_lists else None
+        for key in leaf.keys:
+            other = owners.setdefault((key, leaf.in_lists, leaf.is_map, by_kind), leaf)
+            if other is not leaf:
+                what = f"all other {leaf.kind} features" if leaf.is_dynamic else f"the key {key!r}"
+                raise SchemaError(
+                    f"{other.column!r} and {leaf.column!r} would both use {what}. Rename one of them.",
+                    column=leaf.column,
+                )
+
+
+class Claims:
+    """Which leaves a key belongs to, by the rule that readers follow: itself, else its longest prefix."""
+
+    def __init__(self, leaves: list[Leaf]) -> None:
+        self.exact = {(key, leaf.in_lists): leaf for leaf in leaves if not leaf.is_map for key in leaf.keys}
+        maps = [(key, leaf) for leaf in leaves if leaf.is_map for key in leaf.keys]
+        self.prefixes = sorted(maps, key=lambda pair: -len(pair[0]))
+
+    def owner(self, key: str, in_lists: bool, kind: str | None = None) -> Leaf | None:
+        """Of several dynamic maps, the one of `kind` if there is one."""
+        if (key, in_lists) in self.exact:
+            return self.exact[key, in_lists]
+        found = [
+            leaf for prefix, leaf in self.prefixes if leaf.in_lists == in_lists and key.startswith(prefix)
+        ]
+        if found and found[0].is_dynamic:
+            return next((leaf for leaf in found if leaf.kind == kind), found[0])
+        return found[0] if found else None

@@ -1,0 +1,224 @@
+"""The registry: for each name, a numbered log of immutable JSON files.
+
+New versions and changes of compatibility mode share the log. A writer reads it, checks its change
+against what it read, and creates the next number exclusively, so the check and the claim are one step:
+whoever loses the number reads and checks again.
+"""
+
+import dataclasses
+import datetime
+import hashlib
+import json
+import os
+import re
+import warnings
+from collections.abc import Mapping
+from typing import Any
+
+import pyarrow as pa
+
+from .compatibility import DEFAULT_MODE, MODES, differences, parser_hazards, problems_evolving
+from .errors import (
+    IncompatibleSchemaError,
+    OptionError,
+    SchemaError,
+    TFRecordWarning,
+    UnknownSchemaError,
+    check_format_version,
+    choose,
+    near_matches,
+)
+from .filesystem import create_exclusive, locate, names_in, url_of
+from .schema import Schema
+
+FORMAT_VERSION = 1
+_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,199}")
+_LOG_FILE = re.compile(r"\d{6}\.json")
+
+
+@dataclasses.dataclass(frozen=True)
+class Entry:
+    """One version of a named schema. `created` is an ISO 8601 time in UTC."""
+
+    name: str
+    version: int
+    schema: Schema
+    created: str
+
+    def __str__(self) -> str:
+        return f"{self.name}:{self.version}"
+
+
+@dataclasses.dataclass
+class _Log:
+    entries: list[Entry] = dataclasses.field(default_factory=list)
+    mode: str = DEFAULT_MODE
+    length: int = 0
+
+    def find(self, schema: Schema) -> Entry | None:
+        return next((entry for entry in self.entries if entry.schema == schema), None)
+
+    def problems(self, schema: Schema) -> list[str]:
+        return problems_evolving(schema, {entry.version: entry.schema for entry in self.entries}, self.mode)
+
+
+class Registry:
+    """Versioned schemas in a folder on any fsspec filesystem.
+
+    With no `url`, that is $ARROW_TFR_REGISTRY, or else arrow-tfr/registry in the user's data folder.
+    """
+
+    def __init__(
+        self, url: str | os.PathLike[str] | None = None, *, storage_options: Mapping[str, Any] | None = None
+    ) -> None:
+        data_folder = os.environ.get("XDG_DATA_HOME") or "~/.local/share"
+        url = url or os.environ.get("ARROW_TFR_REGISTRY") or f"{data_folder}/arrow-tfr/registry"
+        self._fs, self._root = locate(url, storage_options)
+        self.url = url_of(self._fs, self._root)
+
+    def __repr__(self) -> str:
+        return f"Registry({self.url!r})"
+
+    def register(self, name: str, schema: Schema | pa.Schema) -> Entry:
+        """Add `schema` as the next version of `name`, or return the version that it already is.
+
+        Raises IncompatibleSchemaError, with every problem, if the name's mode forbids the change.
+        """
+        schema = _as_schema(schema)
+        while True:
+            log = self._read(name)
+            if known := log.find(schema):
+                return known
+            if problems := log.problems(schema):
+                raise IncompatibleSchemaError(
+                    f"this schema cannot follow {log.entries[-1]} under {log.mode}. "
+                    "Change it, or register it under a new name.",
+                    problems=problems,
+                    path=self.url,
+                )
+            entry = Entry(name, len(log.entries) + 1, schema, _now())
+            if self._append(
+                name, log, {"version": entry.version, "created": entry.created, "schema": schema._to_dict()}
+            ):
+                break
+        if log.entries and (hazards := parser_hazards(schema, log.entries[-1].schema)):
+            warnings.warn(f"{entry} is registered, but {'; '.join(hazards)}.", TFRecordWarning, stacklevel=2)
+        return entry
+
+    def check(self, name: str, schema: Schema | pa.Schema) -> list[str]:
+        """The problems for which `register` would refuse `schema`; none if it would be accepted."""
+        log, schema = self._read(name), _as_schema(schema)
+        return [] if log.find(schema) else log.problems(schema)
+
+    def get(self, reference: str) -> Entry:
+        """The entry for "name:3", or the newest one for "name" or "name:latest"."""
+        name, colon, version = reference.partition(":")
+        entries = self.history(name)
+        if not colon or version.lower() == "latest":
+            return entries[-1]
+        if not version.isdecimal() or not 1 <= int(version) <= len(entries):
+            raise UnknownSchemaError(
+                f"{name!r} has no version {version!r}. Its versions are 1 to {len(entries)}.", path=self.url
+            )
+        return entries[int(version) - 1]
+
+    def history(self, name: str) -> list[Entry]:
+        """Every version of `name`, oldest first."""
+        if entries := self._read(name).entries:
+            return entries
+        raise UnknownSchemaError(
+            f"this registry has no schema {name!r}. {near_matches(name, self._folders())} "
+            "Register it, or name another registry.",
+            path=self.url,
+        )
+
+    def versions(self, name: str) -> list[int]:
+        """The version numbers of `name`, in order."""
+        return [entry.version for entry in self.history(name)]
+
+    def names(self) -> list[str]:
+        """Every name that has a version, sorted."""
+        return [name for name in self._folders() if self._read(name).entries]
+
+    def diff(self, old: str, new: str) -> list[dict[str, object]]:
+        """What changed between two references: dicts of "change", "field", "old" and "new"."""
+        return differences(self.get(old).schema, self.get(new).schema)
+
+    def get_compatibility(self, name: str) -> str:
+        """The mode that the next version of `name` is checked under."""
+        return self._read(name).mode
+
+    def set_compatibility(self, name: str, mode: str) -> None:
+        """Check later versions of `name` under `mode`, one of Confluent's seven."""
+        mode = choose("mode", mode, MODES)
+        while (log := self._read(name)).mode != mode:
+            self._append(name, log, {"compatibility": mode, "created": _now()})
+
+    def _folders(self) -> list[str]:
+        return [name for name in names_in(self._fs, self._root) if _NAME.fullmatch(name)]
+
+    def _path(self, name: str, number: int) -> str:
+        return f"{self._root}/{name}/{number:06d}.json"
+
+    def _append(self, name: str, log: _Log, change: dict[str, Any]) -> bool:
+        document = {"format_version": FORMAT_VERSION, "name": name, **change}
+        text = json.dumps({**document, "sha256": _fingerprint(document)}, indent=2, ensure_ascii=False)
+        return create_exclusive(self._fs, self._path(name, log.length + 1), f"{text}\n".encode())
+
+    def _read(self, name: str) -> _Log:
+        if not isinstance(name, str) or not _NAME.fullmatch(name):
+            raise OptionError(
+                f"{name!r} is not a schema name. Use letters, digits, '_', '-' and '.', and begin with a "
+                "letter or digit. To use a schema file, pass Schema.from_json(its text)."
+            )
+        numbers = [
+            int(file[:6]) for file in names_in(self._fs, f"{self._root}/{name}") if _LOG_FILE.fullmatch(file)
+        ]
+        log = _Log(length=max(numbers, default=0))
+        for number in range(1, log.length + 1):
+            path = self._path(name, number)
+            try:
+                _replay(log, name, json.loads(self._fs.cat_file(path)))
+            except SchemaError as error:
+                error.path = url_of(self._fs, path)
+                raise
+            except (ValueError, TypeError, KeyError, FileNotFoundError) as error:
+                reason = "it is missing" if isinstance(error, FileNotFoundError) else repr(error)
+                raise SchemaError(
+                    f"this registry entry is damaged or was edited ({reason}). Entries never change: "
+                    "restore the file, and register changes as a new version.",
+                    path=url_of(self._fs, path),
+                ) from None
+        return log
+
+
+def _replay(log: _Log, name: str, document: dict[str, Any]) -> None:
+    check_format_version(document, FORMAT_VERSION, "registry entry")
+    if document.pop("sha256") != _fingerprint(document):
+        raise ValueError("it does not match its checksum")
+    if document["name"] != name:
+        raise ValueError(f"it belongs to {document['name']}")
+    if "compatibility" in document:
+        log.mode = choose("compatibility", document["compatibility"], MODES)
+    elif document["version"] != len(log.entries) + 1:
+        raise ValueError(f"version {document['version']} is out of order")
+    else:
+        schema = Schema.from_json(json.dumps(document["schema"]))
+        log.entries.append(Entry(name, document["version"], schema, document["created"]))
+
+
+def _fingerprint(document: dict[str, Any]) -> str:
+    """Of the content and not the bytes, so that git may change line endings."""
+    return hashlib.sha256(json.dumps(document, sort_keys=True, separators=(",", ":")).encode()).hexdigest()
+
+
+def _now() -> str:
+    return datetime.datetime.now(datetime.UTC).isoformat(timespec="seconds")
+
+
+def _as_schema(schema: Schema | pa.Schema) -> Schema:
+    if isinstance(schema, pa.Schema):
+        return Schema.from_arrow(schema)
+    if not isinstance(schema, Schema):
+        raise OptionError(f"expected a Schema, not {type(schema).__name__}. For data, pass schema_of(data).")
+    return schema

@@ -1,0 +1,129 @@
+"""To and from TensorFlow Metadata schemas, which describe features and know three types."""
+
+import os
+import pathlib
+import warnings
+from typing import Any
+
+import pyarrow as pa
+
+from .errors import SchemaError, TFRecordWarning, listing
+from .layout import Leaf
+from .nesting import BYTES, FLOAT, INT64, VARIABLE, is_text, plain_type, shaped
+from .schema import RAW, SEQUENCE_EXAMPLE, Field, Schema
+
+try:
+    from google.protobuf import message, text_format
+    from tensorflow_metadata.proto.v0 import schema_pb2
+except ImportError as error:
+    raise ImportError("TFMD schemas need the tfmd extra: pip install tensorflow-metadata") from error
+
+_SEQUENCE = "##SEQUENCE##"
+_TYPES = {INT64: schema_pb2.INT, FLOAT: schema_pb2.FLOAT, BYTES: schema_pb2.BYTES}
+_TEXT_DOMAINS = ("domain", "string_domain", "natural_language_domain", "url_domain", "mid_domain")
+
+
+def to_tfmd(schema: Schema) -> Any:
+    if schema.record_type == RAW:
+        raise SchemaError("raw records have no features for TFMD to describe.")
+    if maps := [leaf.column for leaf in schema._leaves if leaf.is_map]:
+        warnings.warn(
+            f"TFMD names every feature, so the map {listing(maps)} is left out. Add its keys as features.",
+            TFRecordWarning,
+            stacklevel=3,
+        )
+    result = schema_pb2.Schema()
+    leaves = [leaf for leaf in schema._leaves if not leaf.is_map]
+    for leaf in leaves:
+        if not leaf.in_lists:
+            _describe(result.feature.add(), leaf, schema[leaf.column])
+    if schema.record_type == SEQUENCE_EXAMPLE:
+        lists = result.feature.add(name=_SEQUENCE, type=schema_pb2.STRUCT).struct_domain
+        lists.SetInParent()
+        for leaf in leaves:
+            if leaf.in_lists:
+                _describe(lists.feature.add(), leaf, schema[leaf.column])
+    return result
+
+
+def _describe(feature: Any, leaf: Leaf, field: Field) -> None:
+    feature.name = leaf.key
+    feature.type = _TYPES[leaf.kind]
+    if is_text(plain_type(leaf.value_type)) and not leaf.encoding:
+        feature.string_domain.SetInParent()
+    always = leaf.required and field.default is None  # Older files lack a field that has a default.
+    if always:
+        feature.presence.min_fraction = 1.0
+        feature.presence.min_count = 1
+    count = leaf.values_per_feature
+    if count is None:
+        return
+    if leaf.in_lists:
+        feature.value_counts.value_count.add()
+        feature.value_counts.value_count.add(min=count, max=count)
+    elif always:  # TFX rejects a shape on a feature that may be absent.
+        feature.shape.SetInParent()
+        for size in () if leaf.encoding in ("raw", "tensor") else leaf.shape:
+            feature.shape.dim.add(size=size)
+    else:
+        feature.value_count.min = feature.value_count.max = count
+
+
+def from_tfmd(source: Any) -> Schema:
+    features = list(_parse(source).feature)
+    fields = [_field(feature, in_lists=False) for feature in features if feature.name != _SEQUENCE]
+    context = {field.name for field in fields}
+    sequence = next((feature for feature in features if feature.name == _SEQUENCE), None)
+    for feature in sequence.struct_domain.feature if sequence else ():
+        fields.append(_field(feature, in_lists=True, renamed=feature.name in context))
+    return Schema(fields, record_type=SEQUENCE_EXAMPLE if sequence else None)
+
+
+def _parse(source: Any) -> Any:
+    if isinstance(source, message.Message):
+        source = source.SerializeToString()
+    elif isinstance(source, os.PathLike) or (isinstance(source, str) and source and "{" not in source):
+        source = pathlib.Path(source).read_bytes()
+    try:
+        text = source if isinstance(source, str) else source.decode("utf-8-sig")
+        return text_format.Parse(text, schema_pb2.Schema())
+    except (UnicodeDecodeError, text_format.ParseError) as text_error:
+        try:
+            if isinstance(source, bytes) and (parsed := schema_pb2.Schema.FromString(source)).feature:
+                return parsed
+        except message.DecodeError:
+            pass
+        raise SchemaError(f"this is not a TFMD schema in text or binary form: {text_error}") from None
+
+
+def _field(feature: Any, *, in_lists: bool, renamed: bool = False) -> Field:
+    text = feature.WhichOneof("domain_info") in _TEXT_DOMAINS
+    element = {
+        schema_pb2.INT: pa.int64(),
+        schema_pb2.FLOAT: pa.float32(),
+        schema_pb2.BYTES: pa.string() if text else pa.binary(),
+        schema_pb2.TYPE_UNKNOWN: pa.null(),
+    }.get(feature.type)
+    if element is None:
+        raise SchemaError(
+            f"the TFMD feature {feature.name!r} is a STRUCT, which an Example holds only as {_SEQUENCE}.",
+            column=feature.name,
+        )
+    levels = list(feature.value_counts.value_count)
+    counts = levels[-1] if len(levels) > in_lists else feature.value_count
+    # In a feature list, a shape or a lone value_count may count steps or values, so neither is relied on.
+    counted = not in_lists or len(levels) > 1
+    shape = [VARIABLE]
+    if counted and feature.HasField("shape"):
+        shape = [axis.size for axis in feature.shape.dim]
+    elif counted and counts.max and (counts.min == counts.max or counts.max == 1):
+        shape = [counts.max]
+    sized = feature.HasField("shape") or counts.min >= 1
+    type_ = shaped(element, [] if shape == [1] else shape)
+    return Field(
+        f"feature_lists/{feature.name}" if renamed else feature.name,
+        pa.list_(type_) if in_lists else type_,
+        nullable=not (feature.presence.min_fraction == 1 and sized),
+        key=feature.name,
+        sequence=in_lists,
+    )
