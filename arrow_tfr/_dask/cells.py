@@ -16,16 +16,10 @@ from dask.dataframe.extensions import make_array_nonempty
 from dask.sizeof import sizeof
 from pandas.api.extensions import ExtensionArray, ExtensionDtype, register_extension_dtype, take
 
-from arrow_tfr_registry.nesting import plain_type
-from arrow_tfr_registry.schema import Field
 from arrow_tfr_registry.type_text import format_type, parse_type
 
-from ..convert.assemble import build
-from ..convert.casts import cast_losslessly, from_wire
-from ..convert.cells import CellReader
-from ..convert.flatten import Flattener
-from ..convert.levels import spread
 from ..convert.to_frame import to_objects
+from ..convert.typed_cells import cells_as
 
 
 @register_extension_dtype
@@ -96,15 +90,7 @@ class CellsArray(ExtensionArray):
         return np.array(self._cells, dtype, copy=copy)
 
     def __arrow_array__(self, type: pa.DataType | None = None) -> pa.Array:
-        field = Field("cells", self._dtype._text)
-        present = ~self.isna()
-        parts = list(
-            Flattener().parts(CellReader().read(self._cells[present].tolist(), field.type), field.type)
-        )
-        for leaf, part in zip(field._leaves, parts):
-            stored = plain_type(leaf.value_type)
-            part.values = from_wire(cast_losslessly(part.values, stored).cast(stored), leaf.value_type)
-        return spread(build(field.type, parts), None if present.all() else present)
+        return cells_as(np.where(self.isna(), None, self._cells).tolist(), parse_type(self._dtype._text))
 
     def isna(self) -> np.ndarray:
         return pd.isna(self._cells)

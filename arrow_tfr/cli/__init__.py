@@ -1,1 +1,59 @@
-def main() -> None: ...
+"""The `arrow-tfr` command. It parses flags and prints; the library does the work."""
+
+import sys
+import warnings
+
+import typer
+
+from arrow_tfr_registry.errors import OptionError, TFRecordError, TFRecordWarning
+
+from .. import __version__
+from . import _browse, _convert, _inspect, _schema, _verify
+from ._output import complain, emit
+
+__all__ = ["main"]
+
+_app = typer.Typer(
+    name="arrow-tfr",
+    help="Look into, check and convert TFRecord files, and keep their schemas.\n\n"
+    "Example: arrow-tfr inspect train.tfrecord@16",
+    epilog="Exit status: 0 fine, 1 bad data or an incompatible schema, 2 bad usage.",
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
+)
+for _command in (
+    _inspect.inspect,
+    _browse.head,
+    _browse.count,
+    _browse.ls,
+    _convert.convert,
+    _verify.verify,
+    _verify.repair,
+):
+    _app.command()(_command)
+_app.add_typer(_schema.app)
+
+
+@_app.callback(invoke_without_command=True)
+def _version(version: bool = typer.Option(False, "--version", help="Show the version.")) -> None:
+    if version:
+        emit(__version__)
+        raise typer.Exit
+
+
+def main() -> None:
+    """Run the command in sys.argv, and exit. Any error is one message on stderr."""
+    with warnings.catch_warnings():
+        warnings.simplefilter("always", TFRecordWarning)
+        warnings.showwarning = lambda message, *_, **__: complain("warning", str(message))
+        try:
+            _app(prog_name="arrow-tfr")
+        except Exception as error:
+            complain(
+                "error",
+                str(error) if isinstance(error, TFRecordError) else f"{type(error).__name__}: {error}",
+            )
+            sys.exit(2 if isinstance(error, OptionError) else 1)

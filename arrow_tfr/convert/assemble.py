@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 
 from arrow_tfr_registry.errors import SchemaError
 from arrow_tfr_registry.layout import Leaf
-from arrow_tfr_registry.nesting import VARIABLE, axes_of, is_variable_list, plain_type
+from arrow_tfr_registry.nesting import VARIABLE, axes_of, element_types, is_variable_list, plain_type
 from arrow_tfr_registry.schema import Field
 
 from . import encodings
@@ -198,7 +198,7 @@ def build(type_: pa.DataType, parts: list[Part]) -> pa.Array:
         items = wrap(inner.item_type, part.levels[1:], part.values)
         return map_of(part.levels[0], pc.cast(part.keys, inner.key_type), items, inner)
 
-    own = [parts.pop(0) for _ in range(_count_leaves(inner))]
+    own = [parts.pop(0) for _ in element_types(inner)]
     shared: list[Level] = []
     try:
         for _ in axes:
@@ -207,11 +207,6 @@ def build(type_: pa.DataType, parts: list[Part]) -> pa.Array:
     except Misfit as misfit:
         raise misfit.under(shared) from None
     return wrap(type_, shared, pa.StructArray.from_arrays(children, fields=list(inner)))
-
-
-def _count_leaves(type_: pa.DataType) -> int:
-    inner = axes_of(type_)[1]
-    return sum(_count_leaves(child.type) for child in inner) if pa.types.is_struct(inner) else 1
 
 
 def _zip(parts: list[Part]) -> Level:

@@ -26,6 +26,10 @@ _NULL, _STRING, _BINARY = pa.null(), pa.string(), pa.binary()
 _TYPES = {2: pa.float32(), 3: pa.int64()}
 
 
+class NotAnExampleError(SchemaError):
+    """A sound frame that holds something else."""
+
+
 class Payloads(Protocol):
     """Serialized records in one buffer."""
 
@@ -175,7 +179,7 @@ class Decoder:
             )
         start = records.starts[first + row]
         opening = bytes(records.data[start : min(start + 24, records.ends[first + row])])
-        return SchemaError(
+        return NotAnExampleError(
             f"its frame is sound, but it is not an Example or a SequenceExample (it begins {opening!r}). "
             'Pass record_type="raw" to read the records as bytes.',
             **where,

@@ -174,9 +174,7 @@ def encode_sources(
 ) -> tuple[pa.Buffer, np.ndarray]:
     ordered = [source for _, source in sorted(sources, key=lambda pair: pair[0])]
     try:
-        data, bounds = encode(
-            ordered, rows, record_type == SEQUENCE_EXAMPLE, framed, pa.allocate_buffer
-        )
+        data, bounds = encode(ordered, rows, record_type == SEQUENCE_EXAMPLE, framed, pa.allocate_buffer)
     except RecordTooLong as error:
         message = "it would pass protobuf's limit of 2 GiB for one record. Split it into several rows."
         raise SchemaError(message, record=error.args[0])._in_table() from None

@@ -10,7 +10,7 @@ import pandas as pd
 import pyarrow as pa
 
 from arrow_tfr_registry.errors import SchemaError
-from arrow_tfr_registry.nesting import FLOAT, axes_of, plain_type, wire_kind
+from arrow_tfr_registry.nesting import FLOAT, axes_of, element_types, plain_type, wire_kind
 from arrow_tfr_registry.schema import LAYOUT_KEY, Schema
 
 from .casts import cast_losslessly
@@ -131,7 +131,7 @@ def _still_fits(array: pa.Array, type_: pa.DataType) -> bool:
     flattener = Flattener()
     try:
         parts = list(flattener.parts(array, type_))
-        for part, element in zip(parts, _elements(type_)):
+        for part, element in zip(parts, map(plain_type, element_types(type_))):
             if part.values.null_count == len(part.values):
                 continue
             if wire_kind(part.values.type) != wire_kind(element):
@@ -150,10 +150,3 @@ def _still_fits(array: pa.Array, type_: pa.DataType) -> bool:
     except Misfit:
         return False
     return not flattener.missing_children
-
-
-def _elements(type_: pa.DataType) -> list[pa.DataType]:
-    inner = axes_of(type_)[1]
-    if pa.types.is_struct(inner):
-        return [element for child in inner for element in _elements(child.type)]
-    return _elements(inner.item_type) if pa.types.is_map(inner) else [plain_type(inner)]

@@ -27,9 +27,14 @@ Infos = Mapping[str, Mapping[str, Any]]
 @dataclasses.dataclass
 class Listing:
     files: list[DataFile] = dataclasses.field(default_factory=list)
-    warnings: list[str] = dataclasses.field(default_factory=list)
+    faults: list[str] = dataclasses.field(default_factory=list)  # stray files and incomplete sets
+    remarks: list[str] = dataclasses.field(default_factory=list)
     empty: list[Description] = dataclasses.field(default_factory=list)  # of datasets with no files
     missing: list[str] = dataclasses.field(default_factory=list)  # errors, where those were put off
+
+    @property
+    def warnings(self) -> list[str]:
+        return self.faults + self.remarks
 
     def extend(self, other: "Listing") -> None:
         for field in dataclasses.fields(self):
@@ -178,7 +183,7 @@ class _Finder:
             if info["type"] == "directory" and path != base and not is_passed_over(path[len(base) + 1 :]):
                 infos.update(files_under(self.fs, path))
         result = self._sort_out(base, infos, None, pattern)
-        result.warnings += _set_warnings(self.fs, result.files, several=False)
+        _note_shard_sets(self.fs, result, several=False)
         return result
 
     def _folder(self, root: str) -> Listing:
@@ -193,7 +198,7 @@ class _Finder:
             result = self._sort_out(root, infos, indexed, root)
             if not result.missing:
                 break
-        result.warnings += _set_warnings(self.fs, result.files, several=True)
+        _note_shard_sets(self.fs, result, several=True)
         return result
 
     def _sort_out(self, base: str, infos: Infos, indexed: set[str] | None, source: str) -> Listing:
@@ -240,7 +245,7 @@ class _Finder:
                 )
             raise MissingFileError("no data file is there." if indexed else "no data file matches.", path=url)
         if strays or unfinished:
-            result.warnings.append(
+            result.faults.append(
                 f"{url}: left out {listing(strays + unfinished, 3)}, which no commit of the dataset lists: from a "
                 "write that is running or died, or copied in. Remove such files, or read them by name."
             )
@@ -272,16 +277,15 @@ def distinct_sets(sets: Mapping[ShardSet, Any]) -> list[ShardSet]:
     return list(by_name.values())
 
 
-def _set_warnings(fs: AbstractFileSystem, files: list[DataFile], *, several: bool) -> list[str]:
-    sets = shard_sets([file.path for file in files if file.entry is None])
-    warnings = [
-        f"{url_of(fs, str(shards))}: {gap}. Reading those that are there."
+def _note_shard_sets(fs: AbstractFileSystem, result: Listing, *, several: bool) -> None:
+    sets = shard_sets([file.path for file in result.files if file.entry is None])
+    result.faults += [
+        f"{url_of(fs, str(shards))}: {gap}."
         for shards, paths in sets.items()
         if len(paths) < shards.count and (gap := _missing_shards(shards, paths))
     ]
     if several and len(distinct := distinct_sets(sets)) > 1:
         specs = listing([url_of(fs, str(shards)) for shards in distinct], 50)
-        warnings.append(
+        result.remarks.append(
             f"reading several shard sets as one table: {specs}. Name one of them to read it alone."
         )
-    return warnings

@@ -47,6 +47,14 @@ def axes_of(type_: pa.DataType) -> tuple[tuple[int, ...], pa.DataType]:
         type_ = type_.value_type
 
 
+def element_types(type_: pa.DataType) -> list[pa.DataType]:
+    """The value types at the bottom of a type, one for each leaf."""
+    inner = axes_of(type_)[1]
+    if pa.types.is_struct(inner):
+        return [element for child in inner for element in element_types(child.type)]
+    return element_types(inner.item_type) if pa.types.is_map(inner) else [inner]
+
+
 def shaped(element: pa.DataType, shape: Sequence[int]) -> pa.DataType:
     """The type of a cell with this shape."""
     if len(shape) > 1 and VARIABLE not in shape and wire_kind(element) in (INT64, FLOAT):

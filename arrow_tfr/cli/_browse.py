@@ -1,0 +1,181 @@
+"""head, count and ls."""
+
+import json
+import shutil
+from typing import Annotated, Any
+
+import typer
+
+from arrow_tfr_registry.type_text import format_type
+
+from .._readers import count_records, list_files, open_reader
+from .._warnings import warn_all
+from ..storage.frames import ReadRules, sniff
+from ..storage.sources import list_source
+from ..storage.trust import confirm
+from . import _flags as flags
+from ._output import emit, emit_json, emit_table, jsonable, media_kind, printable, rows_of, size_text
+from ._schema_files import schema_option
+
+
+def shorten(value: Any, room: int) -> str:
+    """A value in about `room` characters."""
+    if isinstance(value, bytes):
+        kind = media_kind(value)
+        return (
+            repr(value)
+            if kind is None and len(repr(value)) <= min(room, 40)
+            else f"<{kind or 'bytes'}, {size_text(len(value))}>"
+        )
+    if isinstance(value, list | dict):
+        shown: list[str] = []
+        for item in value:
+            part = (
+                f"{item}: {shorten(value[item], room // 2)}"
+                if isinstance(value, dict)
+                else shorten(item, room // 2)
+            )
+            if shown and sum(map(len, shown)) + 2 * len(shown) + len(part) > room - 20:
+                break
+            shown.append(part)
+        rest = [f"... {len(value):,} in all"] if len(shown) < len(value) else []
+        return ("{%s}" if isinstance(value, dict) else "[%s]") % ", ".join(shown + rest)
+    if isinstance(value, str) and len(value) > max(room, 24):
+        return f"{value[: max(room - 18, 12)]}... {len(value):,} chars"
+    return "null" if value is None else f"{value:.7g}" if isinstance(value, float) else str(value)
+
+
+def head(
+    source: flags.Source,
+    rows: Annotated[int, typer.Option("--rows", "--limit", "-n", min=0, help="How many records.")] = 5,
+    columns: flags.Columns = None,
+    schema: flags.SchemaRef = None,
+    record_type: flags.RecordType = None,
+    types: flags.Types = None,
+    shapes: flags.Shapes = None,
+    dynamic: flags.Dynamic = None,
+    filters: flags.Filters = None,
+    on_corrupt: flags.OnCorrupt = "error",
+    max_record_size: flags.MaxRecordSize = "1GiB",
+    registry: flags.RegistryUrl = None,
+    storage: flags.Storage = None,
+    as_json: flags.Json = False,
+) -> None:
+    """Show the first records. Long values are shortened, except with --json.
+
+    Example: arrow-tfr head train.tfrecord.gz -n 3 --columns label,image
+    """
+    reader = open_reader(
+        source,
+        batch_size=min(rows, 200) or None,
+        limit=rows,
+        columns=flags.names(columns),
+        filters=flags.filters(filters),
+        record_type=record_type,
+        on_corrupt=on_corrupt,
+        max_record_size=max_record_size,
+        storage_options=flags.storage_options(storage),
+        **schema_option(schema, registry, storage),
+        **flags.overrides(types, shapes, dynamic),
+    )
+    names, width = reader.schema.names, shutil.get_terminal_size().columns
+    label_width = min(max(map(len, names), default=0), width // 2)
+    done = 0
+    for batch in reader:
+        records = rows_of(batch)
+        if as_json:
+            lines = [
+                ("," if done + i else "[") + json.dumps(jsonable(record)) for i, record in enumerate(records)
+            ]
+        elif _fit_side_by_side(
+            names, cells := [[shorten(v, 30) for v in record.values()] for record in records], width
+        ):
+            emit_table(names, cells)
+            lines = []
+        else:
+            lines = [
+                printable(line)
+                for i, record in enumerate(records)
+                for line in (
+                    f"record {done + i}",
+                    *(
+                        f"  {n:{label_width}}  {shorten(v, width - label_width - 4)}"
+                        for n, v in record.items()
+                    ),
+                )
+            ]
+        done += len(records)
+        if lines and not emit("\n".join(lines)):
+            return
+    if as_json:
+        emit("]" if done else "[]")
+    elif not done:
+        emit_table(["column", "type"], [(field.name, format_type(field.type)) for field in reader.schema])
+
+
+def _fit_side_by_side(names: list[str], cells: list[list[str]], width: int) -> bool:
+    return (
+        bool(names)
+        and sum(max(len(printable(cell)) for cell in column) + 2 for column in zip(names, *cells)) <= width
+    )
+
+
+def count(
+    source: flags.Source,
+    on_corrupt: flags.OnCorrupt = "error",
+    max_record_size: flags.MaxRecordSize = "1GiB",
+    storage: flags.Storage = None,
+    as_json: flags.Json = False,
+) -> None:
+    """Count the records. A manifest answers at once.
+
+    Example: arrow-tfr count s3://bucket/train.tfrecord@1000
+    """
+    options = flags.storage_options(storage)
+    total = count_records(
+        source, on_corrupt=on_corrupt, max_record_size=max_record_size, storage_options=options
+    )
+    emit_json({"rows": total}) if as_json else emit(str(total))
+
+
+def ls(
+    source: flags.Source,
+    long: Annotated[bool, flags.option("Also show rows, size and compression.", "--long", "-l")] = False,
+    filters: flags.Filters = None,
+    storage: flags.Storage = None,
+    as_json: flags.Json = False,
+) -> None:
+    """List the committed data files, one on each line.
+
+    Example: arrow-tfr ls clicks/ --filter 'day>=2026-01-01'
+    """
+    options = flags.storage_options(storage)
+    urls = list_files(source, filters=flags.filters(filters), storage_options=options)
+    if not (long or as_json):
+        emit("\n".join(map(printable, urls))) if urls else None
+        return
+    wanted = set(urls)
+    files = [file for file in list_source(source, options).files if file.url in wanted]
+    warn_all(confirm(files, ReadRules()))
+    found = [
+        {
+            "path": file.url,
+            "rows": file.entry and file.entry.rows,
+            "bytes": file.size,
+            "compression": file.entry.compression if file.entry else sniff(file),
+        }
+        for file in files
+    ]
+    if as_json:
+        emit_json(found)
+        return
+    rows = [
+        (
+            f["path"],
+            "?" if f["rows"] is None else f"{f['rows']:,}",
+            size_text(file.size),
+            f["compression"] or "none",
+        )
+        for f, file in zip(found, files)
+    ]
+    emit_table(["file", "rows", "size", "compression"], rows, right=["rows", "size"])

@@ -1,0 +1,121 @@
+"""The other table formats: telling them apart, and streaming them in and out."""
+
+import importlib
+import posixpath
+from typing import Any
+
+import pyarrow as pa
+
+from arrow_tfr_registry.errors import OptionError, SchemaError, choose, near_matches
+from arrow_tfr_registry.filesystem import locate, url_of
+
+from ..._options import StorageOptions
+from ..._read.filters import Filter
+from ..._read.scan import take_first
+from ..._write.target import WriteResult
+from ...storage import compression
+from ...storage.files import open_for_reading
+from ...storage.single import check_replaceable
+from ...storage.sink import Draft
+from ...storage.sources import info_of
+from .inputs import Input, expand
+
+__all__ = ["TFRECORD", "Input", "destination_format", "open_input", "source_format", "write_output"]
+
+TFRECORD = "tfrecord"
+_SUFFIXES = {
+    **dict.fromkeys(("parquet", "pq", "parq"), "parquet"),
+    **dict.fromkeys(("arrow", "feather", "ipc", "arrows"), "arrow"),
+    **dict.fromkeys(("jsonl", "ndjson", "json"), "jsonl"),
+    **dict.fromkeys(("csv", "tsv"), "csv"),
+}
+_FORMATS = (TFRECORD, *dict.fromkeys(_SUFFIXES.values()))
+
+
+def _by_suffix(path: str) -> str | None:
+    name = posixpath.basename(path.rstrip("/")).lower().removesuffix(".gz")
+    return _SUFFIXES.get(name.rpartition(".")[2]) if "." in name else None
+
+
+def source_format(sources: list[str], stated: str | None, storage_options: StorageOptions) -> str:
+    if stated:
+        return choose("--from", stated, _FORMATS)
+    if known := _by_suffix(sources[0]):
+        return known
+    fs, path = locate(sources[0], storage_options)
+    for first in expand(fs, path)[:1]:
+        if first.startswith("/dev/"):  # A pipe can be read only once.
+            break
+        with open_for_reading(fs, first) as file:
+            head = file.read(12)
+        if compression.detect(head) == compression.UNKNOWN and head.startswith((b"PAR1", b"ARROW1")):
+            return "parquet" if head.startswith(b"PAR1") else "arrow"
+        return _by_suffix(first) or TFRECORD
+    return TFRECORD
+
+
+def destination_format(path: str, stated: str | None) -> str:
+    return choose("--to", stated, _FORMATS) if stated else _by_suffix(path) or TFRECORD
+
+
+def _module(format_: str, direction: str) -> Any:
+    """Imported on use: --help stays quick, and only CSV input needs DuckDB."""
+    name = {"csv": f"csv_{direction}", "jsonl": "json_lines"}.get(format_, "columnar")
+    return importlib.import_module(f".{name}", __package__)
+
+
+def open_input(format_: str, source: Input) -> pa.RecordBatchReader:
+    reader = _module(format_, "input").read(source, format_)
+    options, chosen = source.options, Filter.of(source.options.filters)
+    for name in (*(options.columns or ()), *chosen.columns):
+        if name not in reader.schema.names:
+            raise SchemaError(
+                f"there is no column {name!r}. {near_matches(name, reader.schema.names)}", column=name
+            )
+    batches: Any = reader
+    if chosen.alternatives:
+        batches = (
+            batch.filter(chosen.mask({name: batch[name] for name in chosen.columns})) for batch in batches
+        )
+    if options.limit is not None:
+        batches = take_first(batches, options.limit, lambda batch, count: batch.slice(0, count))
+    schema = reader.schema
+    if options.columns:
+        schema = pa.schema(map(schema.field, options.columns), schema.metadata)
+        batches = (batch.select(schema.names) for batch in batches)
+    return pa.RecordBatchReader.from_batches(schema, batches)
+
+
+def write_output(
+    format_: str,
+    reader: pa.RecordBatchReader,
+    destination: str,
+    storage_options: StorageOptions,
+    keep_formulas: bool,
+) -> WriteResult:
+    """One file, which appears only when it is complete."""
+    fs, path = locate(destination, storage_options)
+    info = info_of(fs, path)
+    if destination.endswith("/") or (info and info["type"] == "directory"):
+        raise OptionError(f"{format_} is written as one file, and {destination!r} is a folder.")
+    if info:
+        check_replaceable(fs, path, None)
+    rows: list[int] = []
+    batches = (rows.append(len(batch)) or batch for batch in reader)  # type: ignore[func-returns-value]
+    draft = Draft(fs, path)
+    try:
+        sink = pa.PythonFile(draft.file, "w")
+        zipped = path.lower().endswith(".gz") and format_ in ("csv", "jsonl")
+        with pa.CompressedOutputStream(sink, "gzip") if zipped else sink as stream:
+            style = (
+                {"tabs": ".tsv" in path.lower()[-7:], "keep_formulas": keep_formulas}
+                if format_ == "csv"
+                else {}
+            )
+            _module(format_, "output").write(reader.schema, batches, stream, format_, **style)
+        draft.publish()
+    except BaseException:
+        draft.discard()
+        raise
+    url = url_of(fs, path)
+    return WriteResult([url], sum(rows), fs.size(path), None, [], url)

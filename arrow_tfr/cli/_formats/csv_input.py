@@ -1,0 +1,173 @@
+"""Reading CSV. DuckDB finds the dialect and splits the cells, all as text; csv_types.py gives them types.
+
+DuckDB's own guesses at the header, at comments and at types are not used: they can drop rows, and they
+read the country NO as false.
+"""
+
+import itertools
+import re
+import shutil
+import tempfile
+from collections.abc import Iterator
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from arrow_tfr_registry.errors import SchemaError, listing
+
+from ..._warnings import warn_all
+from ...storage.files import DataFile
+from .csv_types import TextColumn
+from .inputs import Input
+
+try:
+    import duckdb
+except ImportError as error:
+    raise ImportError("reading CSV needs the csv extra: pip install duckdb") from error
+
+_OPTIONS = "header=false, skip=0, comment='', null_padding=true, parallel=false, max_line_size=64000000"
+_NO_NULLS = "\x01no cell is null\x01"  # With this, only the cells that a short row lacks are null.
+_NUMBER = re.compile(r"-?[\d.,]+")
+
+
+class _Table:
+    """One file, from a UTF-8 copy: that also keeps DuckDB from taking its name for a glob or a URL."""
+
+    def __init__(self, file: DataFile, source: Input) -> None:
+        self.url = file.url
+        self._copy = tempfile.NamedTemporaryFile("w", encoding="utf-8", suffix=".csv")  # noqa: SIM115 - lives as long as self
+        with source.open_text(file) as text:
+            shutil.copyfileobj(text, self._copy)
+        self._copy.flush()
+        query = f"SELECT Delimiter, Quote, Escape, len(Columns) FROM sniff_csv(?, {_OPTIONS}, all_varchar=true, sample_size=-1)"
+        try:
+            *dialect, self._width = duckdb.connect().execute(query, [self._copy.name]).fetchone()
+        except duckdb.Error as error:
+            raise self._unreadable(error) from None
+        self._dialect = [mark.replace("(empty)", '"') for mark in dialect]
+        self.delimiter = self._dialect[0]
+        top = [
+            list(row.values())
+            for batch in itertools.islice(self._cells(_NO_NULLS), 1)
+            for row in batch[:100].to_pylist()
+        ]
+        self._start, header = self._header(top)
+        self._is_spaced = all(name.startswith(" ") for name in header[1:])  # "a, b, c"
+        self._named = {name.strip(): index for index, name in enumerate(header) if name.strip()}
+        if len(self._named) < sum(bool(name.strip()) for name in header):
+            raise SchemaError(
+                f"two columns have one name in the header {listing(header, 20)}. Rename one.", path=self.url
+            )
+
+    def _unreadable(self, error: Exception) -> SchemaError:
+        reason = " ".join(str(error).replace(self._copy.name, self.url).splitlines()[:3])
+        return SchemaError(
+            f"this cannot be read as CSV. Is a quote left open, or does it need --encoding? {reason}",
+            path=self.url,
+        )
+
+    def _cells(self, null: str) -> Iterator[pa.RecordBatch]:
+        query = (
+            f"FROM read_csv(?, {_OPTIONS}, auto_detect=false, delim=?, quote=?, escape=?, columns=?, nullstr=?, "
+            "allow_quoted_nulls=false)"
+        )
+        columns = {f"column{index}": "VARCHAR" for index in range(self._width)}
+        try:
+            connection = duckdb.connect(config={"threads": 1})
+            relation = connection.sql(query, params=[self._copy.name, *self._dialect, columns, null])
+            yield from pa.RecordBatchReader.from_stream(relation)
+        except (duckdb.Error, OSError) as error:
+            raise self._unreadable(error) from None
+
+    def _header(self, top: list[list[str | None]]) -> tuple[int, list[str]]:
+        """The first row that is about as full as any, and the number of rows up to the data."""
+        filled = [[cell.strip() for cell in row if cell and cell.strip()] for row in top]
+        most = max(map(len, filled), default=0)
+        if not most:
+            raise SchemaError("this file is empty.", path=self.url)
+        width = max(sum(cell is not None for cell in row) for row in top)
+        for index, (row, cells) in enumerate(zip(top, filled)):
+            numbers = list(filter(_NUMBER.fullmatch, cells))
+            nearly = 2 * len(cells) > most or (len(cells) == most - 1 and not row[0])
+            if cells and (len(cells) == most or (nearly and not numbers and None not in row[:width])):
+                break
+        steps = (
+            {int(b) - int(a) for a, b in itertools.pairwise(numbers)}
+            if all(map(str.isdecimal, numbers))
+            else None
+        )
+        if numbers and steps != {1}:  # 0, 1, 2 or a run of years can be names.
+            raise SchemaError(
+                f"row {index + 1} ({listing(cells)}) looks like data. Put a header with a name for each column above it.",
+                path=self.url,
+            )
+        if above := [cells[0] for cells in filled[:index] if cells]:
+            warn_all([f"{self.url}: passed over the rows above the header, which begin {listing(above, 3)}."])
+        return index + 1, [cell for cell in row if cell is not None]
+
+    def batches(self, *, checking: bool) -> Iterator[dict[str, pa.Array]]:
+        """The rows under the header that are not blank. When `checking`, empty cells are "" and not null."""
+        done = 0
+        for batch in self._cells(_NO_NULLS if checking else ""):
+            rows = batch.slice(max(self._start - done, 0))
+            done += len(batch)
+            used = [
+                pc.not_equal(pc.utf8_trim_whitespace(cells), "").fill_null(False) for cells in rows.columns
+            ]
+            filled = used[0]
+            for cells in used[1:]:
+                filled = pc.or_(filled, cells)
+            if checking:
+                short = pc.and_(filled, rows[max(self._named.values())].is_null())
+                if (row := short.index(True).as_py()) >= 0:
+                    message = f"row {done - len(rows) + row + 1}, which begins {rows[0][row].as_py()!r:.40}, has fewer cells than the header."
+                    raise SchemaError(f"{message} Mend or remove it.", path=self.url)
+                for index in sorted(set(range(self._width)) - set(self._named.values())):
+                    if index and (row := used[index].index(True).as_py()) >= 0:
+                        message = f"row {done - len(rows) + row + 1} has {rows[index][row].as_py()!r:.40} in column {index + 1}, which the header does not name."
+                        raise SchemaError(
+                            f"{message} Name it, or quote cells that hold the separator.", path=self.url
+                        )
+                if 0 not in self._named.values() and pc.any(used[0]).as_py():  # as pandas writes its index
+                    self._named = {"column0": 0, **self._named}
+            rows = rows.filter(filled)
+            columns = {name: rows[index].cast(pa.string()) for name, index in self._named.items()}
+            if self._is_spaced:
+                columns |= {
+                    name: pc.replace_substring_regex(cells, "^ ", "")
+                    for name, cells in columns.items()
+                    if self._named[name]
+                }
+            yield columns
+
+    @property
+    def names(self) -> list[str]:
+        return list(self._named)
+
+
+def read(source: Input, format_: str) -> pa.RecordBatchReader:
+    tables = [_Table(file, source) for file in source.files()]
+    columns: dict[str, TextColumn] = {}
+    for table in tables:
+        for batch in itertools.chain(
+            table.batches(checking=True), [{name: pa.array([], pa.string()) for name in table.names}]
+        ):
+            for name, cells in batch.items():
+                if name not in columns:
+                    stated = source.wishes.declared(name)
+                    columns[name] = TextColumn(
+                        name, table.url, stated and stated.type, table.delimiter, source.date_format
+                    )
+                columns[name].observe(cells)
+    schema = pa.schema({name: column.settle() for name, column in columns.items()})
+
+    def batches() -> Iterator[pa.RecordBatch]:
+        for table in tables:
+            for batch in table.batches(checking=False):
+                absent = pa.nulls(len(next(iter(batch.values()))), pa.string())
+                yield pa.record_batch(
+                    [column.convert(batch.get(name, absent)) for name, column in columns.items()],
+                    schema=schema,
+                )
+
+    return pa.RecordBatchReader.from_batches(schema, batches())

@@ -1,0 +1,303 @@
+"""The `schema` commands."""
+
+import itertools
+import json
+from typing import Annotated, Any
+
+import typer
+
+from arrow_tfr_registry.compatibility import differences
+from arrow_tfr_registry.errors import choose
+from arrow_tfr_registry.feature_spec import parsing_code
+from arrow_tfr_registry.schema import Schema
+from arrow_tfr_registry.store import Entry
+
+from . import _flags as flags
+from ._output import emit, emit_json, emit_table, plural, printable
+from ._schema_files import is_schema_file, read_schema_file, schema_from
+
+app = typer.Typer(
+    name="schema",
+    help="Infer, register, compare and export schemas.\n\nExample: arrow-tfr schema register clicks clicks.json",
+    no_args_is_help=True,
+    rich_markup_mode=None,
+)
+Name = Annotated[str, typer.Argument(metavar="NAME", help="The schema's name in the registry.")]
+Reference = Annotated[str, typer.Argument(metavar="REF", help="NAME, NAME:VERSION, or a schema file.")]
+FileOrData = Annotated[
+    list[str],
+    typer.Argument(
+        metavar="FILE_OR_DATA...", help="Schema JSON, TFMD (.pbtxt, .pb), or data that convert reads."
+    ),
+]
+
+
+def _load(reference: str, registry: str | None, storage: list[str] | None) -> tuple[Schema, Entry | None]:
+    if is_schema_file(reference):
+        return read_schema_file(reference, flags.storage_options(storage)), None
+    entry = flags.registry_at(registry, storage).get(reference)
+    return entry.schema, entry
+
+
+def _emit_schema_json(schema: Schema) -> None:
+    """JSON may hold any character as an escape, so none need reach the terminal."""
+    emit(
+        "".join(c if c.isprintable() or c == "\n" else json.dumps(c)[1:-1] for c in schema.to_json().rstrip())
+    )
+
+
+def _of_data(arguments: dict[str, Any]) -> Schema:
+    typing = flags.overrides(arguments["types"], arguments["shapes"], arguments["dynamic"])
+    writing = {"sequence": flags.names(arguments["sequence"]), "float64": arguments["float64"]}
+    text = {"encoding": arguments["encoding"], "date_format": arguments["date_format"]}
+    return schema_from(
+        arguments["source"],
+        arguments["storage"],
+        typing | {"record_type": arguments["record_type"]},
+        writing,
+        **text,
+    )
+
+
+@app.command()
+def infer(
+    source: flags.Source,
+    record_type: flags.RecordType = None,
+    types: flags.Types = None,
+    shapes: flags.Shapes = None,
+    dynamic: flags.Dynamic = None,
+    sequence: flags.Sequence = None,
+    float64: flags.Float64 = None,
+    encoding: flags.Encoding = None,
+    date_format: flags.DateFormat = None,
+    storage: flags.Storage = None,
+    as_json: flags.Json = False,
+) -> None:
+    """Print the stored or inferred schema as JSON, ready to edit and register.
+
+    Example: arrow-tfr schema infer train.tfrecord@16 > clicks.json
+    """
+    _emit_schema_json(_of_data(locals()))
+
+
+@app.command()
+def register(
+    name: Name,
+    source: FileOrData,
+    record_type: flags.RecordType = None,
+    types: flags.Types = None,
+    shapes: flags.Shapes = None,
+    dynamic: flags.Dynamic = None,
+    sequence: flags.Sequence = None,
+    float64: flags.Float64 = None,
+    encoding: flags.Encoding = None,
+    date_format: flags.DateFormat = None,
+    registry: flags.RegistryUrl = None,
+    storage: flags.Storage = None,
+    as_json: flags.Json = False,
+) -> None:
+    """Add a schema as the next version of NAME, if NAME's compatibility mode allows it.
+
+    Example: arrow-tfr schema register clicks clicks.json
+    """
+    schema = _of_data(locals())
+    entry = flags.registry_at(registry, storage).register(name, schema)
+    emit_json({"name": entry.name, "version": entry.version}) if as_json else emit(str(entry))
+
+
+@app.command()
+def check(
+    name: Name,
+    source: FileOrData,
+    record_type: flags.RecordType = None,
+    types: flags.Types = None,
+    shapes: flags.Shapes = None,
+    dynamic: flags.Dynamic = None,
+    sequence: flags.Sequence = None,
+    float64: flags.Float64 = None,
+    encoding: flags.Encoding = None,
+    date_format: flags.DateFormat = None,
+    registry: flags.RegistryUrl = None,
+    storage: flags.Storage = None,
+    as_json: flags.Json = False,
+) -> None:
+    """Say whether register would accept a schema, and change nothing. Exits with 1 if it would not.
+
+    Example: arrow-tfr schema check clicks clicks.json
+    """
+    schema = _of_data(locals())
+    store = flags.registry_at(registry, storage)
+    problems, mode, is_new = (
+        store.check(name, schema),
+        store.get_compatibility(name),
+        name not in store.names(),
+    )
+    if as_json:
+        emit_json(
+            {"name": name, "compatible": not problems, "mode": mode, "new": is_new, "problems": problems}
+        )
+    elif is_new:
+        emit(f"compatible: {printable(store.url)} has no {name} yet, so this would be its version 1")
+    else:
+        emit(f"{'incompatible' if problems else 'compatible'} with {name} under {mode}")
+        for problem in problems:
+            emit(f"  - {printable(problem)}")
+    if problems:
+        raise typer.Exit(1)
+
+
+@app.command("list")
+def list_(
+    registry: flags.RegistryUrl = None,
+    storage: flags.Storage = None,
+    as_json: flags.Json = False,
+) -> None:
+    """List the registry's names, each with its newest version and its mode.
+
+    Example: arrow-tfr schema list --registry s3://team/schemas
+    """
+    store = flags.registry_at(registry, storage)
+    rows = [
+        {"name": n, "version": store.get(n).version, "compatibility": store.get_compatibility(n)}
+        for n in store.names()
+    ]
+    emit_json(rows) if as_json else emit_table(
+        ["name", "version", "compatibility"], [list(row.values()) for row in rows]
+    )
+
+
+def _details(field: dict[str, Any]) -> str:
+    words = ["required"] if field.get("nullable") is False else []
+    words += [
+        k if v is True else f"{k}={json.dumps(v, ensure_ascii=False)}"
+        for k, v in field.items()
+        if k not in ("name", "type", "nullable")
+    ]
+    return ", ".join(words)
+
+
+@app.command()
+def show(
+    reference: Reference,
+    registry: flags.RegistryUrl = None,
+    storage: flags.Storage = None,
+    as_json: flags.Json = False,
+) -> None:
+    """Show a schema's fields.
+
+    Example: arrow-tfr schema show clicks:2
+    """
+    schema, entry = _load(reference, registry, storage)
+    if as_json:
+        about = {"name": entry.name, "version": entry.version, "created": entry.created} if entry else {}
+        emit_json(about | {"schema": schema._to_dict()})
+        return
+    emit(f"{printable(str(entry or reference))}: {schema.record_type}, {plural(len(schema), 'field')}\n")
+    emit_table(
+        ["field", "type", "details"],
+        [(f["name"], f["type"], _details(f)) for f in schema._to_dict()["fields"]],
+    )
+
+
+@app.command()
+def history(
+    name: Name,
+    registry: flags.RegistryUrl = None,
+    storage: flags.Storage = None,
+    as_json: flags.Json = False,
+) -> None:
+    """List the versions of NAME, and what each changed.
+
+    Example: arrow-tfr schema history clicks
+    """
+    entries = flags.registry_at(registry, storage).history(name)
+    changes = [[], *(differences(old.schema, new.schema) for old, new in itertools.pairwise(entries))]
+    if as_json:
+        emit_json(
+            [{"version": e.version, "created": e.created, "changes": c} for e, c in zip(entries, changes)]
+        )
+        return
+    summaries = [
+        ", ".join(f"{change['change']} {change['field'] or ''}".strip() for change in c) for c in changes
+    ]
+    rows = [
+        (e.version, e.created, summary or plural(len(e.schema), "field"))
+        for e, summary in zip(entries, summaries)
+    ]
+    emit_table(["version", "created", "changes"], rows)
+
+
+@app.command()
+def diff(
+    old: Reference,
+    new: Reference,
+    registry: flags.RegistryUrl = None,
+    storage: flags.Storage = None,
+    as_json: flags.Json = False,
+) -> None:
+    """Show what changed from one schema to another.
+
+    Example: arrow-tfr schema diff clicks:1 clicks:3
+    """
+    changes = differences(_load(old, registry, storage)[0], _load(new, registry, storage)[0])
+    if as_json:
+        emit_json(changes)
+        return
+    for change in changes:
+        for sign, side in (("-", change["old"]), ("+", change["new"])):
+            if isinstance(side, dict):
+                emit(printable(f"{sign} {side['name']}: {side['type']}  {_details(side)}".rstrip()))
+            elif side is not None:
+                emit(printable(f"{sign} {change['change']}: {side}"))
+    if not changes:
+        emit("no differences")
+
+
+@app.command()
+def compatibility(
+    name: Name,
+    mode: Annotated[
+        str | None,
+        typer.Argument(metavar="[MODE]", help="BACKWARD, FORWARD or FULL, each also _TRANSITIVE, or NONE."),
+    ] = None,
+    registry: flags.RegistryUrl = None,
+    storage: flags.Storage = None,
+    as_json: flags.Json = False,
+) -> None:
+    """Show or set the mode that new versions of NAME are checked under.
+
+    Example: arrow-tfr schema compatibility clicks FULL
+    """
+    store = flags.registry_at(registry, storage)
+    store.history(name) if mode is None else store.set_compatibility(name, mode)
+    current = store.get_compatibility(name)
+    emit_json({"name": name, "compatibility": current}) if as_json else emit(current)
+
+
+@app.command()
+def export(
+    reference: Reference,
+    format_: Annotated[
+        str, flags.option("json (the default), tf (parsing code) or tfmd.", "--format", metavar="FORMAT")
+    ] = "json",
+    required: Annotated[
+        list[str] | None,
+        flags.option("For tf: parse these nullable fields as always present.", metavar="A,B"),
+    ] = None,
+    registry: flags.RegistryUrl = None,
+    storage: flags.Storage = None,
+) -> None:
+    """Print a schema as JSON, as TensorFlow code that parses its records, or as TFMD text.
+
+    Example: arrow-tfr schema export clicks --format tf > parse_clicks.py
+    """
+    format_ = choose("--format", format_, ("json", "tf", "tfmd"))
+    schema = _load(reference, registry, storage)[0]
+    if format_ == "json":
+        _emit_schema_json(schema)
+    elif format_ == "tf":
+        emit(parsing_code(schema, flags.names(required) or False).rstrip())
+    else:
+        from google.protobuf import text_format
+
+        emit(text_format.MessageToString(schema.to_tfmd(), as_utf8=False).rstrip())

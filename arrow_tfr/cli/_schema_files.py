@@ -1,0 +1,67 @@
+"""A schema from what a command was given: a registry reference, a schema file, or data."""
+
+import json
+import os
+from typing import Any
+
+from arrow_tfr_registry.errors import MissingFileError, SchemaError
+from arrow_tfr_registry.filesystem import locate
+from arrow_tfr_registry.schema import Schema
+
+from .._options import ReadOptions, StorageOptions, wishes_of
+from .._readers import infer_schema
+from .._writers import schema_of
+from . import _flags as flags
+from ._formats import TFRECORD, Input, open_input, source_format
+
+_TFMD_SUFFIXES = (".pbtxt", ".pb", ".textproto", ".txtpb", ".tfmd")
+
+
+def is_schema_file(name: str) -> bool:
+    return name.lower().endswith((".json", *_TFMD_SUFFIXES))
+
+
+def read_schema_file(url: str, storage_options: StorageOptions) -> Schema:
+    """Schema JSON, also inside what `schema show --json` prints, or TFMD."""
+    fs, path = locate(url, storage_options)
+    try:
+        content = fs.cat_file(path)
+        if url.lower().endswith(_TFMD_SUFFIXES):
+            return Schema.from_tfmd(content)
+        try:
+            content = json.dumps(json.loads(content)["schema"])
+        except (ValueError, TypeError, KeyError):
+            pass  # from_json says what is wrong, if anything is.
+        return Schema.from_json(content)
+    except FileNotFoundError:
+        raise MissingFileError("there is no such schema file.", path=url) from None
+    except SchemaError as error:
+        error.path = url
+        raise
+
+
+def schema_option(reference: str | None, registry: str | None, storage: list[str] | None) -> dict[str, Any]:
+    """The library's options for --schema."""
+    if reference is None:
+        return {}
+    if is_schema_file(reference) or "/" in reference or os.sep in reference:
+        return {"schema": read_schema_file(reference, flags.storage_options(storage))}
+    return {"schema": reference, "registry": flags.registry_at(registry, storage)}
+
+
+def schema_from(
+    sources: list[str],
+    storage: list[str] | None,
+    typing: dict[str, Any],
+    writing: dict[str, Any],
+    **text: Any,
+) -> Schema:
+    """`typing` applies to any data, and `writing` to data that is not TFRecord yet."""
+    storage_options = flags.storage_options(storage)
+    if len(sources) == 1 and is_schema_file(sources[0]):
+        return read_schema_file(sources[0], storage_options)
+    format_ = source_format(sources, None, storage_options)
+    if format_ == TFRECORD:
+        return infer_schema(sources, storage_options=storage_options, **typing)
+    source = Input(sources, ReadOptions.of(storage_options=storage_options), wishes_of(**typing), **text)
+    return schema_of(open_input(format_, source), **typing, **writing)
