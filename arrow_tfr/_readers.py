@@ -277,7 +277,7 @@ def infer_schema(
     storage_options: StorageOptions = None,
     threads: int | None = None,
 ) -> Schema:
-    """The stored schema if there is one, else one inferred from all records, or with infer="sample" from some."""
+    """The stored schema if there is one; else one inferred from all records, or from a sample if asked."""
     return Scan(source, ReadOptions.of(**keywords(locals(), "source"))).plan("all").schema
 
 

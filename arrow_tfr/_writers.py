@@ -80,7 +80,7 @@ def write_records(
     storage_options: StorageOptions = None,
     threads: int | None = None,
 ) -> WriteResult:
-    """Write bytes as they are, protobuf messages of any library, or dicts that each have keys of their own."""
+    """Write bytes as they are, protobuf messages of any library, or dicts with keys of their own."""
     options = WriteOptions.of(**keywords(locals(), "items", "path"))
     return write(path, options, lambda settled: ItemPayload(items, settled), is_table=False)
 
@@ -123,5 +123,5 @@ def schema_of(
     sequence: Names = None,
     float64: str | None = None,
 ) -> Schema:
-    """The schema that writing this frame or table, with these options, would use. A stream is not consumed."""
+    """The schema that writing this frame or table with these options would use."""
     return TablePayload(data, WriteOptions.of(**keywords(locals(), "data", "index")), index).schema

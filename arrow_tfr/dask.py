@@ -62,11 +62,12 @@ def read_tfrecord(
     bytes; None gives each file its own. Only the columns that a computation uses are decoded. With no
     schema given or stored, types are inferred from a sample. Each task uses one thread by default.
     """
+    threads = 1 if threads is None else threads
     arguments = keywords(locals(), "source", "blocksize", "dtype_backend")
     size = None if blocksize is None else byte_size("blocksize", blocksize)
     return read_frame(
         source,
-        ReadOptions.of(**arguments | {"threads": 1 if threads is None else threads}),
+        ReadOptions.of(**arguments),
         size,
         backend_of(dtype_backend),
     )
@@ -100,8 +101,9 @@ def to_tfrecord(
 
     Returns a WriteResult or, with compute=False, a Delayed of one. See `arrow_tfr.write_table`.
     """
+    threads = 1 if threads is None else threads
     arguments = keywords(locals(), "data", "path", "compute", "index")
-    options = WriteOptions.of(**arguments | {"threads": 1 if threads is None else threads})
+    options = WriteOptions.of(**arguments)
     if not isinstance(data, dd.DataFrame | db.Bag):
         raise OptionError(f"expected a Dask DataFrame or Bag, not {type(data).__name__}.")
     return write_collection(

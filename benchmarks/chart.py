@@ -28,5 +28,8 @@ def draw(ratios):
         parts.append(f'<text x="{LEFT + width + 4}" y="{y + 10}" font-size="11">{ratio:.1f}</text>')
         if direction == "read":
             parts.append(f'<text x="{LEFT - 8}" y="{y + 16}" text-anchor="end">{name}</text>')
-    svg = f'<svg xmlns="http://www.w3.org/2000/svg" width="680" height="{height}" font-family="sans-serif" font-size="13">'
+    svg = (
+        f'<svg xmlns="http://www.w3.org/2000/svg" width="680" height="{height}" font-family="sans-serif" '
+        'font-size="13">'
+    )
     return "\n".join([svg, *parts, "</svg>\n"])

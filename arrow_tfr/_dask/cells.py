@@ -90,7 +90,10 @@ class CellsArray(ExtensionArray):
         return np.array(self._cells, dtype, copy=copy)
 
     def __arrow_array__(self, type: pa.DataType | None = None) -> pa.Array:
-        return cells_as(np.where(self.isna(), None, self._cells).tolist(), parse_type(self._dtype._text))
+        return cells_as(
+            [None if null else cell for cell, null in zip(self._cells, self.isna())],
+            parse_type(self._dtype._text),
+        )
 
     def isna(self) -> np.ndarray:
         return pd.isna(self._cells)

@@ -5,12 +5,12 @@ import functools
 import pickle
 from collections.abc import Iterator, Sequence
 
-import dask
 import dask.dataframe as dd
 import pandas as pd
 import pyarrow as pa
 from dask.base import tokenize
 
+import dask
 from arrow_tfr_registry.errors import OptionError, TFRecordError
 from arrow_tfr_registry.nesting import axes_of, is_variable_list
 

@@ -10,14 +10,14 @@ import itertools
 import re
 from typing import Any
 
-import dask
 import dask.dataframe as dd
 import pandas as pd
 import pyarrow as pa
 
+import dask
 from arrow_tfr_registry.compatibility import widens
 from arrow_tfr_registry.errors import SchemaError
-from arrow_tfr_registry.layout import Claims
+from arrow_tfr_registry.layout import Claims, Leaf
 from arrow_tfr_registry.nesting import axes_of, plain_type
 from arrow_tfr_registry.schema import Schema
 from arrow_tfr_registry.union import merge
@@ -107,20 +107,11 @@ def _conform(job: _Job, part: _Written, schema: Schema | None, task: int) -> _Wr
     if own is None or schema is None or own == schema or not part.entries:
         return part
     claims = Claims(schema._leaves)
-    differing = []
-    for leaf in own._leaves:
-        if leaf.is_untyped and not leaf.axes:
-            continue
-        wide = claims.owner(leaf.key, leaf.in_lists, leaf.kind)
-        alike = wide is not None and (wide.kind, wide.encoding) == (leaf.kind, leaf.encoding)
-        same_values = wide is not None and widens(plain_type(leaf.value_type), plain_type(wide.value_type))
-        if not (
-            alike
-            and (
-                leaf.is_untyped or (same_values and (not leaf.encoding or leaf.value_type == wide.value_type))
-            )
-        ):  # type: ignore[union-attr]
-            differing.append(leaf)
+    differing = [
+        leaf
+        for leaf in own._leaves
+        if not _same_on_the_wire(leaf, claims.owner(leaf.key, leaf.in_lists, leaf.kind))
+    ]
     if not differing:
         return part
 
@@ -141,6 +132,16 @@ def _conform(job: _Job, part: _Written, schema: Schema | None, task: int) -> _Wr
     again = job.write(TablePayload(reader, dataclasses.replace(job.options, wishes=wishes)), task)
     findings.add("rounded", *(column for loss, column in again.content.findings.losses if loss == "rounded"))
     return _Written(again.entries, part.content)
+
+
+def _same_on_the_wire(own: Leaf, common: Leaf | None) -> bool:
+    if own.is_untyped and not own.axes:  # Nothing was written.
+        return True
+    if common is None or (common.kind, common.encoding) != (own.kind, own.encoding):
+        return False
+    if own.is_untyped or own.value_type == common.value_type:
+        return True
+    return not own.encoding and widens(plain_type(own.value_type), plain_type(common.value_type))
 
 
 def _is_float(schema: Schema, column: str) -> bool:

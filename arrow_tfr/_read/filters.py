@@ -44,7 +44,8 @@ class _Test:
             return found if self.operator == "in" else pc.invert(found)
         except (pa.ArrowException, TypeError, OverflowError) as error:
             raise SchemaError(
-                f"filters= compares {self.column!r}, which is {format_type(array.type)}, with {self.value!r}: {error}",
+                f"filters= compares {self.column!r}, which is {format_type(array.type)}, with "
+                f"{self.value!r}: {error}",
                 column=self.column,
             ) from None
 
@@ -74,7 +75,8 @@ class Filter:
             return cls(tuple(tuple(_test(*triple) for triple in group) for group in groups))
         except (TypeError, IndexError, KeyError):
             raise OptionError(
-                f'filters={filters!r} is not valid. Use [("day", "==", "2026-01-01"), ...] for tests that must '
+                f'filters={filters!r} is not valid. Use [("day", "==", "2026-01-01"), ...] for tests that '
+                "must "
                 "all hold, or a list of such lists for alternatives."
             ) from None
 

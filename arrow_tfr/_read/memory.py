@@ -1,6 +1,7 @@
 """Serialized records that are in memory, not in a file."""
 
 import dataclasses
+import itertools
 from collections.abc import Iterable
 from typing import Any
 
@@ -52,7 +53,7 @@ class Serialized:
 
     def in_chunks(self) -> list["Serialized"]:
         cuts = [0, *(np.flatnonzero(np.diff(self.starts // CHUNK)) + 1).tolist(), len(self.array)]
-        return [Serialized(self.array[start:end], start) for start, end in zip(cuts, cuts[1:])]
+        return [Serialized(self.array[start:end], start) for start, end in itertools.pairwise(cuts)]
 
 
 def _bytes_of(item: Any, index: int) -> bytes:

@@ -146,6 +146,7 @@ class Plan:
                 key = feature.keys[0].as_py()
                 message = (
                     f"{key!r} is a {LIST_NAMES[kind]}, and no dynamic map takes that kind. Add one, as in "
-                    'dynamic={"ints": pa.int64(), "floats": pa.float32(), "text": pa.string()}, or claim it with columns=.'
+                    'dynamic={"ints": pa.int64(), "floats": pa.float32(), "text": pa.string()}, or claim '
+                    "it with columns=."
                 )
                 raise self._assembler.error(message, batch, feature.kind_row, key)

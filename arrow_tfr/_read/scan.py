@@ -221,10 +221,9 @@ class Scan:
         partial = len(chosen) < len(files)
         picked = set(map(id, chosen))
         rows = 0
-        # If all of the chosen are empty, as compressed files can be at any size, go on to the others.
-        for file in itertools.chain(
-            chosen, itertools.takewhile(lambda _: not rows, (f for f in files if id(f) not in picked))
-        ):
+        for file in itertools.chain(chosen, (file for file in files if id(file) not in picked)):
+            if rows and id(file) not in picked:  # The others are needed only if all the chosen are empty.
+                break
             try:
                 for unverified in read_frames(
                     file, self.options.rules, chunk_size=lambda: min(budget, CHUNK)

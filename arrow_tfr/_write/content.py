@@ -33,7 +33,10 @@ class Payload(Protocol):
     """Data that is being written."""
 
     rows: int | None  # if known beforehand
-    schema: Schema | None  # likewise
+
+    @property
+    def schema(self) -> Schema | None:
+        """Likewise."""
 
     def blocks(self) -> Iterator[Block]: ...
     def content(self) -> Content: ...
@@ -49,7 +52,8 @@ def check_partition_columns(schema: Schema, names: Sequence[str]) -> None:
         type_ = plain_type(schema[name].type)
         if not (wire_kind(type_) == INT64 or is_text(type_) or pa.types.is_null(type_)):
             raise SchemaError(
-                f"{name!r} is {format_type(type_)}, but only text, integers, bools and times name folders exactly.",
+                f"{name!r} is {format_type(type_)}, but only text, integers, bools and times name folders "
+                "exactly.",
                 column=name,
             )
 

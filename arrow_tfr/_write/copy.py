@@ -25,7 +25,7 @@ from .content import Content
 class CopyPayload:
     """Their schema comes along if all of the files have one. `watch` sees the records go by."""
 
-    rows = None
+    rows: int | None = None
 
     def __init__(
         self,
@@ -54,7 +54,8 @@ class CopyPayload:
         if schemas and self.schema is None:
             warn_all(
                 [
-                    "only some of these files have a stored schema, so the copy has none and its types will be inferred."
+                    "only some of these files have a stored schema, so the copy has none and its types "
+                    "will be inferred."
                 ]
             )
         if self.schema is None and any(file.partition for file in self._files):

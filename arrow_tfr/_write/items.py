@@ -29,7 +29,7 @@ _MAX_BATCH = 16_384
 
 
 class ItemPayload:
-    rows = None
+    rows: int | None = None
 
     def __init__(self, items: Iterable[Any], options: WriteOptions) -> None:
         if isinstance(items, bytes | str | Mapping | pd.DataFrame | pa.Table) or not isinstance(

@@ -82,17 +82,21 @@ def convert(
 
     Example: arrow-tfr convert clicks.parquet train.tfrecord@16.gz --schema clicks
     """
-    access = {"storage_options": flags.storage_options(storage), "threads": threads}
+    access: dict[str, Any] = {"storage_options": flags.storage_options(storage), "threads": threads}
     typing = schema_option(schema, registry, storage) | flags.overrides(types, shapes, dynamic)
     typing["record_type"] = record_type
-    rows = {"columns": flags.names(columns), "filters": flags.filters(filters), "limit": limit}
-    framing = {"on_corrupt": on_corrupt, "max_record_size": max_record_size}
-    encoding_options = {
+    rows: dict[str, Any] = {
+        "columns": flags.names(columns),
+        "filters": flags.filters(filters),
+        "limit": limit,
+    }
+    framing: dict[str, Any] = {"on_corrupt": on_corrupt, "max_record_size": max_record_size}
+    encoding_options: dict[str, Any] = {
         "sequence": flags.names(sequence),
         "float64": float64,
         "partition_on": flags.names(partition_on),
     }
-    files = {
+    files: dict[str, Any] = {
         "mode": mode,
         "max_rows_per_file": max_rows_per_file,
         "max_bytes_per_file": max_bytes_per_file,
@@ -112,7 +116,8 @@ def convert(
     )
     if TFRECORD not in (reads, writes):
         raise OptionError(
-            f"one side must be TFRecord, and this is {reads} to {writes}. Use --from or --to if that is wrong."
+            f"one side must be TFRecord, and this is {reads} to {writes}. Use --from or --to if that is "
+            "wrong."
         )
     if writes != TFRECORD and (
         unused := [
@@ -173,7 +178,8 @@ def convert(
         )
     else:
         emit(
-            f"wrote {plural(result.num_rows, 'row')}, {size_text(result.num_bytes)}, to {printable(destination)}"
+            f"wrote {plural(result.num_rows, 'row')}, {size_text(result.num_bytes)}, to "
+            f"{printable(destination)}"
         )
 
 

@@ -121,7 +121,7 @@ class _Survey:
     def _add(self, batch: Batch) -> None:
         self.seen.add(batch)
         for place, feature in (*batch.features.items(), *batch.maps.items()):
-            self.features[place].add(feature, place[1])
+            self.features[place].add(feature, bool(place[1]))
 
 
 def _survey(files: list[DataFile], options: ReadOptions) -> tuple[_Survey, str | None, list[str]]:
@@ -249,7 +249,9 @@ def _grouped(rows: list[Any]) -> Iterator[tuple[str, ...]]:
     if all(len(row[0]) <= 24 for row in rows):
         yield from rows
         return
-    for parent, group in itertools.groupby(sorted(rows, key=lambda row: row[0].rpartition("/")), lambda row: "".join(row[0].rpartition("/")[:2])):
+    for parent, group in itertools.groupby(
+        sorted(rows, key=lambda row: row[0].rpartition("/")), lambda row: "".join(row[0].rpartition("/")[:2])
+    ):
         yield from [(parent,)] if parent else []
         yield from (("  " * bool(parent) + name.removeprefix(parent), *rest) for name, *rest in group)
 
@@ -258,7 +260,8 @@ def _print(report: dict[str, Any]) -> None:
     records = f"{'' if report['complete'] else 'the first '}{report['rows']:,}"
     each = f", {_between(report['record_bytes'], size_text)} each" if report["rows"] else ""
     emit(
-        f"files    {report['files']:,}, {size_text(report['bytes'])}, compression {' and '.join(report['compression']) or 'none'}\n"
+        f"files    {report['files']:,}, {size_text(report['bytes'])}, compression "
+        f"{' and '.join(report['compression']) or 'none'}\n"
         f"records  {records} {report['record_type']}{each}\n"
         f"schema   {printable(report['schema'])}, {plural(len(report['features']), 'feature')}"
     )
@@ -266,7 +269,11 @@ def _print(report: dict[str, Any]) -> None:
         emit(f"damage   {plural(report['damaged'], 'place')}; see `arrow-tfr verify` and `arrow-tfr repair`")
     width = shutil.get_terminal_size().columns
     for note in report["notes"]:
-        emit(textwrap.fill(f"note     {printable(note)}", width, subsequent_indent=" " * 9, break_long_words=False))
+        emit(
+            textwrap.fill(
+                f"note     {printable(note)}", width, subsequent_indent=" " * 9, break_long_words=False
+            )
+        )
     for in_lists, title in ((False, "feature"), (True, "feature list")):
         rows = [
             (
@@ -283,5 +290,7 @@ def _print(report: dict[str, Any]) -> None:
         if rows:
             emit("")
             emit_table(
-                [title, "type", "in", "steps x length" if in_lists else "length", "values", "bytes"], _grouped(rows), right=["in", "bytes"],
+                [title, "type", "in", "steps x length" if in_lists else "length", "values", "bytes"],
+                _grouped(rows),
+                right=["in", "bytes"],
             )

@@ -18,7 +18,10 @@ from ._schema_files import is_schema_file, read_schema_file, schema_from
 
 app = typer.Typer(
     name="schema",
-    help="Infer, register, compare and export schemas.\n\nExample: arrow-tfr schema register clicks clicks.json",
+    help=(
+        "Infer, register, compare and export schemas.\n\nExample: arrow-tfr schema register clicks "
+        "clicks.json"
+    ),
     no_args_is_help=True,
     rich_markup_mode=None,
 )

@@ -1,5 +1,6 @@
 """A schema from what a command was given: a registry reference, a schema file, or data."""
 
+import contextlib
 import json
 import os
 from typing import Any
@@ -28,10 +29,8 @@ def read_schema_file(url: str, storage_options: StorageOptions) -> Schema:
         content = fs.cat_file(path)
         if url.lower().endswith(_TFMD_SUFFIXES):
             return Schema.from_tfmd(content)
-        try:
+        with contextlib.suppress(ValueError, TypeError, KeyError):  # from_json says what is wrong.
             content = json.dumps(json.loads(content)["schema"])
-        except (ValueError, TypeError, KeyError):
-            pass  # from_json says what is wrong, if anything is.
         return Schema.from_json(content)
     except FileNotFoundError:
         raise MissingFileError("there is no such schema file.", path=url) from None

@@ -95,7 +95,8 @@ def verify(
         verdict = plural(len(problems), "problem") if problems else "ok"
         fits = f", all fit {printable(schema)}" if schema and not problems else ""
         emit(
-            f"{verdict}: {plural(rows, 'intact record')} in {plural(len(listing.files), 'file')} ({described:,} with a manifest){fits}"
+            f"{verdict}: {plural(rows, 'intact record')} in {plural(len(listing.files), 'file')} "
+            f"({described:,} with a manifest){fits}"
         )
     if problems:
         raise typer.Exit(1)

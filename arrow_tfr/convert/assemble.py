@@ -46,8 +46,8 @@ class Assembler:
             array = build(field.type, parts)
         except Misfit as misfit:
             raise self.error(misfit.sentence(name, self.authority), batch, misfit.index, field.name) from None
-        if field.default is not None and array.null_count:
-            rows = np.where(mask_of(array), np.arange(len(array)), len(array))
+        if field.default is not None and (mask := mask_of(array)) is not None:
+            rows = np.where(mask, np.arange(len(array)), len(array))
             return pa.concat_arrays([array, default_array(field)]).take(rows)
         return array
 

@@ -11,7 +11,7 @@ from arrow_tfr_registry.compatibility import widens
 from arrow_tfr_registry.nesting import BYTES, counter_type, is_moment, is_text, plain_type, wire_kind
 from arrow_tfr_registry.type_text import format_type
 
-from .levels import Misfit, first_failure, first_true, flat_view
+from .levels import Misfit, first_failure, first_true, flat_view, plain
 
 # Past these, neighbouring integers share one float, so a float no longer says which it was.
 _EXACT_INTEGERS = {16: 2**11, 32: 2**24, 64: 2**53}
@@ -141,8 +141,8 @@ def _dictionary(values: pa.Array, type_: pa.DictionaryType, categories: pa.Array
     used = from_wire(pa.nulls(0) if encoded is None else encoded.dictionary, plain_type(type_))
     indices = pa.nulls(len(values), pa.int32()) if encoded is None else encoded.indices
     if categories is not None:
-        known = pc.unique(pa.concat_arrays([categories, used]))
-        indices, used = pc.index_in(used, value_set=known).take(indices), known
+        known = pc.unique(pa.concat_arrays([plain(categories), plain(used)]))
+        indices, used = pc.index_in(plain(used), value_set=known).take(indices), known.cast(used.type)
     if len(used) - 1 > np.iinfo(type_.index_type.to_pandas_dtype()).max:
         raise Misfit(0, f"has {len(used)} categories", format_type(type_), "Declare a wider index type.")
     return pa.DictionaryArray.from_arrays(indices.cast(type_.index_type), used, ordered=type_.ordered)

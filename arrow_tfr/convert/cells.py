@@ -10,7 +10,7 @@ import functools
 import itertools
 import operator
 import uuid
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -40,9 +40,11 @@ _CLASSES: list[tuple[str, Any]] = [
 _dtype, _shape, _ndim = map(operator.attrgetter, ("dtype", "shape", "ndim"))
 
 
-@functools.cache
-def class_of(type_: type) -> str:
+def _class_of(type_: type) -> str:
     return next((name for name, types in _CLASSES if issubclass(type_, types)), type_.__name__)
+
+
+class_of: Callable[[type], str] = functools.cache(_class_of)
 
 
 class CellReader:

@@ -33,9 +33,12 @@ class NotAnExampleError(SchemaError):
 class Payloads(Protocol):
     """Serialized records in one buffer."""
 
-    data: Any
-    starts: np.ndarray
-    ends: np.ndarray
+    @property
+    def data(self) -> Any: ...
+    @property
+    def starts(self) -> np.ndarray: ...
+    @property
+    def ends(self) -> np.ndarray: ...
 
     def where(self, index: int) -> dict[str, Any]:
         """The path, record and offset of one of them, for an error."""

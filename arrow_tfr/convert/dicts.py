@@ -48,7 +48,8 @@ class KeyTypes(dict[str, pa.DataType]):
                 merged = None
         if merged is None:
             raise SchemaError(
-                f"{key!r} is {format_type(type_)} here and {format_type(before)} in another record. A key has "
+                f"{key!r} is {format_type(type_)} here and {format_type(before)} in another record. A key "
+                "has "
                 "one type: convert the values, or state it with types=.",
                 record=row,
                 column=key,

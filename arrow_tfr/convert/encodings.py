@@ -34,7 +34,7 @@ def pack(leaf: Leaf, levels: list[Level], values: pa.Array) -> pa.Array:
     if leaf.encoding == "tensor":
         tensors = [
             serialize_tensor(values[cells.offsets[i] : cells.offsets[i + 1]], _shape(i, levels, leaf.shape))
-            for i in np.flatnonzero(cells.present)
+            for i in np.flatnonzero(cells.present).tolist()
         ]
         return spread(pa.array(tensors, pa.large_binary()), cells.mask)
     flat = values.to_numpy(zero_copy_only=False)
@@ -76,7 +76,7 @@ def _raw(blobs: pa.Array, type_: pa.DataType, shape: tuple[int, ...]) -> tuple[l
     cells = Level((offsets - offsets[0]) // dtype.itemsize, mask_of(blobs))
     levels = reshape(cells, shape or (1,))
     data = np.frombuffer(blobs.buffers()[2] or b"", np.uint8)[offsets[0] : offsets[-1]]
-    if dtype == bool and (bad := first_true(data > 1)) is not None:
+    if dtype.kind == "b" and (bad := first_true(data > 1)) is not None:
         raise Misfit(bad, f"holds the byte {data[bad]}", "raw bools").under([cells])
     return levels if shape else [], pa.array(np.require(data.view(dtype), requirements="A"))
 

@@ -18,7 +18,8 @@ _LOSSES = {
     ),
     "missing": (
         TFRecordWarning,
-        "the schema has {}, which the data lacks and which will read as null. Add a column of nulls to confirm.",
+        "the schema has {}, which the data lacks and which will read as null. Add a column of nulls to "
+        "confirm.",
     ),
     "mixed numbers": (
         TFRecordWarning,
@@ -26,7 +27,8 @@ _LOSSES = {
     ),
     "extension": (
         TFRecordWarning,
-        "{}: this extension type is written, and will come back, as its storage type. State that with types=.",
+        "{}: this extension type is written, and will come back, as its storage type. State that with "
+        "types=.",
     ),
     "label": (TFRecordWarning, "the column label {} will come back as a string. Rename it."),
     "no feature list": (
@@ -36,7 +38,8 @@ _LOSSES = {
     ),
     "untyped empty": (
         TFRecordWarning,
-        "{}: an empty list came before any value had shown its kind, and will read as null. State it with types=.",
+        "{}: an empty list came before any value had shown its kind, and will read as null. State it with "
+        "types=.",
     ),
     "dask text": (
         TFRecordWarning,

@@ -1,6 +1,7 @@
 """A nested array taken apart into levels of offsets over flat values, and put together again."""
 
 import dataclasses
+import itertools
 import math
 from collections.abc import Callable, Sequence
 
@@ -14,7 +15,7 @@ from arrow_tfr_registry.nesting import VARIABLE, is_tensor
 class Misfit(Exception):
     """The element at `index` is not what the schema expects. Whoever knows the row words the error."""
 
-    def __init__(self, index: int, found: str, expected: str, advice: str = "") -> None:
+    def __init__(self, index: int | np.integer, found: str, expected: str, advice: str = "") -> None:
         self.index = int(index)
         self.found = found
         self.expected = expected
@@ -236,6 +237,6 @@ def _spread_any(values: pa.Array, mask: np.ndarray) -> pa.Array:
     taken = np.concatenate([[0], np.cumsum(mask)])
     runs = [
         values.slice(taken[a], b - a) if b > a and mask[a] else pa.nulls(b - a, values.type)
-        for a, b in zip(edges, edges[1:])
+        for a, b in itertools.pairwise(edges)
     ]
     return pa.concat_arrays(runs)

@@ -93,7 +93,8 @@ def _amend(schema: Schema, data: pa.Schema, wishes: Wishes) -> Schema:
             _is_wide(leaf.value_type) and not leaf.encoding for leaf in field._leaves
         ):
             raise OptionError(
-                f'float64="exact" cannot apply to {field.name!r}: {wishes.authority} stores it as a FloatList. '
+                f'float64="exact" cannot apply to {field.name!r}: {wishes.authority} stores it as a '
+                "FloatList. "
                 'Give that field encoding="exact".',
                 column=field.name,
             )
@@ -116,8 +117,7 @@ def _derive(data: pa.Schema, wishes: Wishes, findings: Findings) -> Schema:
     if wishes.schema is not None:
         columns += [data.field(name) for name in wishes.dynamic or () if name not in wishes.schema.names]
     fields = [
-        _field(column, layout[column.name] if column.name in layout else None, record_type, wishes, findings)
-        for column in columns
+        _field(column, layout._by_name.get(column.name), record_type, wishes, findings) for column in columns
     ]
     schema = Schema(fields, record_type=record_type)
 
@@ -163,7 +163,7 @@ def _field(
         name,
         type_,
         column.nullable,
-        key=was and was.key,
+        key=was.key if was else None,
         sequence=sequence,
         encoding=encoding or ("exact" if wishes.float64 == "exact" else None),
         dynamic=name in (wishes.dynamic or ()) or bool(was and was.dynamic and pa.types.is_map(type_)),
@@ -183,8 +183,10 @@ def _as_read(name: str, type_: pa.DataType, was: Field) -> pa.DataType:
     ):
         return type_
     raise SchemaError(
-        f"{name!r} was read as {format_type(was.type)} and is now {format_type(type_)}, so a parser of the old "
-        f"files would not suit the new. Confirm it with types={{{name!r}: {format_type(type_)!r}}}, or with a schema.",
+        f"{name!r} was read as {format_type(was.type)} and is now {format_type(type_)}, so a parser of the "
+        "old "
+        f"files would not suit the new. Confirm it with types={{{name!r}: {format_type(type_)!r}}}, or with "
+        "a schema.",
         column=name,
     )
 

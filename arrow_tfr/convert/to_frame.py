@@ -41,6 +41,11 @@ def to_frame(
                 own[name] = _masked_integers(column)
         elif type_ in _MASKED and (chosen or name in nullable):
             own[name] = _MASKED[type_].__from_arrow__(column)
+        elif pa.types.is_dictionary(type_):  # Arrow would hand over read-only codes.
+            plain_values = plain(pa.nulls(0, type_.value_type)).type
+            own[name] = (
+                column.cast(pa.dictionary(type_.index_type, plain_values, type_.ordered)).to_pandas().copy()
+            )
         elif type_ in (pa.json_(), pa.string_view(), pa.binary_view()):
             own[name] = pa.chunked_array(
                 [plain(chunk) for chunk in column.chunks or [pa.nulls(0, type_)]]

@@ -247,7 +247,10 @@ class _Walker:
             )
 
         if why == Stop.TOO_LARGE:
-            reason = f"the record claims {claimed:,} bytes, more than max_record_size={self.rules.max_record_size:,}"
+            reason = (
+                f"the record claims {claimed:,} bytes, more than "
+                f"max_record_size={self.rules.max_record_size:,}"
+            )
         elif why == Stop.BAD_LENGTH:
             reason = "the record's length does not match its checksum"
         elif len(head) >= HEADER:
@@ -281,7 +284,7 @@ class _Walker:
             count -= step
 
     def _resume(self) -> None:
-        """Move to the next frame. The damaged record's own end is tried first: its payload may hold frames."""
+        """Move to the next frame. The record's own end is tried first: its payload may hold frames."""
         window = self.window
         size = _likely_length(bytes(window.data[:HEADER]))
         if size <= self.rules.max_record_size and self._is_record(size):

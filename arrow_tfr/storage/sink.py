@@ -12,6 +12,7 @@ from typing import Any
 import crc32c
 import numpy as np
 from fsspec import AbstractFileSystem
+from fsspec.implementations.memory import MemoryFile, MemoryFileSystem
 
 from arrow_tfr_registry.filesystem import is_local, temporary_beside
 
@@ -61,7 +62,9 @@ class Draft:
         if is_local(fs):
             os.makedirs(posixpath.dirname(self._path), exist_ok=True)
             self._temporary = temporary_beside(self._path)
-            self.file = open(self._temporary, "xb")  # noqa: SIM115 - closed by publish or discard
+            self.file: Any = open(self._temporary, "xb")  # noqa: SIM115 - closed by publish or discard
+        elif isinstance(fs, MemoryFileSystem):  # It publishes a file on opening, whatever it is told.
+            self.file = MemoryFile(fs, path)
         else:
             self.file = fs.open(path, "wb", autocommit=False)
 
@@ -72,13 +75,13 @@ class Draft:
                 shutil.copymode(self._path, self._temporary)
             os.replace(self._temporary, self._path)
         else:
-            self.file.commit()  # type: ignore[attr-defined]
+            self.file.commit()
 
     def discard(self) -> None:
         with contextlib.suppress(Exception):  # Whatever went wrong first is the error to show.
             self.file.close()
         with contextlib.suppress(Exception):
-            os.unlink(self._temporary) if is_local(self._fs) else self.file.discard()  # type: ignore[attr-defined]
+            os.unlink(self._temporary) if is_local(self._fs) else self.file.discard()
 
 
 def put(fs: AbstractFileSystem, path: str, content: bytes) -> None:

@@ -205,7 +205,8 @@ class _Finder:
         """The data files among `infos`: in a dataset, only those of its newest commit."""
         result = Listing()
         start = len(base.rstrip("/")) + 1
-        strays, unfinished = [], []
+        strays: list[str] = []
+        unfinished: list[str] = []
         whole = self._index(base) if indexed and self._index(base).newest else None
         nested = bool(indexed and len(indexed) > 1)
         paths = [path for path in infos if not is_passed_over(path[start:])]
@@ -227,7 +228,8 @@ class _Finder:
             listed = [posixpath.join(index.root, entry.path) for entry in index.commit.entries]
             if gone := [path[start:] for path in listed if path not in infos and path.startswith(f"{base}/")]:
                 result.missing.append(
-                    f"{url_of(self.fs, base)}: its manifest lists {listing(gone, 3)}, which is missing. Restore "
+                    f"{url_of(self.fs, base)}: its manifest lists {listing(gone, 3)}, which is missing. "
+                    "Restore "
                     "that, or use a glob to read the files that are there."
                 )
             if whole:
@@ -246,7 +248,8 @@ class _Finder:
             raise MissingFileError("no data file is there." if indexed else "no data file matches.", path=url)
         if strays or unfinished:
             result.faults.append(
-                f"{url}: left out {listing(strays + unfinished, 3)}, which no commit of the dataset lists: from a "
+                f"{url}: left out {listing(strays + unfinished, 3)}, which no commit of the dataset lists: "
+                "from a "
                 "write that is running or died, or copied in. Remove such files, or read them by name."
             )
         return result

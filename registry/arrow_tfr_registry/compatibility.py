@@ -9,8 +9,8 @@ from collections.abc import Iterator, Mapping
 import pyarrow as pa
 
 from .layout import Claims, Leaf
-from .nesting import VARIABLE, is_bytes, is_moment, is_text, plain_type
-from .schema import RAW, Schema
+from .nesting import VARIABLE, axes_of, is_bytes, is_moment, is_text, plain_type
+from .schema import RAW, Field, Schema
 
 MODES = (
     *("BACKWARD", "BACKWARD_TRANSITIVE", "FORWARD", "FORWARD_TRANSITIVE"),
@@ -43,6 +43,7 @@ def _problems(reader: Schema, writer: Schema, rigor: Rigor) -> Iterator[str]:
         for key in leaf.keys:
             by_key.setdefault((key, leaf.is_map), []).append(leaf)
 
+    by_name = {name: field for field in writer for name in (*field._keys, field.name)} | writer._by_name
     matched: set[int] = set()
     for new in reader._leaves:
         named = {id(old): old for key in new.keys for old in by_key.get((key, new.is_map), [])}
@@ -61,7 +62,7 @@ def _problems(reader: Schema, writer: Schema, rigor: Rigor) -> Iterator[str]:
                 f"and read as {new.describe()} in {places[new.in_lists]}"
             )
         else:
-            yield from _absence(new, reader, writer, theirs, rigor)
+            yield from _absence(new, reader, by_name, theirs, rigor)
 
     for old in writer._leaves:
         new_owner = None if id(old) in matched else ours.owner(old.key, old.in_lists, old.kind)
@@ -72,14 +73,14 @@ def _problems(reader: Schema, writer: Schema, rigor: Rigor) -> Iterator[str]:
                 yield from _value_changes(new_owner, old, rigor)
 
 
-def _absence(new: Leaf, reader: Schema, writer: Schema, theirs: Claims, rigor: Rigor) -> Iterator[str]:
+def _absence(
+    new: Leaf, reader: Schema, by_name: Mapping[str, Field], theirs: Claims, rigor: Rigor
+) -> Iterator[str]:
     """The problems of a leaf that the writer does not have."""
     old_maps = [old for key in new.keys if (old := theirs.owner(key, new.in_lists, new.kind)) and old.is_map]
-    if new.column in writer and rigor > Rigor.OVERRIDE:
-        before, after = writer[new.column], reader[new.column]
-        kept = {key for leaf in after._leaves for key in leaf.keys}
-        both_structs = "/" in new.key and before.key == after.key and _is_struct(before._leaves)
-        if kept.isdisjoint(key for leaf in before._leaves for key in leaf.keys) and not both_structs:
+    after = reader[new.column]
+    for before in (by_name[name] for name in (after.name, *after._keys) if name in by_name):
+        if rigor > Rigor.OVERRIDE and not _finds(after, before):
             old = before._leaves[0]
             yield (
                 f"{new.column!r} is written as {old.describe()} under the key {old.key!r} "
@@ -92,11 +93,19 @@ def _absence(new: Leaf, reader: Schema, writer: Schema, theirs: Claims, rigor: R
     elif old_maps:
         yield f"{new.column!r} would take its values out of the map {old_maps[0].column!r}"
     elif new.required and reader[new.column].default is None:
-        yield f"{new.column!r} ({new.describe()}) is required but not written; make it nullable or give a default"
+        yield (
+            f"{new.column!r} ({new.describe()}) is required but not written; make it nullable or give a "
+            "default"
+        )
 
 
-def _is_struct(leaves: tuple[Leaf, ...]) -> bool:
-    return all("/" in leaf.key and not leaf.is_map for leaf in leaves)
+def _finds(after: Field, before: Field) -> bool:
+    """Whether a column looks for its values where an earlier form of it put them."""
+    if all(leaf.is_untyped for leaf in before._leaves):
+        return True
+    if all(pa.types.is_struct(axes_of(field.type)[1]) for field in (after, before)):
+        return before._keys[0] in after._keys  # Its children may come and go.
+    return any(old.key in new.keys for new in after._leaves for old in before._leaves)
 
 
 def _changes(new: Leaf, old: Leaf, reader: Schema, writer: Schema, rigor: Rigor) -> Iterator[str]:
@@ -209,7 +218,8 @@ def parser_hazards(new: Schema, old: Schema) -> list[str]:
         fixed = leaf.required and leaf.values_per_feature is not None
         if successor and successor.key != leaf.key:
             hazards.append(
-                f"{successor.column!r} has the key {leaf.key!r} in older files, and TensorFlow knows no aliases"
+                f"{successor.column!r} has the key {leaf.key!r} in older files, and TensorFlow knows no "
+                "aliases"
             )
         elif fixed and not successor and old[leaf.column].default is None:
             hazards.append(

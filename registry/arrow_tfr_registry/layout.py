@@ -141,7 +141,7 @@ def _leaf(
             "a feature list holds two ragged axes and this has more. "
             "State the inner sizes with shapes=, or use encoding='tensor'",
         )
-    key = "" if field.dynamic else (field.name if field.key is None else field.key) + path
+    key = "" if field.dynamic else field._keys[0] + path
     aliases = tuple(alias + path for alias in field.aliases)
     return Leaf(field.name, key, aliases, is_map, steps, shape, value_type, encoding, required, shared_axes)
 

@@ -80,10 +80,15 @@ class Field:
             problem = "nullable, sequence and dynamic must be true or false"
         elif self.dynamic and (not pa.types.is_map(self.type) or self.aliases or self.key is not None):
             problem = f"it is {format_type(self.type)}, and only a map with no key or alias can be dynamic"
-        elif len({self.name if self.key is None else self.key, *self.aliases}) <= len(self.aliases):
+        elif len(set(self._keys)) <= len(self.aliases):
             problem = "an alias repeats its key or another alias"
         if problem:
             raise SchemaError(f"field {self.name!r}: {problem}.", column=str(self.name))
+
+    @property
+    def _keys(self) -> tuple[str, ...]:
+        """Its own key, and then its aliases."""
+        return (self.name if self.key is None else self.key, *self.aliases)
 
     @functools.cached_property
     def _leaves(self) -> tuple[Leaf, ...]:
@@ -148,7 +153,8 @@ def _field_from_dict(arguments: dict[str, Any]) -> Field:
     for name in arguments:
         if name not in known:
             raise SchemaError(
-                f"field {arguments.get('name')!r} has the unknown property {name!r}. {near_matches(name, known)}"
+                f"field {arguments.get('name')!r} has the unknown property {name!r}. "
+                f"{near_matches(name, known)}"
             )
     return Field(**arguments)
 
@@ -298,7 +304,8 @@ def _parse(text: str | bytes) -> Schema:
     except (ValueError, TypeError, KeyError, AttributeError) as error:
         reason = f"{error} is missing" if isinstance(error, KeyError) else error
         raise SchemaError(
-            f'this is not schema JSON: {reason}. It looks like {{"fields": [{{"name": "x", "type": "int64"}}]}}'
+            f"this is not schema JSON: {reason}. It looks like "
+            f'{{"fields": [{{"name": "x", "type": "int64"}}]}}'
         ) from None
 
 

@@ -51,8 +51,7 @@ def _merge_two(first: Schema, second: Schema, cast: bool) -> Schema:
 
 
 def _keys(field: Field) -> list[tuple[str, bool]]:
-    own = field.name if field.key is None else field.key
-    return [] if field.dynamic else [(key, field.sequence) for key in (own, *field.aliases)]
+    return [] if field.dynamic else [(key, field.sequence) for key in field._keys]
 
 
 def _optional(field: Field) -> Field:

@@ -7,6 +7,7 @@ read the country NO as false.
 import itertools
 import re
 import shutil
+import statistics
 import tempfile
 from collections.abc import Iterator
 
@@ -25,8 +26,9 @@ try:
 except ImportError as error:
     raise ImportError("reading CSV needs the csv extra: pip install duckdb") from error
 
-_OPTIONS = "header=false, skip=0, comment='', null_padding=true, parallel=false, max_line_size=64000000"
+_OPTIONS = "header=false, comment='', parallel=false, max_line_size=64000000"
 _NO_NULLS = "\x01no cell is null\x01"  # With this, only the cells that a short row lacks are null.
+_SPARE_COLUMNS = 8  # so that a row with too many cells is read, and then refused by its number
 _NUMBER = re.compile(r"-?[\d.,]+")
 
 
@@ -39,18 +41,7 @@ class _Table:
         with source.open_text(file) as text:
             shutil.copyfileobj(text, self._copy)
         self._copy.flush()
-        query = f"SELECT Delimiter, Quote, Escape, len(Columns) FROM sniff_csv(?, {_OPTIONS}, all_varchar=true, sample_size=-1)"
-        try:
-            *dialect, self._width = duckdb.connect().execute(query, [self._copy.name]).fetchone()
-        except duckdb.Error as error:
-            raise self._unreadable(error) from None
-        self._dialect = [mark.replace("(empty)", '"') for mark in dialect]
-        self.delimiter = self._dialect[0]
-        top = [
-            list(row.values())
-            for batch in itertools.islice(self._cells(_NO_NULLS), 1)
-            for row in batch[:100].to_pylist()
-        ]
+        top = self._sniff()
         self._start, header = self._header(top)
         self._is_spaced = all(name.startswith(" ") for name in header[1:])  # "a, b, c"
         self._named = {name.strip(): index for index, name in enumerate(header) if name.strip()}
@@ -58,6 +49,20 @@ class _Table:
             raise SchemaError(
                 f"two columns have one name in the header {listing(header, 20)}. Rename one.", path=self.url
             )
+
+    def _sniff(self) -> list[list[str | None]]:
+        """Settle the dialect that most rows have, and return the first rows under it."""
+        options = f"{_OPTIONS}, all_varchar=true, ignore_errors=true"
+        query = f"SELECT Delimiter, Quote, Escape, len(Columns) FROM sniff_csv(?, {options})"
+        try:
+            *dialect, width = duckdb.connect().execute(query, [self._copy.name]).fetchone()
+        except duckdb.Error as error:
+            raise self._unreadable(error) from None
+        self._width = width + _SPARE_COLUMNS
+        self._dialect = [mark.replace("(empty)", '"') for mark in dialect]
+        self.delimiter = self._dialect[0]
+        first = itertools.islice(self._cells(_NO_NULLS), 1)
+        return [list(row.values()) for batch in first for row in batch[:100].to_pylist()]
 
     def _unreadable(self, error: Exception) -> SchemaError:
         reason = " ".join(str(error).replace(self._copy.name, self.url).splitlines()[:3])
@@ -68,7 +73,8 @@ class _Table:
 
     def _cells(self, null: str) -> Iterator[pa.RecordBatch]:
         query = (
-            f"FROM read_csv(?, {_OPTIONS}, auto_detect=false, delim=?, quote=?, escape=?, columns=?, nullstr=?, "
+            f"FROM read_csv(?, {_OPTIONS}, skip=0, null_padding=true, auto_detect=false, delim=?, quote=?, "
+            "escape=?, columns=?, nullstr=?, "
             "allow_quoted_nulls=false)"
         )
         columns = {f"column{index}": "VARCHAR" for index in range(self._width)}
@@ -82,14 +88,16 @@ class _Table:
     def _header(self, top: list[list[str | None]]) -> tuple[int, list[str]]:
         """The first row that is about as full as any, and the number of rows up to the data."""
         filled = [[cell.strip() for cell in row if cell and cell.strip()] for row in top]
-        most = max(map(len, filled), default=0)
-        if not most:
+        if not any(filled):
             raise SchemaError("this file is empty.", path=self.url)
-        width = max(sum(cell is not None for cell in row) for row in top)
-        for index, (row, cells) in enumerate(zip(top, filled)):
+        widths = [sum(cell is not None for cell in row) if cells else 0 for row, cells in zip(top, filled)]
+        width = statistics.mode([count for count in widths if count > 1] or [1])
+        most = max(len(cells) for cells, count in zip(filled, widths) if count == width)
+        for index in range(len(top)):
+            row, cells = top[index], filled[index]
             numbers = list(filter(_NUMBER.fullmatch, cells))
             nearly = 2 * len(cells) > most or (len(cells) == most - 1 and not row[0])
-            if cells and (len(cells) == most or (nearly and not numbers and None not in row[:width])):
+            if cells and (len(cells) >= most or (nearly and not numbers and None not in row[:width])):
                 break
         steps = (
             {int(b) - int(a) for a, b in itertools.pairwise(numbers)}
@@ -98,7 +106,8 @@ class _Table:
         )
         if numbers and steps != {1}:  # 0, 1, 2 or a run of years can be names.
             raise SchemaError(
-                f"row {index + 1} ({listing(cells)}) looks like data. Put a header with a name for each column above it.",
+                f"row {index + 1} ({listing(cells)}) looks like data. Put a header with a name for each "
+                "column above it.",
                 path=self.url,
             )
         if above := [cells[0] for cells in filled[:index] if cells]:
@@ -120,11 +129,17 @@ class _Table:
             if checking:
                 short = pc.and_(filled, rows[max(self._named.values())].is_null())
                 if (row := short.index(True).as_py()) >= 0:
-                    message = f"row {done - len(rows) + row + 1}, which begins {rows[0][row].as_py()!r:.40}, has fewer cells than the header."
+                    message = (
+                        f"row {done - len(rows) + row + 1}, which begins {rows[0][row].as_py()!r:.40}, has "
+                        "fewer cells than the header."
+                    )
                     raise SchemaError(f"{message} Mend or remove it.", path=self.url)
                 for index in sorted(set(range(self._width)) - set(self._named.values())):
                     if index and (row := used[index].index(True).as_py()) >= 0:
-                        message = f"row {done - len(rows) + row + 1} has {rows[index][row].as_py()!r:.40} in column {index + 1}, which the header does not name."
+                        message = (
+                            f"row {done - len(rows) + row + 1} has {rows[index][row].as_py()!r:.40} in "
+                            f"column {index + 1}, which the header does not name."
+                        )
                         raise SchemaError(
                             f"{message} Name it, or quote cells that hold the separator.", path=self.url
                         )

@@ -27,7 +27,8 @@ def write(
     for field in schema:
         if axes_of(field.type)[0] or pa.types.is_nested(field.type) or is_bytes(plain_type(field.type)):
             raise SchemaError(
-                f"{field.name!r} is {format_type(field.type)}, which CSV cannot hold. Convert to JSON Lines or "
+                f"{field.name!r} is {format_type(field.type)}, which CSV cannot hold. Convert to JSON Lines "
+                "or "
                 "Parquet, or choose other columns with --columns.",
                 column=field.name,
             )
@@ -56,6 +57,7 @@ def write(
                 pa.record_batch([as_text(name, plain(batch[name])) for name in schema.names], schema=header)
             )
     warn_all(
-        f"{name!r} has text that a spreadsheet would run as a formula, so a ' was put before it. --keep-formulas leaves it."
+        f"{name!r} has text that a spreadsheet would run as a formula, so a ' was put before it. "
+        "--keep-formulas leaves it."
         for name in escaped
     )

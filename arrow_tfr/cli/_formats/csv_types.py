@@ -3,6 +3,7 @@
 import dataclasses
 import datetime
 import functools
+import itertools
 from collections.abc import Callable
 
 import pyarrow as pa
@@ -143,14 +144,17 @@ class TextColumn:
                 cell = cells[first_failure(cells, self._readings[0].read)].as_py()
             except NotImplementedError:
                 cell = cells[0].as_py()
-            message = f"{self._name!r} holds {cell!r:.60}, which is no {format_type(self._stated)}. Mend it, or state another type."
+            message = (
+                f"{self._name!r} holds {cell!r:.60}, which is no {format_type(self._stated)}. Mend it, or "
+                "state another type."
+            )
             raise SchemaError(message, path=self._path, column=self._name)
         self._readings = list(results)
-        for first, one in results.items():
-            for second, other in results.items():
-                if first.rivals and first.rivals == second.rivals:
-                    if (row := pc.not_equal(one, other).index(True).as_py()) >= 0:
-                        self._disagreements.setdefault((first, second), cells[row].as_py())
+        for first, second in itertools.combinations(results if len(cells) else (), 2):
+            if first.rivals and first.rivals == second.rivals:
+                row = pc.not_equal(results[first], results[second]).index(True).as_py()
+                if row >= 0:
+                    self._disagreements.setdefault((first, second), cells[row].as_py())
 
     def settle(self) -> pa.DataType:
         if not self._cells and self._stated is None:
@@ -159,8 +163,10 @@ class TextColumn:
             if self._stated is None and self._odd is not None and 2 * self._numbers > self._cells:
                 warn_all(
                     [
-                        f"{self._name!r} is mostly numbers, and stays text because of cells such as {self._odd!r:.40}. "
-                        f"Mend those, or state --types '{self._name}=float32', which reads NA and n/a as null."
+                        f"{self._name!r} is mostly numbers, and stays text because of cells such as "
+                        f"{self._odd!r:.40}. "
+                        f"Mend those, or state --types '{self._name}=float32', which reads NA and n/a as "
+                        "null."
                     ]
                 )
             return pa.string()
@@ -173,7 +179,8 @@ class TextColumn:
                     else "Save it without separators for thousands"
                 )
                 raise SchemaError(
-                    f"{self._name!r} is ambiguous: {cell!r} can be read with {first.name} or with {second.name}. "
+                    f"{self._name!r} is ambiguous: {cell!r} can be read with {first.name} or with "
+                    f"{second.name}. "
                     f"{fix}, or keep it as text with --types '{self._name}=string'.",
                     path=self._path,
                     column=self._name,

@@ -48,7 +48,8 @@ def _parse(line: str, number: int, path: str) -> dict[str, Any]:
     except ValueError as error:
         problem = f"is not valid JSON ({getattr(error, 'msg', error)})"
     raise SchemaError(
-        f"line {number} {problem}. JSON Lines has one whole object on each line, with no [ ] or commas around them.",
+        f"line {number} {problem}. JSON Lines has one whole object on each line, with no [ ] or commas "
+        "around them.",
         path=path,
     )
 
@@ -90,12 +91,16 @@ def read(source: Input, format_: str) -> pa.RecordBatchReader:
                 raise _misfit(misfit, name, lines) from None
             merged = common_type(types.get(name, pa.null()), found, cast=True)
             if merged is None:
-                message = f"{name!r} is {format_type(types[name])} before line {lines[1][0]} and {format_type(found)} after."
+                message = (
+                    f"{name!r} is {format_type(types[name])} before line {lines[1][0]} and "
+                    f"{format_type(found)} after."
+                )
                 raise SchemaError(f"{message} Give all its values one type.", path=lines[0], column=name)
             types[name] = merged
         if len(types) > source.options.max_columns:
             raise SchemaError(
-                f"it has more than {source.options.max_columns:,} keys. Nest them under one, and name that in --dynamic.",
+                f"it has more than {source.options.max_columns:,} keys. Nest them under one, and name that "
+                "in --dynamic.",
                 path=lines[0],
             )
     spelled = {
@@ -127,7 +132,8 @@ def write(schema: pa.Schema, batches: Iterable[pa.RecordBatch], stream: Any, for
     if binary := list(dict.fromkeys(leaf.column for leaf in leaves if is_bytes(leaf.value_type))):
         warn_all(
             [
-                f"JSON has no bytes, so {listing(binary)} is written as base64 text. Parquet would keep the bytes."
+                f"JSON has no bytes, so {listing(binary)} is written as base64 text. Parquet would keep the "
+                "bytes."
             ]
         )
     for batch in batches:

@@ -1,0 +1,52 @@
+# Each target makes what it needs. A fresh machine needs only Python 3.11+, make and a C compiler.
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+CORE := pyproject.toml setup.py $(wildcard arrow_tfr/_wire/*.pyx arrow_tfr/_wire/*.pxd arrow_tfr/_wire/*.h)
+
+.PHONY: demo test lint interop bench bench-scale fuzz
+
+demo: $(VENV)/.installed
+	$(BIN)/python examples/demo.py
+
+test: $(VENV)/.test
+	$(BIN)/pytest $(ARGS)
+
+lint: $(VENV)/.lint
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/cython-lint arrow_tfr/_wire/*.pyx arrow_tfr/_wire/*.pxd
+	$(BIN)/mypy
+
+# TensorFlow gets an environment of its own, so that nothing else can come to depend on it.
+interop:
+	test -d .venv-interop || $(PYTHON) -m venv .venv-interop
+	.venv-interop/bin/pip install -q . pytest tensorflow-cpu
+	.venv-interop/bin/pytest tests/interop --require tensorflow
+
+bench: $(VENV)/.installed .venv-peers/.installed
+	$(BIN)/python benchmarks/speed.py .venv-peers/bin/python $(ARGS)
+
+bench-scale: $(VENV)/.test
+	$(BIN)/python benchmarks/scale.py $(ARGS)
+
+fuzz:
+	PYTHON=$(PYTHON) fuzz/run $(ARGS)
+
+$(VENV)/.installed: $(CORE)
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/pip install -q -e .
+	touch $@
+
+$(VENV)/.test: $(VENV)/.installed
+	$(BIN)/pip install -q -e ".[test]"
+	touch $@
+
+$(VENV)/.lint: $(VENV)/.test
+	$(BIN)/pip install -q ruff cython-lint mypy
+	touch $@
+
+.venv-peers/.installed:
+	$(PYTHON) -m venv .venv-peers
+	.venv-peers/bin/pip install -q tensorflow tfx-bsl
+	touch $@

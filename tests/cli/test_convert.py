@@ -1,0 +1,191 @@
+import csv
+import datetime
+import json
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+import arrow_tfr as tfr
+from oracle import example, load, parse, save, sequence_example
+
+
+@pytest.mark.parametrize("suffix", ["parquet", "ARROW"])
+def test_a_trip_through_a_columnar_format_keeps_types_and_layout(cli, path, suffix):
+    table = pa.table(
+        {
+            "t": pa.array([1, None], pa.timestamp("ms")),
+            "c": pa.array(["a", "b"]).dictionary_encode(),
+            "s": [[1, 2], []],
+        }
+    )
+    tfr.write_table(table, path, sequence="s")
+    cli("convert", path, f"t.{suffix}")
+    Path(f"t.{suffix}").rename("no suffix")
+    assert cli("convert", "no suffix", "back.gz", "--json").json["rows"] == 2
+    assert load("back.gz") == load(path)
+    assert tfr.read_table("back.gz").equals(table)
+
+
+def test_the_librarys_options_are_flags(cli):
+    pq.write_to_dataset(
+        pa.table({"zip": ["007", "010"], "x": [0.1, 0.2], "l": [[1, 2], [3, 4]], "unused": [1, 2]}),
+        "in",
+        ["zip"],
+    )
+    options = [
+        "-c",
+        "zip,x,l",
+        "--float64",
+        "exact",
+        "--shapes",
+        "l=1x2",
+        "--partition-on",
+        "zip",
+        "--filter",
+        "x>0.15",
+    ]
+    cli("convert", "in", "out", *options)
+    assert "--mode overwrite" in cli("convert", "in", "out", *options, status=1).err
+    assert cli("head", "out", "--json").json == [{"zip": "010", "x": 0.2, "l": [[3, 4]]}]
+    assert (
+        "applies only to writing TFRecord"
+        in cli("convert", "out", "x.parquet", "--mode", "append", status=2).err
+    )
+
+
+def test_resharding_copies_records_as_they_are(cli, path):
+    records = [b"not an example", example(x=1).SerializeToString(), b""]
+    result = cli("convert", save(path, records), "s@2.gz", "--json").json
+    assert (load(*result["files"]), len(result["files"])) == (records, 2)
+    save(path, [sequence_example({"a": 1, "b": 2}, {"s": [3]})])
+    cli("convert", path, "fewer", "--columns", "a,s")
+    assert parse(*load("fewer")) == parse(sequence_example({"a": 1}, {"s": [3]}).SerializeToString())
+
+
+def test_a_failed_conversion_leaves_the_destination_whole(cli, path):
+    Path("out.csv").write_text("old")
+    assert "'l' is list<int64>" in cli("convert", save(path, [example(l=[1, 2])]), "out.csv", status=1).err
+    assert Path("out.csv").read_text() == "old"
+
+
+def test_text_stays_text_in_a_spreadsheet(cli, path):
+    save(path, [example(t=text) for text in ("=1+1", "-5", "@x", "007")])
+    assert "'t' has text that a spreadsheet would run" in cli("convert", path, "out.csv").err
+    assert [row["t"] for row in csv.DictReader(Path("out.csv").read_text().splitlines())] == [
+        "'=1+1",
+        "-5",
+        "'@x",
+        "007",
+    ]
+    assert cli("convert", path, "out.csv", "--keep-formulas").err == ""
+
+
+ROWS = [
+    {
+        "id": 1,
+        "zip": "007",
+        "name": "Zoë",
+        "price": 1234.5,
+        "day": datetime.date(2026, 2, 1),
+        "ok": True,
+        "country": "NO",
+    },
+    {
+        "id": 2,
+        "zip": "123",
+        "name": "b",
+        "price": None,
+        "day": datetime.date(2026, 2, 13),
+        "ok": False,
+        "country": "NO",
+    },
+]
+CLEAN = (
+    "id,zip,name,price,day,ok,country\n1,007,Zoë,1234.5,2026-02-01,true,NO\n2,123,b,,2026-02-13,false,NO\n"
+)
+SAVED = {
+    "clean": CLEAN,
+    "Windows": "\ufeff" + CLEAN.replace("\n", "\r\n").replace("true", "TRUE"),
+    "mixed line ends": CLEAN.replace("\n", "\r\n", 1),
+    "tabs": CLEAN.replace(",", "\t"),
+    "semicolons and a decimal comma": CLEAN.replace(",", ";").replace("1234.5", "1.234,5"),
+    "thousands": CLEAN.replace("1234.5", '"1,234.5"'),
+    "spaces": CLEAN.replace(",", ", "),
+    "empty rows": "\n" + CLEAN.replace("NO\n", "NO\n,,,,,,\n\n  \n"),
+    "a title": "Report\n\n# made by: me\n" + CLEAN,
+    "a padded title": "Report,,,,,,\n,,,,,,\n" + CLEAN,
+    "trailing separators": CLEAN.replace("\n", ",\n"),
+    "day first": CLEAN.replace("2026-02-01", "01.02.2026").replace("2026-02-13", "13.02.2026"),
+    "month first": CLEAN.replace("2026-02-01", "2/1/2026").replace("2026-02-13", "2/13/2026"),
+}
+
+
+def from_csv(cli, text, *flags, encoding="utf-8", status=0):
+    pytest.importorskip("duckdb")
+    Path("in [1]'s.CSV").write_bytes(text.encode(encoding))
+    outcome = cli("convert", "in [1]'s.CSV", "out", *flags, status=status)
+    return outcome.err if status else tfr.read_table("out").to_pylist()
+
+
+@pytest.mark.parametrize("form", SAVED)
+def test_csv_as_people_save_it_gives_the_same_table(cli, form):
+    assert from_csv(cli, SAVED[form]) == ROWS
+
+
+@pytest.mark.parametrize("encoding", ["cp1252", "utf-16"])
+def test_another_encoding_is_named_by_a_flag(cli, encoding):
+    assert "--encoding" in from_csv(cli, CLEAN, encoding=encoding, status=1)
+    assert from_csv(cli, CLEAN, "--encoding", encoding, encoding=encoding) == ROWS
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("d\n01/02/2026\n", "--date-format"),
+        ("a\tb\nx\t1,234\n", "ambiguous"),
+        ("1,2.5\n3,4.5\n", "looks like data"),
+        ("a,b\n1,2\n3\n", "row 3"),
+        ("a,b\nx,y\nx,y,z\n", "row 3"),
+        ("a,a\n1,2\n", "one name"),
+        ("", "empty"),
+    ],
+)
+def test_csv_that_is_ambiguous_names_the_cause(cli, text, cause):
+    assert cause in from_csv(cli, text, status=1)
+
+
+def test_csv_values_are_never_changed_to_fit_a_type(cli):
+    text = "big,phone,late,e,n\n" + '12345678901234567890,+47,1,"",1\n' * 30_000 + "1,+1,007,,NA\n"
+    rows = from_csv(cli, text, "--types", "n=int8")
+    assert rows[0] == {"big": "12345678901234567890", "phone": "+47", "late": "1", "e": "", "n": 1}
+    assert rows[-1] == {"big": "1", "phone": "+1", "late": "007", "e": None, "n": None}
+    assert from_csv(cli, "d,id\n01/02/2026,5\n", "--date-format", "%d/%m/%Y", "--types", "id=string") == [
+        {"d": datetime.date(2026, 2, 1), "id": "5"}
+    ]
+
+
+def test_json_lines_as_people_save_it(cli):
+    rows = [{"z": "007", "day": "2026-01-01", "n": 1, "big": 2**53 + 1, "box": {"w": [1]}}] * 30_000 + [
+        {"n": 2.5, "box": {"w": []}, "late": True}
+    ]
+    Path("in.ndjson").write_bytes(("\ufeff\r\n" + "\r\n\r\n".join(map(json.dumps, rows))).encode())
+    cli("convert", "in.ndjson", "out")
+    cli("convert", "out", "back.jsonl")
+    back = list(map(json.loads, Path("back.jsonl").read_text().splitlines()))
+    assert [{key: value for key, value in row.items() if value is not None} for row in back] == rows
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ('{"a": 1}\n\n{"a": "x"}', "line 3: 'a'"),
+        ('[{"a": 1}]', "line 1 is not an object"),
+        ('{"a": 1}\n{"a": ', "line 2"),
+        ('{"a": 1, "a": 2}', "twice"),
+    ],
+)
+def test_bad_json_lines_name_their_line(cli, text, cause):
+    Path("in.jsonl").write_text(text)
+    assert cause in cli("convert", "in.jsonl", "out", status=1).err

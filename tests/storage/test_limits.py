@@ -1,0 +1,114 @@
+"""Hostile input and failing machines, each in a process of its own."""
+
+import signal
+import subprocess
+import sys
+import zlib
+
+import numpy as np
+import pyarrow as pa
+import pytest
+
+import arrow_tfr as tfr
+from oracle import data_files, example, header, save
+from wire_forms import field
+
+pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="uses Linux's resource limits")
+
+
+def run(code, *arguments, limit=("RLIMIT_AS", 2 << 30)):
+    start = (
+        f"import resource, sys; resource.setrlimit(resource.{limit[0]}, ({limit[1]},) * 2); import "
+        "arrow_tfr as tfr\n"
+    )
+    return subprocess.run(
+        [sys.executable, "-c", start + code, *arguments], capture_output=True, text=True, timeout=120
+    )
+
+
+def bomb(path, claimed):
+    stream = zlib.compressobj(wbits=31)
+    opening = stream.compress(header(claimed)) + stream.flush(zlib.Z_FULL_FLUSH)
+    zeros = stream.compress(bytes(1 << 24)) + stream.flush(zlib.Z_FULL_FLUSH)
+    path.write_bytes(opening + zeros * 256)
+
+
+HOSTILE = {
+    "a huge length": (lambda path: path.write_bytes(header(2**30 - 1) + bytes(99)), "truncated"),
+    "a bomb past the limit": (lambda path: bomb(path, 2**32), "max_record_size"),
+    "a bomb within the limit": (lambda path: bomb(path, 2**30 - 1), "checksum|no memory"),
+    "nested groups": (lambda path: save(path, [b"\x4b" * 5_000_000]), "raw"),
+    "a million keys": (
+        lambda path: save(
+            path, [field(1, b"".join(field(1, field(1, b"%d" % i) + b"\x12\0") for i in range(10**6)))]
+        ),
+        "dynamic=",
+    ),
+}
+
+
+@pytest.mark.parametrize("case", HOSTILE)
+def test_hostile_files_are_refused_under_a_2_gb_cap(path, case):
+    make, message = HOSTILE[case]
+    make(path)
+    result = run(
+        "try: tfr.read_table(sys.argv[1], threads=2)\nexcept tfr.TFRecordError as error: print(error)", path
+    )
+    assert result.returncode == 0, result.stderr
+    assert any(word in result.stdout for word in message.split("|"))
+
+
+def test_a_hundred_thousand_keys_go_out_and_come_back_as_a_map_in_under_1_gb(path):
+    code = """
+import numpy as np, pyarrow as pa, pytest
+codes = (np.arange(200_000)[:, None] * 7 + np.arange(20) * 4999) % 100_000
+keys = pa.array([f"feature_{i}" for i in range(100_000)]).take(codes.ravel())
+table = pa.table({"m": pa.MapArray.from_arrays(np.arange(200_001) * 20, keys, np.arange(4_000_000))})
+tfr.write_table(table, sys.argv[1], dynamic="m", manifest=False, threads=2)
+assert tfr.read_table(sys.argv[1], dynamic="m", threads=2).equals(table)
+with pytest.raises(tfr.SchemaError, match="dynamic="):
+    tfr.read_table(sys.argv[1], threads=2)
+print(next(line.split()[1] for line in open("/proc/self/status") if line.startswith("VmHWM")))
+"""
+    result = run(code, path, limit=("RLIMIT_CORE", 0))
+    assert result.returncode == 0, result.stderr
+    assert int(result.stdout) * 1024 < 10**9
+
+
+@pytest.mark.parametrize("name", ["x", "x.gz", "x/", "x@2"])
+def test_a_full_disk_leaves_the_old_data_whole(tmp_path, name):
+    destination = f"{tmp_path}/{name}"
+    tfr.write_table(pa.table({"x": [1, 2]}), destination)
+    before = sorted(tmp_path.rglob("*"))
+    code = (
+        "import pyarrow as pa; tfr.write_table(pa.table({'x': range(500_000)}), sys.argv[1], "
+        "mode='overwrite')"
+    )
+    assert "File too large" in run(code, destination, limit=("RLIMIT_FSIZE", 100_000)).stderr
+    assert tfr.read_table(destination).to_pydict() == {"x": [1, 2]}
+    assert sorted(tmp_path.rglob("*")) == before
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        "tfr.read_table([sys.argv[1]] * 3000, filters=[('x', '<', 0)], schema=table.schema)",
+        "tfr.write_table(pa.concat_tables([table] * 3000), sys.argv[1] + '.gz')",
+    ],
+)
+def test_ctrl_c_stops_a_call_that_would_take_minutes(path, call):
+    tfr.write_table(pa.table({"x": np.arange(1_000_000)}), path, manifest=False)
+    code = (
+        "import sys, signal, pyarrow as pa, arrow_tfr as tfr; table = tfr.read_table(sys.argv[1]); "
+        f"signal.signal(signal.SIGALRM, signal.default_int_handler); signal.setitimer(0, 0.5); {call}"
+    )
+    result = subprocess.run([sys.executable, "-c", code, path], capture_output=True, text=True, timeout=30)
+    assert (result.returncode, result.stderr.splitlines()[-1]) == (-signal.SIGINT, "KeyboardInterrupt")
+    assert data_files(path.parent) == [path]
+
+
+def test_sparse_records_stream_in_batches_of_bounded_size(path):
+    save(path, [example({f"k{i % 2000}": i}) for i in range(12_000)])
+    sizes = [batch.nbytes for batch in tfr.open_reader(path)]
+    assert len(sizes) > 1
+    assert max(sizes) < 80 << 20
