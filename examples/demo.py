@@ -38,7 +38,8 @@ with tempfile.TemporaryDirectory() as folder:
         frame, f"{folder}/clicks", schema="clicks:1", registry=registry, partition_on=["day"]
     )
     print(
-        f"Dask wrote {result.num_rows:,} rows in {len(result.files)} files, which TensorFlow finds as {result.pattern}"
+        f"Dask wrote {result.num_rows:,} rows in {len(result.files)} files, which TensorFlow finds as "
+        f"{result.pattern}"
     )
 
     df = pd.read_tfrecord(f"{folder}/clicks", filters=[("day", "==", "2026-01-02")])

@@ -316,6 +316,8 @@ class Draft:
 
     def _as_stored(self, field: Field) -> Field:
         """A key that was written as part of a struct or a map keeps the type that it had there."""
+        if not self._stored:
+            return field
         leaf = self._stored_claims.owner(field._leaves[0].key, field.sequence, field._leaves[0].kind)
         if leaf is None or leaf.is_untyped or leaf.kind != field._leaves[0].kind:
             return field

@@ -113,7 +113,7 @@ cdef bint put_values(Writer* w, Cursor values, int kind, int depth) noexcept nog
         if kind == BYTES:
             if tag == ITEM:
                 put_field(w, ITEM, item)
-        elif tag == ITEM or tag == (UNPACKED_FLOAT if kind == FLOAT else UNPACKED_INT):
+        elif tag == ITEM or tag == <uint64_t>(UNPACKED_FLOAT if kind == FLOAT else UNPACKED_INT):
             if not is_packed_run(item, kind):
                 return False
             put(w, item)
@@ -236,7 +236,8 @@ cdef Rewrite rewrite(Cursor record, Buffer* out, Buffer* scratch) noexcept nogil
             entry = <Entry*>push(scratch, sizeof(Entry))
             if entry == NULL:
                 return OUT_OF_MEMORY
-            entry[0] = Entry(place, False, body, body)
+            entry.place, entry.replaced = place, False
+            entry.body = body
             if not find_key(entry):
                 return MALFORMED
 

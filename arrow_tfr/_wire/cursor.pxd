@@ -74,6 +74,41 @@ cdef inline bint read_last_field(Cursor* c, uint8_t tag, Cursor* span) noexcept 
     return read_field(c, tag, span) and c.at == c.end
 
 
+cdef inline bint read_short_entry(
+    Cursor* c, const Cursor* within, Cursor* key, Cursor* item, uint8_t* tag
+) noexcept nogil:
+    """A whole map entry of under 128 bytes that holds one item, as nearly all do, in two comparisons:
+
+        0a size 0a key_size KEY 12 item_size+4 TAG item_size+2 0a item_size ITEM
+
+    On success 16 bytes can be loaded at either span. On failure the cursor has not moved.
+    """
+    if unlikely(within.end - c.at < 2 + 127 + 16):
+        return False
+    cdef uint64_t word = load64(c.at)
+    cdef size_t size = (word >> 8) & 255, key_size = (word >> 24) & 255
+    if unlikely(word & 0x80FF80FFU != 0x000A000AU or size + 2 > remaining(c) or key_size + 8 > size):
+        return False
+    word = load64(c.at + 4 + key_size)
+    if unlikely(word & 0xFFFFFF00FFFFULL != 0x000A02000412ULL + (size - key_size - 8) * 0x010001000100ULL):
+        return False
+    tag[0] = word >> 16
+    key[0] = cursor_over(c.at + 4, key_size)
+    item.at = key.end + 6
+    item.end = c.at = c.at + 2 + size
+    return True
+
+
+cdef inline bint read_lone_varint(const Cursor* item, uint64_t* value) noexcept nogil:
+    """Whether an item of read_short_entry is exactly one varint of up to 8 bytes."""
+    cdef size_t size = remaining(item)
+    if unlikely(size - 1 >= 8):
+        return False
+    cdef uint64_t mask = low_bytes(size), word = load64(item.at) & mask
+    value[0] = squeeze(word)
+    return word & 0x8080808080808080ULL == 0x8080808080808080ULL & (mask >> 8)
+
+
 cdef inline uint64_t squeeze(uint64_t word) noexcept nogil:
     """The value of a varint of up to 8 bytes, given with zeros above it."""
     word = (word & 0x007F007F007F007FULL) | ((word & 0x7F007F007F007F00ULL) >> 1)

@@ -8,16 +8,17 @@ import secrets
 
 cimport cython
 from libc.stdint cimport INT32_MAX, int32_t, int64_t, uint8_t, uint32_t, uint64_t
-from libc.string cimport memcmp, memset
+from libc.string cimport memcmp, memcpy, memset
 
 from . cimport canonical
 from .buffer cimport Buffer, append, push, release, reserve
 from .column cimport Cell, Column, Entry, count_slots, forget_row, spread
 from .cursor cimport (
-    Cursor, cursor_over, is_utf8, read_field, read_last_field, read_range, read_varints, remaining,
+    Cursor, cursor_over, is_utf8, read_field, read_last_field, read_lone_varint, read_range,
+    read_short_entry, read_varints, remaining,
 )
 from .keys cimport Key, KeyTable, add_key, key_at, key_count, probe, release_keys, resize
-from .machine cimport likely, unlikely
+from .machine cimport likely, prefetch, unlikely
 from .tags cimport BYTES, CONTEXT, ENTRY, FEATURE_LISTS, FLOAT, INT64, ITEM, KEY, NO_KIND, STEP, VALUE, tag_of
 
 
@@ -101,7 +102,7 @@ cdef Status learn_key(State* s, bint in_lists, Cursor text, Key** key) noexcept 
 
 
 cdef inline Status read_feature(
-    State* s, Column* c, Cursor feature, int32_t slot, const Cursor* record
+    State* s, Column* c, Cursor feature, int32_t slot, const Cursor* within
 ) noexcept nogil:
     cdef Cursor values, item
     cdef uint64_t* end
@@ -144,7 +145,7 @@ cdef inline Status read_feature(
         else:
             if unlikely(not reserve(&c.values, 8 * remaining(&item))):
                 return NO_MEMORY
-            end = read_varints(item, record, <uint64_t*>(c.values.data + c.values.size))
+            end = read_varints(item, within, <uint64_t*>(c.values.data + c.values.size))
             if unlikely(end == NULL):
                 return IRREGULAR
             c.values.size = <uint8_t*>end - c.values.data
@@ -158,7 +159,7 @@ cdef inline Status read_feature(
     return OK
 
 
-cdef Status read_entry(State* s, Column* c, int32_t key, Cursor value, const Cursor* record) noexcept nogil:
+cdef Status read_entry(State* s, Column* c, int32_t key, Cursor value, const Cursor* within) noexcept nogil:
     """A feature list, or a feature that goes into a map."""
     cdef Cursor feature = value
     cdef Status status
@@ -170,7 +171,7 @@ cdef Status read_entry(State* s, Column* c, int32_t key, Cursor value, const Cur
             value.at = value.end
         elif unlikely(not read_field(&value, STEP, &feature)):
             return IRREGULAR
-        status = read_feature(s, c, feature, slots, record)
+        status = read_feature(s, c, feature, slots, within)
         if unlikely(status != OK):
             return status
         slots += 1
@@ -181,7 +182,73 @@ cdef Status read_entry(State* s, Column* c, int32_t key, Cursor value, const Cur
     return OK
 
 
-cdef Status read_map(State* s, bint in_lists, Cursor entries, const Cursor* record) noexcept nogil:
+cdef inline void read_scalars(State* s, Cursor* entries, Cursor within) noexcept nogil:
+    """The features that are short, single, and of a known key and kind. Stops before any other.
+
+    This is most of the work on tabular data, so it keeps all in registers and calls nothing.
+    """
+    cdef KeyTable table = s.tables[0]
+    cdef Column* columns = <Column*>s.columns.data
+    cdef Cursor rest = entries[0], text, item
+    cdef const uint8_t* start = rest.at
+    cdef uint64_t value = 0, stamp = s.stamp
+    cdef int32_t row = s.row
+    cdef uint8_t tag = 0
+    cdef uint32_t found
+    cdef size_t size, end, count
+    cdef Key* key
+    cdef Column* c
+    while read_short_entry(&rest, &within, &text, &item, &tag):
+        prefetch(rest.at, 512)
+        found = probe(&table, text, &within)[0]
+        if unlikely(not found):
+            break
+        key = key_at(&table, found - 1)
+        if key.target == SKIP:
+            start = rest.at
+            continue
+        if unlikely(key.target < 0 or key.seen_in == stamp):
+            break
+        c = columns + key.target
+        size = remaining(&item)
+        end = c.values.size
+        # A column's first feature in a batch has no kind to match, so read_map gets it and marks it seen.
+        if unlikely(c.is_map or tag != tag_of(c.kind) or c.values.capacity - end < 128
+                    or c.cells.capacity - c.cells.size <= sizeof(Cell)):
+            break
+        # Each column writes to places of its own, more of them than the processor can follow.
+        prefetch(c.values.data, end + 64)
+        prefetch(c.cells.data, c.cells.size + 64)
+        if c.kind == BYTES:
+            prefetch(c.value_ends.data, c.value_ends.size + 64)
+            if unlikely(c.value_ends.capacity - c.value_ends.size <= 4):
+                break
+            count = c.value_ends.size // 4 + 1
+            c.value_ends.size = 4 * count
+            c.values.size = end + size
+            (<int32_t*>c.value_ends.data)[count - 1] = end + size
+            memcpy(c.values.data + end, item.at, 16)
+            if unlikely(size > 16):
+                memcpy(c.values.data + end, item.at, size)
+        elif c.kind == INT64 and likely(read_lone_varint(&item, &value)):
+            count = end // 8 + 1
+            c.values.size = end + 8
+            (<uint64_t*>c.values.data)[count - 1] = value
+        elif c.kind == FLOAT and size == 4:
+            count = end // 4 + 1
+            c.values.size = end + 4
+            memcpy(c.values.data + end, item.at, 4)
+        else:
+            break
+        (<Cell*>(c.cells.data + c.cells.size))[0] = Cell(row, count)
+        c.cells.size += sizeof(Cell)
+        c.wire_size += rest.at - start
+        key.seen_in = stamp
+        start = rest.at
+    entries.at = start
+
+
+cdef Status read_map(State* s, bint in_lists, Cursor entries, const Cursor* within) noexcept nogil:
     cdef KeyTable* table = &s.tables[in_lists]
     cdef Cursor entry, text, value
     cdef const uint8_t* start
@@ -191,12 +258,16 @@ cdef Status read_map(State* s, bint in_lists, Cursor entries, const Cursor* reco
     cdef Status status
     cdef int32_t target
     cdef uint32_t found
-    while entries.at < entries.end:
+    while True:
+        if not in_lists:
+            read_scalars(s, &entries, within[0])
+        if entries.at == entries.end:
+            return OK
         start = entries.at
         if unlikely(not (read_field(&entries, ENTRY, &entry) and read_field(&entry, KEY, &text)
                          and read_last_field(&entry, VALUE, &value))):
             return IRREGULAR
-        found = probe(table, text, record)[0]
+        found = probe(table, text, within)[0]
         if likely(found):
             key = key_at(table, found - 1)
         else:
@@ -221,16 +292,16 @@ cdef Status read_map(State* s, bint in_lists, Cursor entries, const Cursor* reco
         c.seen = True
         c.wire_size += entries.at - start
         if in_lists or c.is_map:
-            status = read_entry(s, c, key - key_at(table, 0), value, record)
+            status = read_entry(s, c, key - key_at(table, 0), value, within)
         else:
-            status = read_feature(s, c, value, s.row, record)
+            status = read_feature(s, c, value, s.row, within)
         if unlikely(status != OK):
             s.clash_key = key - key_at(table, 0)
             return status
-    return OK
 
 
-cdef inline Status read_record(State* s, Cursor record) noexcept nogil:
+cdef inline Status read_record(State* s, Cursor record, const Cursor* within) noexcept nogil:
+    """`within` encloses the record: words may be loaded up to its end."""
     cdef Cursor rest = record, entries
     cdef Status status
     cdef bint in_lists
@@ -239,7 +310,7 @@ cdef inline Status read_record(State* s, Cursor record) noexcept nogil:
         in_lists = rest.at[0] == FEATURE_LISTS
         if unlikely(not read_field(&rest, FEATURE_LISTS if in_lists else CONTEXT, &entries)):
             return IRREGULAR
-        status = read_map(s, in_lists, entries, &record)
+        status = read_map(s, in_lists, entries, within)
         if unlikely(status != OK):
             return status
         if in_lists:
@@ -324,7 +395,8 @@ cdef class Decoder:
         cdef canonical.Rewrite outcome = canonical.rewrite(record, &self.rewritten, &self.scratch)
         if outcome != canonical.REWRITTEN:
             return NO_MEMORY if outcome == canonical.OUT_OF_MEMORY else IRREGULAR
-        return read_record(&self.state, cursor_over(self.rewritten.data, self.rewritten.size))
+        record = cursor_over(self.rewritten.data, self.rewritten.size)
+        return read_record(&self.state, record, &record)
 
     cdef Status read_batch(
         self, Cursor data, const int64_t* starts, const int64_t* ends, int32_t count, size_t max_slots
@@ -349,7 +421,7 @@ cdef class Decoder:
             total += remaining(&record)
             if total >= INT32_MAX or (s.row and s.row * count_columns(s) > max_slots):
                 return OK if s.row else TOO_LONG
-            status = read_record(s, record)
+            status = read_record(s, record, &data)
             if unlikely(status == IRREGULAR or status == TWO_KINDS):
                 status = self.retry(record)
             if unlikely(status != OK):

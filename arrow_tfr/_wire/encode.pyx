@@ -12,7 +12,7 @@ from libc.string cimport memset
 
 from .buffer cimport new_block
 from .framing cimport FOOTER, HEADER, seal
-from .machine cimport copy_bytes, likely
+from .machine cimport copy_bytes, likely, store32
 from .tags cimport BYTES, CONTEXT, ENTRY, FEATURE_LISTS, FLOAT, INT64, ITEM, KEY, STEP, VALUE, tag_of
 from .varint cimport put_varint, put_varints, varint_size, varints_size
 
@@ -149,10 +149,27 @@ cdef inline size_t key_size(const Column* c, int64_t entry) noexcept nogil:
     return c.key_size + (0 if c.key_offsets == NULL else c.key_offsets[entry + 1] - c.key_offsets[entry])
 
 
+cdef inline bint is_scalar(const Column* c) noexcept nogil:
+    return c.offsets == NULL and c.map_offsets == NULL and not c.in_lists
+
+
+cdef inline size_t scalar_size(const Column* c, int64_t row) noexcept nogil:
+    if c.kind == BYTES:
+        return c.value_offsets[row + 1] - c.value_offsets[row]
+    return 4 if c.kind == FLOAT else varint_size((<const uint64_t*>c.values)[row])
+
+
 cdef void measure(Column c, int64_t rows, int64_t* row_sizes) noexcept nogil:
     cdef const uint8_t* entry_mask = c.list_mask if c.in_lists else c.mask
     cdef int64_t slot, row, entry, i, start, end
     cdef size_t size
+    if is_scalar(&c):
+        for row in range(rows):
+            if present(c.mask, row):
+                size = scalar_size(&c, row)
+                c.payloads[row] = min(size if c.kind != BYTES else field_size(size), <size_t>INT32_MAX)
+                row_sizes[row] += field_size(field_size(c.key_size) + field_size(value_size(&c, row)))
+        return
     for slot in range(<int64_t>c.num_slots):
         start = first(c.offsets, slot)
         end = first(c.offsets, slot + 1)
@@ -192,13 +209,38 @@ cdef inline uint8_t* put_feature(uint8_t* p, const Column* c, int64_t slot) noex
     return p
 
 
+cdef inline uint8_t* put_short_entry(uint8_t* p, const Column* c, int64_t row) noexcept nogil:
+    """One scalar whose lengths all take one byte; see read_short_entry."""
+    cdef size_t size = c.payloads[row] - (2 if c.kind == BYTES else 0)
+    store32(p, ENTRY | (c.key_size + size + 8) << 8 | KEY << 16 | c.key_size << 24)
+    copy_bytes(p + 4, c.key, c.key_size)
+    p += 4 + c.key_size
+    store32(p, VALUE | (size + 4) << 8 | tag_of(c.kind) << 16 | (size + 2) << 24)
+    p[4] = ITEM
+    p[5] = size
+    p += 6
+    if c.kind == BYTES:
+        copy_bytes(p, c.values + c.value_offsets[row], size)
+    elif c.kind == FLOAT:
+        copy_bytes(p, c.values + 4 * row, 4)
+    else:
+        put_varints(p, p + size, <const uint64_t*>c.values + row, 1)
+    return p + size
+
+
 cdef void put_column(Column c, int64_t start, int64_t end, uint8_t* out, int64_t* positions) noexcept nogil:
     cdef const uint8_t* entry_mask = c.list_mask if c.in_lists else c.mask
     cdef int64_t row, entry, slot
     cdef size_t key, value
     cdef uint8_t* p
+    cdef bint scalar = is_scalar(&c)
     for row in range(start, end):
+        if scalar and not present(c.mask, row):
+            continue
         p = out + positions[row]
+        if scalar and likely(c.key_size + c.payloads[row] + 8 < 128):
+            positions[row] = put_short_entry(p, &c, row) - out
+            continue
         for entry in range(first(c.map_offsets, row), first(c.map_offsets, row + 1)):
             if not present(entry_mask, entry):
                 continue

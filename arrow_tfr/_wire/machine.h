@@ -15,6 +15,11 @@ static inline uint32_t load32(const uint8_t *p) { uint32_t v; memcpy(&v, p, 4); 
 static inline void store64(uint8_t *p, uint64_t v) { memcpy(p, &v, 8); }
 static inline void store32(uint8_t *p, uint32_t v) { memcpy(p, &v, 4); }
 
+/* Only a hint, so the address need not be valid. */
+static inline void prefetch(const uint8_t *p, size_t ahead) {
+    __builtin_prefetch((const void *)((uintptr_t)p + ahead));
+}
+
 /* memcpy, without the call for the short values that most features hold. */
 static inline void copy_bytes(uint8_t *to, const uint8_t *from, size_t n) {
     if (n > 16) {

@@ -7,6 +7,7 @@ cdef extern from "machine.h" nogil:
     void store64(uint8_t* p, uint64_t value)
     void store32(uint8_t* p, uint32_t value)
     void copy_bytes(uint8_t* to, const uint8_t* source, size_t n)
+    void prefetch(const uint8_t* p, size_t ahead)
     uint64_t top_bits(const uint8_t* p)
     int lowest_bit "__builtin_ctzll"(uint64_t nonzero)
     int leading_zeros "__builtin_clzll"(uint64_t nonzero)

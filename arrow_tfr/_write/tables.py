@@ -116,13 +116,18 @@ class TablePayload:
     def _cut(self, batches: Iterable[pa.RecordBatch]) -> Iterator[_Work]:
         """Large batches are sliced, and small ones joined, to one size of output."""
         target = batch_bytes(len(self.schema))
-        overhead = 16 + sum(len(leaf.key) + 10 for leaf in self.schema._leaves)
+        key_sizes = {field.name: sum(len(leaf.key) + 10 for leaf in field._leaves) for field in self.schema}
         first_row, size = 0, 0.0
         slices: list[pa.RecordBatch] = []
         for batch in batches:
             for name in self._categorical:
                 self._note_categories(name, batch[name].dictionary)
-            row_size = overhead + sum(map(_decoded_size, batch.columns)) / max(len(batch), 1)
+            sizes = (
+                (key_sizes[name] + _decoded_size(array) / len(array)) * (1 - array.null_count / len(array))
+                + 4
+                for name, array in zip(batch.schema.names, batch.columns if len(batch) else ())
+            )
+            row_size = 16 + sum(sizes)  # of output, and of the encoder's scratch
             step = max(int(target / row_size), 1)
             for start in range(0, len(batch), step):
                 part = batch.slice(start, min(step, len(batch) - start))

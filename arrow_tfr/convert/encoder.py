@@ -23,6 +23,14 @@ from .flatten import Flattener, Part
 from .levels import Level, Misfit, collapse, first_true, flat_view, mask_of, plain
 
 KIND_NUMBERS = {BYTES: 1, FLOAT: 2, INT64: 3}
+_OFFSET_TYPES = {
+    pa.string().id: np.int32,
+    pa.binary().id: np.int32,
+    pa.large_string().id: np.int64,
+    pa.large_binary().id: np.int64,
+}
+_WIRE_TYPES = {pa.int64().id: INT64, pa.float32().id: FLOAT} | dict.fromkeys(_OFFSET_TYPES, BYTES)
+_SAME_VALUES = {(pa.string().id, pa.large_string().id), (pa.binary().id, pa.large_binary().id)}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -58,6 +66,8 @@ class Encoder:
             if field.default is None:
                 return []
             array = default_array(field).take(np.zeros(rows, np.int32))
+        elif source := self._as_it_is(field, array, rows):
+            return [source]
         flattener = Flattener()
         try:
             array = plain(array)
@@ -77,6 +87,21 @@ class Encoder:
         if flattener.missing_children:
             self.findings.add("missing", *(f"{field.name}/{name}" for name in flattener.missing_children))
         return sources
+
+    def _as_it_is(self, field: Field, array: pa.Array, rows: int) -> tuple[bytes, Source] | None:
+        """A flat column in one of the wire's own types. Wide tables are thousands of these."""
+        type_ = array.type
+        kind = _WIRE_TYPES.get(type_.id)
+        if not kind or field.encoding or (array.null_count and not field.nullable):
+            return None
+        if field.type.id != type_.id and (field.type.id, type_.id) not in _SAME_VALUES:
+            return None
+        if array.null_count:
+            self.findings.with_nulls.add(field.name)
+        key, (offsets, data) = field._keys[0].encode(), _value_buffers(array, kind)
+        return key, Source(
+            rows, key, KIND_NUMBERS[kind], data, value_offsets=offsets, mask=_bytes(mask_of(array))
+        )
 
     def _source(self, leaf: Leaf, part: Part, rows: int) -> tuple[bytes, Source]:
         _check_nulls(leaf, part)
@@ -104,10 +129,7 @@ class Encoder:
             arguments["offsets"], arguments["mask"] = slots.offsets, _bytes(slots.mask)
         else:
             arguments["mask"] = _bytes(mask_of(values))
-        if leaf.kind == BYTES:
-            arguments["value_offsets"], data = _bytes_buffers(values)
-        else:
-            data = flat_view(values, np.float32 if leaf.kind == FLOAT else np.int64).view(np.uint8)
+        arguments["value_offsets"], data = _value_buffers(values, leaf.kind)
         key = leaf.key.encode()
         return key, Source(rows, key, KIND_NUMBERS[leaf.kind], data, **arguments)
 
@@ -224,17 +246,15 @@ def _bytes(mask: np.ndarray | None) -> np.ndarray | None:
     return None if mask is None else mask.view(np.uint8)
 
 
+def _value_buffers(values: pa.Array, kind: str) -> tuple[np.ndarray | None, np.ndarray]:
+    if kind == BYTES:
+        return _bytes_buffers(values)
+    return None, flat_view(values, np.float32 if kind == FLOAT else np.int64).view(np.uint8)
+
+
 def _bytes_buffers(values: pa.Array) -> tuple[np.ndarray, np.ndarray]:
     """A private int64 copy of the offsets, and the bytes that they point into."""
     if values.type.id not in _OFFSET_TYPES:
         values = values.cast(pa.large_binary())
     offsets = flat_view(values, _OFFSET_TYPES[values.type.id], 1).astype(np.int64)
     return offsets, np.frombuffer(values.buffers()[2] or b"", np.uint8)
-
-
-_OFFSET_TYPES = {
-    pa.string().id: np.int32,
-    pa.binary().id: np.int32,
-    pa.large_string().id: np.int64,
-    pa.large_binary().id: np.int64,
-}

@@ -117,6 +117,9 @@ def to_cells(array: pa.Array) -> list[Any]:
             inner_levels += found
         if all(level.mask is None for level in inner_levels[1:]):
             flat = to_numpy(inner).reshape(int(levels[0].offsets[-1]), *axes[1:])
+            size = len(flat) // max(len(array), 1)
+            if levels[0].mask is None and (levels[0].lengths == size).all():  # NumPy cuts these faster.
+                return list(flat.reshape(len(array), size, *axes[1:]))
             return _cut(lambda start, end: flat[start:end], levels[0].offsets, levels[0].mask)
     rows = to_objects([values], len(values))
     return _cut(lambda start, end: rows[start:end], levels[0].offsets, levels[0].mask)

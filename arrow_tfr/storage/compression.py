@@ -8,7 +8,6 @@ from concurrent.futures import Executor, Future
 from typing import Any, BinaryIO
 
 from isal import isal_zlib
-from isal.igzip_lib import IsalError
 
 from arrow_tfr_registry.errors import OptionError
 
@@ -87,7 +86,7 @@ class Inflater:
                 stream = stream or isal_zlib.decompressobj(31 if compression == GZIP else 15)
                 try:
                     piece = stream.decompress(pending, step)
-                except IsalError as error:
+                except isal_zlib.error as error:  # type: ignore[misc]
                     self.problem = f"its {compression} stream is damaged ({error})"
                     return
                 yield piece

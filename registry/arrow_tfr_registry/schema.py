@@ -67,7 +67,7 @@ class Field:
         if self.default is not None:
             normalize("nullable", False)
             normalize("default", _nest(self._default[0].to_pylist(), self._default[1], tuple))
-        del self.__dict__["_leaves"]  # They were worked out from the arguments as given.
+            del self.__dict__["_leaves"]  # They were worked out for a nullable field.
 
     def _check_arguments(self) -> None:
         words = (self.name, *self.aliases, *([] if self.key is None else [self.key]))
