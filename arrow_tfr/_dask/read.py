@@ -1,5 +1,6 @@
 """A source as a Dask frame."""
 
+import copy
 import dataclasses
 import functools
 import pickle
@@ -30,18 +31,15 @@ _OPENING_COST = 1 << 17  # A file counts for this much more than its size, so no
 
 
 class Partition:
-    """Some pieces, kept pickled: Dask hashes and copies its inputs, and bytes are cheap for both."""
+    """Some pieces, in an object that Dask does not look into."""
 
     def __init__(self, pieces: list[Piece]) -> None:
-        self._pickled = pickle.dumps(pieces)
-        self._token = repr([(p.file.url, p.file.size, p.file.version, p.start, p.stop) for p in pieces])
-
-    @property
-    def pieces(self) -> list[Piece]:
-        return pickle.loads(self._pickled)
+        self.pieces = pieces
+        # With each file's version, so that a rewritten file is never served from an old key.
+        facts = [(p.file.path, p.file.size, p.file.version, p.start, p.stop) for p in pieces]
+        self._token = tokenize(pickle.dumps(facts), list({id(p.file.fs): p.file.fs for p in pieces}.values()))
 
     def __dask_tokenize__(self) -> str:
-        """With each file's version, so that a rewritten file is never served from an old key."""
         return self._token
 
 
@@ -57,7 +55,9 @@ class PartitionReader:
         if columns is not None:
             labels = [columns] if not isinstance(columns, list) else columns
             plan = plan.project([*plan.notes.index, *(self._names[label] for label in labels)])
-        pieces = partition.pieces
+        pieces = [
+            piece._replace(file=copy.copy(piece.file)) for piece in partition.pieces
+        ]  # confirm marks them
         files = [piece.file for piece in pieces]
         warn_all(confirm(files, self.options.rules))
         check_readable(plan.fields, files, plan.rigor, plan.authority)
@@ -101,11 +101,7 @@ class PartitionReader:
         return df
 
     def __dask_tokenize__(self) -> str:
-        return tokenize(
-            pickle.dumps(
-                (dataclasses.astuple(self.plan.notes), *map(repr, (self.plan, self.options, self.backend)))
-            )
-        )
+        return tokenize(repr(self))
 
 
 def _spoiled_by_shuffle(type_: pa.DataType) -> bool:

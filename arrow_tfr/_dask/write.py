@@ -214,7 +214,7 @@ def write_collection(data: Any, path: Path, options: WriteOptions, index: bool |
     if isinstance(target.write, ShardWrite):
         staged, holder = task(_staged, "staged")(written), dask.delayed(committer, traverse=False, pure=False)
         shards = [
-            task(_cut_shard, "shard")(holder, staged, number) for number in range(target.write.shards.count)
+            task(_cut_shard, "shard")(holder, staged, number) for number in range(target.write.shards.total)
         ]
     if not compute:
         return task(committer.commit, "commit")(written, shards)

@@ -239,7 +239,7 @@ class Target:
     def _pattern(self, paths: list[str]) -> str:
         if isinstance(self.write, ShardWrite):
             shards = self.write.shards
-            pattern = f"{escape_glob(shards.stem)}-?????-of-{shards.count:05d}{escape_glob(shards.suffix)}"
+            pattern = f"{escape_glob(shards.stem)}-?????-of-{shards.total:05d}{escape_glob(shards.suffix)}"
         else:
             pattern = escape_glob(self.path) + (f"/{pattern_for(paths) or 'part-*'}" if self.write else "")
         return url_of(self.fs, pattern)

@@ -29,7 +29,7 @@ from .compression import UNKNOWN
 from .files import DataFile
 from .frames import sniff
 from .manifest import FOLDER, PENDING, Description, Entry, Index, Manifest
-from .names import is_passed_over, natural_key, partition_values
+from .names import in_natural_order, is_passed_over, partition_values
 from .parts import PartWriter
 from .sink import put, remove
 from .sources import distinct_sets, files_under, shard_sets
@@ -81,7 +81,7 @@ class DatasetWrite:
         else:
             held = [
                 path[len(root) + 1 :]
-                for path in sorted(infos, key=natural_key)
+                for path in in_natural_order(infos)
                 if not is_passed_over(path[len(root) + 1 :])
                 and not index.is_pending(path)
                 and sniff(DataFile(fs, path, infos[path]["size"])) != UNKNOWN

@@ -16,7 +16,7 @@ from . import manifest
 from .manifest import EDGE, Description, Entry
 
 
-@dataclasses.dataclass(slots=True)
+@dataclasses.dataclass
 class DataFile:
     """A file as a listing found it. `entry` and `description` are to be trusted only once `confirmed`."""
 

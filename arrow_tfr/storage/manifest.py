@@ -6,7 +6,7 @@ import hashlib
 import json
 import posixpath
 import re
-from typing import Any
+from typing import Any, NamedTuple
 
 import crc32c
 from fsspec import AbstractFileSystem
@@ -25,8 +25,7 @@ PENDING = "pending"  # marks a write that has begun and not ended
 _COMMIT_NAME = re.compile(r"commit\.(\d+)\.json")
 
 
-@dataclasses.dataclass(frozen=True)
-class Entry:
+class Entry(NamedTuple):
     """One data file. `offsets` are (record, byte offset) pairs, in an uncompressed one."""
 
     path: str  # relative to the folder that holds FOLDER
@@ -39,8 +38,9 @@ class Entry:
 
     @classmethod
     def from_json(cls, fields: dict[str, Any]) -> "Entry":
-        entry = cls(**{**fields, "offsets": tuple((int(a), int(b)) for a, b in fields["offsets"])})
-        if entry.path.startswith("/") or ".." in entry.path.split("/"):  # An overwrite deletes these paths.
+        fields["offsets"] = tuple((int(a), int(b)) for a, b in fields["offsets"]) if fields["offsets"] else ()
+        entry = cls(**fields)
+        if entry.path.startswith("/") or "/../" in f"/{entry.path}/":  # An overwrite deletes these paths.
             raise ValueError(f"{entry.path!r} lies outside the folder")
         if not type(entry.rows) is type(entry.bytes) is int:
             raise ValueError(f"the counts of {entry.path!r} are not integers")
@@ -84,7 +84,7 @@ class Manifest:
             "partition_on": about.partition_on,
         }
         lines = "".join(f"{json.dumps(key)}: {json.dumps(value)},\n" for key, value in head.items())
-        files = ",\n".join(json.dumps(vars(entry)) for entry in self.entries)
+        files = ",\n".join(json.dumps(entry._asdict()) for entry in self.entries)
         return f'{{\n{lines}"files": [\n{files}\n]\n}}\n'.encode()
 
 

@@ -1,10 +1,10 @@
 """What file names mean: shard sets, Hive folders, companions and order."""
 
-import dataclasses
 import os
 import re
 import urllib.parse
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
+from typing import NamedTuple
 
 NULL_PARTITION = "__HIVE_DEFAULT_PARTITION__"
 _COMPANIONS = (
@@ -14,14 +14,14 @@ _COMPANIONS = (
 _SPEC = re.compile(r"(.*)@(\d+)(\.[^/]*)?", re.DOTALL)
 _SHARD = re.compile(r"(.*)-(\d{5,})-of-(\d{5,})(\.[^/]*)?", re.DOTALL)
 _DIGITS = re.compile(r"[0-9]+")
+_ZEROS = str.maketrans("123456789", "0" * 9)
 
 
-@dataclasses.dataclass(frozen=True, order=True)
-class ShardSet:
-    """`stem@count.suffix`. The stem may be a whole path."""
+class ShardSet(NamedTuple):
+    """`stem@total.suffix`. The stem may be a whole path."""
 
     stem: str
-    count: int
+    total: int
     suffix: str
 
     @classmethod
@@ -35,10 +35,10 @@ class ShardSet:
         return cls(match[1], int(match[3]), match[4] or "") if match else None
 
     def shard(self, index: int) -> str:
-        return f"{self.stem}-{index:05d}-of-{self.count:05d}{self.suffix}"
+        return f"{self.stem}-{index:05d}-of-{self.total:05d}{self.suffix}"
 
     def __str__(self) -> str:
-        return f"{self.stem}@{self.count}{self.suffix}"
+        return f"{self.stem}@{self.total}{self.suffix}"
 
 
 def is_passed_over(relative_path: str) -> bool:
@@ -47,8 +47,14 @@ def is_passed_over(relative_path: str) -> bool:
     return hidden or relative_path.lower().endswith(_COMPANIONS)
 
 
-def natural_key(path: str) -> str:
-    """Sorts part-2 before part-10, by putting each number's length before it."""
+def in_natural_order(paths: Collection[str]) -> list[str]:
+    """part-2 before part-10. Names whose numbers are padded alike, as most are, sort as they stand."""
+    forms = "\0".join(paths).translate(_ZEROS).split("\0")
+    return sorted(paths, key=_natural_key if len(set(forms)) > 1 else None)
+
+
+def _natural_key(path: str) -> str:
+    """Each number gets its length put before it."""
     return _DIGITS.sub(lambda match: f"0{chr(48 + len(digits := match[0].lstrip('0')))}{digits}", path)
 
 

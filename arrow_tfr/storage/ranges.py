@@ -5,8 +5,8 @@ payload may hold frames, so every range checks that it ends just where the next 
 first begins at 0, and so if all of them pass, every guess was right.
 """
 
-import dataclasses
 from collections.abc import Callable, Iterator
+from typing import NamedTuple
 
 from arrow_tfr_registry.errors import CorruptRecordError, TFRecordError
 
@@ -15,8 +15,7 @@ from .files import DataFile, version_of
 from .frames import CHUNK, FOOTER, HEADER, ReadRules, Records, read_frames, sniff
 
 
-@dataclasses.dataclass(frozen=True, slots=True)
-class Piece:
+class Piece(NamedTuple):
     """A file, or the records that begin in start..stop of it."""
 
     file: DataFile

@@ -42,7 +42,7 @@ class ShardWrite:
     @classmethod
     def plan(cls, fs: AbstractFileSystem, shards: ShardSet, mode: str, with_manifest: bool) -> "ShardWrite":
         url = url_of(fs, str(shards))
-        if not 1 <= shards.count <= MAX_SHARDS:
+        if not 1 <= shards.total <= MAX_SHARDS:
             raise OptionError(f"a shard set has from 1 to {MAX_SHARDS:,} shards.", path=url)
         folder = posixpath.dirname(shards.stem)
         exists = any(
@@ -70,8 +70,8 @@ class ShardWrite:
 
     def bounds(self, rows: int) -> list[int]:
         """The first row of each shard, and the end. Sizes differ by one at most."""
-        size, extra = divmod(rows, self.shards.count)
-        return [index * size + min(index, extra) for index in range(self.shards.count + 1)]
+        size, extra = divmod(rows, self.shards.total)
+        return [index * size + min(index, extra) for index in range(self.shards.total + 1)]
 
     def write_all(self, blocks: Iterable[Block], rows: int, packing: Packing) -> list[Entry]:
         stream = iter(blocks)

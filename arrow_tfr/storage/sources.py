@@ -1,6 +1,7 @@
 """From what the user names to the data files that it means."""
 
 import collections
+import contextlib
 import dataclasses
 import io
 import itertools
@@ -9,7 +10,7 @@ import posixpath
 import re
 import shutil
 import tempfile
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any, BinaryIO
 
 from fsspec import AbstractFileSystem
@@ -19,7 +20,7 @@ from arrow_tfr_registry.filesystem import is_local, locate, url_of
 
 from .files import DataFile, version_of
 from .manifest import FOLDER, Description, Index
-from .names import ShardSet, is_passed_over, natural_key, partition_values
+from .names import ShardSet, in_natural_order, is_passed_over, partition_values
 
 Infos = Mapping[str, Mapping[str, Any]]
 
@@ -85,7 +86,27 @@ def _open_file(file: BinaryIO, name: str) -> DataFile:
 
 
 def files_under(fs: AbstractFileSystem, root: str) -> Infos:
+    if is_local(fs) and os.path.isdir(root):
+        return dict(_local_files(root, {os.path.realpath(root)}))
     return {path: info for path, info in fs.find(root, detail=True).items() if _is_file(path, info)}
+
+
+def _local_files(folder: str, entered: set[str]) -> Iterator[tuple[str, dict[str, Any]]]:
+    """As fsspec would list them, in a third of its time, and through links to folders."""
+    with contextlib.suppress(FileNotFoundError), os.scandir(folder) as entries:
+        for entry in entries:
+            if entry.is_dir():
+                if (real := os.path.realpath(entry)) not in entered:
+                    entered.add(real)
+                    yield from _local_files(entry.path, entered)
+                continue
+            try:
+                status = entry.stat()
+            except FileNotFoundError:  # A broken link is to fail when it is opened, not to be left out.
+                if entry.is_symlink():
+                    yield entry.path, {"size": 1}
+                continue
+            yield entry.path, {"size": status.st_size, "mtime": status.st_mtime, "ino": status.st_ino}
 
 
 def _is_file(path: str, info: Mapping[str, Any]) -> bool:
@@ -145,12 +166,15 @@ class _Finder:
         indexed: set[str] | None = None,
     ) -> DataFile:
         file = DataFile(self.fs, path, info["size"], version_of(info), partition_values(path[len(base) :]))
-        relative = path[len(dataset.root) :].lstrip("/") if dataset else ""
-        if dataset and dataset.commit and relative in dataset.commit.by_path:
+        if (
+            dataset
+            and dataset.commit
+            and (relative := path[len(dataset.root) :].lstrip("/")) in dataset.commit.by_path
+        ):
             file.entry, file.description = dataset.commit.by_path[relative], dataset.commit.description
             file.partition = partition_values(relative)
-        elif (folder := path.rpartition("/")[0] or "/") in (indexed or ()) or indexed is None:
-            file.sidecar = self._index(folder).sidecar_of(path)
+        elif indexed is None or (indexed and posixpath.dirname(path) in indexed):
+            file.sidecar = self._index(posixpath.dirname(path)).sidecar_of(path)
         return file
 
     def _shards(self, shards: ShardSet) -> Listing:
@@ -204,38 +228,43 @@ class _Finder:
     def _sort_out(self, base: str, infos: Infos, indexed: set[str] | None, source: str) -> Listing:
         """The data files among `infos`: in a dataset, only those of its newest commit."""
         result = Listing()
-        start = len(base.rstrip("/")) + 1
+        prefix = base.rstrip("/") + "/"
         strays: list[str] = []
         unfinished: list[str] = []
-        whole = self._index(base) if indexed and self._index(base).newest else None
-        nested = bool(indexed and len(indexed) > 1)
-        paths = [path for path in infos if not is_passed_over(path[start:])]
-        for path in paths if whole else sorted(paths, key=natural_key):
-            dataset = whole or (
-                self._dataset_of(path, indexed)
-                if indexed is None or nested or self._index(base).pending
-                else None
-            )
-            file = self._file(path, infos[path], base, dataset, indexed)
-            if dataset is None or file.entry:
-                result.files.append(file)
-            else:
-                (strays if dataset.newest else unfinished).append(file.url)
+        whole = self._index(base).commit if indexed else None
+        if whole:  # The manifest has the order, too.
+            rest = dict(infos)
+            for entry in whole.entries:
+                if info := rest.pop(path := prefix + entry.path, None):
+                    partition = partition_values(entry.path)
+                    result.files.append(
+                        DataFile(
+                            self.fs, path, info["size"], version_of(info), partition, entry, whole.description
+                        )
+                    )
+            strays = [url_of(self.fs, path) for path in rest if not is_passed_over(path[len(prefix) :])]
+            result.empty += [] if whole.entries else [whole.description]
+        else:
+            has_indexes = indexed is None or any(self._index(folder).names for folder in indexed)
+            for path in in_natural_order([path for path in infos if not is_passed_over(path[len(prefix) :])]):
+                dataset = self._dataset_of(path, indexed) if has_indexes else None
+                file = self._file(path, infos[path], base, dataset, indexed if has_indexes else set())
+                if dataset is None or file.entry:
+                    result.files.append(file)
+                else:
+                    (strays if dataset.newest else unfinished).append(file.url)
 
-        for index in [whole] if whole else [self._index(folder) for folder in sorted(indexed or ())]:
-            if index.commit is None:
-                continue
-            listed = [posixpath.join(index.root, entry.path) for entry in index.commit.entries]
-            if gone := [path[start:] for path in listed if path not in infos and path.startswith(f"{base}/")]:
+        for index in map(self._index, [base] if whole else sorted(indexed or ())):
+            listed = (
+                f"{index.root}/{entry.path}" for entry in (index.commit.entries if index.commit else ())
+            )
+            if gone := [
+                path[len(prefix) :] for path in listed if path not in infos and path.startswith(prefix)
+            ]:
                 result.missing.append(
                     f"{url_of(self.fs, base)}: its manifest lists {listing(gone, 3)}, which is missing. "
-                    "Restore "
-                    "that, or use a glob to read the files that are there."
+                    "Restore that, or use a glob to read the files that are there."
                 )
-            if whole:
-                position = {path: i for i, path in enumerate(listed)}
-                result.files.sort(key=lambda file: position[file.path])
-                result.empty += [] if listed else [index.commit.description]
 
         url = url_of(self.fs, source)
         if not (result.files or result.empty or result.missing):
@@ -256,11 +285,11 @@ class _Finder:
 
 
 def _missing_shards(shards: ShardSet, present: set[str]) -> str | None:
-    absent = (path for path in map(shards.shard, range(shards.count)) if path not in present)
+    absent = (path for path in map(shards.shard, range(shards.total)) if path not in present)
     first = [posixpath.basename(path) for path in itertools.islice(absent, 3)]
-    count = max(shards.count - len(present), len(first))
+    count = max(shards.total - len(present), len(first))
     more = f" and {count - len(first):,} more" if count > len(first) else ""
-    return f"{count:,} of {shards.count:,} shards are missing: {listing(first)}{more}" if first else None
+    return f"{count:,} of {shards.total:,} shards are missing: {listing(first)}{more}" if first else None
 
 
 def shard_sets(paths: list[str]) -> dict[ShardSet, set[str]]:
@@ -276,7 +305,7 @@ def distinct_sets(sets: Mapping[ShardSet, Any]) -> list[ShardSet]:
     by_name = {}
     for shards in sorted(sets):
         stem = re.sub(r"/[^/]*=[^/]*(?=/)", "", shards.stem)
-        by_name[stem, shards.suffix, shards.count if stem == shards.stem else 0] = shards
+        by_name[stem, shards.suffix, shards.total if stem == shards.stem else 0] = shards
     return list(by_name.values())
 
 
@@ -285,7 +314,7 @@ def _note_shard_sets(fs: AbstractFileSystem, result: Listing, *, several: bool) 
     result.faults += [
         f"{url_of(fs, str(shards))}: {gap}."
         for shards, paths in sets.items()
-        if len(paths) < shards.count and (gap := _missing_shards(shards, paths))
+        if len(paths) < shards.total and (gap := _missing_shards(shards, paths))
     ]
     if several and len(distinct := distinct_sets(sets)) > 1:
         specs = listing([url_of(fs, str(shards)) for shards in distinct], 50)

@@ -15,7 +15,7 @@ from arrow_tfr_registry.filesystem import locate
 from ..._options import ReadOptions
 from ...convert.planning import Wishes
 from ...storage.files import DataFile
-from ...storage.names import is_passed_over, natural_key, partition_values
+from ...storage.names import in_natural_order, is_passed_over, partition_values
 from ...storage.sources import files_under, info_of
 
 
@@ -32,7 +32,7 @@ def expand(fs: AbstractFileSystem, path: str) -> list[str]:
             for file, details in matches.items()
             if details["type"] != "directory" and not re.search(r"/[._][^/]*$", file)
         ]
-    return sorted(found, key=natural_key)
+    return in_natural_order(found)
 
 
 @dataclasses.dataclass(frozen=True)
