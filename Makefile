@@ -18,11 +18,11 @@ lint: $(VENV)/.lint
 	$(BIN)/cython-lint arrow_tfr/_wire/*.pyx arrow_tfr/_wire/*.pxd
 	$(BIN)/mypy
 
-# TensorFlow gets an environment of its own, so that nothing else can come to depend on it.
+# The frameworks get an environment of their own, so that nothing else can come to depend on them.
 interop:
 	test -d .venv-interop || $(PYTHON) -m venv .venv-interop
-	.venv-interop/bin/pip install -q . pytest tensorflow-cpu
-	.venv-interop/bin/pytest tests/interop --require tensorflow
+	.venv-interop/bin/pip install -q . pytest tensorflow-cpu torch==2.13.0
+	.venv-interop/bin/pytest tests/interop tests/test_docs.py -k "tensorflow or torch" --require tensorflow,torch
 
 bench: $(VENV)/.installed .venv-peers/.installed
 	$(BIN)/python benchmarks/speed.py .venv-peers/bin/python $(ARGS)
