@@ -1,6 +1,5 @@
 """A source as a Dask frame."""
 
-import copy
 import dataclasses
 import functools
 import pickle
@@ -55,9 +54,13 @@ class PartitionReader:
         if columns is not None:
             labels = [columns] if not isinstance(columns, list) else columns
             plan = plan.project([*plan.notes.index, *(self._names[label] for label in labels)])
+        # Files may have changed since planning, so those with an entry are held against it again.
         pieces = [
-            piece._replace(file=copy.copy(piece.file)) for piece in partition.pieces
-        ]  # confirm marks them
+            piece._replace(
+                file=dataclasses.replace(piece.file, confirmed=piece.file.confirmed and not piece.file.entry)
+            )
+            for piece in partition.pieces
+        ]
         files = [piece.file for piece in pieces]
         warn_all(confirm(files, self.options.rules))
         check_readable(plan.fields, files, plan.rigor, plan.authority)

@@ -155,10 +155,15 @@ def _total(written: list[_Written], wishes: Wishes) -> Content:
     filled = [part.content for part in written if part.entries] or [part.content for part in written]
     if all(content.keys is not None for content in filled):
         keys = KeyTypes()
+        keys.negative.update(*(content.keys.negative for content in filled if content.keys))
         for key, type_ in itertools.chain.from_iterable((content.keys or {}).items() for content in filled):
             if keys.get(key) != type_ and (key not in keys or not pa.types.is_null(type_)):
                 keys.add(key, type_, wishes)
-        return Content(keys.schema(wishes), findings)
+        return Content(
+            None if any(content.schema is None for content in filled) else keys.schema(wishes),
+            findings,
+            keys=keys,
+        )
     schema = _common_schema(written)
     if schema is None:
         return Content(None, findings)

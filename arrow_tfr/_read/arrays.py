@@ -55,8 +55,9 @@ class Ragged:
             raise ValueError(f"length={length} would cut a row of {longest} values")
         if fill is None and values.dtype == object:
             fill = b"" if values.size and isinstance(values.flat[0], bytes) else ""
+        dtype = np.result_type(values.dtype, fill) if isinstance(fill, float) else values.dtype
         width = longest if length is None else length
-        padded = np.zeros((len(self), width, *values.shape[1:]), values.dtype)
+        padded = np.zeros((len(self), width, *values.shape[1:]), dtype)
         if fill is not None:
             padded[...] = fill
         padded = np.ma.array(padded) if np.ma.isMaskedArray(values) else padded

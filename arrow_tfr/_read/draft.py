@@ -24,6 +24,7 @@ from .filters import Filter
 from .plan import Plan, check_readable
 
 _SAMPLE_ADVICE = 'Only a sample was scanned for it: pass infer="all", a schema, or types= for this column.'
+_UNOPENED_ADVICE = "Only some files' manifests were read for it: pass schema=tfr.infer_schema(source)."
 
 
 class UnknownColumn(Exception):
@@ -261,7 +262,10 @@ class Draft:
             with_room_for(schema, notes),
             tuple(columns),
             authority,
-            _SAMPLE_ADVICE if inferred and sampled else "",
+            _SAMPLE_ADVICE
+            if inferred and sampled
+            else _UNOPENED_ADVICE
+            * any(f.sidecar and not f.description for f in self._files if not f.confirmed),
             options.path_column,
             tuple(leaf for field in unused for leaf in field._leaves),
             strict=self._discover,

@@ -30,7 +30,7 @@ def check_readable(schema: Schema, files: Sequence[DataFile], rigor: Rigor, auth
             written = (file.description and file.description.reference) or "a schema"
             raise IncompatibleSchemaError(
                 f"this was written under {written} that {authority} would misread. Read it with no schema, "
-                "or with one that agrees.",
+                "types= or dynamic=, or with ones that agree.",
                 problems=problems,
                 path=file.url,
                 column=next((name for name in schema.names if problems[0].startswith(repr(name))), None),

@@ -50,9 +50,11 @@ def check_partition_columns(schema: Schema, names: Sequence[str]) -> None:
                 column=name,
             )
         type_ = plain_type(schema[name].type)
-        if not (wire_kind(type_) == INT64 or is_text(type_) or pa.types.is_null(type_)):
+        is_span = pa.types.is_time(type_) or pa.types.is_duration(type_)
+        if is_span or not (wire_kind(type_) == INT64 or is_text(type_) or pa.types.is_null(type_)):
             raise SchemaError(
-                f"{name!r} is {format_type(type_)}, but only text, integers, bools and times name folders "
+                f"{name!r} is {format_type(type_)}, but only text, integers, bools, dates and timestamps "
+                "name folders "
                 "exactly.",
                 column=name,
             )

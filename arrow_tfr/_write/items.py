@@ -10,7 +10,8 @@ import pandas as pd
 import pyarrow as pa
 
 from arrow_tfr_registry.errors import OptionError, SchemaError, near_matches
-from arrow_tfr_registry.schema import RAW, Schema
+from arrow_tfr_registry.nesting import VARIABLE, axes_of
+from arrow_tfr_registry.schema import RAW, Field, Schema
 
 from .._options import WriteOptions
 from .._read.memory import Serialized
@@ -20,6 +21,7 @@ from ..convert.decoder import Decoder
 from ..convert.dicts import KeyTypes, encode_dicts
 from ..convert.encoder import frame_payloads
 from ..convert.findings import Findings
+from ..convert.planning import Wishes, plan_encoder
 from ..storage.sink import Block
 from .content import Content, by_folder, check_partition_columns
 from .tables import TablePayload
@@ -41,11 +43,13 @@ class ItemPayload:
         wishes = options.wishes
         self._items = iter(items)
         self._options = options
-        self._given = wishes.schema
-        if isinstance(wishes.schema, pa.Schema):
-            self._given = Schema.from_arrow(wishes.schema, record_type=wishes.record_type)
-        # A dataset's own schema is held against bytes. Dicts may bring new keys to it.
-        self.schema: Schema | None = None if wishes.inherited or wishes.record_type == RAW else self._given
+        self._given = None
+        if wishes.schema is not None and wishes.record_type != RAW:
+            types = wishes.schema.to_arrow() if isinstance(wishes.schema, Schema) else wishes.schema
+            self._given = plan_encoder(types, wishes, Findings()).schema
+        # Dicts may bring new keys to a dataset whose columns are no more than their keys.
+        is_open = wishes.inherited and self._given is not None and all(map(_is_bare, self._given))
+        self.schema: Schema | None = None if is_open else self._given
         self._findings = Findings()
         self._keys = KeyTypes()
         self._has_bytes = False
@@ -66,11 +70,12 @@ class ItemPayload:
             count = min(max(_BATCH_BYTES * len(batch) // size, 1), _MAX_BATCH)
 
     def content(self) -> Content:
+        wishes = self._options.wishes
         if self.schema is not None or (self._has_bytes and not self._keys):
-            return Content(None if self._options.wishes.record_type == RAW else self._given, self._findings)
-        if self._has_bytes and self._given is None:
-            return Content(None, self._findings)
-        return Content(self._keys.schema(self._options.wishes), self._findings, keys=self._keys)
+            is_raw = self._given is not None and self._given.record_type == RAW
+            return Content(None if is_raw else self._given, self._findings)
+        is_known = not self._has_bytes or self._given is not None
+        return Content(self._keys.schema(wishes) if is_known else None, self._findings, keys=self._keys)
 
     def _serialized(self, items: list[Any]) -> list[Block]:
         if self._options.partition_on:
@@ -88,9 +93,10 @@ class ItemPayload:
         if wishes.record_type == RAW:
             raise OptionError('record_type="raw" takes bytes, not dicts.')
         if self.schema is not None:
-            options = dataclasses.replace(
-                self._options, threads=1, wishes=dataclasses.replace(wishes, schema=self.schema)
+            settled = Wishes(
+                self.schema, wishes.reference, float64=wishes.float64, inherited=wishes.inherited
             )
+            options = dataclasses.replace(self._options, threads=1, wishes=settled)
             return list(TablePayload(_as_frame(items, self.schema), options, False, self._findings).blocks())
         data, bounds = encode_dicts(items, self._keys, wishes, self._findings)
         folders = {
@@ -100,6 +106,13 @@ class ItemPayload:
             Schema(pa.schema({name: c.type for name, c in folders.items()})), list(folders)
         )
         return by_folder(data, bounds, folders)
+
+
+def _is_bare(field: Field) -> bool:
+    axes, inner = axes_of(field.type)
+    return (
+        axes in ((), (VARIABLE,)) and not pa.types.is_nested(inner) and field == Field(field.name, field.type)
+    )
 
 
 def _as_frame(items: list[Mapping[str, Any]], schema: Schema) -> pd.DataFrame:
@@ -114,7 +127,8 @@ def _as_frame(items: list[Mapping[str, Any]], schema: Schema) -> pd.DataFrame:
                 f"the schema has no {key!r}. {near_matches(key, schema.names)}", record=row, column=key
             )
         for name in maps:
-            columns[name][row] = {**(columns[name][row] or {}), **others}
+            if isinstance(columns[name][row], Mapping | None):  # Anything else is refused as a cell.
+                columns[name][row] = {**(columns[name][row] or {}), **others}
     cells = {
         name: pd.Series(np.fromiter(values, object, len(items)), dtype=object)
         for name, values in columns.items()

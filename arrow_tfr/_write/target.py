@@ -20,7 +20,7 @@ from .._read.scan import Scan
 from .._warnings import warn_all
 from ..convert.notes import Notes, merge_notes, with_room_for
 from ..storage import compression
-from ..storage.dataset import ERROR, IGNORE, DatasetWrite
+from ..storage.dataset import ERROR, IGNORE, OVERWRITE_PARTITIONS, DatasetWrite
 from ..storage.files import DataFile
 from ..storage.frames import ReadRules
 from ..storage.manifest import Description, Entry, Manifest
@@ -66,6 +66,8 @@ def packing_for(options: WriteOptions) -> Iterator[Packing]:
 
 def describe(content: Content, options: WriteOptions) -> tuple[Description, list[str]]:
     """The manifest's view of the data. Its warnings are raised here, before anything is committed."""
+    if content.keys is not None:
+        content.keys.review(options.wishes, content.findings, is_stored=content.schema is not None)
     warnings = content.findings.warnings()
     warn_all(warnings)
     schema = None if content.schema is None else with_room_for(content.schema, content.notes)
@@ -256,7 +258,13 @@ def _inherit(write: DatasetWrite, options: WriteOptions, is_table: bool) -> Writ
         write.base = Manifest(Description(partition_on=tuple(partition_values(write.held[0]))), entries)
     stored = write.base.description
     if stored.schema is None and options.wishes.record_type != RAW and (is_table or not write.base_number):
-        read = ReadOptions.of(infer="all", storage_options=options.storage_options, threads=options.threads)
+        stated = filter(None, map(options.wishes.declared, stored.partition_on))
+        read = ReadOptions.of(
+            types={field.name: field.type for field in stated},
+            infer="all",
+            storage_options=options.storage_options,
+            threads=options.threads,
+        )
         try:
             plan = Scan(url_of(write.fs, write.root), read, keep_index=True).plan()
         except SchemaError:
@@ -275,6 +283,8 @@ def _inherit(write: DatasetWrite, options: WriteOptions, is_table: bool) -> Writ
         options, wishes=wishes, partition_on=options.partition_on or stored.partition_on
     )
     combine(stored, Description(partition_on=options.partition_on))
+    if write.mode == OVERWRITE_PARTITIONS and not options.partition_on:
+        raise OptionError('this dataset has no partitions to overwrite. Use mode="overwrite" or "append".')
     if options.compression == INFER:
         options = dataclasses.replace(options, compression=write.base.entries[-1].compression)
     return options

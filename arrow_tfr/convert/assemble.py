@@ -196,7 +196,7 @@ def build(type_: pa.DataType, parts: list[Part]) -> pa.Array:
     if pa.types.is_map(inner):
         part = parts.pop(0)
         items = wrap(inner.item_type, part.levels[1:], part.values)
-        return map_of(part.levels[0], pc.cast(part.keys, inner.key_type), items, inner)
+        return map_of(part.levels[0], from_wire(part.keys, inner.key_type), items, inner)
 
     own = [parts.pop(0) for _ in element_types(inner)]
     shared: list[Level] = []

@@ -84,7 +84,9 @@ class CellReader:
             return pa.nulls(0)
         if classes == {"int", "float"}:
             self.mixed_numbers = True
-            return _flat([cell.item() if isinstance(cell, np.generic) else cell for cell in cells])
+            return _flat(
+                [cell.item() if isinstance(cell, np.generic) else cell for cell in cells], pa.float64()
+            )
         first = class_of(type(cells[0]))
         if len(classes) > 1:
             alike = {"int", "float"} if first in ("int", "float") else {first}
@@ -103,8 +105,22 @@ class CellReader:
         return _scalars(cells, types, first)
 
     def _lists(self, cells: Sequence[Any], types: set[type], hint: pa.DataType | None) -> pa.Array:
-        if types == {np.ndarray} and (array := _ndarrays(cells, hint)) is not None:
-            return array
+        if all(issubclass(type_, np.ndarray) for type_ in types) and (shape := _common_shape(cells, hint)):
+            level = Level.of_lengths(np.fromiter((cell.size for cell in cells), np.int64, len(cells)))
+            values = _join_numbers(cells, level) if np.ma.MaskedArray not in types else None
+            try:
+                if values is None:
+                    flat = (np.ravel(cell) for cell in cells)
+                    values = self.read(list(itertools.chain.from_iterable(flat)), nan_is_null=False)
+            except Misfit as misfit:
+                raise misfit.under([level]) from None
+            element = everyday_type(values.type) if len(shape) > 1 else values.type
+            type_ = (
+                pa.large_list(shaped(element, shape[1:])) if shape[0] == VARIABLE else shaped(element, shape)
+            )
+            return wrap(
+                type_, reshape(level, shape), values if element == values.type else values.cast(element)
+            )
         level = Level.of_lengths(np.fromiter(map(len, cells), np.int64, len(cells)))
         axes, element = ((), None) if hint is None else axes_of(hint)
         inner = shaped(element, axes[1:]) if axes else None
@@ -146,53 +162,58 @@ class CellReader:
             if hint is not None and pa.types.is_struct(hint)
             else {}
         )
-        children = {
-            name: self.read([cell.get(name) for cell in cells], hints.get(name)) for name in names or hints
-        }
+        children = {}
+        for name in names or hints:
+            items = [cell.get(name) for cell in cells]
+            among_floats = set(map(class_of, map(type, items))) <= {"float", "null"}  # There NaN is a value.
+            children[name] = self.read(items, hints.get(name), nan_is_null=not among_floats)
         return pa.StructArray.from_arrays(list(children.values()), names=list(children))
 
 
-def _ndarrays(cells: Sequence[np.ndarray], hint: pa.DataType | None) -> pa.Array | None:
-    """Arrays of numbers, joined with one copy and no Python object per value. None for any others."""
+def _common_shape(cells: Sequence[np.ndarray], hint: pa.DataType | None) -> tuple[int, ...] | None:
+    """Of arrays that differ in their first axis at most. None for any others, or arrays of containers."""
+    filled = [cell for cell in cells if cell.size] or cells
+    if any(dtype.kind == "O" for dtype in set(map(_dtype, filled))) and filled[0].ndim == 1:
+        return None
+    if set(map(_ndim, filled)) == {1}:
+        return (VARIABLE,)
+    if len({shape[1:] for shape in set(map(_shape, filled))}) > 1:
+        return None
+    shape = filled[0].shape
+    if len(set(map(_shape, cells))) == 1 and (hint is None or axes_of(hint)[0][:1] != (VARIABLE,)):
+        return shape
+    return (
+        None
+        if any(len(cell) for cell in cells if not cell.size) or 0 in shape[1:]
+        else (VARIABLE, *shape[1:])
+    )
+
+
+def _join_numbers(cells: Sequence[np.ndarray], level: Level) -> pa.Array | None:
+    """Numbers of one kind, with one copy and no Python object per value. None for any other values."""
     filled = [cell for cell in cells if cell.size]  # np.array([]) is float64 whatever it stands among
     dtypes = set(map(_dtype, filled or cells))
-    ranks = set(map(_ndim, filled or cells))
     kinds = {dtype.kind for dtype in dtypes}
-    if len(ranks) > 1 or not (kinds <= set("iu") or (len(kinds) == 1 and kinds <= set("bfmM"))):
+    if not (kinds <= set("iu") or (len(kinds) == 1 and kinds <= set("bfmM"))):
         return None
     dtype = np.result_type(*dtypes).newbyteorder("=")
-    if (
-        dtype.kind not in kinds | {"i"}
-        or dtype.itemsize > 8
-        or (not filled and dtype == np.float64 and ranks == {1})
-    ):
+    if dtype.kind not in kinds | {"i"} or dtype.itemsize > 8 or (not filled and dtype == np.float64):
         return None
-    shape: tuple[int, ...] = (VARIABLE,)
-    if ranks != {1}:
-        shapes = set(map(_shape, filled or cells))
-        if len({shape[1:] for shape in shapes}) > 1:
-            return None
-        shape = next(iter(shapes))
-        if len(set(map(_shape, cells))) > 1 or (hint is not None and axes_of(hint)[0][:1] == (VARIABLE,)):
-            if 0 in shape[1:] or any(len(cell) for cell in cells if not cell.size):
-                return None
-            shape = (VARIABLE, *shape[1:])
-
-    level = Level.of_lengths(np.fromiter((cell.size for cell in cells), np.int64, len(cells)))
     joined = np.frombuffer(pa.allocate_buffer(int(level.offsets[-1]) * dtype.itemsize), dtype)
     if filled:
-        np.concatenate(filled, axis=None if len(shape) > 1 else 0, out=joined)
-    values = numpy_to_arrow(joined)
-    type_ = (
-        pa.large_list(shaped(values.type, shape[1:])) if shape[0] == VARIABLE else shaped(values.type, shape)
-    )
-    return wrap(type_, reshape(level, shape), values)
+        flat = filled if filled[0].ndim == 1 else [np.asarray(cell).ravel() for cell in filled]
+        np.concatenate(flat, out=joined)
+    return numpy_to_arrow(joined)
 
 
 def numpy_to_arrow(values: np.ndarray, *, nan_is_null: bool = False) -> pa.Array:
     if values.dtype.kind in "mM" and np.datetime_data(values.dtype)[0] not in ("s", "ms", "us", "ns"):
-        days = values.dtype == "datetime64[D]"
-        values = values if days else values.astype(f"{values.dtype.kind}8[s]", casting="same_kind")
+        is_fine = np.datetime_data(values.dtype)[0] in ("ps", "fs", "as")
+        unit = "D" if values.dtype == "datetime64[D]" else "ns" if is_fine else "s"
+        converted = values.astype(f"{values.dtype.kind}8[{unit}]", casting="same_kind")
+        if is_fine and not np.array_equal(converted, values, equal_nan=True):
+            raise ValueError("Arrow counts no finer than nanoseconds")
+        values = converted
     values = values.astype(values.dtype.newbyteorder("="), copy=False)
     return pa.array(values, from_pandas=nan_is_null)
 
@@ -232,13 +253,13 @@ def _scalars(cells: Sequence[Any], types: set[type], class_: str) -> pa.Array:
 def _flat(cells: Sequence[Any], type_: pa.DataType | None = None) -> pa.Array:
     try:
         return pa.array(cells, type_)
-    except (ValueError, TypeError, OverflowError) as error:
+    except (ValueError, TypeError, OverflowError, NotImplementedError) as error:
         reason = str(error)
 
     def attempt(indexes: pa.Array) -> None:
         try:
             pa.array(cells[: indexes[-1].as_py() + 1], type_)
-        except (TypeError, OverflowError) as error:
+        except (TypeError, OverflowError, NotImplementedError) as error:
             raise ValueError from error
 
     index = first_failure(pa.array(np.arange(len(cells))), attempt)

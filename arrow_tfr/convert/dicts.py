@@ -4,14 +4,16 @@ Values are grouped by their type, not by their key, and each group is encoded as
 work grows with the values, however many different keys there are.
 """
 
+import collections
 import dataclasses
-from collections.abc import Container, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
-from arrow_tfr_registry.errors import SchemaError
+from arrow_tfr_registry.errors import SchemaError, near_matches
 from arrow_tfr_registry.nesting import VARIABLE, axes_of, shaped
 from arrow_tfr_registry.schema import EXAMPLE, SEQUENCE_EXAMPLE, Field, Schema
 from arrow_tfr_registry.type_text import format_type
@@ -32,29 +34,59 @@ class _Group:
     keys: list[str] = dataclasses.field(default_factory=list)
     values: list[Any] = dataclasses.field(default_factory=list)
 
+    def add(self, row: int, key: str, value: Any) -> None:
+        self.rows.append(row)
+        self.keys.append(key)
+        self.values.append(value)
+
 
 class KeyTypes(dict[str, pa.DataType]):
-    """The type of each key so far."""
+    """The type of each key so far, and which keys have had a negative integer."""
+
+    def __init__(self) -> None:
+        self.negative: set[str] = set()
 
     def add(self, key: str, type_: pa.DataType, wishes: Wishes, row: int | None = None) -> None:
         before = self.get(key, type_)
         merged = type_
         if before != type_ and not pa.types.is_null(before):
-            merged = common_type(before, type_, cast=pa.types.is_decimal(axes_of(type_)[1]))
-            leaves = [
-                _field(key, each, key in wishes.sequence, wishes)._leaves[0] for each in (before, type_)
+            elements = {axes_of(each)[1] for each in (before, type_)}
+            merged = common_type(before, type_)
+            if merged is None and (all(map(pa.types.is_decimal, elements)) or pa.uint64() in elements):
+                merged = common_type(before, type_, cast=True)
+            forms = [
+                _field(key, each, key in wishes.sequence, wishes) for each in (before, type_, merged or type_)
             ]
-            if len({(leaf.kind, leaf.in_lists) for leaf in leaves}) > 1:
+            if len({(field._leaves[0].kind, field.sequence) for field in forms}) > 1:
                 merged = None
-        if merged is None:
+        if merged is None or (key in self.negative and axes_of(merged)[1] == pa.uint64()):
             raise SchemaError(
-                f"{key!r} is {format_type(type_)} here and {format_type(before)} in another record. A key "
-                "has "
-                "one type: convert the values, or state it with types=.",
+                f"{key!r} is {format_type(type_)} here and {format_type(before)} in another record. "
+                "A key has one type: convert the values, or state it with types=.",
                 record=row,
                 column=key,
             )
         self[key] = merged
+
+    def review(self, wishes: Wishes, findings: Findings, *, is_stored: bool) -> None:
+        """What can be said only after the last item."""
+        wishes.overrides.check_all_used(self)
+        for name in wishes.sequence:
+            if name not in self:
+                raise SchemaError(
+                    f"sequence= names {name!r}, which no item has. {near_matches(name, self)}", column=name
+                )
+        depths = {key: len(axes_of(type_)[0]) for key, type_ in self.items()}
+        if (
+            wishes.record_type == SEQUENCE_EXAMPLE
+            and not wishes.sequence
+            and max(depths.values(), default=0) < 2
+        ):
+            findings.add("no feature list", *(key for key, depth in depths.items() if depth))
+        if not is_stored:
+            native = [pa.null(), pa.int64(), pa.float32(), pa.string(), pa.binary()]
+            native += [pa.float64()] * (wishes.float64 != "exact")
+            findings.add("unstored", *(key for key, type_ in self.items() if axes_of(type_)[1] not in native))
 
     def schema(self, wishes: Wishes) -> Schema | None:
         if len(self) > MAX_STORED_KEYS:
@@ -72,72 +104,95 @@ def _field(name: str, type_: pa.DataType, sequence: bool, wishes: Wishes, dynami
     return Field(name, type_, sequence=sequence, encoding=encoding, dynamic=dynamic)
 
 
-def _flatten(
-    item: Mapping[Any, Any], row: int, prefix: str = "", bare: Container[str] = ()
-) -> Iterator[tuple[str, Any]]:
+def _flatten(item: Mapping[Any, Any], row: int, prefix: str = "") -> Iterator[tuple[str, Any]]:
+    """Nested dicts as `parent/child` keys, and lists of dicts as parallel lists."""
     for key, value in item.items():
         if not isinstance(key, str):
             raise SchemaError(f"the key {key!r} is not a string. Convert it.", record=row, column=str(key))
+        if type(value) in (list, tuple) and value and all(isinstance(part, Mapping) for part in value):
+            value = {
+                name: [part.get(name) for part in value]
+                for name in {name: None for part in value for name in part}
+            }
         if class_of(type(value)) == "dict":
-            yield from _flatten(value, row, "" if key in bare else f"{prefix}{key}/")
+            yield from _flatten(value, row, f"{prefix}{key}/")
         else:
             yield prefix + key, value
 
 
+def _features(item: Mapping[str, Any], row: int, wishes: Wishes) -> list[tuple[str, Any, pa.DataType | None]]:
+    """Each key with its value and, if it is from a dynamic map, that map's value type."""
+    maps = {
+        name: type_ for name, type_ in (wishes.dynamic or {}).items() if isinstance(item.get(name), Mapping)
+    }
+    parts = [({k: v for k, v in item.items() if k not in maps} if maps else item, None)]
+    parts += [(item[name], type_) for name, type_ in maps.items()]
+    features = [(key, value, type_) for part, type_ in parts for key, value in _flatten(part, row)]
+    keys = [key for key, _, _ in features]
+    if len(set(keys)) < len(keys):
+        key = collections.Counter(keys).most_common(1)[0][0]
+        raise SchemaError(
+            f"two of its entries would have the key {key!r}. Rename one.", record=row, column=key
+        )
+    return features
+
+
 def _signature(value: Any) -> Any:
-    """Equal for values that convert to one Arrow type. Empty lists, which have none, give ()."""
+    """Equal only for values of one Arrow type. None for lists with no value to tell a type."""
+    class_ = class_of(type(value))
+    if class_ == "int":
+        return type(value), value < 0, value >= 2**63
+    if class_ == "decimal":
+        return class_, value.as_tuple().exponent, value.adjusted()
+    if class_ in ("timestamp", "duration", "time"):
+        return type(value), *(getattr(value, name, None) for name in ("tzinfo", "unit", "dtype"))
+    if class_ != "list":
+        return type(value)
     if isinstance(value, np.ndarray) and value.dtype != object and (value.size or value.dtype != np.float64):
-        return value.dtype, value.ndim, value.shape[1:]
-    if class_of(type(value)) != "list":
-        return type(value), getattr(value, "tzinfo", None)
-    types = frozenset(map(type, value))
-    if any(class_of(type_) == "list" for type_ in types):
-        return "nested", frozenset(map(_signature, value)) - {()}
-    return types or ()
+        negative = value.dtype.kind == "i" and bool(value.min(initial=0) < 0)
+        return value.dtype, value.shape if value.ndim != 1 else None, negative
+    types = set(map(type, value))
+    if types == {int}:
+        return class_, min(value) < 0, max(value) >= 2**63
+    inner = frozenset(types if types <= {float, str, bytes, bool} else map(_signature, value)) - {None}
+    return (class_, inner) if inner else None
 
 
 def encode_dicts(
     items: Sequence[Mapping[str, Any]], known: KeyTypes, wishes: Wishes, findings: Findings
 ) -> tuple[pa.Buffer, np.ndarray]:
     """The items as frames. `known` learns their keys. Errors count records from the first of these."""
-    groups: dict[tuple[Any, ...], _Group] = {}
+    groups: dict[tuple[Any, ...], _Group] = collections.defaultdict(_Group)
+    empties = []
     special = bool(wishes.overrides or wishes.sequence)
     for row, item in enumerate(items):
-        pairs = list(_flatten(item, row, bare=wishes.dynamic or ()))
-        if len(keys := {key for key, _ in pairs}) < len(pairs):
-            key = next(key for key in keys if sum(key == other for other, _ in pairs) > 1)
-            raise SchemaError(
-                f"two of its entries would have the key {key!r}. Rename one.", record=row, column=key
-            )
-        for key, value in pairs:
+        for key, value, stated in _features(item, row, wishes):
             if class_of(type(value)) == "null":
                 known.setdefault(key, pa.null())
                 continue
             apart = key if special and (key in wishes.sequence or wishes.overrides.covers(key)) else None
-            signature = (apart, _signature(value))
-            if signature not in groups:
-                groups[signature] = _Group()
-            group = groups[signature]
-            group.rows.append(row)
-            group.keys.append(key)
-            group.values.append(value)
+            signature = _signature(value)
+            if (
+                signature is None
+                and stated is None
+                and (apart is None or wishes.overrides.type_of(key) is None)
+            ):
+                empties.append((row, key, value, apart))
+            else:
+                groups[apart, stated, signature].add(row, key, value)
 
     sources = []
-    empties = groups.pop((None, ()), _Group())
-    for (apart, _), group in groups.items():
-        sources += _sources(group, len(items), apart, None, known, wishes, findings)
-    by_type: dict[pa.DataType, _Group] = {}
-    for row, key in zip(empties.rows, empties.keys):  # An empty list takes the kind of its key.
+    for (apart, stated, _), group in groups.items():
+        sources += _sources(group, len(items), apart, stated, known, wishes, findings)
+    groups.clear()
+    for row, key, value, apart in empties:  # An empty list takes the kind of its key.
         axes, element = axes_of(known.setdefault(key, pa.null()))
         if pa.types.is_null(element):
             findings.add("untyped empty", key)
-            continue
-        group = by_type.setdefault(shaped(element, (VARIABLE, *axes[1:])), _Group())
-        group.rows.append(row)
-        group.keys.append(key)
-        group.values.append([])
-    for type_, group in by_type.items():
-        sources += _sources(group, len(items), None, type_, known, wishes, findings)
+        else:
+            groups[apart, shaped(element, (VARIABLE, *axes[1:]))].add(row, key, value)
+    for (apart, stated), group in groups.items():
+        sources += _sources(group, len(items), apart, stated, known, wishes, findings)
     return encode_sources(sources, len(items), _record_type(wishes), framed=True)
 
 
@@ -158,14 +213,18 @@ def _sources(
         raise SchemaError(
             misfit.sentence(key, "a feature"), record=group.rows[misfit.index], column=key
         ) from None
+    is_stated = type_ is not None or (apart is not None and wishes.overrides.type_of(apart) is not None)
     type_ = type_ or everyday_type(values.type)
     if apart is not None:
         type_ = wishes.overrides.apply(apart, type_)
     distinct = dict(zip(reversed(group.keys), reversed(group.rows)))
+    owners, flat = _flat_values(values)
+    if pa.types.is_signed_integer(flat.type) and (pc.min(flat).as_py() or 0) < 0:
+        known.negative.update(distinct)
     for key, row in reversed(distinct.items()):
         if known.get(key) != type_:
             known.add(key, type_, wishes, row)
-    if reader.mixed_numbers and (apart is None or wishes.overrides.type_of(apart) is None):
+    if reader.mixed_numbers and not is_stated:
         findings.add("mixed numbers", *distinct)
 
     def encode(part: slice, name: str, local: Findings) -> list[Any]:
@@ -184,18 +243,18 @@ def _sources(
             if row == error.record:
                 encode(slice(index, index + 1), group.keys[index], local)
         raise
-    stated = apart is not None and axes_of(type_)[1] == pa.float32()
-    if local.losses and wishes.float64 != "float32" and not stated:
-        findings.add("rounded", *_rounded_keys(group, values))
+    if local.losses and wishes.float64 != "float32" and not (is_stated and axes_of(type_)[1] == pa.float32()):
+        wide = flat.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)
+        changed = np.unique(owners[(wide.astype(np.float32) != wide) & (wide == wide)])
+        findings.add("rounded", *({group.keys[index] for index in changed} or distinct))
     return sources
 
 
-def _rounded_keys(group: _Group, values: pa.Array) -> set[str]:
+def _flat_values(values: pa.Array) -> tuple[np.ndarray, pa.Array]:
+    """The innermost values, and which of `values` each is from."""
     owners = np.arange(len(values))
     while axes_of(values.type)[0]:
         levels, values = unwrap(values)
         for level in levels:
             owners = np.repeat(owners, level.lengths)
-    wide = values.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)
-    changed = (wide.astype(np.float32) != wide) & (wide == wide)
-    return {group.keys[index] for index in np.unique(owners[changed])} or set(group.keys)
+    return owners, values

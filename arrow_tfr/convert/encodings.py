@@ -58,7 +58,7 @@ def unpack(leaf: Leaf, blobs: pa.Array) -> tuple[list[Level], pa.Array]:
     """The inverse of pack, with the values in the leaf's plain type."""
     type_ = plain_type(leaf.value_type)
     stored = counter_type(type_)
-    blobs = blobs.cast(pa.binary())
+    blobs = from_wire(blobs, pa.binary())
     levels, values = (_tensors if leaf.encoding == "tensor" else _raw)(blobs, stored, leaf.shape)
     try:
         values = from_wire(values, type_) if wire_kind(type_) == BYTES else values.view(type_)

@@ -41,6 +41,16 @@ _LOSSES = {
         "{}: an empty list came before any value had shown its kind, and will read as null. State it with "
         "types=.",
     ),
+    "changed layout": (
+        TFRecordWarning,
+        "{} will not lie in the records as it did when it was read (another kind, unit, width or key), so "
+        "a parser of the old files may not suit the new. Confirm its type, or restore it, with types=.",
+    ),
+    "unstored": (
+        TFRecordWarning,
+        "no schema can be stored for dicts with over 10,000 keys, or mixed with serialized records, so {} "
+        "will read back in the wire's own types. Pass a schema, with a dynamic map for the rest.",
+    ),
     "dask text": (
         TFRecordWarning,
         "{} looks like lists or dicts that Dask has turned into text. Build the frame under "

@@ -82,6 +82,8 @@ def _descend(array: pa.Array, axes: tuple[int, ...]) -> tuple[list[Level], pa.Ar
         try:  # The innermost level may be flat, and stand for all the axes that remain.
             fitted += reshape(level, axes[i:] if i == len(levels) - 1 else axes[i : i + 1])
         except Misfit as misfit:
+            if len(levels) > 1:
+                misfit.found, misfit.expected = f"{misfit.found} along axis {i}", f"shape {axes}"
             raise misfit.under(fitted) from None
     return fitted, array
 

@@ -43,7 +43,7 @@ def from_frame(df: pd.DataFrame, index: bool | None, wishes: Wishes, findings: F
             if (
                 label in df.columns
                 and index is None
-                and np.array_equal(df[label], df.index.get_level_values(level))
+                and pd.Index(df[label]).equals(df.index.get_level_values(level))
             ):
                 continue  # set_index(drop=False)
             if label is None:
@@ -63,6 +63,9 @@ def from_frame(df: pd.DataFrame, index: bool | None, wishes: Wishes, findings: F
         except Misfit as misfit:
             message = misfit.sentence(name, "a column")
             raise SchemaError(message, record=misfit.index, column=name)._in_table() from None
+        except (pa.ArrowException, TypeError, ValueError) as error:
+            message = f"{name!r} has values ({column.dtype}) that no feature holds: {error}. Convert them."
+            raise SchemaError(message, column=name) from None
         arrays.append(array)
         fields.append(pa.field(name, type_))
     physical = pa.schema([field.with_type(array.type) for field, array in zip(fields, arrays)])
@@ -109,15 +112,8 @@ def _convert(
             type_ = known.type
         return array, type_
 
-    try:
-        if isinstance(dtype, np.dtype):
-            array = numpy_to_arrow(column.to_numpy(), nan_is_null=nan_is_null)
-        else:
-            array = pa.array(column.array)
-    except (pa.ArrowException, TypeError, ValueError) as error:
-        raise SchemaError(
-            f"{name!r} is {dtype}, which no feature holds ({error}). Convert it.", column=name
-        ) from None
+    is_numpy = isinstance(dtype, np.dtype)
+    array = numpy_to_arrow(column.to_numpy(), nan_is_null=nan_is_null) if is_numpy else pa.array(column.array)
     if getattr(dtype, "na_value", None) is pd.NA:
         notes.backends[name] = "numpy_nullable"
     return array, everyday_type(array.type)

@@ -6,7 +6,17 @@ from collections.abc import Mapping
 import pyarrow as pa
 
 from arrow_tfr_registry.errors import OptionError, SchemaError, listing, near_matches
-from arrow_tfr_registry.nesting import VARIABLE, axes_of, is_tensor, plain_type
+from arrow_tfr_registry.layout import Leaf
+from arrow_tfr_registry.nesting import (
+    BYTES,
+    VARIABLE,
+    axes_of,
+    element_types,
+    is_moment,
+    is_tensor,
+    plain_type,
+    wire_kind,
+)
 from arrow_tfr_registry.schema import EXAMPLE, RAW, SEQUENCE_EXAMPLE, Field, Schema, layout_of
 from arrow_tfr_registry.type_text import format_type
 from arrow_tfr_registry.union import common_type
@@ -121,6 +131,11 @@ def _derive(data: pa.Schema, wishes: Wishes, findings: Findings) -> Schema:
     ]
     schema = Schema(fields, record_type=record_type)
 
+    if any(field.dynamic and field.name not in schema for field in layout):  # renamed, perhaps
+        renamed = (
+            f.name for f in schema if pa.types.is_map(f.type) and not f.dynamic and f.name not in layout
+        )
+        findings.add("changed layout", *(name for name in renamed if wishes.declared(name) is None))
     lost_sequence = any(field.sequence and field.name not in schema for field in layout)  # renamed, perhaps
     if record_type == SEQUENCE_EXAMPLE and (
         lost_sequence or not any(leaf.in_lists for leaf in schema._leaves)
@@ -158,8 +173,16 @@ def _field(
         sequence = was.sequence and (bool(axes) or pa.types.is_nested(type_))
     else:
         sequence = len(axes) > 1 and axes[0] == VARIABLE and wishes.overrides.shape_of(name) is None
-    encoding = was.encoding if was and (was.type == type_ or not confirmed) else None
-    return Field(
+    encoding = was.encoding if was and element_types(was.type) == element_types(type_) else None
+    if (
+        was
+        and not encoding
+        and declared is None
+        and was.encoding
+        and wire_kind(axes_of(type_)[1]) == wire_kind(axes_of(was.type)[1])
+    ):
+        encoding = was.encoding
+    field = Field(
         name,
         type_,
         column.nullable,
@@ -167,6 +190,26 @@ def _field(
         sequence=sequence,
         encoding=encoding or ("exact" if wishes.float64 == "exact" else None),
         dynamic=name in (wishes.dynamic or ()) or bool(was and was.dynamic and pa.types.is_map(type_)),
+    )
+    if (
+        was
+        and declared is None
+        and wishes.float64 != "exact"
+        and not all(map(_same_parser, was._leaves, field._leaves))
+    ):
+        findings.add("changed layout", name)
+    return field
+
+
+def _same_parser(old: Leaf, new: Leaf) -> bool:
+    if old.key != new.key or old.is_untyped or new.is_untyped:
+        return True
+    before, after = plain_type(old.value_type), plain_type(new.value_type)
+    exact = old.encoding in ("raw", "tensor") or (is_moment(before) and is_moment(after))
+    return old.kind == new.kind and (
+        not exact
+        or (before.id, getattr(before, "unit", 0)) == (after.id, getattr(after, "unit", 0))
+        or wire_kind(after) == BYTES
     )
 
 

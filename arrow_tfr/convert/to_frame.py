@@ -1,14 +1,16 @@
 """An Arrow table into a pandas frame: as `read_parquet` would, but with no integer turned into a float,
 tensors in their shape, and maps as dicts."""
 
+import contextlib
 import itertools
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Iterator
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 
+from arrow_tfr_registry.errors import SchemaError
 from arrow_tfr_registry.nesting import VARIABLE, axes_of, is_bytes, is_text
 
 from .levels import flat_view, mask_of, plain, unwrap
@@ -31,25 +33,10 @@ def to_frame(
     """`nullable` names integer and bool columns that get a nullable dtype even if they hold no null."""
     own: dict[str, Any] = {}
     for name, column in zip(table.column_names, table.columns):
-        type_, chosen = column.type, backend or notes.backends.get(name)
-        if chosen == "pyarrow":
-            own[name] = pd.arrays.ArrowExtensionArray(column)
-        elif axes_of(type_)[0] or pa.types.is_nested(type_) or type_ == pa.uuid():
-            own[name] = pd.Series(to_objects(column.chunks, len(column)), dtype=object, copy=False)
-        elif pa.types.is_integer(type_):
-            if chosen or column.null_count or name in nullable:
-                own[name] = _masked_integers(column)
-        elif type_ in _MASKED and (chosen or name in nullable):
-            own[name] = _MASKED[type_].__from_arrow__(column)
-        elif pa.types.is_dictionary(type_):  # Arrow would hand over read-only codes.
-            plain_values = plain(pa.nulls(0, type_.value_type)).type
-            own[name] = (
-                column.cast(pa.dictionary(type_.index_type, plain_values, type_.ordered)).to_pandas().copy()
-            )
-        elif type_ in (pa.json_(), pa.string_view(), pa.binary_view()):
-            own[name] = pa.chunked_array(
-                [plain(chunk) for chunk in column.chunks or [pa.nulls(0, type_)]]
-            ).to_pandas()
+        with _named(name):
+            converted = _own_conversion(column, backend or notes.backends.get(name), name in nullable)
+        if converted is not None:
+            own[name] = converted
 
     rows = pd.RangeIndex(table.num_rows)
     ordinary = [name for name in table.column_names if name not in own]
@@ -58,6 +45,46 @@ def to_frame(
         parts.append(pd.DataFrame(own, index=rows, copy=False))
     df = parts[0] if len(parts) == 1 else pd.concat(parts, axis=1)[table.column_names]
     return _relabel(df, notes)
+
+
+@contextlib.contextmanager
+def _named(name: str) -> Iterator[None]:
+    try:
+        yield
+    except (ValueError, OverflowError) as error:
+        message = (
+            f"{name!r} has a value that Python's own types cannot hold ({error}). Pass "
+            'dtype_backend="pyarrow".'
+        )
+        raise SchemaError(message, column=name) from None
+
+
+def _own_conversion(column: pa.ChunkedArray, backend: str | None, is_nullable: bool) -> Any:
+    """None where Arrow's conversion of the whole table will do."""
+    type_ = column.type
+    if backend == "pyarrow":
+        return pd.arrays.ArrowExtensionArray(column)
+    if pa.types.is_integer(type_):
+        return _masked_integers(column) if backend or is_nullable or column.null_count else None
+    if type_ in _MASKED:
+        return _MASKED[type_].__from_arrow__(column) if backend or is_nullable else None
+    if axes_of(type_)[0] or pa.types.is_nested(type_) or type_ == pa.uuid():
+        return pd.Series(to_objects(column.chunks, len(column)), dtype=object, copy=False)
+    if pa.types.is_dictionary(type_):  # Arrow would hand over read-only codes, and drop a time zone.
+        chunks = [
+            pa.DictionaryArray.from_arrays(c.indices.cast(pa.int32()), plain(c.dictionary))
+            for c in column.chunks
+        ]
+        whole = pa.concat_arrays([chunk for chunk in chunks if len(chunk)] or chunks[:1])
+        codes = np.array(whole.indices.fill_null(-1))
+        return pd.Categorical.from_codes(codes, pd.Index(whole.dictionary.to_pandas()), type_.ordered)
+    if (
+        type_ in (pa.json_(), pa.string_view(), pa.binary_view())
+        or pa.types.is_date(type_)
+        or pa.types.is_time(type_)
+    ):
+        return pa.chunked_array(map(plain, column.chunks or [pa.nulls(0, type_)])).to_pandas()
+    return None
 
 
 def _relabel(df: pd.DataFrame, notes: Notes) -> pd.DataFrame:
@@ -107,7 +134,7 @@ def to_cells(array: pa.Array) -> list[Any]:
         entries = list(zip(*map(to_cells, pairs.flatten())))
         return _cut(lambda start, end: dict(entries[start:end]), level.offsets, level.mask)
     if not axes:
-        return array.to_pylist()
+        return (array.cast(pa.time64("us")) if type_ == pa.time64("ns") else array).to_pylist()  # or raises
 
     levels, values = unwrap(array)
     if VARIABLE not in axes[1:]:  # Each cell is one rectangular array, unless a step of it is null.

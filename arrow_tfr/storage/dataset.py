@@ -8,11 +8,15 @@
 
 import contextlib
 import dataclasses
+import functools
 import os
 import posixpath
+import re
 import secrets
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from typing import Any
 
+import pyarrow as pa
 from fsspec import AbstractFileSystem
 
 from arrow_tfr_registry.errors import (
@@ -23,13 +27,14 @@ from arrow_tfr_registry.errors import (
     listing,
 )
 from arrow_tfr_registry.filesystem import UnknownOutcomeError, create_exclusive, is_local, url_of
+from arrow_tfr_registry.nesting import plain_type
+from arrow_tfr_registry.schema import Schema
 
 from . import manifest
-from .compression import UNKNOWN
 from .files import DataFile
-from .frames import sniff
+from .frames import is_tfrecord
 from .manifest import FOLDER, PENDING, Description, Entry, Index, Manifest
-from .names import in_natural_order, is_passed_over, partition_values
+from .names import ShardSet, in_natural_order, is_passed_over, partition_values
 from .parts import PartWriter
 from .sink import put, remove
 from .sources import distinct_sets, files_under, shard_sets
@@ -72,6 +77,14 @@ class DatasetWrite:
                 "this is a file, and the write makes a folder. Remove it first.", path=url
             )
         index = Index(fs, root)
+        parent = root
+        while "=" in posixpath.basename(parent) and not index.newest:
+            if Index(fs, parent := posixpath.dirname(parent)).newest:
+                raise DestinationExistsError(
+                    f"this is a partition of the dataset {url_of(fs, parent)}. Write to that, with "
+                    'mode="append" or "overwrite_partitions".',
+                    path=url,
+                )
         if index.commit:
             held = [entry.path for entry in index.commit.entries if f"{root}/{entry.path}" in infos]
             if not with_manifest:
@@ -84,7 +97,7 @@ class DatasetWrite:
                 for path in in_natural_order(infos)
                 if not is_passed_over(path[len(root) + 1 :])
                 and not index.is_pending(path)
-                and sniff(DataFile(fs, path, infos[path]["size"])) != UNKNOWN
+                and is_tfrecord(DataFile(fs, path, infos[path]["size"]))
             ]
         write = cls(
             fs,
@@ -100,7 +113,7 @@ class DatasetWrite:
         if held and mode == ERROR:
             raise refuse_existing(url, "folder", '"overwrite", "append", "overwrite_partitions" or "ignore"')
         if mode != IGNORE and not index.commit:
-            write._check_one_dataset()
+            write._check_one_dataset(infos)
         if write.keeps_base and index.commit and 0 < len(held) < len(index.commit.entries):
             raise MissingFileError(
                 "files that its manifest lists are missing. Restore them, or overwrite.", path=url
@@ -109,11 +122,25 @@ class DatasetWrite:
             write.base = None
         return write
 
-    def _check_one_dataset(self) -> None:
-        subfolders = {folder for path in self.held for folder in path.split("/")[:-1] if "=" not in folder}
-        sets = distinct_sets(shard_sets([f"/{path}" for path in self.held]))
-        if subfolders or len(sets) > 1:
-            found = listing(sorted(subfolders) or [str(shards)[1:] for shards in sets])
+    def _check_one_dataset(self, paths: Iterable[str]) -> None:
+        """Only what is plainly one dataset may be adopted or replaced."""
+        others = {folder for path in self.held for folder in path.split("/")[:-1] if "=" not in folder}
+        nested = (
+            re.fullmatch(rf"(.+)/{FOLDER}/(commit|{PENDING})\..*", path[len(self.root) + 1 :])
+            for path in paths
+        )
+        others |= {match[1] for match in nested if match}
+        if is_local(self.fs):  # What lies behind a link belongs elsewhere.
+            folders = {posixpath.dirname(path) for path in self.held}
+            real = os.path.realpath(self.root)
+            others |= {
+                name for name in folders if name and os.path.realpath(f"{real}/{name}") != f"{real}/{name}"
+            }
+        sets = shard_sets([f"/{path}" for path in self.held])
+        loose = [path for path in self.held if not ShardSet.containing(path)]
+        groups = [str(shards)[1:] for shards in distinct_sets(sets)] + loose[:1]
+        if others or len(groups) > 1:
+            found = listing(sorted(others) or groups)
             raise DestinationExistsError(
                 f"this folder holds more than one dataset ({found}). Write to one of them, or elsewhere.",
                 path=url_of(self.fs, self.root),
@@ -144,8 +171,8 @@ class DatasetWrite:
             if landed := self._landed(index, number):
                 self._tidy(landed)
                 return landed
-            if index.newest > number and self.with_manifest:
-                self._check_may_follow(index, entries)
+            if index.newest > number:
+                self._check_may_follow(index, entries, description.schema)
                 base, number = index.commit, index.newest
             proposed = self._proposal(base, entries, description, combine)
             if not self.with_manifest:
@@ -165,12 +192,11 @@ class DatasetWrite:
         )
         return next((commit for commit in later if commit.write_id == self.write_id), None)
 
-    def _check_may_follow(self, index: Index, entries: list[Entry]) -> None:
+    def _check_may_follow(self, index: Index, entries: list[Entry], schema: Schema | None) -> None:
         """Another write has committed first. Only one that keeps that write's rows may go on."""
         newer = index.commit.by_path.keys() - set(self.held) if index.commit else set()
-        if self.mode == APPEND or (
-            self.mode == OVERWRITE_PARTITIONS and not _in_partitions(list(newer), entries)
-        ):
+        apart = self.mode == OVERWRITE_PARTITIONS and not _in_partitions(list(newer), entries, schema)
+        if self.with_manifest and (self.mode == APPEND or apart):
             return
         raise DestinationExistsError(
             "another write committed to this dataset while this one ran, so this one was not committed. "
@@ -183,7 +209,11 @@ class DatasetWrite:
     ) -> Manifest:
         if base is None or not self.keeps_base:
             return Manifest(description, tuple(entries), self.write_id)
-        replaced = _in_partitions(list(base.by_path), entries) if self.mode == OVERWRITE_PARTITIONS else set()
+        replaced = (
+            _in_partitions(list(base.by_path), entries, description.schema)
+            if self.mode == OVERWRITE_PARTITIONS
+            else set()
+        )
         kept = [entry for entry in base.entries if entry.path not in replaced]
         return Manifest(combine(base.description, description), (*kept, *entries), self.write_id)
 
@@ -235,7 +265,18 @@ class DatasetWrite:
                     folder = posixpath.dirname(folder)
 
 
-def _in_partitions(paths: list[str], entries: list[Entry]) -> set[str]:
-    """Those of `paths` that lie in a partition of `entries`, however their folders are spelled."""
-    written = {tuple(partition_values(entry.path).items()) for entry in entries}
-    return {path for path in paths if tuple(partition_values(path).items()) in written}
+def _in_partitions(paths: list[str], entries: list[Entry], schema: Schema | None) -> set[str]:
+    """Those of `paths` that lie in a partition of `entries`, however their folders spell its values."""
+
+    @functools.cache
+    def value(name: str, text: str | None) -> Any:
+        with contextlib.suppress(pa.ArrowException):
+            if schema is not None and name in schema:
+                return pa.scalar(text, pa.string()).cast(plain_type(schema[name].type))
+        return text
+
+    def partition(path: str) -> tuple[Any, ...]:
+        return tuple((name, value(name, text)) for name, text in partition_values(path).items())
+
+    written = {partition(entry.path) for entry in entries}
+    return {path for path in paths if partition(path) in written}

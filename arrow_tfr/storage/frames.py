@@ -1,6 +1,8 @@
 """The records of one file, or of a byte range of it, a few megabytes at a time."""
 
 import dataclasses
+import posixpath
+import re
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -103,6 +105,16 @@ def sniff(file: DataFile) -> str | None:
     """The file's compression, or compressions.UNKNOWN if it does not begin as TFRecord does."""
     with file.open() as stream:
         return compressions.detect(stream.read(HEADER))
+
+
+def is_tfrecord(file: DataFile) -> bool:
+    """Whether it begins with a valid frame. One with no content counts only if its name says so."""
+    try:
+        if next(read_frames(file, ReadRules(2**63), chunk_size=lambda: HEADER), None) is not None:
+            return True
+    except CorruptRecordError:
+        return sniff(file) is None
+    return bool(re.search(r"record|\.tfr|-of-\d|^part-", posixpath.basename(file.path).lower()))
 
 
 def read_frames(
@@ -238,9 +250,10 @@ class _Walker:
         offset = window.position
         left = len(window.data) if window.size is None else window.size - offset
         head = bytes(window.data[:512])
-        foreign = None
+        foreign, is_known = None, False
         if offset == 0 and head and framing.find_header(head[:HEADER], 0) < 0 and not problem:
             looks = compressions.resemblance(head)
+            is_known = self.file.description is not None and not looks
             found = f"it looks like {looks}" if looks else "it does not begin with a length and its checksum"
             foreign = self._error(
                 f"this is not a TFRecord file{'' if looks else ', or is damaged'}: {found}."
@@ -268,9 +281,9 @@ class _Walker:
         if why == Stop.TOO_LARGE:
             self._discard(HEADER + claimed + FOOTER)
         elif why == Stop.BAD_LENGTH:
-            self._resume()
+            is_known |= self._resume()
         size = window.position - offset if why != Stop.NEEDS_MORE else None if problem else left
-        if foreign and (why == Stop.NEEDS_MORE or not self._fill(1)):
+        if foreign and not is_known and (why == Stop.NEEDS_MORE or not self._fill(1)):
             raise foreign
         damage = Damage(self.file.url, self.record, offset, size, reason)
         self.record += 1
@@ -283,13 +296,13 @@ class _Walker:
             window.drop(step)
             count -= step
 
-    def _resume(self) -> None:
-        """Move to the next frame. The record's own end is tried first: its payload may hold frames."""
+    def _resume(self) -> bool:
+        """Move to the next frame. True if the record's own end was found: its payload may hold frames."""
         window = self.window
         size = _likely_length(bytes(window.data[:HEADER]))
         if size <= self.rules.max_record_size and self._is_record(size):
             window.drop(HEADER + size + FOOTER)
-            return
+            return True
         window.drop(1)
         while (found := framing.find_header(window.data, 0)) < 0:
             window.drop(max(len(window.data) - HEADER + 1, 0))
@@ -297,6 +310,7 @@ class _Walker:
                 found = len(window.data)
                 break
         window.drop(found)
+        return False
 
     def _is_record(self, size: int) -> bool:
         window, end = self.window, HEADER + size

@@ -38,6 +38,7 @@ class ShardWrite:
     with_manifest: bool
     write_id: str
     exists: bool
+    mode: str
 
     @classmethod
     def plan(cls, fs: AbstractFileSystem, shards: ShardSet, mode: str, with_manifest: bool) -> "ShardWrite":
@@ -54,7 +55,7 @@ class ShardWrite:
             raise OptionError(
                 f"a shard set has a fixed number of files, so mode={mode!r} needs a dataset folder.", path=url
             )
-        return cls(fs, shards, with_manifest, secrets.token_hex(6), exists)
+        return cls(fs, shards, with_manifest, secrets.token_hex(6), exists, mode)
 
     @property
     def root(self) -> str:
@@ -112,6 +113,7 @@ class ShardWrite:
             start, end = start - part.rows, end - part.rows
 
     def commit(self, entries: list[Entry], description: Description) -> Manifest:
+        self.plan(self.fs, self.shards, self.mode, self.with_manifest)  # Another write may have come first.
         result = Manifest(description, tuple(entries))
         marker, sidecar = manifest.path_of(PENDING, self.shards, ""), manifest.path_of(SHARDS, self.shards)
         staged_sidecar = f"{self._staging}/manifest"

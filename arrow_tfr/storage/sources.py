@@ -87,18 +87,20 @@ def _open_file(file: BinaryIO, name: str) -> DataFile:
 
 def files_under(fs: AbstractFileSystem, root: str) -> Infos:
     if is_local(fs) and os.path.isdir(root):
-        return dict(_local_files(root, {os.path.realpath(root)}))
+        return dict(_local_files(root, (os.path.realpath(root),)))
     return {path: info for path, info in fs.find(root, detail=True).items() if _is_file(path, info)}
 
 
-def _local_files(folder: str, entered: set[str]) -> Iterator[tuple[str, dict[str, Any]]]:
-    """As fsspec would list them, in a third of its time, and through links to folders."""
+def _local_files(folder: str, roots: tuple[str, ...]) -> Iterator[tuple[str, dict[str, Any]]]:
+    """As fsspec would list them, in a third of its time, and through links that lead out of `roots`."""
     with contextlib.suppress(FileNotFoundError), os.scandir(folder) as entries:
         for entry in entries:
             if entry.is_dir():
-                if (real := os.path.realpath(entry)) not in entered:
-                    entered.add(real)
-                    yield from _local_files(entry.path, entered)
+                real = os.path.realpath(entry) if entry.is_symlink() else None
+                if real is None:
+                    yield from _local_files(entry.path, roots)
+                elif all(os.path.commonpath([real, root]) not in (real, root) for root in roots):
+                    yield from _local_files(entry.path, (*roots, real))
                 continue
             try:
                 status = entry.stat()
@@ -172,7 +174,7 @@ class _Finder:
             and (relative := path[len(dataset.root) :].lstrip("/")) in dataset.commit.by_path
         ):
             file.entry, file.description = dataset.commit.by_path[relative], dataset.commit.description
-            file.partition = partition_values(relative)
+            file.partition = {**file.partition, **partition_values(relative)}
         elif indexed is None or (indexed and posixpath.dirname(path) in indexed):
             file.sidecar = self._index(posixpath.dirname(path)).sidecar_of(path)
         return file
@@ -249,7 +251,7 @@ class _Finder:
             for path in in_natural_order([path for path in infos if not is_passed_over(path[len(prefix) :])]):
                 dataset = self._dataset_of(path, indexed) if has_indexes else None
                 file = self._file(path, infos[path], base, dataset, indexed if has_indexes else set())
-                if dataset is None or file.entry:
+                if dataset is None or file.entry or (file.sidecar and indexed is None):
                     result.files.append(file)
                 else:
                     (strays if dataset.newest else unfinished).append(file.url)

@@ -59,7 +59,8 @@ def confirm(files: Sequence[DataFile], rules: ReadRules, *, at_most: int | None 
         replaced = sidecar is not None and sidecar not in vouched_for
         if sidecar and not replaced and not rules.skip:
             raise CorruptRecordError(
-                "it differs from the manifest of its shard set, which is damaged or half replaced. Write the "
+                "it differs from its manifest: it is damaged, or its shard set is half replaced, or it has "
+                "changed since the read was planned. Read or write the "
                 'set again, or pass on_corrupt="skip" to read what is there.',
                 path=changed[0].url,
             )

@@ -116,12 +116,18 @@ def _changes(new: Leaf, old: Leaf, reader: Schema, writer: Schema, rigor: Rigor)
         return
     if new.shared_axes != old.shared_axes and new.shared_axes:
         yield f"{new.column!r} would need parallel lists, which {old.column!r} does not promise"
-    before, after = (
-        schema[leaf.column]._to_dict().get("default") for schema, leaf in ((writer, old), (reader, new))
-    )
-    if before != after and not (before is None and old.required):
-        shown = ["none" if default is None else repr(default) for default in (before, after)]
-        yield f"{new.column!r} is written with the default {shown[0]} and read with the default {shown[1]}"
+    if (
+        new.column != old.column
+        and new.column in writer
+        and not _finds(reader[new.column], writer[new.column])
+    ):
+        yield f"{new.column!r} would read the values of {old.column!r} and not its own"
+    before, after = writer[old.column], reader[new.column]
+    if before._default_values != after._default_values and not (before.default is None and old.required):
+        yield (
+            f"{new.column!r} is written with the default {before.default!r} "
+            f"and read with the default {after.default!r}"
+        )
     elif new.required and not old.required:
         yield f"{new.column!r} ({new.describe()}) is written as nullable and read as required"
 
@@ -129,7 +135,7 @@ def _changes(new: Leaf, old: Leaf, reader: Schema, writer: Schema, rigor: Rigor)
 def _value_changes(new: Leaf, old: Leaf, rigor: Rigor) -> Iterator[str]:
     if old.is_untyped and not old.axes:
         return
-    if new.encoding != old.encoding and not old.is_untyped:
+    if new.encoding != old.encoding and not (old.is_untyped and new.encoding == "text"):
         yield (
             f"{new.column!r} is written as {old.describe()} with the encoding {old.encoding} "
             f"and read as {new.describe()} with the encoding {new.encoding}"
@@ -202,11 +208,26 @@ def problems_evolving(schema: Schema, history: Mapping[int, Schema], mode: str) 
     for version in sorted(history) if mode.endswith("TRANSITIVE") else sorted(history)[-1:]:
         if mode.startswith(("BACKWARD", "FULL")):
             found = problems_reading(schema, history[version], Rigor.PROMISE)
+            found += _lost_aliases(schema, history, version)
             problems += [f"reading the data of version {version}: {problem}" for problem in found]
         if mode.startswith(("FORWARD", "FULL")):
             found = problems_reading(history[version], schema, Rigor.PROMISE)
             problems += [f"reading new data under version {version}: {problem}" for problem in found]
     return problems
+
+
+def _lost_aliases(schema: Schema, history: Mapping[int, Schema], version: int) -> list[str]:
+    """Pair by pair, a renamed field that drops its alias would look like a drop and an add."""
+    written = {field._keys[0] for field in history[version]}
+    later = [
+        field for number, other in history.items() if number > version for field in other if field.aliases
+    ]
+    return [
+        f"{field.name!r} is written under the key {alias!r}, which is no longer among its aliases"
+        for field in schema
+        for alias in sorted({a for former in later if former._keys[0] in field._keys for a in former.aliases})
+        if alias in written and written.isdisjoint(field._keys)
+    ]
 
 
 def parser_hazards(new: Schema, old: Schema) -> list[str]:

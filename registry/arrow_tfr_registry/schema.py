@@ -11,7 +11,7 @@ import pyarrow as pa
 
 from .errors import SchemaError, check_format_version, choose, listing, near_matches
 from .layout import ENCODINGS, Leaf, check_keys, leaves_of
-from .nesting import VARIABLE, axes_of, is_bytes, plain_type
+from .nesting import VARIABLE, axes_of, is_bytes, is_text, plain_type
 from .type_text import format_type, parse_type
 from .value_json import values_from_json, values_to_json
 
@@ -110,6 +110,14 @@ class Field:
                 f"field {self.name!r}: {self.default!r} is no default for {format_type(self.type)}: {error}.",
                 column=self.name,
             ) from None
+
+    @property
+    def _default_values(self) -> str | None:
+        """Equal for a default and its widened form, such as "x" and [b"x"]."""
+        if self.default is None:
+            return None
+        values = self._default[0]
+        return repr(values_to_json(values.cast(pa.binary()) if is_text(values.type) else values))
 
     def _to_dict(self) -> dict[str, Any]:
         """The arguments that differ from their defaults, as plain JSON."""

@@ -60,14 +60,14 @@ def _optional(field: Field) -> Field:
 
 def _merge_fields(a: Field, b: Field, cast: bool) -> Field:
     type_ = common_type(a.type, b.type, cast=cast)
-    defaults = [
-        field._to_dict().get("default") for field in (a, b) if field.default is not None or field.nullable
-    ]
+    optional = [field for field in (a, b) if field.default is not None or field.nullable]
+    # The wider field's default is the one that has the common type.
+    defaults = [field.default for field in sorted(optional, key=lambda field: field.type != type_)]
     if type_ is None:
         raise _conflict(
             [f"{a.name!r} is {format_type(a.type)} in some and {format_type(b.type)} in others"], a.name
         )
-    if len(defaults) == 2 and defaults[0] != defaults[1]:
+    if len({field._default_values for field in optional}) > 1:
         raise _conflict(
             [f"{a.name!r} has the default {defaults[0]} in some and {defaults[1]} in others"], a.name
         )

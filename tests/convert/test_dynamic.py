@@ -118,3 +118,67 @@ def test_messages_are_read_in_the_type_of_their_file_and_pickle(tmp_path):
     messages = [example(a=1), sequence_example({"a": 1}, {"s": [2]})]
     read = list(tfr.read_examples([save(tmp_path / f"{i}", [message]) for i, message in enumerate(messages)]))
     assert read == messages == pickle.loads(pickle.dumps(read))
+
+
+def test_options_amend_the_schema_that_is_stored_for_dicts(path):
+    moment = datetime.datetime(2020, 1, 1)
+    schema = pa.schema({"t": pa.timestamp("us"), "s": pa.list_(pa.int64()), "f": pa.float64()})
+    item = {"t": moment, "s": [1, 2], "f": 0.1}
+    tfr.write_records(
+        [item], path, schema=schema, types={"t": pa.timestamp("ms")}, sequence="s", float64="exact"
+    )
+    assert tfr.read_table(path).to_pylist() == [item]
+    assert parse(*load(path))[0]["t"] == ("int64_list", [1577836800000])
+
+
+def test_appended_dicts_follow_the_datasets_layout_or_add_keys_to_a_bare_one(tmp_path):
+    schema = tfr.Schema([tfr.Field("m", "map<string, int64>"), tfr.Field("x", "int64", key="k")])
+    tfr.write_records([{"m": {"b": 1}, "x": 1}], f"{tmp_path}/a/", schema=schema)
+    result = tfr.write_records([{"m": {"b": 2}, "x": 3}], tmp_path / "a", mode="append")
+    assert (result.schema, context_of(result.files[1])) == (schema, [{"m/b": [2], "k": [3]}])
+    for item in ROWS:
+        tfr.write_records([item], f"{tmp_path}/b/", mode="append")
+    assert tfr.read_table(tmp_path / "b").column_names == ["a", "b", "c"]
+
+
+def test_one_keys_type_does_not_leak_into_another(path):
+    first = {
+        "a": -1,
+        "b": 2**63,
+        "img": np.ones((2, 3), np.int8),
+        "box": np.ones((5, 3), np.int8),
+        "l": [{"w": 1}, {"w": 2}],
+    }
+    schema = tfr.write_records([first, *[{"b": 5}] * 100], path).schema
+    assert [field._to_dict()["type"] for field in schema] == [
+        "int64",
+        "uint64",
+        "tensor<int8, 5, 3>",
+        "tensor<int8, 2, 3>",
+        "list<int64>",
+    ]
+    for items in (
+        [{"x": 2**63}, {"x": -1}],
+        [{"x": -1}, {"x": 2**63}],
+        [{"x": np.ones((2, 3))}, {"x": np.ones((3, 2))}],
+    ):
+        with pytest.raises(tfr.SchemaError, match="'x'"):
+            tfr.write_records(items, path, record_type="SequenceExample")
+
+
+def test_empty_sequences_in_dicts_take_their_keys_kind(path):
+    items = [{"s": [], "ll": [[]]}, {"s": [1.5], "ll": [["a"]]}]
+    tfr.write_records(items, path, sequence="s")
+    assert tfr.read_table(path).to_pylist() == items
+
+
+def test_options_for_dicts_are_never_ignored(path):
+    for options in ({"types": {"lable": pa.int8()}}, {"sequence": "lable"}):
+        with pytest.raises(tfr.SchemaError, match="Did you mean 'label'"):
+            tfr.write_records([{"label": [1]}], path, **options)
+    with pytest.warns(tfr.TFRecordWarning, match="'label'.*sequence="):
+        tfr.write_records([{"label": [1]}], path, record_type="SequenceExample")
+    with pytest.warns(tfr.TFRecordWarning, match="'on' will read back in the wire's own types"):
+        tfr.write_records([{"on": True}, b""], path)
+    tfr.write_records([{"m": {"a": 1}}, {"m": {"a": 0.5}}], path, dynamic={"m": pa.float32()})
+    assert context_of(path) == [{"a": [1.0]}, {"a": [0.5]}]

@@ -226,3 +226,72 @@ def test_what_is_read_edited_and_written_back_suits_the_same_parser(path, tmp_pa
         pd.read_tfrecord(path).rename(columns={"steps": "renamed"}).to_tfrecord(tmp_path / "out")
     df.to_tfrecord(tmp_path / "out", types={"steps": pa.int64()})
     assert context_of(tmp_path / "out")[2]["steps"] == [2]
+
+
+def test_an_edit_that_changes_the_wire_warns_until_it_is_confirmed(path, tmp_path):
+    schema = tfr.Schema(
+        [
+            tfr.Field("n", "int64"),
+            tfr.Field("t", "timestamp[ms]"),
+            tfr.Field("e", "list<uint8>", encoding="raw"),
+        ]
+    )
+    tfr.write_table(pa.table({"n": [1, 2], "t": [1, 2], "e": [[1], [2]]}, schema.to_arrow()), path)
+    df = pd.read_tfrecord(path)
+    edited = df.assign(
+        n=df["n"].where(df["n"] > 1), t=df["t"].dt.as_unit("us"), e=df["e"].map(lambda e: e.astype(int) * 200)
+    )
+    with pytest.warns(tfr.TFRecordWarning, match="^'e', 'n', 't' will not lie"):
+        edited.to_tfrecord(tmp_path / "out")
+    assert (
+        edited.to_tfrecord(tmp_path / "out", types={field.name: field.type for field in schema}).schema
+        == schema
+    )
+    assert df.to_tfrecord(tmp_path / "out", shapes={"e": (1, 1)}).schema["e"].encoding == "raw"
+
+
+def test_zoned_categories_and_an_index_that_is_also_a_column(path):
+    df = pd.DataFrame(
+        {
+            "c": pd.Categorical(pd.to_datetime(["2020-01-01 12:00", None]).tz_localize("Asia/Tokyo")),
+            "f": [0.5, np.nan],
+        }
+    )
+    pd.testing.assert_frame_equal(round_trip(df.set_index("f", drop=False), path), df)
+
+
+def test_nan_inside_a_dict_is_a_value_among_floats(path):
+    objects({"f": np.nan, "s": np.nan}, {"f": 0.5, "s": "a"}).to_tfrecord(path)
+    assert context_of(path) == [{"x/f": ["nan"]}, {"x/f": [0.5], "x/s": [b"a"]}]
+
+
+@pytest.mark.parametrize(
+    "cell",
+    [np.array([["a", "b"], ["c", "d"]]), np.ma.array([[1, 2], [3, 4]]), np.matrix([[1, 2], [3, 4]])],
+    ids=lambda c: type(c).__name__,
+)
+def test_any_array_of_two_axes_is_one_feature(path, cell):
+    assert round_trip(objects(cell), path)["x"][0].tolist() == cell.tolist()
+
+
+@pytest.mark.parametrize(
+    "cell", [np.longdouble(1), np.timedelta64(1500, "ps"), np.array([1], "timedelta64[M]")], ids=repr
+)
+def test_values_that_arrow_cannot_hold_name_their_column(path, cell):
+    with pytest.raises(tfr.SchemaError, match="'x'"):
+        objects(cell).to_tfrecord(path)
+
+
+@pytest.mark.parametrize(
+    "column",
+    [
+        pa.array([1001], pa.time64("ns")),
+        pa.array([[1001]], pa.list_(pa.time64("ns"))),
+        pa.array([2**30], pa.date32()),
+    ],
+    ids=lambda c: str(c.type),
+)
+def test_values_that_python_cannot_hold_point_to_the_arrow_backend(path, column):
+    tfr.write_table(pa.table({"x": column}), path)
+    with pytest.raises(tfr.SchemaError, match="'x'.*dtype_backend"):
+        pd.read_tfrecord(path)

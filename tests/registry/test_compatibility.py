@@ -263,3 +263,29 @@ def test_a_stored_type_is_never_misread_as_another(tmp_path, stored, asked):
     with pytest.raises(tfr.IncompatibleSchemaError, match="'x'"):
         tfr.read_table(tmp_path)
     assert tfr.read_table(tmp_path, columns=["id"]).num_rows == 2
+
+
+def test_a_renamed_field_may_not_drop_its_alias_while_old_files_need_it():
+    registry = tfr.Registry()
+    registry.register("s", Schema([Field("town", "string")]))
+    registry.register("s", Schema([Field("city", "string", aliases=["town"])]))
+    (problem,) = registry.check("s", Schema([Field("city", "string")]))
+    assert "version 1: 'city' is written under the key 'town'" in problem
+
+
+def test_a_field_may_not_take_anothers_key():
+    old = [Field("a", "int64"), Field("b", "int64")]
+    assert verdict(old, [Field("a", "int64", key="b")]) == [
+        "reading the data of version 1: 'a' would read the values of 'b' and not its own"
+    ]
+
+
+@pytest.mark.parametrize(
+    ("old", "new"), [(("string", "x"), ("binary", b"x")), (("int8", 1), ("list<int64>", [1]))]
+)
+def test_a_default_widens_with_its_field(tmp_path, old, new):
+    schemas = [Schema([ID, Field("x", type_, default=default)]) for type_, default in (old, new)]
+    assert verdict(*schemas) == []
+    for number, schema in enumerate(schemas):
+        tfr.write_table(pa.table({"id": [number]}), tmp_path / f"{number}", schema=schema)
+    assert tfr.read_table(tmp_path)["x"].to_pylist() == [new[1]] * 2

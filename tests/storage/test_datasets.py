@@ -233,9 +233,9 @@ def test_racing_appends_neither_lose_nor_double_rows(store, first):
 
 @pytest.mark.parametrize("mode", ["overwrite", "overwrite_partitions"])
 def test_an_overwrite_that_loses_a_race_fails_and_removes_its_own_files(store, mode):
-    write(store, numbers(1))
+    write(store, numbers(1), partition_on="x")
     with pytest.raises(tfr.TFRecordError, match="another write committed"):
-        write(store, pausing(numbers(3), lambda: write(store, numbers(2), mode="append")), mode=mode)
+        write(store, pausing(numbers(2, 2), lambda: write(store, numbers(2), mode="append")), mode=mode)
     assert (xs(store), len(store.data_files())) == ([1, 2], 2)
 
 
