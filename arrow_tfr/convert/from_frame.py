@@ -112,6 +112,12 @@ def _convert(
             type_ = known.type
         return array, type_
 
+    if isinstance(dtype, pd.CategoricalDtype):  # Older pyarrow would drop the categories' time zone.
+        codes = column.array.codes
+        array = pa.DictionaryArray.from_arrays(
+            pa.array(codes, mask=codes < 0), pa.array(dtype.categories), ordered=dtype.ordered
+        )
+        return array, everyday_type(array.type)
     is_numpy = isinstance(dtype, np.dtype)
     array = numpy_to_arrow(column.to_numpy(), nan_is_null=nan_is_null) if is_numpy else pa.array(column.array)
     if getattr(dtype, "na_value", None) is pd.NA:

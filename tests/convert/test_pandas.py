@@ -244,7 +244,9 @@ def test_an_edit_that_changes_the_wire_warns_until_it_is_confirmed(path, tmp_pat
     with pytest.warns(tfr.TFRecordWarning, match="^'e', 'n', 't' will not lie"):
         edited.to_tfrecord(tmp_path / "out")
     assert (
-        edited.to_tfrecord(tmp_path / "out", types={field.name: field.type for field in schema}).schema
+        edited.assign(e=df["e"])
+        .to_tfrecord(tmp_path / "out", types={field.name: field.type for field in schema})
+        .schema
         == schema
     )
     assert df.to_tfrecord(tmp_path / "out", shapes={"e": (1, 1)}).schema["e"].encoding == "raw"
