@@ -13,7 +13,8 @@ from arrow_tfr_registry.errors import (
     TFRecordError,
     TFRecordWarning,
 )
-from arrow_tfr_registry.schema import Field, Schema
+from arrow_tfr_registry.field import Field
+from arrow_tfr_registry.schema import Schema
 from arrow_tfr_registry.store import Registry
 
 from ._pandas import read_tfrecord, to_tfrecord
@@ -29,7 +30,7 @@ from ._readers import (
     read_records,
     read_table,
 )
-from ._write.target import WriteResult
+from ._write.result import WriteResult
 from ._writers import encode, schema_of, write_records, write_table
 
 __version__ = "0.1.0"

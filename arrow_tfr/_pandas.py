@@ -26,8 +26,9 @@ from ._options import (
     keywords,
 )
 from ._read.scan import Scan
+from ._write.result import WriteResult
 from ._write.tables import TablePayload
-from ._write.target import WriteResult, write
+from ._write.target import write
 from .convert.to_frame import to_frame
 
 

@@ -23,8 +23,9 @@ from ._options import (
 )
 from ._warnings import warn_all
 from ._write.items import ItemPayload
+from ._write.result import WriteResult
 from ._write.tables import TablePayload
-from ._write.target import WriteResult, write
+from ._write.target import write
 
 
 def write_table(

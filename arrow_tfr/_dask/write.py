@@ -27,8 +27,9 @@ from .._read.plan import Plan
 from .._read.scan import decode_pieces
 from .._write.content import Content, Payload
 from .._write.items import ItemPayload
+from .._write.result import WriteResult
 from .._write.tables import TablePayload
-from .._write.target import Target, WriteResult, packing_for
+from .._write.target import Target, packing_for
 from ..convert.dicts import KeyTypes
 from ..convert.findings import Findings
 from ..convert.notes import merge_notes

@@ -7,9 +7,10 @@ import pyarrow as pa
 
 from arrow_tfr_registry.compatibility import Rigor
 from arrow_tfr_registry.errors import OptionError, SchemaError, near_matches
+from arrow_tfr_registry.field import Field
 from arrow_tfr_registry.layout import Claims
 from arrow_tfr_registry.nesting import axes_of, shaped, wire_kind
-from arrow_tfr_registry.schema import EXAMPLE, RAW, SEQUENCE_EXAMPLE, Field, Schema
+from arrow_tfr_registry.schema import EXAMPLE, RAW, SEQUENCE_EXAMPLE, Schema
 from arrow_tfr_registry.union import union
 
 from .._options import ReadOptions

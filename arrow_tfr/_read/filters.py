@@ -76,8 +76,7 @@ class Filter:
         except (TypeError, IndexError, KeyError):
             raise OptionError(
                 f'filters={filters!r} is not valid. Use [("day", "==", "2026-01-01"), ...] for tests that '
-                "must "
-                "all hold, or a list of such lists for alternatives."
+                "must all hold, or a list of such lists for alternatives."
             ) from None
 
     @property

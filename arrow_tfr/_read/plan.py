@@ -9,8 +9,9 @@ import pyarrow as pa
 
 from arrow_tfr_registry.compatibility import Rigor, problems_reading
 from arrow_tfr_registry.errors import IncompatibleSchemaError
+from arrow_tfr_registry.field import Field
 from arrow_tfr_registry.layout import Leaf
-from arrow_tfr_registry.schema import RAW, Field, Schema
+from arrow_tfr_registry.schema import RAW, Schema
 from arrow_tfr_registry.value_json import values_from_json
 
 from ..convert.assemble import Assembler

@@ -54,8 +54,7 @@ def check_partition_columns(schema: Schema, names: Sequence[str]) -> None:
         if is_span or not (wire_kind(type_) == INT64 or is_text(type_) or pa.types.is_null(type_)):
             raise SchemaError(
                 f"{name!r} is {format_type(type_)}, but only text, integers, bools, dates and timestamps "
-                "name folders "
-                "exactly.",
+                "name folders exactly.",
                 column=name,
             )
 

@@ -10,8 +10,9 @@ import pandas as pd
 import pyarrow as pa
 
 from arrow_tfr_registry.errors import OptionError, SchemaError, near_matches
+from arrow_tfr_registry.field import Field
 from arrow_tfr_registry.nesting import VARIABLE, axes_of
-from arrow_tfr_registry.schema import RAW, Field, Schema
+from arrow_tfr_registry.schema import RAW, Schema
 
 from .._options import WriteOptions
 from .._read.memory import Serialized

@@ -10,49 +10,25 @@ from typing import Any
 
 from fsspec import AbstractFileSystem
 
-from arrow_tfr_registry.errors import OptionError, SchemaError, TFRecordError
+from arrow_tfr_registry.errors import OptionError, TFRecordError
 from arrow_tfr_registry.filesystem import locate, url_of
-from arrow_tfr_registry.schema import RAW, Schema
-from arrow_tfr_registry.union import union
+from arrow_tfr_registry.schema import Schema
 
-from .._options import INFER, Path, ReadOptions, WriteOptions
-from .._read.scan import Scan
+from .._options import INFER, Path, WriteOptions
 from .._warnings import warn_all
-from ..convert.notes import Notes, merge_notes, with_room_for
+from ..convert.notes import with_room_for
 from ..storage import compression
-from ..storage.dataset import ERROR, IGNORE, OVERWRITE_PARTITIONS, DatasetWrite
-from ..storage.files import DataFile
-from ..storage.frames import ReadRules
+from ..storage.dataset import ERROR, IGNORE, DatasetWrite
 from ..storage.manifest import Description, Entry, Manifest
-from ..storage.names import ShardSet, escape_glob, partition_values, pattern_for
+from ..storage.names import ShardSet, escape_glob, pattern_for
 from ..storage.parts import PartWriter
 from ..storage.shards import ShardWrite
 from ..storage.single import check_replaceable, write_single
 from ..storage.sink import FileWriter, Packing, write_file
 from ..storage.sources import info_of, list_source
-from ..storage.survey import survey
+from .append import combine, inherit
 from .content import Content, Payload
-
-
-@dataclasses.dataclass(frozen=True)
-class WriteResult:
-    """What a write did.
-
-    Attributes:
-        files: The data files that the destination now holds, in order. After an append, the older ones too.
-        num_rows: How many records this write added.
-        num_bytes: The size of the files that it added.
-        schema: The destination's schema; None for records whose content is not known.
-        warnings: The text of each warning that it raised.
-        pattern: A glob for TensorFlow that matches data files only.
-    """
-
-    files: list[str]
-    num_rows: int
-    num_bytes: int
-    schema: Schema | None = dataclasses.field(repr=False)
-    warnings: list[str]
-    pattern: str
+from .result import WriteResult
 
 
 @contextlib.contextmanager
@@ -74,20 +50,6 @@ def describe(content: Content, options: WriteOptions) -> tuple[Description, list
     reference = options.wishes.reference if schema == options.wishes.schema else None
     notes = {} if schema is None else content.notes.to_json()
     return Description(schema, reference, notes, options.partition_on), list(map(str, warnings))
-
-
-def combine(stored: Description, added: Description) -> Description:
-    """Of a dataset after an append."""
-    if stored.partition_on != added.partition_on:
-        raise OptionError(
-            f"the dataset has partition_on={list(stored.partition_on)}, and an append must too."
-        )
-    if stored.schema is None or added.schema is None:
-        return Description(partition_on=added.partition_on)
-    schema = union([stored.schema, added.schema])
-    notes = merge_notes([Notes.from_json(stored.notes), Notes.from_json(added.notes)], schema)
-    reference = next((part.reference for part in (added, stored) if part.schema == schema), None)
-    return Description(with_room_for(schema, notes), reference, notes.to_json(), added.partition_on)
 
 
 @dataclasses.dataclass
@@ -123,7 +85,7 @@ class Target:
             write = DatasetWrite.plan(fs, path, options.mode or ERROR, options.manifest)
             exists = bool(write.held)
             if write.keeps_base and exists:
-                options = _inherit(write, options, is_table)
+                options = inherit(write, options, is_table)
         elif exists := info is not None:
             check_replaceable(fs, path, options.mode)
 
@@ -245,49 +207,6 @@ class Target:
         else:
             pattern = escape_glob(self.path) + (f"/{pattern_for(paths) or 'part-*'}" if self.write else "")
         return url_of(self.fs, pattern)
-
-
-def _inherit(write: DatasetWrite, options: WriteOptions, is_table: bool) -> WriteOptions:
-    """An append follows the dataset: its partitions, its compression and, unless given one, its schema."""
-    if write.base is None:
-        files = [
-            DataFile(write.fs, f"{write.root}/{path}", write.fs.size(f"{write.root}/{path}"))
-            for path in write.held
-        ]
-        entries = tuple(survey(file, path, ReadRules(2**63))[0] for file, path in zip(files, write.held))
-        write.base = Manifest(Description(partition_on=tuple(partition_values(write.held[0]))), entries)
-    stored = write.base.description
-    if stored.schema is None and options.wishes.record_type != RAW and (is_table or not write.base_number):
-        stated = filter(None, map(options.wishes.declared, stored.partition_on))
-        read = ReadOptions.of(
-            types={field.name: field.type for field in stated},
-            infer="all",
-            storage_options=options.storage_options,
-            threads=options.threads,
-        )
-        try:
-            plan = Scan(url_of(write.fs, write.root), read, keep_index=True).plan()
-        except SchemaError:
-            if is_table:
-                raise
-        else:
-            stored = dataclasses.replace(stored, schema=plan.schema, notes=plan.notes.to_json())
-            write.base = dataclasses.replace(write.base, description=stored)
-
-    wishes = options.wishes
-    if wishes.schema is None and stored.schema is not None:
-        if wishes.record_type == RAW:
-            raise SchemaError("this dataset has a schema, so raw records cannot be added to it.")
-        wishes = dataclasses.replace(wishes, schema=stored.schema, reference=stored.reference, inherited=True)
-    options = dataclasses.replace(
-        options, wishes=wishes, partition_on=options.partition_on or stored.partition_on
-    )
-    combine(stored, Description(partition_on=options.partition_on))
-    if write.mode == OVERWRITE_PARTITIONS and not options.partition_on:
-        raise OptionError('this dataset has no partitions to overwrite. Use mode="overwrite" or "append".')
-    if options.compression == INFER:
-        options = dataclasses.replace(options, compression=write.base.entries[-1].compression)
-    return options
 
 
 def write_to_open_file(

@@ -12,7 +12,8 @@ from .._options import ReadOptions, WriteOptions, wishes_of
 from .._read.scan import report
 from .._readers import open_reader
 from .._write.copy import CopyPayload
-from .._write.target import WriteResult, write
+from .._write.result import WriteResult
+from .._write.target import write
 from .._writers import write_table
 from ..storage.sources import list_source
 from . import _flags as flags
@@ -114,50 +115,24 @@ def convert(
         source_format(source, from_, access["storage_options"]),
         destination_format(destination, to),
     )
-    if TFRECORD not in (reads, writes):
-        raise OptionError(
-            f"one side must be TFRecord, and this is {reads} to {writes}. Use --from or --to if that is "
-            "wrong."
-        )
-    if writes != TFRECORD and (
-        unused := [
-            n for n, v in (encoding_options | files | {"compression": compression}).items() if v is not None
-        ]
-    ):
-        raise OptionError(f"--{unused[0].replace('_', '-')} applies only to writing TFRecord, not {writes}.")
+    _check_formats(reads, writes, {**encoding_options, **files, "compression": compression})
 
     changes = [*typing.values(), *rows.values(), *encoding_options.values(), include_path_column, limit == 0]
     with progress("converting") as advance:
-        if (
-            reads == writes
-            and not any(changes)
-            and (copy := _copy(source, destination, read_options, WriteOptions.of(**placing), advance))
-        ):
-            result = copy
-        else:
+        result = None
+        if reads == writes and not any(changes):
+            result = _copy(source, destination, read_options, WriteOptions.of(**placing), advance)
+        if result is None:
             if reads == TFRECORD:
-                # A record type for a TFRecord destination says what to write: the source's is in its content.
-                stated = (
-                    typing | {"record_type": None}
-                    if writes == TFRECORD and wishes.record_type != "raw"
-                    else typing
+                reading, typing = _share_out(
+                    typing, writes, keeps_columns=not (columns or include_path_column)
                 )
-                more: dict[str, Any] = {
+                reading |= {
                     "infer": infer,
                     "include_path_column": include_path_column,
                     "max_columns": max_columns,
                 }
-                reader = open_reader(source, **rows, **framing, **access, **stated, **more)
-                kept = (
-                    ("record_type",)
-                    if columns or dynamic or include_path_column
-                    else ("record_type", "schema", "registry")
-                )
-                typing = {
-                    name: value
-                    for name, value in typing.items()
-                    if name in kept and not (name == "schema" and (types or shapes))
-                }
+                reader = open_reader(source, **rows, **framing, **access, **reading)
             else:
                 reader = open_input(reads, Input(source, read_options, wishes, encoding, date_format))
             reader = pa.RecordBatchReader.from_batches(reader.schema, counted(reader, advance))
@@ -181,6 +156,30 @@ def convert(
             f"wrote {plural(result.num_rows, 'row')}, {size_text(result.num_bytes)}, to "
             f"{printable(destination)}"
         )
+
+
+def _check_formats(reads: str, writes: str, write_options: dict[str, Any]) -> None:
+    if TFRECORD not in (reads, writes):
+        raise OptionError(f"one side must be TFRecord, and this is {reads} to {writes}. See --from and --to.")
+    for name, value in write_options.items():
+        if writes != TFRECORD and value is not None:
+            raise OptionError(f"--{name.replace('_', '-')} applies only to writing TFRecord, not {writes}.")
+
+
+def _share_out(
+    typing: dict[str, Any], writes: str, *, keeps_columns: bool
+) -> tuple[dict[str, Any], dict[str, Any]]:
+    """The options for reading TFRecord, and those for writing it again.
+
+    Types are settled by the read, and travel with the batches. A record type says what to write, since
+    the source's is in its content; and a schema is named again, for the manifest, where it is unchanged.
+    """
+    record_type = typing["record_type"]
+    is_raw = str(record_type).lower() == "raw"
+    reading = typing | {"record_type": record_type if is_raw or writes != TFRECORD else None}
+    is_unchanged = keeps_columns and not (typing["types"] or typing["shapes"] or typing["dynamic"])
+    kept = ("record_type", "schema", "registry") if is_unchanged else ("record_type",)
+    return reading, {name: value for name, value in typing.items() if name in kept}
 
 
 def _copy(

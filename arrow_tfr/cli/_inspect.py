@@ -13,9 +13,10 @@ import pyarrow.compute as pc
 import typer
 
 from arrow_tfr_registry.errors import SchemaError
+from arrow_tfr_registry.field import Field
 from arrow_tfr_registry.layout import Claims, Leaf
 from arrow_tfr_registry.nesting import BYTES, is_moment, is_variable_list, plain_type
-from arrow_tfr_registry.schema import EXAMPLE, RAW, SEQUENCE_EXAMPLE, Field
+from arrow_tfr_registry.schema import EXAMPLE, RAW, SEQUENCE_EXAMPLE
 from arrow_tfr_registry.type_text import format_type
 
 from .._options import ReadOptions

@@ -6,8 +6,8 @@ from typing import Annotated, Any
 
 import typer
 
-from arrow_tfr_registry.compatibility import differences
 from arrow_tfr_registry.errors import choose
+from arrow_tfr_registry.evolution import differences
 from arrow_tfr_registry.feature_spec import parsing_code
 from arrow_tfr_registry.schema import Schema
 from arrow_tfr_registry.store import Entry

@@ -8,9 +8,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from arrow_tfr_registry.errors import SchemaError
+from arrow_tfr_registry.field import Field
 from arrow_tfr_registry.layout import Leaf
 from arrow_tfr_registry.nesting import VARIABLE, axes_of, element_types, is_variable_list, plain_type
-from arrow_tfr_registry.schema import Field
 
 from . import encodings
 from .casts import from_wire

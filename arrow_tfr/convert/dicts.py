@@ -14,8 +14,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from arrow_tfr_registry.errors import SchemaError, near_matches
+from arrow_tfr_registry.field import Field
 from arrow_tfr_registry.nesting import VARIABLE, axes_of, shaped
-from arrow_tfr_registry.schema import EXAMPLE, SEQUENCE_EXAMPLE, Field, Schema
+from arrow_tfr_registry.schema import EXAMPLE, SEQUENCE_EXAMPLE, Schema
 from arrow_tfr_registry.type_text import format_type
 from arrow_tfr_registry.union import common_type
 

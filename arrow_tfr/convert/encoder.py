@@ -9,9 +9,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from arrow_tfr_registry.errors import SchemaError, listing
+from arrow_tfr_registry.field import Field
 from arrow_tfr_registry.layout import Claims, Leaf
 from arrow_tfr_registry.nesting import BYTES, FLOAT, INT64, plain_type
-from arrow_tfr_registry.schema import RAW, SEQUENCE_EXAMPLE, Field, Schema
+from arrow_tfr_registry.schema import RAW, SEQUENCE_EXAMPLE, Schema
 
 from .._wire import framing
 from .._wire.encode import RecordTooLong, Source, encode

@@ -6,8 +6,8 @@ from typing import Any
 import pyarrow as pa
 
 from arrow_tfr_registry.errors import SchemaError
+from arrow_tfr_registry.field import Field
 from arrow_tfr_registry.nesting import BYTES, FLOAT, INT64
-from arrow_tfr_registry.schema import Field
 
 from .decoder import LIST_NAMES, Batch, Feature, Place, too_many_columns, two_kinds
 
@@ -77,9 +77,9 @@ class Observations:
             kinds = " and ".join(LIST_NAMES[str(seen.kind)] for seen in left)
             raise SchemaError(
                 f"{name!r} would gather features of several kinds ({kinds}), and a map has one. Give each "
-                'kind a map, as in dynamic={"ints": pa.int64(), "floats": pa.float32(), "text": '
-                "pa.string()}, "
-                "or claim the others with columns=.",
+                "kind a map, as in "
+                'dynamic={"ints": pa.int64(), "floats": pa.float32(), "text": pa.string()}, or claim the '
+                "others with columns=.",
                 column=name,
                 **left[1].where,
             )

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 import pyarrow as pa
 
 from arrow_tfr_registry.errors import OptionError, SchemaError, listing, near_matches
+from arrow_tfr_registry.field import Field
 from arrow_tfr_registry.layout import Leaf
 from arrow_tfr_registry.nesting import (
     BYTES,
@@ -17,7 +18,7 @@ from arrow_tfr_registry.nesting import (
     plain_type,
     wire_kind,
 )
-from arrow_tfr_registry.schema import EXAMPLE, RAW, SEQUENCE_EXAMPLE, Field, Schema, layout_of
+from arrow_tfr_registry.schema import EXAMPLE, RAW, SEQUENCE_EXAMPLE, Schema, layout_of
 from arrow_tfr_registry.type_text import format_type
 from arrow_tfr_registry.union import common_type
 
@@ -104,8 +105,7 @@ def _amend(schema: Schema, data: pa.Schema, wishes: Wishes) -> Schema:
         ):
             raise OptionError(
                 f'float64="exact" cannot apply to {field.name!r}: {wishes.authority} stores it as a '
-                "FloatList. "
-                'Give that field encoding="exact".',
+                'FloatList. Give that field encoding="exact".',
                 column=field.name,
             )
         fields.append(field)
@@ -227,9 +227,8 @@ def _as_read(name: str, type_: pa.DataType, was: Field) -> pa.DataType:
         return type_
     raise SchemaError(
         f"{name!r} was read as {format_type(was.type)} and is now {format_type(type_)}, so a parser of the "
-        "old "
-        f"files would not suit the new. Confirm it with types={{{name!r}: {format_type(type_)!r}}}, or with "
-        "a schema.",
+        f"old files would not suit the new. Confirm it with types={{{name!r}: {format_type(type_)!r}}}, or "
+        "with a schema.",
         column=name,
     )
 

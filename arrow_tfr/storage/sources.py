@@ -280,8 +280,8 @@ class _Finder:
         if strays or unfinished:
             result.faults.append(
                 f"{url}: left out {listing(strays + unfinished, 3)}, which no commit of the dataset lists: "
-                "from a "
-                "write that is running or died, or copied in. Remove such files, or read them by name."
+                "from a write that is running or died, or copied in. Remove such files, or read them by "
+                "name."
             )
         return result
 

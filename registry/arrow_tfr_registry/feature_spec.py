@@ -10,9 +10,10 @@ import numpy as np
 import pyarrow as pa
 
 from .errors import OptionError, SchemaError, TFRecordWarning, listing, near_matches
+from .field import Field
 from .layout import Leaf
 from .nesting import BYTES, FLOAT, INT64, VARIABLE, counter_type, plain_type
-from .schema import EXAMPLE, RAW, Field, Schema
+from .schema import EXAMPLE, RAW, Schema
 from .tensor_proto import serialize_tensor
 
 _DTYPES = {INT64: "int64", FLOAT: "float32", BYTES: "string"}

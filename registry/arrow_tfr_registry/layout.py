@@ -12,7 +12,7 @@ from .nesting import BYTES, INT64, VARIABLE, axes_of, is_tensor, is_text, plain_
 from .type_text import format_type
 
 if TYPE_CHECKING:
-    from .schema import Field
+    from .field import Field
 
 ENCODINGS = ("raw", "tensor", "exact")
 

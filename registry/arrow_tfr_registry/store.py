@@ -17,7 +17,6 @@ from typing import Any
 
 import pyarrow as pa
 
-from .compatibility import DEFAULT_MODE, MODES, differences, parser_hazards, problems_evolving
 from .errors import (
     IncompatibleSchemaError,
     OptionError,
@@ -28,6 +27,7 @@ from .errors import (
     choose,
     near_matches,
 )
+from .evolution import DEFAULT_MODE, MODES, differences, parser_hazards, problems_evolving
 from .filesystem import create_exclusive, locate, names_in, url_of
 from .schema import Schema
 

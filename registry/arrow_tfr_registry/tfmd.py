@@ -8,9 +8,10 @@ from typing import Any
 import pyarrow as pa
 
 from .errors import SchemaError, TFRecordWarning, listing
+from .field import Field
 from .layout import Leaf
 from .nesting import BYTES, FLOAT, INT64, VARIABLE, is_text, plain_type, shaped
-from .schema import RAW, SEQUENCE_EXAMPLE, Field, Schema
+from .schema import RAW, SEQUENCE_EXAMPLE, Schema
 
 try:
     from google.protobuf import message, text_format

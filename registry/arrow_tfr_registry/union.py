@@ -8,8 +8,9 @@ import pyarrow as pa
 
 from .compatibility import Rigor, problems_reading, widens
 from .errors import IncompatibleSchemaError
+from .field import Field
 from .nesting import VARIABLE, axes_of, is_variable_list, plain_type, shaped
-from .schema import EXAMPLE, Field, Schema
+from .schema import EXAMPLE, Schema
 from .type_text import format_type
 
 

@@ -6,7 +6,7 @@ import pytest
 
 import arrow_tfr as tfr
 from arrow_tfr import Field, Schema
-from arrow_tfr_registry.compatibility import MODES
+from arrow_tfr_registry.evolution import MODES
 from random_tables import random_column
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*is registered, but")

@@ -12,7 +12,7 @@ from arrow_tfr_registry.filesystem import locate, url_of
 from ..._options import StorageOptions
 from ..._read.filters import Filter
 from ..._read.scan import take_first
-from ..._write.target import WriteResult
+from ..._write.result import WriteResult
 from ...storage import compression
 from ...storage.files import open_for_reading
 from ...storage.single import check_replaceable

@@ -74,8 +74,7 @@ class _Table:
     def _cells(self, null: str) -> Iterator[pa.RecordBatch]:
         query = (
             f"FROM read_csv(?, {_OPTIONS}, skip=0, null_padding=true, auto_detect=false, delim=?, quote=?, "
-            "escape=?, columns=?, nullstr=?, "
-            "allow_quoted_nulls=false)"
+            "escape=?, columns=?, nullstr=?, allow_quoted_nulls=false)"
         )
         columns = {f"column{index}": "VARCHAR" for index in range(self._width)}
         try:

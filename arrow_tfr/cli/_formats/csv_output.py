@@ -28,8 +28,7 @@ def write(
         if axes_of(field.type)[0] or pa.types.is_nested(field.type) or is_bytes(plain_type(field.type)):
             raise SchemaError(
                 f"{field.name!r} is {format_type(field.type)}, which CSV cannot hold. Convert to JSON Lines "
-                "or "
-                "Parquet, or choose other columns with --columns.",
+                "or Parquet, or choose other columns with --columns.",
                 column=field.name,
             )
     escaped: dict[str, None] = {}

@@ -164,9 +164,8 @@ class TextColumn:
                 warn_all(
                     [
                         f"{self._name!r} is mostly numbers, and stays text because of cells such as "
-                        f"{self._odd!r:.40}. "
-                        f"Mend those, or state --types '{self._name}=float32', which reads NA and n/a as "
-                        "null."
+                        f"{self._odd!r:.40}. Mend those, or state --types '{self._name}=float32', which "
+                        "reads NA and n/a as null."
                     ]
                 )
             return pa.string()
@@ -180,8 +179,7 @@ class TextColumn:
                 )
                 raise SchemaError(
                     f"{self._name!r} is ambiguous: {cell!r} can be read with {first.name} or with "
-                    f"{second.name}. "
-                    f"{fix}, or keep it as text with --types '{self._name}=string'.",
+                    f"{second.name}. {fix}, or keep it as text with --types '{self._name}=string'.",
                     path=self._path,
                     column=self._name,
                 )

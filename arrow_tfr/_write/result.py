@@ -1,0 +1,26 @@
+"""What every write returns."""
+
+import dataclasses
+
+from arrow_tfr_registry.schema import Schema
+
+
+@dataclasses.dataclass(frozen=True)
+class WriteResult:
+    """What a write did.
+
+    Attributes:
+        files: The data files that the destination now holds, in order. After an append, the older ones too.
+        num_rows: How many records this write added.
+        num_bytes: The size of the files that it added.
+        schema: The destination's schema; None for records whose content is not known.
+        warnings: The text of each warning that it raised.
+        pattern: A glob for TensorFlow that matches data files only.
+    """
+
+    files: list[str]
+    num_rows: int
+    num_bytes: int
+    schema: Schema | None = dataclasses.field(repr=False)
+    warnings: list[str]
+    pattern: str

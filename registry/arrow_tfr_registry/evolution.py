@@ -1,0 +1,93 @@
+"""From one version of a schema to the next: the modes, what they refuse, and what changed."""
+
+from collections.abc import Mapping
+
+from .compatibility import Rigor, problems_reading
+from .layout import Claims
+from .schema import Schema
+
+MODES = (
+    *("BACKWARD", "BACKWARD_TRANSITIVE", "FORWARD", "FORWARD_TRANSITIVE"),
+    *("FULL", "FULL_TRANSITIVE", "NONE"),
+)
+DEFAULT_MODE = "BACKWARD_TRANSITIVE"
+
+
+def problems_evolving(schema: Schema, history: Mapping[int, Schema], mode: str) -> list[str]:
+    """Why `schema` may not follow the versions in `history` under `mode`."""
+    problems = []
+    for version in sorted(history) if mode.endswith("TRANSITIVE") else sorted(history)[-1:]:
+        if mode.startswith(("BACKWARD", "FULL")):
+            found = problems_reading(schema, history[version], Rigor.PROMISE)
+            found += _lost_aliases(schema, history, version)
+            problems += [f"reading the data of version {version}: {problem}" for problem in found]
+        if mode.startswith(("FORWARD", "FULL")):
+            found = problems_reading(history[version], schema, Rigor.PROMISE)
+            problems += [f"reading new data under version {version}: {problem}" for problem in found]
+    return problems
+
+
+def _lost_aliases(schema: Schema, history: Mapping[int, Schema], version: int) -> list[str]:
+    """Pair by pair, a renamed field that drops its alias would look like a drop and an add."""
+    written = {field._keys[0] for field in history[version]}
+    later = [
+        field for number, other in history.items() if number > version for field in other if field.aliases
+    ]
+    return [
+        f"{field.name!r} is written under the key {alias!r}, which is no longer among its aliases"
+        for field in schema
+        for alias in sorted({a for former in later if former._keys[0] in field._keys for a in former.aliases})
+        if alias in written and written.isdisjoint(field._keys)
+    ]
+
+
+def parser_hazards(new: Schema, old: Schema) -> list[str]:
+    """The changes that our readers resolve and a TensorFlow parser does not."""
+    claims = Claims(new._leaves)
+    hazards = []
+    for leaf in old._leaves:
+        successor = claims.exact.get((leaf.key, leaf.in_lists))
+        fixed = leaf.required and leaf.values_per_feature is not None
+        if successor and successor.key != leaf.key:
+            hazards.append(
+                f"{successor.column!r} has the key {leaf.key!r} in older files, and TensorFlow knows no "
+                "aliases"
+            )
+        elif fixed and not successor and old[leaf.column].default is None:
+            hazards.append(
+                f"the required {leaf.column!r} is dropped, so a parser that expects it fails on new files"
+            )
+        elif fixed and successor and not (successor.required and successor.shape == leaf.shape):
+            hazards.append(
+                f"{leaf.column!r} is no longer one fixed size, so its FixedLenFeature may fail on new files"
+            )
+    return hazards
+
+
+def differences(old: Schema, new: Schema) -> list[dict[str, object]]:
+    """The fields added, dropped, renamed and changed, each with its JSON before and after."""
+    changes: list[dict[str, object]] = []
+    if old.record_type != new.record_type:
+        changes.append(
+            {"change": "record_type", "field": None, "old": old.record_type, "new": new.record_type}
+        )
+    dropped = {field.name: field for field in old if field.name not in new}
+    for field in new:
+        former = next((name for name in (field.key, *field.aliases) if name in dropped), None)
+        before = old[field.name] if field.name in old else dropped.pop(former) if former else None
+        if before != field:
+            change = "added" if before is None else "changed" if before.name == field.name else "renamed"
+            changes.append(
+                {
+                    "change": change,
+                    "field": field.name,
+                    "old": before and before._to_dict(),
+                    "new": field._to_dict(),
+                }
+            )
+    changes += [
+        {"change": "dropped", "field": f.name, "old": f._to_dict(), "new": None} for f in dropped.values()
+    ]
+    if not changes and old.names != new.names:
+        changes.append({"change": "order", "field": None, "old": old.names, "new": new.names})
+    return changes

@@ -1,0 +1,163 @@
+"""Field: one column, and how it lies in a record."""
+
+import dataclasses
+import functools
+import json
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from .errors import SchemaError, choose, near_matches
+from .layout import ENCODINGS, Leaf, leaves_of
+from .nesting import VARIABLE, axes_of, is_text
+from .type_text import format_type, parse_type
+from .value_json import values_from_json, values_to_json
+
+
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+class Field:
+    """One column.
+
+    Args:
+        name: The column's name.
+        type: Its Arrow type, or that type's text, such as "list<float32>".
+        nullable: Whether a record may lack it.
+        default: What an absent key reads as. A field with a default holds no nulls.
+        aliases: Other keys that it had in older files.
+        key: Its key in the records, where that is not the name.
+        sequence: Store it as a feature list, one step for each element. A list of lists always is.
+        encoding: "raw" (little-endian bytes), "tensor" (a TensorProto), or "exact" (raw for the
+            float64 values in it, text for the decimals).
+        dynamic: For a map: its entries are features under their bare keys.
+    """
+
+    name: str
+    type: pa.DataType
+    nullable: bool = True
+    _: dataclasses.KW_ONLY
+    default: Any = None
+    aliases: Sequence[str] = ()
+    key: str | None = None
+    sequence: bool = False
+    encoding: str | None = None
+    dynamic: bool = False
+
+    def __post_init__(self) -> None:
+        normalize = functools.partial(object.__setattr__, self)
+        if isinstance(self.type, str):
+            normalize("type", parse_type(self.type))
+        normalize("aliases", (self.aliases,) if isinstance(self.aliases, str) else tuple(self.aliases))
+        if self.key == self.name:
+            normalize("key", None)
+        if self.encoding is not None:
+            normalize("encoding", choose("encoding", self.encoding, ENCODINGS))
+        self._check_arguments()
+
+        leaves = self._leaves
+        if all(leaf.in_lists for leaf in leaves):
+            normalize("sequence", True)
+        if self.encoding == "exact" and len(used := {leaf.encoding for leaf in leaves}) == 1:
+            normalize("encoding", {None: None, "raw": "raw", "text": "exact"}[used.pop()])
+        if self.default is not None:
+            normalize("nullable", False)
+            normalize("default", _nest(self._default[0].to_pylist(), self._default[1], tuple))
+            del self.__dict__["_leaves"]  # They were worked out for a nullable field.
+
+    def _check_arguments(self) -> None:
+        words = (self.name, *self.aliases, *([] if self.key is None else [self.key]))
+        problem = None
+        if not all(isinstance(word, str) for word in words):
+            problem = "its name, key and aliases must be strings"
+        elif not isinstance(self.type, pa.DataType):
+            problem = f"its type must be an Arrow type such as pa.int64(), not {self.type!r}"
+        elif not all(isinstance(flag, bool) for flag in (self.nullable, self.sequence, self.dynamic)):
+            problem = "nullable, sequence and dynamic must be true or false"
+        elif self.dynamic and (not pa.types.is_map(self.type) or self.aliases or self.key is not None):
+            problem = f"it is {format_type(self.type)}, and only a map with no key or alias can be dynamic"
+        elif len(set(self._keys)) <= len(self.aliases):
+            problem = "an alias repeats its key or another alias"
+        if problem:
+            raise SchemaError(f"field {self.name!r}: {problem}.", column=str(self.name))
+
+    @property
+    def _keys(self) -> tuple[str, ...]:
+        """Its own key, and then its aliases."""
+        return (self.name if self.key is None else self.key, *self.aliases)
+
+    @functools.cached_property
+    def _leaves(self) -> tuple[Leaf, ...]:
+        return leaves_of(self)
+
+    @functools.cached_property
+    def _default(self) -> tuple[pa.Array, tuple[int, ...]]:
+        """The default's flat values, and its shape."""
+        axes, element = axes_of(self.type)
+        try:
+            if pa.types.is_nested(element) or self.sequence:
+                raise ValueError("structs, maps and sequences take none")
+            cells = np.array(self.default, dtype=object)
+            if cells.ndim != len(axes) or any(a not in (VARIABLE, n) for a, n in zip(axes, cells.shape)):
+                raise ValueError(f"its shape is {cells.shape}")
+            return values_from_json(cells.ravel().tolist(), element), cells.shape
+        except (ValueError, TypeError, KeyError, ArithmeticError, pa.ArrowException) as error:
+            raise SchemaError(
+                f"field {self.name!r}: {self.default!r} is no default for {format_type(self.type)}: {error}.",
+                column=self.name,
+            ) from None
+
+    @property
+    def _default_values(self) -> str | None:
+        """Equal for a default and its widened form, such as "x" and [b"x"]."""
+        if self.default is None:
+            return None
+        values = self._default[0]
+        return repr(values_to_json(values.cast(pa.binary()) if is_text(values.type) else values))
+
+    def _to_dict(self) -> dict[str, Any]:
+        """The arguments that differ from their defaults, as plain JSON."""
+        result: dict[str, Any] = {"name": self.name, "type": format_type(self.type)}
+        if self.default is not None:
+            result["default"] = _nest(values_to_json(self._default[0]), self._default[1], list)
+        elif not self.nullable:
+            result["nullable"] = False
+        if self.key is not None:
+            result["key"] = self.key
+        flags = {"sequence": self.sequence, "encoding": self.encoding, "dynamic": self.dynamic}
+        return result | {k: v for k, v in {"aliases": list(self.aliases), **flags}.items() if v}
+
+    @functools.cached_property
+    def _json(self) -> str:
+        return json.dumps(self._to_dict(), ensure_ascii=False)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Field) and self._json == other._json
+
+    def __hash__(self) -> int:
+        return hash(self._json)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return field_from_dict, (self._to_dict(),)
+
+    def __repr__(self) -> str:
+        name, type_, *rest = self._to_dict().items()
+        return f"Field({', '.join([repr(name[1]), repr(type_[1]), *(f'{k}={v!r}' for k, v in rest)])})"
+
+
+def _nest(values: list[Any], shape: tuple[int, ...], container: type) -> Any:
+    if not shape:
+        return values[0]
+    size = len(values) // max(shape[0], 1)
+    return container(_nest(values[i * size : (i + 1) * size], shape[1:], container) for i in range(shape[0]))
+
+
+def field_from_dict(arguments: dict[str, Any]) -> Field:
+    known = [field.name for field in dataclasses.fields(Field)]
+    for name in arguments:
+        if name not in known:
+            raise SchemaError(
+                f"field {arguments.get('name')!r} has the unknown property {name!r}. "
+                f"{near_matches(name, known)}"
+            )
+    return Field(**arguments)
