@@ -56,8 +56,10 @@ def _comparable(values: list[Any], type_: pa.DataType) -> pa.Array:
         values = [value.isoformat() if type(value) is datetime.date else value for value in values]
     array = pa.array(values)
     if is_text(array.type) and (is_moment(type_) or pa.types.is_primitive(type_)) and type_ != pa.null():
-        return array.cast(type_)
-    return array
+        is_whole = not pa.types.is_integer(type_) or not any("." in value for value in values if value)
+        return array.cast(type_ if is_whole else pa.float64())
+    # As in NumPy, 0.1 means the float32 nearest to it, which is what a FloatList holds.
+    return array.cast(type_) if pa.types.is_float32(type_) and pa.types.is_floating(array.type) else array
 
 
 @dataclasses.dataclass(frozen=True)

@@ -117,6 +117,9 @@ class Plan:
         result = batch_of([arrays[name] for name in self.columns], self.schema.to_arrow(), batch.rows)
         if not self.filter.alternatives:
             return result
+        for name in self.filter.columns:
+            if name in self.fields and arrays[name].type == pa.float64() and not self.fields[name].encoding:
+                arrays[name] = arrays[name].cast(pa.float32())  # as it was stored
         mask = self.filter.mask(arrays)
         return result.filter(mask) if self.columns else batch_of([], result.schema, mask.true_count)
 

@@ -12,6 +12,7 @@ from arrow_tfr_registry.feature_spec import parsing_code
 from arrow_tfr_registry.schema import Schema
 from arrow_tfr_registry.store import Entry
 
+from .._warnings import warn_all
 from . import _flags as flags
 from ._output import emit, emit_json, emit_table, plural, printable
 from ._schema_files import is_schema_file, read_schema_file, schema_from
@@ -272,8 +273,11 @@ def compatibility(
     Example: arrow-tfr schema compatibility clicks FULL
     """
     store = flags.registry_at(registry, storage)
-    store.history(name) if mode is None else store.set_compatibility(name, mode)
+    if mode is not None:
+        store.set_compatibility(name, mode)
     current = store.get_compatibility(name)
+    if name not in store.names():
+        warn_all([f"{store.url} has no schema {name!r} yet; the mode will apply once it does."])
     emit_json({"name": name, "compatibility": current}) if as_json else emit(current)
 
 

@@ -139,13 +139,10 @@ def repair(
         emit_json({"rows": result.num_rows, "files": result.files, "skipped": skipped, "lost": lost})
         return
     _emit_some([*map(str, damage), *lost])
-    size = size_text(sum(skipped.size or 0 for skipped in damage))
-    more = " or more" if any(skipped.size is None for skipped in damage) else ""
-    summary = (
-        f"lost {size}{more} in {plural(len(damage), 'place')}"
-        if damage
-        else "some are lost"
-        if lost
-        else "nothing was lost"
+    size = sum(skipped.size or 0 for skipped in damage)
+    tails = sum(skipped.size is None for skipped in damage)
+    losses = [size_text(size)] * bool(size) + [f"the rest of {plural(tails, 'compressed file')}"] * bool(
+        tails
     )
+    summary = f"lost {' and '.join(losses)}" if losses else "some are lost" if lost else "nothing was lost"
     emit(f"copied {plural(result.num_rows, 'record')} to {printable(destination)}; {summary}")

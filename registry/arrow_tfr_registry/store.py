@@ -127,7 +127,7 @@ class Registry:
         if entries := self._read(name).entries:
             return entries
         raise UnknownSchemaError(
-            f"this registry has no schema {name!r}. {near_matches(name, self._folders())} "
+            f"this registry has no schema {name!r}. {near_matches(name, set(self._folders()) - {name})} "
             "Register it, or name another registry.",
             path=self.url,
         )

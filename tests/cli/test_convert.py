@@ -1,5 +1,6 @@
 import csv
 import datetime
+import decimal
 import json
 from pathlib import Path
 
@@ -189,3 +190,55 @@ def test_json_lines_as_people_save_it(cli):
 def test_bad_json_lines_name_their_line(cli, text, cause):
     Path("in.jsonl").write_text(text)
     assert cause in cli("convert", "in.jsonl", "out", status=1).err
+
+
+def test_apostrophes_are_no_quotes_and_dropped_rows_are_counted(cli):
+    titles = ["'Til Tuesday", "Jaws", "Breakin'", "'hello'"]
+    rows = from_csv(cli, "id,title\n" + "".join(f"1,{title}\n" for title in titles))
+    assert [row["title"] for row in rows] == titles
+    Path("gaps.csv").write_text('a,b\n1,x\n,\n,""\n')
+    assert "passed over 1 row with no value" in cli("convert", "gaps.csv", "out").err
+    assert tfr.read_table("out").to_pydict() == {"a": [1, None], "b": ["x", ""]}
+    Path("ids.csv").write_text("id\n16777217\n123456789\nNA\n")
+    assert "id=int64" in cli("convert", "ids.csv", "out").err
+
+
+def test_json_lines_come_back_whole_under_their_schema(cli, path):
+    price = pa.array([decimal.Decimal("19.99")], pa.decimal128(12, 2))
+    table = pa.table(
+        {
+            "b": [[b"\xff\0"]],
+            "s": [{"b": b"ab"}],
+            "f": [float("inf")],
+            "p": price,
+            "t": pa.array([1], pa.timestamp("ms", "UTC")),
+        }
+    )
+    tfr.Registry().register("s", tfr.write_table(table, path, float64="exact").schema)
+    assert "base64" in cli("convert", path, "t.jsonl").err
+    cli("convert", "t.jsonl", "back", "--schema", "s")
+    assert tfr.read_table("back").equals(table)
+    Path("n.jsonl").write_text('{"p": 19.99, "a": 1}\n{"a": "x"}')
+    cli(
+        "convert",
+        "n.jsonl",
+        "back",
+        "--types",
+        "p=decimal128(12,2)",
+        "--types",
+        "a=string",
+        "--float64",
+        "exact",
+    )
+    assert tfr.read_table("back").to_pydict() == {"p": [price[0].as_py(), None], "a": ["1", "x"]}
+
+
+def test_a_filter_rounds_its_value_as_the_column_was_rounded(cli, path):
+    tfr.write_table(pa.table({"id": [1, 2, 3], "v": [0.1, 0.7, 1.1]}), path, float64="float32")
+    for test, ids in [("v>=0.7", [2, 3]), ("v in 0.1,0.7", [1, 2]), ("id>1.5", [2, 3])]:
+        assert [row["id"] for row in cli("head", path, "--filter", test, "--json").json] == ids
+    assert tfr.read_table(path, filters=[("v", "==", 0.1)]).num_rows == 1
+
+
+def test_a_suffix_of_another_format_is_not_given_tfrecord(cli, path):
+    assert "cannot be written" in cli("convert", save(path, []), "out.xlsx", status=2).err

@@ -55,6 +55,12 @@ def source_format(sources: list[str], stated: str | None, storage_options: Stora
 
 
 def destination_format(path: str, stated: str | None) -> str:
+    if not stated and path.lower().endswith(
+        (".xlsx", ".xls", ".orc", ".avro", ".h5", ".npy", ".npz", ".pkl", ".txt", ".xml")
+    ):
+        raise OptionError(
+            f"{path!r} names a format that cannot be written. Use --to with one of {', '.join(_FORMATS)}."
+        )
     return choose("--to", stated, _FORMATS) if stated else _by_suffix(path) or TFRECORD
 
 

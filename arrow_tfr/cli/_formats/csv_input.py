@@ -4,6 +4,7 @@ DuckDB's own guesses at the header, at comments and at types are not used: they 
 read the country NO as false.
 """
 
+import functools
 import itertools
 import re
 import shutil
@@ -18,6 +19,7 @@ from arrow_tfr_registry.errors import SchemaError, listing
 
 from ..._warnings import warn_all
 from ...storage.files import DataFile
+from .._output import plural
 from .csv_types import TextColumn
 from .inputs import Input
 
@@ -26,7 +28,8 @@ try:
 except ImportError as error:
     raise ImportError("reading CSV needs the csv extra: pip install duckdb") from error
 
-_OPTIONS = "header=false, comment='', parallel=false, max_line_size=64000000"
+# Left to guess the quote, DuckDB takes apostrophes for it and joins the rows between them.
+_OPTIONS = "header=false, comment='', quote='\"', parallel=false, max_line_size=64000000"
 _NO_NULLS = "\x01no cell is null\x01"  # With this, only the cells that a short row lacks are null.
 _SPARE_COLUMNS = 8  # so that a row with too many cells is read, and then refused by its number
 _NUMBER = re.compile(r"-?[\d.,]+")
@@ -53,14 +56,13 @@ class _Table:
     def _sniff(self) -> list[list[str | None]]:
         """Settle the dialect that most rows have, and return the first rows under it."""
         options = f"{_OPTIONS}, all_varchar=true, ignore_errors=true"
-        query = f"SELECT Delimiter, Quote, Escape, len(Columns) FROM sniff_csv(?, {options})"
+        query = f"SELECT Delimiter, Escape, len(Columns) FROM sniff_csv(?, {options})"
         try:
-            *dialect, width = duckdb.connect().execute(query, [self._copy.name]).fetchone()
+            self.delimiter, escape, width = duckdb.connect().execute(query, [self._copy.name]).fetchone()
         except duckdb.Error as error:
             raise self._unreadable(error) from None
         self._width = width + _SPARE_COLUMNS
-        self._dialect = [mark.replace("(empty)", '"') for mark in dialect]
-        self.delimiter = self._dialect[0]
+        self._dialect = [self.delimiter, "\\" if escape == "\\" else '"']
         first = itertools.islice(self._cells(_NO_NULLS), 1)
         return [list(row.values()) for batch in first for row in batch[:100].to_pylist()]
 
@@ -73,7 +75,7 @@ class _Table:
 
     def _cells(self, null: str) -> Iterator[pa.RecordBatch]:
         query = (
-            f"FROM read_csv(?, {_OPTIONS}, skip=0, null_padding=true, auto_detect=false, delim=?, quote=?, "
+            f"FROM read_csv(?, {_OPTIONS}, skip=0, null_padding=true, auto_detect=false, delim=?, "
             "escape=?, columns=?, nullstr=?, allow_quoted_nulls=false)"
         )
         columns = {f"column{index}": "VARCHAR" for index in range(self._width)}
@@ -115,16 +117,16 @@ class _Table:
 
     def batches(self, *, checking: bool) -> Iterator[dict[str, pa.Array]]:
         """The rows under the header that are not blank. When `checking`, empty cells are "" and not null."""
-        done = 0
+        done = blank = 0
         for batch in self._cells(_NO_NULLS if checking else ""):
             rows = batch.slice(max(self._start - done, 0))
             done += len(batch)
             used = [
                 pc.not_equal(pc.utf8_trim_whitespace(cells), "").fill_null(False) for cells in rows.columns
             ]
-            filled = used[0]
-            for cells in used[1:]:
-                filled = pc.or_(filled, cells)
+            quoted = [] if checking else [pc.equal(cells, "").fill_null(False) for cells in rows.columns]
+            filled = functools.reduce(pc.or_, used + quoted)
+            blank += filled.false_count
             if checking:
                 short = pc.and_(filled, rows[max(self._named.values())].is_null())
                 if (row := short.index(True).as_py()) >= 0:
@@ -153,6 +155,8 @@ class _Table:
                     if self._named[name]
                 }
             yield columns
+        if blank and not checking:
+            warn_all([f"{self.url}: passed over {plural(blank, 'row')} with no value in any cell."])
 
     @property
     def names(self) -> list[str]:

@@ -114,7 +114,7 @@ class TextColumn:
             spelled = [r for r in self._readings if r.rivals and is_moment(r.type) == is_moment(self._stated)]
             self._readings = [*spelled, own] if date_format and is_moment(self._stated) else [own, *spelled]
         self._disagreements: dict[tuple[_Reading, _Reading], str] = {}
-        self._cells = self._numbers = 0
+        self._cells = self._numbers = self._integers = 0
         self._odd: str | None = None  # the first cell that is no number
 
     def _trimmed(self, cells: pa.Array) -> pa.Array:
@@ -129,6 +129,7 @@ class TextColumn:
         is_number = pc.match_substring_regex(cells, r"^[-+]?[\d.]+([eE][-+]?\d+)?$")
         self._cells += len(cells)
         self._numbers += is_number.true_count
+        self._integers += pc.match_substring_regex(cells, r"^[-+]?\d+$").true_count
         if self._odd is None and is_number.false_count:
             self._odd = cells[is_number.index(False).as_py()].as_py()
 
@@ -161,10 +162,11 @@ class TextColumn:
             self._readings = []
         if not self._readings:
             if self._stated is None and self._odd is not None and 2 * self._numbers > self._cells:
+                type_ = "int64" if self._integers == self._numbers else "float64"
                 warn_all(
                     [
                         f"{self._name!r} is mostly numbers, and stays text because of cells such as "
-                        f"{self._odd!r:.40}. Mend those, or state --types '{self._name}=float32', which "
+                        f"{self._odd!r:.40}. Mend those, or state --types '{self._name}={type_}', which "
                         "reads NA and n/a as null."
                     ]
                 )

@@ -1,13 +1,16 @@
 """JSON Lines. One pass finds a type for each key, and a second converts: text is never taken for a date."""
 
+import base64
+import decimal
+import functools
 import json
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import pyarrow as pa
 
 from arrow_tfr_registry.errors import SchemaError, listing
-from arrow_tfr_registry.nesting import is_bytes, is_moment, is_text, plain_type
+from arrow_tfr_registry.nesting import axes_of, is_bytes, is_moment, is_text, plain_type
 from arrow_tfr_registry.schema import Schema
 from arrow_tfr_registry.type_text import format_type
 from arrow_tfr_registry.union import common_type
@@ -25,13 +28,14 @@ _Lines = tuple[str, list[int], list[dict[str, Any]]]  # a file, line numbers, an
 
 
 def _objects(source: Input) -> Iterator[_Lines]:
+    declared = functools.cache(source.wishes.declared)
     for file in source.files():
         numbers, objects, size = [], [], 0
         with source.open_text(file) as text:
             for number, line in enumerate(text, 1):
                 if line.strip():
                     numbers.append(number)
-                    objects.append(_parse(line, number, file.url))
+                    objects.append(_as_declared(_parse(line, number, file.url), declared, number, file.url))
                     size += len(line)
                 if size > _BATCH_CHARACTERS:
                     yield file.url, numbers, objects
@@ -45,13 +49,52 @@ def _parse(line: str, number: int, path: str) -> dict[str, Any]:
         if isinstance(value, dict):
             return value
         problem = "is not an object"
-    except ValueError as error:
-        problem = f"is not valid JSON ({getattr(error, 'msg', error)})"
+    except json.JSONDecodeError as error:
+        problem = f"is not valid JSON ({error.msg})"
+    except (ValueError, RecursionError) as error:
+        raise SchemaError(f"line {number}: {error}.", path=path) from None
     raise SchemaError(
         f"line {number} {problem}. JSON Lines has one whole object on each line, with no [ ] or commas "
         "around them.",
         path=path,
     )
+
+
+def _as_declared(
+    item: dict[str, Any], declared: Callable[[str], Any], number: int, path: str
+) -> dict[str, Any]:
+    for name, value in item.items():
+        if (field := declared(name)) is not None:
+            try:
+                item[name] = _from_json(value, field.type)
+            except (ValueError, ArithmeticError):
+                message = (
+                    f"line {number}: {name!r} is to be {format_type(field.type)}, which JSON holds as "
+                    f"base64 text or as a number, but it is {value!r:.40}."
+                )
+                raise SchemaError(message, path=path, column=name) from None
+    return item
+
+
+def _from_json(value: Any, type_: pa.DataType) -> Any:
+    """What JSON has no type for: bytes, decimals, NaN, and numbers that are meant as text."""
+    inner = plain_type(axes_of(type_)[1])
+    if isinstance(value, list):
+        return [_from_json(item, inner) for item in value]
+    if isinstance(value, dict) and pa.types.is_nested(inner):
+        children = (
+            {child.name: child.type for child in inner}
+            if pa.types.is_struct(inner)
+            else dict.fromkeys(value, inner.item_type)
+        )
+        return {key: _from_json(item, children.get(key, pa.null())) for key, item in value.items()}
+    if type(value) in (int, float, str) and pa.types.is_decimal(inner):
+        return decimal.Decimal(str(value))
+    if isinstance(value, str) and is_bytes(inner):
+        return base64.b64decode(value, validate=True)
+    if value in ("NaN", "Infinity", "-Infinity") and pa.types.is_floating(inner):
+        return float(value)
+    return str(value) if type(value) is int and is_text(inner) else value
 
 
 def _unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
@@ -108,9 +151,7 @@ def read(source: Input, format_: str) -> pa.RecordBatchReader:
         for name in types
         if is_text(types[name]) and (stated := wishes.declared(name))
     }
-    spelled = {
-        name: type_ for name, type_ in spelled.items() if is_moment(type_) or pa.types.is_decimal(type_)
-    }
+    spelled = {name: type_ for name, type_ in spelled.items() if is_moment(type_)}
     schema = pa.schema(types | spelled)
 
     def batches() -> Iterator[pa.RecordBatch]:
