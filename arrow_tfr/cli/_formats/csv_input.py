@@ -29,7 +29,9 @@ except ImportError as error:
     raise ImportError("reading CSV needs the csv extra: pip install duckdb") from error
 
 # Left to guess the quote, DuckDB takes apostrophes for it and joins the rows between them.
-_OPTIONS = "header=false, comment='', quote='\"', parallel=false, max_line_size=64000000"
+_OPTIONS = (
+    "header=false, comment='', quote='\"', parallel=false, max_line_size=16000000, buffer_size=32000000"
+)
 _NO_NULLS = "\x01no cell is null\x01"  # With this, only the cells that a short row lacks are null.
 _SPARE_COLUMNS = 8  # so that a row with too many cells is read, and then refused by its number
 _NUMBER = re.compile(r"-?[\d.,]+")
@@ -81,9 +83,11 @@ class _Table:
         columns = {f"column{index}": "VARCHAR" for index in range(self._width)}
         try:
             connection = duckdb.connect(config={"threads": 1})
-            relation = connection.sql(query, params=[self._copy.name, *self._dialect, columns, null])
-            yield from pa.RecordBatchReader.from_stream(relation)
-        except (duckdb.Error, OSError) as error:
+            # execute streams; sql() with parameters would hold the whole result.
+            yield from connection.execute(query, [self._copy.name, *self._dialect, columns, null]).arrow(
+                16_384
+            )
+        except (duckdb.Error, OSError, pa.ArrowInvalid) as error:
             raise self._unreadable(error) from None
 
     def _header(self, top: list[list[str | None]]) -> tuple[int, list[str]]:
