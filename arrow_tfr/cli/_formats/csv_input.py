@@ -76,17 +76,18 @@ class _Table:
         )
 
     def _cells(self, null: str) -> Iterator[pa.RecordBatch]:
+        # Literals, since DuckDB holds the whole result of a query that has parameters.
+        texts = (self._copy.name, *self._dialect, null)
+        path, delimiter, escape, null = ("'" + text.replace("'", "''") + "'" for text in texts)
+        columns = ", ".join(f"column{index}: 'VARCHAR'" for index in range(self._width))
         query = (
-            f"FROM read_csv(?, {_OPTIONS}, skip=0, null_padding=true, auto_detect=false, delim=?, "
-            "escape=?, columns=?, nullstr=?, allow_quoted_nulls=false)"
+            f"FROM read_csv({path}, {_OPTIONS}, skip=0, null_padding=true, auto_detect=false, "
+            f"delim={delimiter}, "
+            f"escape={escape}, columns={{{columns}}}, nullstr={null}, allow_quoted_nulls=false)"
         )
-        columns = {f"column{index}": "VARCHAR" for index in range(self._width)}
         try:
             connection = duckdb.connect(config={"threads": 1})
-            # execute streams; sql() with parameters would hold the whole result.
-            yield from connection.execute(query, [self._copy.name, *self._dialect, columns, null]).arrow(
-                16_384
-            )
+            yield from connection.sql(query).to_arrow_reader(16_384)
         except (duckdb.Error, OSError, pa.ArrowInvalid) as error:
             raise self._unreadable(error) from None
 
