@@ -86,7 +86,8 @@ class _Table:
             f"escape={escape}, columns={{{columns}}}, nullstr={null}, allow_quoted_nulls=false)"
         )
         try:
-            connection = duckdb.connect(config={"threads": 1})
+            # DuckDB keeps what it has read until it nears its memory limit.
+            connection = duckdb.connect(config={"threads": 1, "memory_limit": "256MB", "temp_directory": ""})
             yield from connection.sql(query).to_arrow_reader(16_384)
         except (duckdb.Error, OSError, pa.ArrowInvalid) as error:
             raise self._unreadable(error) from None
