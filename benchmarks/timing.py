@@ -3,7 +3,7 @@
 import time
 
 
-def best_of(action, before=lambda: None, runs=7, seconds=6.0):
+def best_of(action, before=lambda: None, runs=30, seconds=3.0):
     """The shortest of `runs` runs, or of as many as start within `seconds`. Results are freed untimed."""
     times = []
     while len(times) < runs and sum(times) < seconds:

@@ -12,6 +12,7 @@ import pytest
 from arrow_tfr_registry.filesystem import locate
 
 os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
+os.environ["PYTHONSAFEPATH"] = "1"  # Subprocesses are to import the installed package, not the checkout.
 
 
 def pytest_addoption(parser):
