@@ -15,7 +15,7 @@ test: $(VENV)/.test
 lint: $(VENV)/.lint
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
-	$(BIN)/cython-lint arrow_tfr/_wire/*.pyx arrow_tfr/_wire/*.pxd
+	PATH="$(BIN):$$PATH" cython-lint arrow_tfr/_wire/*.pyx arrow_tfr/_wire/*.pxd
 	$(BIN)/mypy
 
 # The frameworks get an environment of their own, so that nothing else can come to depend on them.
