@@ -59,8 +59,9 @@ def test_integer_partitions_among_float_ones_become_floats_with_a_warning(tmp_pa
     "partitions", [[[1], ["a"]], [[1], [[2]]], [[2**63], [-1]], [[[1]], [[None]]], [[[[1], [2, 3]]]]], ids=str
 )
 def test_partitions_that_do_not_fit_leave_nothing(tmp_path, partitions):
-    with pytest.raises(tfr.SchemaError, match="'x'"):
-        of_partitions(*partitions).to_tfrecord(tmp_path / "out", compute=True)
+    # On threads, a task that is still running removes its own files a moment after the error.
+    with pytest.raises(tfr.SchemaError, match="'x'"), dask.config.set(scheduler="sync"):
+        of_partitions(*partitions).to_tfrecord(tmp_path / "out")
     assert data_files(tmp_path) == []
 
 
