@@ -173,15 +173,7 @@ def _field(
         sequence = was.sequence and (bool(axes) or pa.types.is_nested(type_))
     else:
         sequence = len(axes) > 1 and axes[0] == VARIABLE and wishes.overrides.shape_of(name) is None
-    encoding = was.encoding if was and element_types(was.type) == element_types(type_) else None
-    if (
-        was
-        and not encoding
-        and declared is None
-        and was.encoding
-        and wire_kind(axes_of(type_)[1]) == wire_kind(axes_of(was.type)[1])
-    ):
-        encoding = was.encoding
+    encoding = was.encoding if was and _keeps_encoding(was, type_, is_declared=declared is not None) else None
     field = Field(
         name,
         type_,
@@ -199,6 +191,13 @@ def _field(
     ):
         findings.add("changed layout", name)
     return field
+
+
+def _keeps_encoding(was: Field, type_: pa.DataType, *, is_declared: bool) -> bool:
+    """With the same values it does; after an edit that the user has not typed, within the same kind."""
+    if element_types(was.type) == element_types(type_):
+        return True
+    return not is_declared and wire_kind(axes_of(type_)[1]) == wire_kind(axes_of(was.type)[1])
 
 
 def _same_parser(old: Leaf, new: Leaf) -> bool:

@@ -5,7 +5,7 @@ import dataclasses
 import os
 import posixpath
 import shutil
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from concurrent.futures import Executor
 from typing import Any
 
@@ -84,15 +84,21 @@ class Draft:
             os.unlink(self._temporary) if is_local(self._fs) else self.file.discard()
 
 
-def put(fs: AbstractFileSystem, path: str, content: bytes) -> None:
-    """Create or replace a small file in one step."""
+@contextlib.contextmanager
+def replacing(fs: AbstractFileSystem, path: str) -> Iterator[Any]:
+    """A file to write, which takes the place of `path` in one step if no error is raised."""
     draft = Draft(fs, path)
     try:
-        draft.file.write(content)
+        yield draft.file
         draft.publish()
     except BaseException:
         draft.discard()
         raise
+
+
+def put(fs: AbstractFileSystem, path: str, content: bytes) -> None:
+    with replacing(fs, path) as file:
+        file.write(content)
 
 
 def remove(fs: AbstractFileSystem, paths: Iterable[str]) -> None:

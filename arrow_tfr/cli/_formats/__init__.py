@@ -16,7 +16,7 @@ from ..._write.result import WriteResult
 from ...storage import compression
 from ...storage.files import open_for_reading
 from ...storage.single import check_replaceable
-from ...storage.sink import Draft
+from ...storage.sink import replacing
 from ...storage.sources import info_of
 from .inputs import Input, expand
 
@@ -108,20 +108,11 @@ def write_output(
         check_replaceable(fs, path, None)
     rows: list[int] = []
     batches = (rows.append(len(batch)) or batch for batch in reader)  # type: ignore[func-returns-value]
-    draft = Draft(fs, path)
-    try:
-        sink = pa.PythonFile(draft.file, "w")
-        zipped = path.lower().endswith(".gz") and format_ in ("csv", "jsonl")
+    zipped = path.lower().endswith(".gz") and format_ in ("csv", "jsonl")
+    style = {"tabs": ".tsv" in path.lower()[-7:], "keep_formulas": keep_formulas} if format_ == "csv" else {}
+    with replacing(fs, path) as file:
+        sink = pa.PythonFile(file, "w")
         with pa.CompressedOutputStream(sink, "gzip") if zipped else sink as stream:
-            style = (
-                {"tabs": ".tsv" in path.lower()[-7:], "keep_formulas": keep_formulas}
-                if format_ == "csv"
-                else {}
-            )
             _module(format_, "output").write(reader.schema, batches, stream, format_, **style)
-        draft.publish()
-    except BaseException:
-        draft.discard()
-        raise
     url = url_of(fs, path)
     return WriteResult([url], sum(rows), fs.size(path), None, [], url)
