@@ -6,8 +6,10 @@ have floats, empty lists of the wrong kind) is written again from its own files.
 """
 
 import dataclasses
+import functools
 import itertools
 import re
+from collections.abc import Iterator
 from typing import Any
 
 import dask.dataframe as dd
@@ -62,6 +64,14 @@ class _Job:
     def write(self, payload: Payload, task: int) -> _Written:
         with packing_for(self.options) as packing:
             return _Written(self.parts.write(payload.blocks(), task, packing), payload.content())
+
+
+def _held(items: Any) -> Any:
+    """A bag's partition may be a generator, which a retried task finds used up and no worker can send.
+
+    As the last step of the bag itself, this is fused with the task that makes the generator.
+    """
+    return list(items) if isinstance(items, Iterator) else items
 
 
 def _write_partition(job: _Job, data: Any, task: int, _begun: None) -> _Written:
@@ -205,25 +215,22 @@ def write_collection(data: Any, path: Path, options: WriteOptions, index: bool |
     if isinstance(wishes.schema, Schema):
         target.check_schema(wishes.schema)
 
-    def task(function: Any, name: str) -> Any:
-        return dask.delayed(function, name=f"to-tfrecord-{name}", pure=False)
-
+    task = functools.partial(dask.delayed, pure=False)
     committer = _Committer(target)
-    job = dask.delayed(_Job(target, index), traverse=False, pure=False)
-    begun = None if compute else task(committer.begin, "begin")()
-    write = task(_write_partition, "write")
-    written = [write(job, partition, number, begun) for number, partition in enumerate(data.to_delayed())]
+    job = task(_Job(target, index), traverse=False)
+    begun = None if compute else task(committer.begin)()
+    write = task(_write_partition)
+    partitions = (data if is_frame else data.map_partitions(_held)).to_delayed()
+    written = [write(job, partition, number, begun) for number, partition in enumerate(partitions)]
     if is_frame and (wishes.schema is None or wishes.inherited) and len(written) > 1:
-        schema, conform = task(_common_schema, "schema")(written), task(_conform, "conform")
+        schema, conform = task(_common_schema)(written), task(_conform)
         written = [conform(job, part, schema, number) for number, part in enumerate(written)]
     shards = None
     if isinstance(target.write, ShardWrite):
-        staged, holder = task(_staged, "staged")(written), dask.delayed(committer, traverse=False, pure=False)
-        shards = [
-            task(_cut_shard, "shard")(holder, staged, number) for number in range(target.write.shards.total)
-        ]
+        staged, holder = task(_staged)(written), task(committer, traverse=False)
+        shards = [task(_cut_shard)(holder, staged, number) for number in range(target.write.shards.total)]
     if not compute:
-        return task(committer.commit, "commit")(written, shards)
+        return task(committer.commit)(written, shards)
 
     # The client commits, so that nothing can land after it has given the write up and removed its files.
     with target.undone_on_error():

@@ -16,6 +16,7 @@ import arrow_tfr as tfr
 import arrow_tfr.dask
 import dask
 from arrow_tfr._dask import write as dask_write
+from arrow_tfr.storage.sink import Draft
 from oracle import example, frame_rows, frames
 
 distributed = pytest.importorskip("distributed")
@@ -85,31 +86,44 @@ def test_workers_need_no_registry_and_their_warnings_reach_the_client(client, tm
         (numbers(0, 8) / 10).to_tfrecord(tmp_path / "b", compute=False).compute()
 
 
-def test_a_worker_killed_in_mid_write(client, shared_store, tmp_path):
-    def rows(part, flag=tmp_path / "killed"):
-        for i in range(part * 300, part * 300 + 300):
-            if i == 500 and not flag.exists():  # By now it has published a file, and has another open.
+def generated(start, stop):
+    """A bag whose partitions are generators: they can be read only once, and cannot leave their worker."""
+    return db.from_sequence(range(start, stop), npartitions=4).map_partitions(
+        lambda part: ({"x": x} for x in part)
+    )
+
+
+@pytest.mark.parametrize("collection", [numbers, generated])
+def test_a_worker_killed_in_mid_write(client, shared_store, tmp_path, collection):
+    def arm(flag=tmp_path / "killed"):
+        real = Draft.publish
+
+        def publish(draft):
+            # The third partition has published a file, and has another open.
+            if "-00002-00001-" in draft._path and not flag.exists():
                 flag.touch()
                 os.kill(os.getpid(), signal.SIGKILL)
-            yield {"x": i}
+            real(draft)
 
-    bag = db.from_sequence(range(3), npartitions=3).map_partitions(lambda parts: rows(parts[0]))
-    with dask.config.set({"optimization.fuse.active": True}):
-        bag.to_tfrecord(shared_store.url, max_rows_per_file=40, **shared_store.options)
+        Draft.publish = publish
+
+    client.run(arm)
+    collection(0, 400).to_tfrecord(shared_store.url, max_rows_per_file=40, **shared_store.options)
     assert (tmp_path / "killed").exists()
-    assert_holds(shared_store, range(900))
+    assert_holds(shared_store, range(400))
     client.wait_for_workers(2)
 
 
+@pytest.mark.parametrize("collection", [numbers, generated])
 @pytest.mark.parametrize("compute", [True, False])
-def test_a_task_run_twice(client, shared_store, monkeypatch, compute):
+def test_a_task_run_twice(client, shared_store, monkeypatch, compute, collection):
     def twice(*arguments, real=dask_write._write_partition):
         real(*arguments)
         return real(*arguments)
 
     with monkeypatch.context() as patch:
         patch.setattr(dask_write, "_write_partition", lambda *arguments: twice(*arguments))
-        result = numbers(0, 20).to_tfrecord(shared_store.url, compute=compute, **shared_store.options)
+        result = collection(0, 20).to_tfrecord(shared_store.url, compute=compute, **shared_store.options)
         assert (result if compute else result.compute()).num_rows == 20
     assert_holds(shared_store, range(20))
 
