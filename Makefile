@@ -21,7 +21,7 @@ lint: $(VENV)/.lint
 # The frameworks get an environment of their own, so that nothing else can come to depend on them.
 interop:
 	test -d .venv-interop || $(PYTHON) -m venv .venv-interop
-	.venv-interop/bin/pip install -q . pytest tensorflow-cpu torch==2.13.0
+	.venv-interop/bin/pip install -q . pytest pytest-timeout tensorflow-cpu torch==2.13.0
 	.venv-interop/bin/pytest tests/interop tests/test_docs.py -k "tensorflow or torch" --require tensorflow,torch
 
 bench: $(VENV)/.installed .venv-peers/.installed
