@@ -1,19 +1,24 @@
-# What the decoder gathers for one column of one batch. It is sparse, so it grows with the values
-# that are there; column.pyx spreads it over the rows.
+# What the decoder gathers for one column of one batch: where each feature lies, and how much they
+# hold together. It is sparse, so it grows with the features that are there. column.pyx then copies
+# the values from the records to their rows, once.
 #
 # A *slot* is a place for one feature: a row, a step of a feature list, or an entry of a map.
 # A *cell* is a slot whose feature has a kind.
 
-from libc.stdint cimport int32_t
+from libc.stdint cimport int32_t, int64_t, uint8_t, uint32_t, uint64_t, uintptr_t
 
 from .buffer cimport Buffer
+from .cursor cimport Cursor, count_varints, cursor_over, read_field, remaining
 from .keys cimport KeyTable
-from .tags cimport BYTES, FLOAT
+from .tags cimport BYTES, FLOAT, ITEM
 
 
+# A cell of one value stands for that value's bytes. Any other stands for a *run*: the packed numbers,
+# or the whole body of a BytesList.
 cdef struct Cell:
+    uint64_t word  # a value of up to 8 bytes itself, with anything behind it; else the address
+    int32_t size  # for a run, ~size, which is negative
     int32_t slot
-    int32_t values_end
 
 
 # One occurrence of a feature list, or of a key in a map.
@@ -23,29 +28,53 @@ cdef struct Entry:
     int32_t slots_end
 
 
+# What some cells hold.
+cdef struct Amount:
+    int64_t bytes  # of their values, on the wire
+    int64_t runs
+    int64_t run_values
+
+
 cdef struct Column:
     Buffer cells
-    Buffer values
-    Buffer value_ends  # int32, for bytes only
     size_t wire_size
     int32_t kind
-    int32_t kind_row  # the row that gave it
+    bint is_map
+    Amount amount
+    int32_t kind_row  # the row that gave the kind
     bint seen
     bint in_lists
-    bint is_map
     int32_t key  # of a column that is no map
     Buffer entries
-
-
-cdef inline int32_t count_values(const Column* c) noexcept nogil:
-    if c.kind == BYTES:
-        return c.value_ends.size // 4
-    return c.values.size // 4 if c.kind == FLOAT else c.values.size // 8
 
 
 cdef inline int32_t count_slots(const Column* c) noexcept nogil:
     """Of a column that has entries; any other has a slot per row."""
     return (<Entry*>(c.entries.data + c.entries.size) - 1).slots_end if c.entries.size else 0
+
+
+cdef inline Cursor span_of(const Cell* cell) noexcept nogil:
+    if <uint32_t>cell.size <= 8:
+        return cursor_over(<const uint8_t*>&cell.word, cell.size)
+    return cursor_over(<const uint8_t*><uintptr_t>cell.word, max(cell.size, ~cell.size))
+
+
+cdef inline bint measure(int kind, Cursor run, const Cursor* within, Amount* amount) noexcept nogil:
+    """What one run holds. False if it is malformed."""
+    cdef Cursor item
+    amount[0] = Amount(0 if kind == BYTES else remaining(&run), 1, 0)
+    if kind == FLOAT:
+        amount.run_values = remaining(&run) // 4
+        return remaining(&run) % 4 == 0
+    if kind != BYTES:
+        amount.run_values = count_varints(run, within)
+        return amount.run_values >= 0
+    while run.at < run.end:
+        if not read_field(&run, ITEM, &item):
+            return False
+        amount.bytes += remaining(&item)
+        amount.run_values += 1
+    return True
 
 
 cdef void forget_row(Column* c, int32_t row) noexcept nogil

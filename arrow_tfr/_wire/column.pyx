@@ -5,9 +5,9 @@ from libc.stdint cimport int32_t, uint8_t, uint32_t, uint64_t
 from libc.string cimport memchr, memcpy, memset
 
 from .buffer cimport new_block
-from .cursor cimport Cursor, cursor_over, is_utf8, remaining
+from .cursor cimport Cursor, cursor_over, is_utf8, low_bytes, read_field, read_varints, remaining, squeeze
 from .keys cimport key_at, key_text
-from .machine cimport copy_bytes
+from .machine cimport copy_bytes, likely, store64
 from .tags cimport INT64, NO_KIND
 
 
@@ -21,17 +21,19 @@ cdef void forget_row(Column* c, int32_t row) noexcept nogil:
     c.entries.size = kept * sizeof(Entry)
 
     cdef int32_t slots = count_slots(c) if c.in_lists or c.is_map else row
+    cdef Cursor span
+    cdef Amount amount
     kept = c.cells.size // sizeof(Cell)
     while kept and cells[kept - 1].slot >= slots:
         kept -= 1
+        span = span_of(&cells[kept])
+        amount = Amount(remaining(&span), 0, 0)
+        if cells[kept].size < 0:
+            measure(c.kind, span, &span, &amount)
+        c.amount.bytes -= amount.bytes
+        c.amount.runs -= amount.runs
+        c.amount.run_values -= amount.run_values
     c.cells.size = kept * sizeof(Cell)
-
-    cdef size_t values = cells[kept - 1].values_end if kept else 0
-    if c.kind == BYTES:
-        c.value_ends.size = 4 * values
-        c.values.size = (<int32_t*>c.value_ends.data)[values - 1] if values else 0
-    else:
-        c.values.size = values * (4 if c.kind == FLOAT else 8)
     if kept == 0:
         c.kind = NO_KIND
 
@@ -70,16 +72,6 @@ cdef inline size_t bitmap_size(size_t bits) noexcept nogil:
     return (bits + 63) // 64 * 8
 
 
-cdef bint one_value_each(const Column* c) noexcept nogil:
-    cdef Cell* cells = <Cell*>c.cells.data
-    cdef int32_t i, differs = 0, count = c.cells.size // sizeof(Cell)
-    if count_values(c) != count:
-        return False
-    for i in range(count):
-        differs |= cells[i].values_end ^ (i + 1)
-    return differs == 0
-
-
 cdef void fill_validity(const Cell* cells, int32_t count, int32_t slots, uint8_t* bits) noexcept nogil:
     cdef uint64_t word = 0
     cdef int32_t i, current = 0
@@ -100,40 +92,83 @@ cdef void carry_forward(int32_t* offsets, int32_t count) noexcept nogil:
         offsets[i + 1] = end
 
 
-cdef void fill_cells(const Column* c, int32_t slots, Blocks* to) noexcept nogil:
-    cdef const Cell* cells = <Cell*>c.cells.data
-    cdef const int32_t* ends = <int32_t*>c.value_ends.data
-    cdef int32_t i, count = c.cells.size // sizeof(Cell)
-    # Scalars with gaps are the one case in which values do not lie as they were gathered.
-    cdef bint scattered = to.offsets == NULL and count < slots
-    if count < slots:
-        fill_validity(cells, count, slots, to.validity)
-    if to.offsets != NULL:
-        memset(to.offsets, 0, 4 * (<size_t>slots + 1))
-        for i in range(count):
-            to.offsets[cells[i].slot + 1] = cells[i].values_end
-        if count < slots:
-            carry_forward(to.offsets, slots)
+cdef inline uint64_t* put_integers(const Cell* cell, uint64_t* out, const uint64_t* limit) noexcept nogil:
+    if likely(<uint32_t>cell.size <= 8 and out < limit):
+        out[0] = squeeze(cell.word & low_bytes(cell.size))
+        return out + 1
+    return read_varints(span_of(cell), out, limit)
 
-    if c.kind == BYTES or not scattered:
-        copy_bytes(to.values, c.values.data, c.values.size)
+
+cdef inline int32_t put_bytes(Cursor value, uint8_t* out, int32_t end, int32_t limit) noexcept nogil:
+    cdef size_t size = min(remaining(&value), <size_t>(limit - end))
+    copy_bytes(out + end, value.at, size)
+    return end + size
+
+
+cdef void fill_scalars(const Column* c, int32_t slots, Blocks* to) noexcept nogil:
+    """Each cell has one value, which goes to its slot."""
+    cdef const Cell* cell = <Cell*>c.cells.data
+    cdef const Cell* last = <Cell*>(c.cells.data + c.cells.size)
+    cdef uint8_t* values = to.values
+    cdef int32_t* ends = to.value_offsets
+    cdef int32_t end = 0, size = c.amount.bytes
+    cdef bint has_gaps = last - cell < slots
+    if c.kind == BYTES:
+        memset(ends, 0, 4 * (<size_t>slots + 1) if has_gaps else 4)
+        while cell < last:
+            if likely(cell.size <= 8 and size - end >= 8):
+                store64(values + end, cell.word)
+                end += cell.size
+            else:
+                end = put_bytes(span_of(cell), values, end, size)
+            ends[cell.slot + 1] = end
+            cell += 1
+        if has_gaps:
+            carry_forward(ends, slots)
     elif c.kind == INT64:
-        memset(to.values, 0, 8 * <size_t>slots)
-        for i in range(count):
-            (<uint64_t*>to.values)[cells[i].slot] = (<uint64_t*>c.values.data)[i]
+        memset(values, 0, 8 * <size_t>slots if has_gaps else 0)
+        while cell < last:
+            put_integers(cell, <uint64_t*>values + cell.slot, <uint64_t*>values + cell.slot + 1)
+            cell += 1
     else:
-        memset(to.values, 0, 4 * <size_t>slots)
-        for i in range(count):
-            (<uint32_t*>to.values)[cells[i].slot] = (<uint32_t*>c.values.data)[i]
+        memset(values, 0, 4 * <size_t>slots if has_gaps else 0)
+        while cell < last:
+            (<uint32_t*>values)[cell.slot] = cell.word
+            cell += 1
 
-    if c.kind == BYTES and scattered:
-        memset(to.value_offsets, 0, 4 * (<size_t>slots + 1))
-        for i in range(count):
-            to.value_offsets[cells[i].slot + 1] = ends[i]
-        carry_forward(to.value_offsets, slots)
-    elif c.kind == BYTES:
+
+cdef void fill_lists(const Column* c, int32_t slots, int32_t limit, Blocks* to) noexcept nogil:
+    """The cells' values end to end. `limit` is how many they had when they were measured."""
+    cdef const Cell* cell = <Cell*>c.cells.data
+    cdef const Cell* last = <Cell*>(c.cells.data + c.cells.size)
+    cdef uint64_t* integers = <uint64_t*>to.values
+    cdef int32_t count = 0, end = 0
+    cdef Cursor span, item
+    memset(to.offsets, 0, 4 * (<size_t>slots + 1))
+    if c.kind == BYTES:
         to.value_offsets[0] = 0
-        copy_bytes(<uint8_t*>(to.value_offsets + 1), c.value_ends.data, c.value_ends.size)
+    while cell < last:
+        span = span_of(cell)
+        if c.kind == INT64:
+            count = put_integers(cell, integers + count, integers + limit) - integers
+        elif c.kind == FLOAT:
+            copy_bytes(to.values + 4 * <size_t>count, span.at, remaining(&span))
+            count += remaining(&span) // 4
+        else:
+            item = span
+            while count < limit and (cell.size >= 0 or read_field(&span, ITEM, &item)):
+                count += 1
+                end = to.value_offsets[count] = put_bytes(item, to.values, end, c.amount.bytes)
+                if cell.size >= 0:
+                    break
+        to.offsets[cell.slot + 1] = count
+        cell += 1
+    if c.kind == BYTES:
+        while count < limit:  # Only if another thread has changed the input.
+            count += 1
+            to.value_offsets[count] = end
+    if last - <Cell*>c.cells.data < slots:
+        carry_forward(to.offsets, slots)
 
 
 cdef void fill_entries(const Column* c, int32_t rows, const KeyTable* keys, Blocks* to) noexcept nogil:
@@ -163,21 +198,20 @@ cdef void fill_entries(const Column* c, int32_t rows, const KeyTable* keys, Bloc
             to.list_offsets[i + 1] = entries[i].slots_end
 
 
-cdef bint all_utf8(const Column* c) noexcept nogil:
+cdef bint all_utf8(const uint8_t* text, const int32_t* offsets, int32_t count) noexcept nogil:
     """Whether the bytes are UTF-8 as a whole, with no value starting inside a character."""
-    cdef const int32_t* ends = <int32_t*>c.value_ends.data
-    cdef size_t i, start = 0
+    cdef size_t i, start = 0, size = offsets[count]
     cdef uint8_t union_of_bytes = 0
-    while start < c.values.size and union_of_bytes < 128:
-        for i in range(start, min(start + 1024, c.values.size)):
-            union_of_bytes |= c.values.data[i]
+    while start < size and union_of_bytes < 128:
+        for i in range(start, min(start + 1024, size)):
+            union_of_bytes |= text[i]
         start += 1024
     if union_of_bytes < 128:
         return True
-    if not is_utf8(cursor_over(c.values.data, c.values.size)):
+    if not is_utf8(cursor_over(text, size)):
         return False
-    for i in range(c.value_ends.size // 4):
-        if <size_t>ends[i] < c.values.size and c.values.data[ends[i]] & 0xC0 == 0x80:
+    for i in range(<size_t>count):
+        if <size_t>offsets[i] < size and text[offsets[i]] & 0xC0 == 0x80:
             return False
     return True
 
@@ -211,15 +245,15 @@ cdef Decoded allocate_for(const Column* c, int32_t rows, const KeyTable* keys, o
 
     if d.num_cells < d.num_slots:
         d.validity = new_block(allocate, bitmap_size(d.num_slots), &to.validity)
-    if one_value_each(c):
+    if c.amount.runs == 0:
         d.num_values = d.num_slots
     else:
-        d.num_values = count_values(c)
+        d.num_values = d.num_cells - c.amount.runs + c.amount.run_values
         d.offsets = new_block(allocate, 4 * (<size_t>d.num_slots + 1), &to.offsets)
     size = d.num_values
     if c.kind == BYTES:
         d.value_offsets = new_block(allocate, 4 * (size + 1), &to.value_offsets)
-        d.values = new_block(allocate, c.values.size, &to.values)
+        d.values = new_block(allocate, c.amount.bytes, &to.values)
     else:
         d.values = new_block(allocate, size * (4 if c.kind == FLOAT else 8), &to.values)
     return d
@@ -228,11 +262,17 @@ cdef Decoded allocate_for(const Column* c, int32_t rows, const KeyTable* keys, o
 cdef void fill(const Column* c, int32_t rows, const KeyTable* keys, Decoded d) noexcept nogil:
     if c.in_lists or c.is_map:
         fill_entries(c, rows, keys, &d.blocks)
-    if c.kind != NO_KIND:
-        fill_cells(c, d.num_slots, &d.blocks)
+    if c.kind == NO_KIND:
+        return
+    if d.num_cells < d.num_slots:
+        fill_validity(<Cell*>c.cells.data, d.num_cells, d.num_slots, d.blocks.validity)
+    if c.amount.runs:
+        fill_lists(c, d.num_slots, d.num_values, &d.blocks)
+    else:
+        fill_scalars(c, d.num_slots, &d.blocks)
     if c.kind == BYTES:
-        d.is_utf8 = all_utf8(c)
-        d.has_nul = d.is_utf8 and c.values.size and memchr(c.values.data, 0, c.values.size) != NULL
+        d.is_utf8 = all_utf8(d.blocks.values, d.blocks.value_offsets, d.num_values)
+        d.has_nul = d.is_utf8 and c.amount.bytes and memchr(d.blocks.values, 0, c.amount.bytes) != NULL
 
 
 cdef extern from "Python.h":

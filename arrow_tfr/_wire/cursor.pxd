@@ -3,7 +3,7 @@
 
 from libc.stdint cimport int64_t, uint8_t, uint64_t
 
-from .machine cimport likely, load64, lowest_bit, top_bits, unlikely
+from .machine cimport count_bits, leading_zeros, likely, load64, lowest_bit, top_bits, unlikely
 
 
 cdef struct Cursor:
@@ -99,16 +99,6 @@ cdef inline bint read_short_entry(
     return True
 
 
-cdef inline bint read_lone_varint(const Cursor* item, uint64_t* value) noexcept nogil:
-    """Whether an item of read_short_entry is exactly one varint of up to 8 bytes."""
-    cdef size_t size = remaining(item)
-    if unlikely(size - 1 >= 8):
-        return False
-    cdef uint64_t mask = low_bytes(size), word = load64(item.at) & mask
-    value[0] = squeeze(word)
-    return word & 0x8080808080808080ULL == 0x8080808080808080ULL & (mask >> 8)
-
-
 cdef inline uint64_t squeeze(uint64_t word) noexcept nogil:
     """The value of a varint of up to 8 bytes, given with zeros above it."""
     word = (word & 0x007F007F007F007FULL) | ((word & 0x7F007F007F007F00ULL) >> 1)
@@ -116,9 +106,14 @@ cdef inline uint64_t squeeze(uint64_t word) noexcept nogil:
     return (word & 0x000000000FFFFFFFULL) | ((word & 0x0FFFFFFF00000000ULL) >> 4)
 
 
+cdef inline uint64_t low_bits(size_t n) noexcept nogil:
+    """A mask of the lowest n bits of a word, for n from 1 to 64."""
+    return 0xFFFFFFFFFFFFFFFFULL >> (64 - n)
+
+
 cdef inline uint64_t low_bytes(size_t n) noexcept nogil:
     """A mask of the first n bytes of a word, for n from 1 to 8."""
-    return 0xFFFFFFFFFFFFFFFFULL >> (64 - 8 * n)
+    return low_bits(8 * n)
 
 
 cdef inline uint64_t leading_word(const Cursor* span, const Cursor* within) noexcept nogil:
@@ -132,18 +127,41 @@ cdef inline uint64_t leading_word(const Cursor* span, const Cursor* within) noex
     return word
 
 
-cdef inline uint64_t* read_varints(Cursor c, const Cursor* within, uint64_t* out) noexcept nogil:
-    """A whole packed run into `out`, which has room for a value per byte. NULL if it is malformed."""
+cdef inline int64_t count_varints(Cursor c, const Cursor* within) noexcept nogil:
+    """How many a packed run holds, or -1 if one is unfinished or has more than 10 bytes."""
+    cdef int64_t count = 0
+    cdef uint64_t more, ends, long_ones
+    cdef size_t i, size = remaining(&c)
+    if likely(0 < size <= 8):
+        ends = ~leading_word(&c, within) & low_bytes(size) & 0x8080808080808080ULL
+        return <int64_t>((ends >> 7) * 0x0101010101010101ULL >> 56) if c.at[size - 1] < 128 else -1
+    while c.at < c.end:  # Each block begins where a varint does.
+        size = min(remaining(&c), <size_t>64)
+        if likely(within.end - c.at >= 64):
+            more = top_bits(c.at) & low_bits(size)
+        else:
+            more = 0
+            for i in range(size):
+                more |= <uint64_t>(c.at[i] >> 7) << i
+        ends = ~more & low_bits(size)
+        long_ones = more & more >> 1
+        long_ones &= long_ones >> 2
+        if unlikely(ends == 0 or long_ones & long_ones >> 4 & long_ones >> 6):
+            return -1
+        count += count_bits(ends)
+        c.at += 64 - leading_zeros(ends)
+    return count
+
+
+cdef inline uint64_t* read_varints(Cursor c, uint64_t* out, const uint64_t* limit) noexcept nogil:
+    """A run that count_varints has passed, into `out`. Returns the end of what it wrote.
+
+    Even if the bytes have changed since, it reads only those of `c` and stops at `limit`.
+    """
     cdef uint64_t word, more, ends
-    cdef size_t i, start, size = remaining(&c)
+    cdef size_t i, start, size
 
-    if likely(0 < size <= 8):  # Most features hold one value, and its length should cost no branch.
-        word = leading_word(&c, within)
-        if likely((word & 0x8080808080808080ULL) == (0x8080808080808080ULL & (low_bytes(size) >> 8))):
-            out[0] = squeeze(word)
-            return out + 1
-
-    while remaining(&c) >= 72:  # A block of 64 bytes, and a word loaded at its last byte.
+    while remaining(&c) >= 72 and limit - out >= 64:  # A block of 64 bytes, and a word loaded at its last byte.
         more = top_bits(c.at)
         if more == 0:
             for i in range(64):
@@ -171,30 +189,26 @@ cdef inline uint64_t* read_varints(Cursor c, const Cursor* within, uint64_t* out
                 size = i - start
                 if size <= 8:
                     out[0] = squeeze(word & low_bytes(size))
-                elif size <= 10:
-                    out[0] = squeeze(word) | <uint64_t>(c.at[start + 8] & 127) << 56
-                    out[0] |= <uint64_t>(c.at[start + 9] if size == 10 else 0) << 63
                 else:
-                    return NULL
+                    out[0] = squeeze(word) | <uint64_t>(c.at[start + 8] & 127) << 56
+                    out[0] |= <uint64_t>(c.at[start + 9] if size > 9 else 0) << 63
                 out += 1
                 start = i
                 ends &= ends - 1
             if start == 0:
-                return NULL
+                return out
         c.at += start
 
-    while remaining(&c) >= 8:
+    while remaining(&c) >= 8 and out < limit:
         word = load64(c.at)
         ends = ~word & 0x8080808080808080ULL
         if ends:
             out[0] = squeeze(word & (ends ^ (ends - 1)))
             c.at += (lowest_bit(ends) + 1) >> 3
         elif not read_varint(&c, 10, out):
-            return NULL
+            return out
         out += 1
-    while c.at < c.end:
-        if not read_varint(&c, 10, out):
-            return NULL
+    while out < limit and read_varint(&c, 10, out):
         out += 1
     return out
 

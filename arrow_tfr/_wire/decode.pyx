@@ -7,18 +7,18 @@ anything else it takes the record back, has canonical.pyx rewrite it, and reads 
 import secrets
 
 cimport cython
-from libc.stdint cimport INT32_MAX, int32_t, int64_t, uint8_t, uint32_t, uint64_t
-from libc.string cimport memcmp, memcpy, memset
+from libc.stdint cimport INT32_MAX, int32_t, int64_t, uint8_t, uint32_t, uint64_t, uintptr_t
+from libc.string cimport memcmp, memset
 
 from . cimport canonical
-from .buffer cimport Buffer, append, push, release, reserve
-from .column cimport Cell, Column, Entry, count_slots, forget_row, spread
+from .buffer cimport Buffer, push, release, reserve
+from .column cimport Amount, Cell, Column, Entry, count_slots, forget_row, measure, spread
 from .cursor cimport (
-    Cursor, cursor_over, is_utf8, read_field, read_last_field, read_lone_varint, read_range,
-    read_short_entry, read_varints, remaining,
+    Cursor, cursor_over, is_utf8, leading_word, low_bytes, read_field, read_last_field, read_range,
+    read_short_entry, remaining,
 )
 from .keys cimport Key, KeyTable, add_key, key_at, key_count, probe, release_keys, resize
-from .machine cimport likely, prefetch, unlikely
+from .machine cimport likely, load64, prefetch, unlikely
 from .tags cimport BYTES, CONTEXT, ENTRY, FEATURE_LISTS, FLOAT, INT64, ITEM, KEY, NO_KIND, STEP, VALUE, tag_of
 
 
@@ -104,10 +104,8 @@ cdef Status learn_key(State* s, bint in_lists, Cursor text, Key** key) noexcept 
 cdef inline Status read_feature(
     State* s, Column* c, Cursor feature, int32_t slot, const Cursor* within
 ) noexcept nogil:
-    cdef Cursor values, item
-    cdef uint64_t* end
-    cdef int32_t* value_end
-    cdef int32_t count
+    cdef Cursor values, run
+    cdef Amount amount
     if feature.at == feature.end:
         return OK
     cdef int kind = feature.at[0] >> 3
@@ -123,39 +121,25 @@ cdef inline Status read_feature(
         c.kind = kind
         c.kind_row = s.row
 
-    if kind == BYTES:
-        while values.at < values.end:
-            if unlikely(not read_field(&values, ITEM, &item)):
-                return IRREGULAR
-            value_end = <int32_t*>push(&c.value_ends, 4)
-            if unlikely(value_end == NULL or not append(&c.values, item.at, remaining(&item))):
-                return NO_MEMORY
-            value_end[0] = c.values.size
-        count = c.value_ends.size // 4
-    else:
-        item = values
-        if unlikely(values.at < values.end and not read_last_field(&values, ITEM, &item)):
-            return IRREGULAR
-        if kind == FLOAT:
-            if unlikely(remaining(&item) % 4):
-                return IRREGULAR
-            if unlikely(not append(&c.values, item.at, remaining(&item))):
-                return NO_MEMORY
-            count = c.values.size // 4
-        else:
-            if unlikely(not reserve(&c.values, 8 * remaining(&item))):
-                return NO_MEMORY
-            end = read_varints(item, within, <uint64_t*>(c.values.data + c.values.size))
-            if unlikely(end == NULL):
-                return IRREGULAR
-            c.values.size = <uint8_t*>end - c.values.data
-            count = c.values.size // 8
-
+    run = values
+    if unlikely(kind != BYTES and values.at < values.end and not read_last_field(&values, ITEM, &run)):
+        return IRREGULAR
+    if unlikely(not measure(kind, run, within, &amount)):
+        return IRREGULAR
     cdef Cell* cell = <Cell*>push(&c.cells, sizeof(Cell))
     if unlikely(cell == NULL):
         return NO_MEMORY
-    cell.slot = slot
-    cell.values_end = count
+    c.amount.bytes += amount.bytes
+    if amount.run_values != 1:
+        c.amount.runs += 1
+        c.amount.run_values += amount.run_values
+        cell[0] = Cell(<uintptr_t>run.at, ~<int32_t>remaining(&run), slot)
+        return OK
+    if kind == BYTES:
+        run.at = run.end - amount.bytes
+    cell[0] = Cell(<uintptr_t>run.at, remaining(&run), slot)
+    if remaining(&run) <= 8:
+        cell.word = leading_word(&run, within)
     return OK
 
 
@@ -182,20 +166,43 @@ cdef Status read_entry(State* s, Column* c, int32_t key, Cursor value, const Cur
     return OK
 
 
+# Whether an item of some kind and size is exactly one value, told by its first word alone.
+cdef struct Test:
+    uint64_t mask
+    uint64_t expected
+
+
+cdef Test IS_ONE_VALUE[4][128]
+
+
+cdef void build_tests() noexcept:
+    cdef size_t kind, size
+    for kind in range(4):
+        for size in range(128):
+            IS_ONE_VALUE[kind][size] = Test(0, 0 if kind == BYTES or (kind == FLOAT and size == 4) else 1)
+    for size in range(1, 9):  # Every byte of a varint but the last has its top bit set.
+        IS_ONE_VALUE[<int>INT64][size].mask = 0x8080808080808080ULL & low_bytes(size)
+        IS_ONE_VALUE[<int>INT64][size].expected = 0x8080808080808080ULL & low_bytes(size) >> 8
+
+
+build_tests()
+
+
 cdef inline void read_scalars(State* s, Cursor* entries, Cursor within) noexcept nogil:
     """The features that are short, single, and of a known key and kind. Stops before any other.
 
-    This is most of the work on tabular data, so it keeps all in registers and calls nothing.
+    This is most of the work on tabular data, so it calls nothing and has no branch on the kind.
     """
     cdef KeyTable table = s.tables[0]
     cdef Column* columns = <Column*>s.columns.data
     cdef Cursor rest = entries[0], text, item
     cdef const uint8_t* start = rest.at
-    cdef uint64_t value = 0, stamp = s.stamp
+    cdef uint64_t word, stamp = s.stamp
     cdef int32_t row = s.row
     cdef uint8_t tag = 0
     cdef uint32_t found
-    cdef size_t size, end, count
+    cdef size_t size, end
+    cdef const Test* test
     cdef Key* key
     cdef Column* c
     while read_short_entry(&rest, &within, &text, &item, &tag):
@@ -211,37 +218,18 @@ cdef inline void read_scalars(State* s, Cursor* entries, Cursor within) noexcept
             break
         c = columns + key.target
         size = remaining(&item)
-        end = c.values.size
+        word = load64(item.at)
+        test = &IS_ONE_VALUE[c.kind][size]
+        end = c.cells.size
         # A column's first feature in a batch has no kind to match, so read_map gets it and marks it seen.
-        if unlikely(c.is_map or tag != tag_of(c.kind) or c.values.capacity - end < 128
-                    or c.cells.capacity - c.cells.size <= sizeof(Cell)):
+        if unlikely(c.is_map or tag != tag_of(c.kind) or word & test.mask != test.expected
+                    or c.cells.capacity - end <= sizeof(Cell)):
             break
-        # Each column writes to places of its own, more of them than the processor can follow.
-        prefetch(c.values.data, end + 64)
-        prefetch(c.cells.data, c.cells.size + 64)
-        if c.kind == BYTES:
-            prefetch(c.value_ends.data, c.value_ends.size + 64)
-            if unlikely(c.value_ends.capacity - c.value_ends.size <= 4):
-                break
-            count = c.value_ends.size // 4 + 1
-            c.value_ends.size = 4 * count
-            c.values.size = end + size
-            (<int32_t*>c.value_ends.data)[count - 1] = end + size
-            memcpy(c.values.data + end, item.at, 16)
-            if unlikely(size > 16):
-                memcpy(c.values.data + end, item.at, size)
-        elif c.kind == INT64 and likely(read_lone_varint(&item, &value)):
-            count = end // 8 + 1
-            c.values.size = end + 8
-            (<uint64_t*>c.values.data)[count - 1] = value
-        elif c.kind == FLOAT and size == 4:
-            count = end // 4 + 1
-            c.values.size = end + 4
-            memcpy(c.values.data + end, item.at, 4)
-        else:
-            break
-        (<Cell*>(c.cells.data + c.cells.size))[0] = Cell(row, count)
-        c.cells.size += sizeof(Cell)
+        # Each column writes to a place of its own, more of them than the processor can follow.
+        prefetch(c.cells.data, end + 128)
+        (<Cell*>(c.cells.data + end))[0] = Cell(word if size <= 8 else <uintptr_t>item.at, size, row)
+        c.cells.size = end + sizeof(Cell)
+        c.amount.bytes += size
         c.wire_size += rest.at - start
         key.seen_in = stamp
         start = rest.at
@@ -325,7 +313,8 @@ cdef class Decoder:
     """Decodes batch after batch, keeping its keys and scratch memory. For one thread at a time."""
 
     cdef State state
-    cdef Buffer rewritten, scratch
+    cdef Buffer rewritten  # a Buffer for each such record of the batch: cells point into them
+    cdef Buffer scratch
     cdef list prefix_texts
 
     def __cinit__(self, keys, prefixes, size_t max_new_columns):
@@ -374,14 +363,12 @@ cdef class Decoder:
         for i in range(count_columns(&self.state)):
             c = <Column*>self.state.columns.data + i
             release(&c.cells)
-            release(&c.values)
-            release(&c.value_ends)
             release(&c.entries)
         release_keys(&self.state.tables[0])
         release_keys(&self.state.tables[1])
         release(&self.state.columns)
         release(&self.state.prefixes)
-        release(&self.rewritten)
+        self.drop_rewritten()
         release(&self.scratch)
 
     @property
@@ -392,11 +379,25 @@ cdef class Decoder:
         cdef size_t i
         for i in range(count_columns(&self.state)):
             forget_row(<Column*>self.state.columns.data + i, self.state.row)
-        cdef canonical.Rewrite outcome = canonical.rewrite(record, &self.rewritten, &self.scratch)
+        cdef Buffer* kept = <Buffer*>push(&self.rewritten, sizeof(Buffer))
+        if kept == NULL:
+            return NO_MEMORY
+        kept[0] = Buffer(NULL, 0, 0)
+        if not reserve(kept, remaining(&record)):
+            return NO_MEMORY
+        cdef canonical.Rewrite outcome = canonical.rewrite(record, kept, &self.scratch)
         if outcome != canonical.REWRITTEN:
             return NO_MEMORY if outcome == canonical.OUT_OF_MEMORY else IRREGULAR
-        record = cursor_over(self.rewritten.data, self.rewritten.size)
+        if kept.size >= INT32_MAX:
+            return TOO_LONG
+        record = cursor_over(kept.data, kept.size)
         return read_record(&self.state, record, &record)
+
+    cdef void drop_rewritten(self) noexcept nogil:
+        cdef size_t i
+        for i in range(self.rewritten.size // sizeof(Buffer)):
+            release(<Buffer*>self.rewritten.data + i)
+        release(&self.rewritten)
 
     cdef Status read_batch(
         self, Cursor data, const int64_t* starts, const int64_t* ends, int32_t count, size_t max_slots
@@ -408,9 +409,11 @@ cdef class Decoder:
         cdef size_t i, total = 0
         for i in range(count_columns(s)):
             c = <Column*>s.columns.data + i
-            c.cells.size = c.values.size = c.value_ends.size = c.entries.size = c.wire_size = 0
+            c.cells.size = c.entries.size = c.wire_size = 0
+            c.amount = Amount(0, 0, 0)
             c.kind = NO_KIND
             c.seen = False
+        self.drop_rewritten()
         s.has_lists_field = False
         s.first_list_row = -1
         s.row = 0
