@@ -35,7 +35,9 @@ class Partition:
     def __init__(self, pieces: list[Piece]) -> None:
         self.pieces = pieces
         # With each file's version, so that a rewritten file is never served from an old key.
-        facts = [(p.file.path, p.file.size, p.file.version, p.start, p.stop) for p in pieces]
+        facts = [
+            (p.file.path, p.file.size, p.file.version, p.file.partition, p.start, p.stop) for p in pieces
+        ]
         self._token = tokenize(pickle.dumps(facts), list({id(p.file.fs): p.file.fs for p in pieces}.values()))
 
     def __dask_tokenize__(self) -> str:

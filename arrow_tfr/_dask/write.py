@@ -9,7 +9,7 @@ import dataclasses
 import functools
 import itertools
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable
 from typing import Any
 
 import dask.dataframe as dd
@@ -28,7 +28,7 @@ from .._options import Path, ReadOptions, WriteOptions
 from .._read.plan import Plan
 from .._read.scan import decode_pieces
 from .._write.content import Content, Payload
-from .._write.items import ItemPayload
+from .._write.items import ItemPayload, as_drawn
 from .._write.result import WriteResult
 from .._write.tables import TablePayload
 from .._write.target import Target, packing_for
@@ -66,12 +66,12 @@ class _Job:
             return _Written(self.parts.write(payload.blocks(), task, packing), payload.content())
 
 
-def _held(items: Any) -> Any:
+def _held(items: Iterable[Any]) -> list[Any]:
     """A bag's partition may be a generator, which a retried task finds used up and no worker can send.
 
     As the last step of the bag itself, this is fused with the task that makes the generator.
     """
-    return list(items) if isinstance(items, Iterator) else items
+    return list(as_drawn(items))
 
 
 def _write_partition(job: _Job, data: Any, task: int, _begun: None) -> _Written:

@@ -6,10 +6,10 @@ from collections.abc import Mapping, Sequence
 import pyarrow as pa
 
 from arrow_tfr_registry.compatibility import Rigor
-from arrow_tfr_registry.errors import OptionError, SchemaError, near_matches
+from arrow_tfr_registry.errors import OptionError, SchemaError, listing, near_matches
 from arrow_tfr_registry.field import Field
 from arrow_tfr_registry.layout import Claims
-from arrow_tfr_registry.nesting import axes_of, shaped, wire_kind
+from arrow_tfr_registry.nesting import axes_of, is_moment, plain_type, shaped, wire_kind
 from arrow_tfr_registry.schema import EXAMPLE, RAW, SEQUENCE_EXAMPLE, Schema
 from arrow_tfr_registry.union import union
 
@@ -44,6 +44,10 @@ class UnknownColumn(Exception):
         )
 
 
+def _has_no_schema(file: DataFile) -> bool:
+    return file.description.schema is None if file.description else file.confirmed or not file.sidecar
+
+
 class Draft:
     """`fields` are known beforehand. If `needs_scan`, `finish` wants to be told what the records hold."""
 
@@ -65,10 +69,7 @@ class Draft:
         )
         self._stored = list(dict.fromkeys(d.schema for d in self._descriptions if d.schema is not None))
         self._explicit = isinstance(wishes.schema, Schema) or wishes.record_type == RAW
-        self._foreign = not self._stored or any(
-            file.description.schema is None if file.description else file.confirmed or not file.sidecar
-            for file in files
-        )
+        self._foreign = not self._stored or any(map(_has_no_schema, files))
 
         self.columns = options.columns
         if self.columns is None and isinstance(wishes.schema, pa.Schema):
@@ -253,6 +254,7 @@ class Draft:
         rigor = Rigor.OVERRIDE if overriding else Rigor.READ
         if overriding:
             check_readable(schema, self._files, rigor, authority)
+        self._warn_of_borrowed_units(used)
         notes = self._notes(schema)
         kinds = {
             field._leaves[0].kind
@@ -328,6 +330,25 @@ class Draft:
             return field
         encoding = "exact" if leaf.encoding == "text" else leaf.encoding
         return dataclasses.replace(field, type=shaped(leaf.value_type, leaf.axes), encoding=encoding)
+
+    def _warn_of_borrowed_units(self, fields: Sequence[Field]) -> None:
+        """Any integer reads as a time, so nothing else would show that a file meant another unit."""
+        if not (self._stored and self._foreign):
+            return
+        names = [
+            field.name
+            for field in fields
+            if self._wishes.declared(field.name) is None
+            and any(is_moment(plain_type(leaf.value_type)) for leaf in field._leaves)
+        ]
+        bare = [file.url for file in self._files if _has_no_schema(file)]
+        if names and bare:
+            warn_all(
+                [
+                    f"no schema is stored for {listing(bare, 3)}, so {listing(names)} is read there in the "
+                    "unit that the other files have. Confirm it with types= or a schema."
+                ]
+            )
 
     def _notes(self, schema: Schema) -> Notes:
         notes = merge_notes(

@@ -191,6 +191,7 @@ class Scan:
         if (
             not files
             or threads == 1
+            or any(file.handle for file in files)
             or max(sizes) * threads > 1.5 * total
             or (total < len(files) << 17 and not remote)
         ):

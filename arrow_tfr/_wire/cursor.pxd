@@ -161,7 +161,7 @@ cdef inline uint64_t* read_varints(Cursor c, uint64_t* out, const uint64_t* limi
     cdef uint64_t word, more, ends
     cdef size_t i, start, size
 
-    while remaining(&c) >= 72 and limit - out >= 64:  # A block of 64 bytes, and a word loaded at its last byte.
+    while remaining(&c) >= 72 and limit - out >= 64:  # 64 bytes, and a word loaded at the last
         more = top_bits(c.at)
         if more == 0:
             for i in range(64):

@@ -1,5 +1,6 @@
 """Bytes, protobuf messages and dicts as a payload."""
 
+import copy
 import dataclasses
 import itertools
 from collections.abc import Iterable, Iterator, Mapping
@@ -17,7 +18,7 @@ from arrow_tfr_registry.schema import RAW, Schema
 from .._options import WriteOptions
 from .._read.memory import Serialized
 from .._read.plan import Plan
-from ..convert.cells import CellReader
+from ..convert.cells import CellReader, class_of
 from ..convert.decoder import Decoder
 from ..convert.dicts import KeyTypes, encode_dicts
 from ..convert.encoder import frame_payloads
@@ -31,18 +32,37 @@ _BATCH_BYTES = 4 << 20
 _MAX_BATCH = 16_384
 
 
+def as_drawn(items: Iterable[Any]) -> Iterator[Any]:
+    """Each item as it is when drawn: a generator may fill one message, dict or array again and again."""
+    if isinstance(items, bytes | str | Mapping | pd.DataFrame | pa.Table) or not isinstance(items, Iterable):
+        raise OptionError(
+            f"expected an iterable of bytes, messages or dicts, not one {type(items).__name__}."
+        )
+    if type(items) in (list, tuple):
+        return iter(items)
+    return (
+        item.SerializeToString(deterministic=True) if hasattr(item, "SerializeToString") else _copy(item)
+        for item in items
+    )
+
+
+def _copy(value: Any) -> Any:
+    class_ = class_of(type(value))
+    if class_ == "dict":
+        return {key: _copy(item) for key, item in value.items()}
+    if class_ != "list":
+        return bytes(value) if class_ == "bytes" else value
+    if not isinstance(value, list | tuple):
+        return copy.deepcopy(value)
+    return list(value if set(map(type, value)) <= {int, float, str, bytes} else map(_copy, value))
+
+
 class ItemPayload:
     rows: int | None = None
 
     def __init__(self, items: Iterable[Any], options: WriteOptions) -> None:
-        if isinstance(items, bytes | str | Mapping | pd.DataFrame | pa.Table) or not isinstance(
-            items, Iterable
-        ):
-            raise OptionError(
-                f"expected an iterable of bytes, messages or dicts, not one {type(items).__name__}."
-            )
         wishes = options.wishes
-        self._items = iter(items)
+        self._items = as_drawn(items)
         self._options = options
         self._given = None
         if wishes.schema is not None and wishes.record_type != RAW:

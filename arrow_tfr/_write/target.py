@@ -5,7 +5,6 @@ import dataclasses
 import os
 import posixpath
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 from fsspec import AbstractFileSystem
@@ -15,6 +14,7 @@ from arrow_tfr_registry.filesystem import locate, url_of
 from arrow_tfr_registry.schema import Schema
 
 from .._options import INFER, Path, WriteOptions
+from .._parallel import thread_pool
 from .._warnings import warn_all
 from ..convert.notes import with_room_for
 from ..storage import compression
@@ -33,11 +33,8 @@ from .result import WriteResult
 
 @contextlib.contextmanager
 def packing_for(options: WriteOptions) -> Iterator[Packing]:
-    pool = ThreadPoolExecutor(options.threads, "arrow-tfr-deflate")
-    try:
+    with thread_pool(options.threads) as pool:
         yield Packing(options.compression, options.level, pool, options.threads)
-    finally:
-        pool.shutdown(wait=False, cancel_futures=True)
 
 
 def describe(content: Content, options: WriteOptions) -> tuple[Description, list[str]]:
@@ -125,10 +122,8 @@ class Target:
         except BaseException as error:
             if isinstance(error, TFRecordError) and error.path is None:
                 error.path = url_of(self.fs, self.path)
-            if isinstance(self.write, DatasetWrite):
+            if self.write:
                 self.write.abort(error)
-            elif self.write:
-                self.write.clear_staging()
             raise
 
     def commit(self, entries: list[Entry], content: Content) -> WriteResult:

@@ -51,6 +51,13 @@ def refuse_existing(url: str, what: str, modes: str) -> DestinationExistsError:
     )
 
 
+def files_removed(url: str) -> TFRecordError:
+    return TFRecordError(
+        "this write's files were removed before its commit, as they are after a failure. Write again.",
+        path=url,
+    )
+
+
 @dataclasses.dataclass
 class DatasetWrite:
     """What the folder held when the write began. Only the process that commits needs it."""
@@ -64,7 +71,6 @@ class DatasetWrite:
     base: Manifest | None  # For a foreign folder, the caller fills in the files that it adopts.
     held: list[str]  # relative paths
     is_new: bool  # The folder did not exist.
-    is_replacing: bool = False  # Old files may be gone.
     warnings: list[str] = dataclasses.field(default_factory=list)
 
     @classmethod
@@ -175,14 +181,12 @@ class DatasetWrite:
                 self._check_may_follow(index, entries, description.schema)
                 base, number = index.commit, index.newest
             proposed = self._proposal(base, entries, description, combine)
-            if not self.with_manifest:
-                self._tidy(proposed)
-                return proposed
-            if self.write_id not in index.pending or {e.path for e in entries} - set(self._own_files()):
-                raise TFRecordError(
-                    "this write's files were removed before its commit.", path=url_of(self.fs, self.root)
-                )
-            if create_exclusive(self.fs, index.commit_path(number + 1), proposed.to_bytes()):
+            is_given_up = self.with_manifest and self.write_id not in index.pending
+            if is_given_up or {entry.path for entry in entries} - set(self._own_files()):
+                raise files_removed(url_of(self.fs, self.root))
+            if not self.with_manifest or create_exclusive(
+                self.fs, index.commit_path(number + 1), proposed.to_bytes()
+            ):
                 self._tidy(proposed)
                 return proposed
 
@@ -227,7 +231,6 @@ class DatasetWrite:
     def _tidy(self, landed: Manifest) -> None:
         """The write has succeeded, so a failure here must not look like one that calls for a retry."""
         replaced = [] if self.mode == APPEND else self.held
-        self.is_replacing = True
         try:
             self._remove([path for path in (*replaced, *self._own_files()) if path not in landed.by_path])
             remove(self.fs, filter(None, [self.marker]))
@@ -243,7 +246,10 @@ class DatasetWrite:
                 Index(self.fs, self.root), self.base_number
             ):
                 return
-            if self.with_manifest or not self.is_replacing:
+            # With no manifest, the new files are all there is once any attempt has removed an old one.
+            if self.with_manifest or files_under(self.fs, self.root).keys() >= {
+                f"{self.root}/{path}" for path in self.held
+            }:
                 self._remove(self._own_files())
                 remove(self.fs, filter(None, [self.marker]))  # A task that ends later removes its own files.
                 self._remove(self._own_files())

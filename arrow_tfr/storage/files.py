@@ -3,13 +3,14 @@
 import contextlib
 import dataclasses
 import io
+import os
 from collections.abc import Iterator, Mapping
 from typing import Any, BinaryIO
 
 from fsspec import AbstractFileSystem
 from fsspec.implementations.memory import MemoryFileSystem
 
-from arrow_tfr_registry.errors import MissingFileError
+from arrow_tfr_registry.errors import MissingFileError, TFRecordError
 from arrow_tfr_registry.filesystem import is_local, url_of
 
 from . import manifest
@@ -20,7 +21,7 @@ from .manifest import EDGE, Description, Entry
 class DataFile:
     """A file as a listing found it. `entry` and `description` are to be trusted only once `confirmed`."""
 
-    fs: AbstractFileSystem | None  # None for the user's open file
+    fs: AbstractFileSystem | None  # None for an open file that has no path
     path: str
     size: int
     version: Any = None  # changes whenever the file does
@@ -38,10 +39,14 @@ class DataFile:
 
     @contextlib.contextmanager
     def open(self) -> Iterator[BinaryIO]:
-        """Positioned at `origin`."""
+        """Positioned at `origin`, where the user's open file is also left."""
         if self.handle is not None:
             self.handle.seek(self.origin)
-            yield self.handle
+            try:
+                yield self.handle
+            finally:
+                if not self.handle.closed:
+                    self.handle.seek(self.origin)
             return
         try:
             file = open_for_reading(self.fs, self.path)
@@ -56,9 +61,30 @@ class DataFile:
         if self.entry is None or self.size != self.entry.bytes:
             return False
         with self.open() as file:
-            head = file.read(EDGE)
-            file.seek(max(self.size - EDGE, 0))
-            return manifest.edges_checksum(head, file.read(EDGE + 1)) == self.entry.edges_crc32c
+            return _edges(file, self.size) == self.entry.edges_crc32c
+
+    def check_unchanged(self, file: BinaryIO, size: int) -> None:
+        """A stream opens its files long after it has held them against their entries."""
+        if not (self.confirmed and self.entry):
+            return
+        info = (
+            local_info(os.fstat(file.fileno())) if type(file) is io.FileIO else getattr(file, "details", {})
+        )
+        is_same = self.version is not None and version_of(info) == self.version
+        if size != self.size or not (is_same or _edges(file, size) == self.entry.edges_crc32c):
+            raise self.changed()
+
+    def changed(self) -> TFRecordError:
+        return TFRecordError(
+            "this file has changed since the read was planned. Read it again.", path=self.url
+        )
+
+
+def _edges(file: BinaryIO, size: int) -> int:
+    file.seek(0)
+    head = file.read(EDGE)
+    file.seek(max(size - EDGE, 0))
+    return manifest.edges_checksum(head, file.read(EDGE + 1))
 
 
 def open_for_reading(fs: AbstractFileSystem, path: str) -> BinaryIO:
@@ -67,6 +93,10 @@ def open_for_reading(fs: AbstractFileSystem, path: str) -> BinaryIO:
     if isinstance(fs, MemoryFileSystem):  # It hands all readers one file object, with one position.
         return io.BytesIO(fs.cat_file(path))
     return fs.open(path, "rb", block_size=1 << 20)
+
+
+def local_info(status: os.stat_result) -> dict[str, Any]:
+    return {"size": status.st_size, "mtime": status.st_mtime, "ino": status.st_ino}
 
 
 def version_of(info: Mapping[str, Any]) -> Any:

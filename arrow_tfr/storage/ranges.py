@@ -47,7 +47,7 @@ def read_piece(
         return
     info = file.fs.info(file.path) if file.fs else {}
     if (info["size"], version_of(info)) != (file.size, file.version):
-        raise TFRecordError("this file has changed since the read was planned. Read it again.", path=file.url)
+        raise file.changed()
     if (
         sniff(file) is not None
     ):  # Planning looks into only a few files. The first range takes all of this one.

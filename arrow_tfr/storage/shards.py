@@ -19,7 +19,7 @@ from arrow_tfr_registry.errors import OptionError
 from arrow_tfr_registry.filesystem import is_local, names_in, url_of
 
 from . import manifest
-from .dataset import APPEND, ERROR, OVERWRITE_PARTITIONS, refuse_existing
+from .dataset import APPEND, ERROR, OVERWRITE_PARTITIONS, files_removed, refuse_existing
 from .files import DataFile
 from .frames import FOOTER, HEADER, ReadRules, read_frames
 from .manifest import FILE, FOLDER, PENDING, SHARDS, Description, Entry, Manifest
@@ -64,6 +64,14 @@ class ShardWrite:
     @property
     def _staging(self) -> str:
         return posixpath.join(self.root, FOLDER, f"staging.{self.write_id}")
+
+    @property
+    def _marker(self) -> str:
+        return manifest.path_of(PENDING, self.shards, "")
+
+    @property
+    def _marker_text(self) -> bytes:
+        return f"The shards of this set are being replaced by the write {self.write_id}.\n".encode()
 
     def part_writer(self) -> PartWriter:
         """For rows whose number is not known until all are written."""
@@ -113,25 +121,43 @@ class ShardWrite:
             start, end = start - part.rows, end - part.rows
 
     def commit(self, entries: list[Entry], description: Description) -> Manifest:
-        self.plan(self.fs, self.shards, self.mode, self.with_manifest)  # Another write may have come first.
+        """Safe to run twice: it goes on where its own marker stands, and needs all shards to begin."""
         result = Manifest(description, tuple(entries))
-        marker, sidecar = manifest.path_of(PENDING, self.shards, ""), manifest.path_of(SHARDS, self.shards)
-        staged_sidecar = f"{self._staging}/manifest"
-        put(
-            self.fs, staged_sidecar, result.to_bytes()
-        )  # If the disk is full, this fails while all is still whole.
-        put(self.fs, marker, b"The shards of this set are being replaced.\n")
-        for entry in entries:
-            move(self.fs, f"{self._staging}/{entry.path}", posixpath.join(self.root, entry.path))
+        sidecar, staged_sidecar = manifest.path_of(SHARDS, self.shards), f"{self._staging}/manifest"
+        staged = set(names_in(self.fs, self._staging))
+        marker = self._read(self._marker)
+        if marker != self._marker_text:
+            if not staged >= result.by_path.keys():
+                if marker or self._read(sidecar) != result.to_bytes():
+                    raise files_removed(url_of(self.fs, str(self.shards)))
+                self._clear_staging()
+                return result
+            self.plan(self.fs, self.shards, self.mode, self.with_manifest)  # Another may have come first.
+        put(self.fs, staged_sidecar, result.to_bytes())  # On a full disk this fails while all is whole.
+        put(self.fs, self._marker, self._marker_text)
+        for name in filter(staged.__contains__, result.by_path):
+            move(self.fs, f"{self._staging}/{name}", posixpath.join(self.root, name))
         own = {manifest.name_of(FILE, entry.path) for entry in entries}  # of shards once written one by one
         folder = posixpath.dirname(sidecar)
         remove(self.fs, [f"{folder}/{name}" for name in own.intersection(names_in(self.fs, folder))])
         move(self.fs, staged_sidecar, sidecar) if self.with_manifest else remove(self.fs, [sidecar])
-        remove(self.fs, [marker])
-        self.clear_staging()
+        remove(self.fs, [self._marker])
+        self._clear_staging()
         return result
 
-    def clear_staging(self) -> None:
+    def _read(self, path: str) -> bytes | None:
+        try:
+            return self.fs.cat_file(path)
+        except FileNotFoundError:
+            return None
+
+    def abort(self, error: BaseException) -> None:
+        """Once the old shards are being replaced, the staged ones are kept for a retry."""
+        with contextlib.suppress(OSError):
+            if self._read(self._marker) != self._marker_text:
+                self._clear_staging()
+
+    def _clear_staging(self) -> None:
         with contextlib.suppress(OSError):
             remove(self.fs, files_under(self.fs, self._staging))
             if is_local(self.fs):

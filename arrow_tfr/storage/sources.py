@@ -14,11 +14,12 @@ from collections.abc import Iterator, Mapping
 from typing import Any, BinaryIO
 
 from fsspec import AbstractFileSystem
+from fsspec.spec import AbstractBufferedFile
 
 from arrow_tfr_registry.errors import MissingFileError, OptionError, TFRecordError, listing
 from arrow_tfr_registry.filesystem import is_local, locate, url_of
 
-from .files import DataFile, version_of
+from .files import DataFile, local_info, version_of
 from .manifest import FOLDER, Description, Index
 from .names import ShardSet, in_natural_order, is_passed_over, partition_values
 
@@ -82,7 +83,24 @@ def _open_file(file: BinaryIO, name: str) -> DataFile:
         file.seek(0)
     origin = file.tell()
     file.seek(0, os.SEEK_END)
-    return DataFile(None, name, file.tell() - origin, handle=file, origin=origin)
+    size = file.tell() - origin
+    file.seek(origin)
+    if origin and size <= 0:
+        raise OptionError("this open file is at its end. Call .seek(0) on it first.", path=name)
+    if origin == 0 and (place := _place_of(file)) and (info := info_of(*place)) and info["size"] == size:
+        return dataclasses.replace(_Finder(place[0]).one_file(place[1], info), handle=file)
+    return DataFile(None, name, size, handle=file, origin=origin)
+
+
+def _place_of(file: Any) -> tuple[AbstractFileSystem, str] | None:
+    """Where an open file is stored, so that its manifest can be found."""
+    if isinstance(file, AbstractBufferedFile):
+        return file.fs, file.fs._strip_protocol(file.path)
+    if isinstance(getattr(file, "raw", file), io.FileIO) and not isinstance(file.name, int):
+        with contextlib.suppress(OSError):
+            if os.path.samestat(os.fstat(file.fileno()), os.stat(file.name)):
+                return locate(os.path.abspath(os.fsdecode(file.name)), None)
+    return None
 
 
 def files_under(fs: AbstractFileSystem, root: str) -> Infos:
@@ -108,7 +126,7 @@ def _local_files(folder: str, roots: tuple[str, ...]) -> Iterator[tuple[str, dic
                 if entry.is_symlink():
                     yield entry.path, {"size": 1}
                 continue
-            yield entry.path, {"size": status.st_size, "mtime": status.st_mtime, "ino": status.st_ino}
+            yield entry.path, local_info(status)
 
 
 def _is_file(path: str, info: Mapping[str, Any]) -> bool:
@@ -140,7 +158,10 @@ class _Finder:
         if is_local(self.fs) and not os.path.isfile(path):  # a pipe, such as /dev/stdin
             with open(path, "rb") as pipe:
                 return Listing([_open_file(pipe, path)])
-        return Listing([self._file(path, info, path, self._dataset_of(path))])
+        return Listing([self.one_file(path, info)])
+
+    def one_file(self, path: str, info: Mapping[str, Any]) -> DataFile:
+        return self._file(path, info, path, self._dataset_of(path))
 
     def _index(self, folder: str) -> Index:
         if folder not in self._indexes:

@@ -136,3 +136,10 @@ def test_filters_limit_labels_and_a_named_index(tmp_path):
     )
     assert len(dd.read_tfrecord(tmp_path, filters=[("day", "==", "z")])) == 0
     assert len(dd.read_tfrecord(tmp_path, limit=1, blocksize=None)) == 1
+
+
+def test_one_file_read_alone_and_through_its_hive_folder_gets_two_keys(tmp_path):
+    file = save(tmp_path / "day=1" / "data", [example(x=0)])
+    schema = pa.schema({"x": pa.int64(), "day": pa.int64()})
+    alone, whole = (dd.read_tfrecord(source, schema=schema) for source in (file, tmp_path))
+    assert (alone["day"].count().compute(), whole["day"].compute().tolist()) == (0, [1])

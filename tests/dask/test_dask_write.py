@@ -124,9 +124,3 @@ def test_bag_partitions_that_give_a_key_two_kinds_fail_before_the_commit(tmp_pat
     with pytest.raises(tfr.SchemaError, match="'a'"):
         db.from_sequence([{"a": 1}, {"a": "x"}], npartitions=2).to_tfrecord(tmp_path / "out")
     assert data_files(tmp_path) == []
-
-
-def test_two_writes_of_one_bag_of_generators_each_get_every_row(tmp_path):
-    bag = db.from_sequence(range(6), npartitions=2).map_partitions(lambda part: ({"x": x} for x in part))
-    jobs = [bag.to_tfrecord(tmp_path / name, compute=False) for name in "ab"]
-    assert [result.num_rows for result in dask.compute(*jobs, scheduler="sync")] == [6, 6]

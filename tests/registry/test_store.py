@@ -109,7 +109,7 @@ def test_eight_processes_get_one_version_or_eight(shared_store):
         shared = {
             "url": shared_store.url,
             "options": shared_store.options,
-            "barrier": manager.Barrier(8),
+            "barrier": manager.Barrier(8, timeout=120),
             "results": manager.list(),
         }
         list(pool.map(exec, [RACER] * 8, [shared | {"number": number} for number in range(8)]))

@@ -225,7 +225,7 @@ def test_readers_see_the_old_data_or_the_new_and_a_first_write_as_unfinished(sto
 def test_racing_appends_neither_lose_nor_double_rows(store, first):
     if not first:
         write(store, numbers(-1))
-    barrier = threading.Barrier(6)
+    barrier = threading.Barrier(6, timeout=60)
     with ThreadPoolExecutor(6) as pool:
         list(pool.map(lambda i: write(store, pausing(numbers(i), barrier.wait), mode="append"), range(6)))
     assert sorted(xs(store)) == list(range(first - 1, 6))
