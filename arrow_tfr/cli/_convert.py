@@ -1,12 +1,13 @@
 """convert."""
 
-from collections.abc import Callable
+import contextlib
+from collections.abc import Callable, Iterator
 from typing import Annotated, Any
 
 import pyarrow as pa
 import typer
 
-from arrow_tfr_registry.errors import OptionError
+from arrow_tfr_registry.errors import CorruptRecordError, OptionError
 
 from .._options import ReadOptions, WriteOptions, wishes_of
 from .._read.scan import report
@@ -118,7 +119,7 @@ def convert(
     _check_formats(reads, writes, {**encoding_options, **files, "compression": compression})
 
     changes = [*typing.values(), *rows.values(), *encoding_options.values(), include_path_column, limit == 0]
-    with progress("converting") as advance:
+    with progress("converting") as advance, _other_formats_suggested(from_ is None):
         result = None
         if reads == writes and not any(changes):
             result = _copy(source, destination, read_options, WriteOptions.of(**placing), advance)
@@ -134,7 +135,7 @@ def convert(
                 }
                 reader = open_reader(source, **rows, **framing, **access, **reading)
             else:
-                reader = open_input(reads, Input(source, read_options, wishes, encoding, date_format))
+                reader = open_input(Input(source, reads, read_options, wishes, encoding, date_format))
             reader = pa.RecordBatchReader.from_batches(reader.schema, counted(reader, advance))
             if writes == TFRECORD:
                 result = write_table(reader, destination, **typing, **encoding_options, **placing)
@@ -156,6 +157,16 @@ def convert(
             f"wrote {plural(result.num_rows, 'row')}, {size_text(result.num_bytes)}, to "
             f"{printable(destination)}"
         )
+
+
+@contextlib.contextmanager
+def _other_formats_suggested(is_guessed: bool) -> Iterator[None]:
+    try:
+        yield
+    except CorruptRecordError as error:
+        if is_guessed and error.offset == 0:
+            error.args = (f"{error.args[0]} If it has another format, name that with --from.",)
+        raise
 
 
 def _check_formats(reads: str, writes: str, write_options: dict[str, Any]) -> None:

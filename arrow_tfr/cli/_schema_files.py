@@ -62,5 +62,7 @@ def schema_from(
     format_ = source_format(sources, None, storage_options)
     if format_ == TFRECORD:
         return infer_schema(sources, storage_options=storage_options, **typing)
-    source = Input(sources, ReadOptions.of(storage_options=storage_options), wishes_of(**typing), **text)
-    return schema_of(open_input(format_, source), **typing, **writing)
+    source = Input(
+        sources, format_, ReadOptions.of(storage_options=storage_options), wishes_of(**typing), **text
+    )
+    return schema_of(open_input(source), **typing, **writing)

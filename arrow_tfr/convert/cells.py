@@ -50,8 +50,9 @@ class_of: Callable[[type], str] = functools.cache(_class_of)
 class CellReader:
     """Converts one column. A `hint` settles only what values cannot: map or struct, and which axes vary."""
 
-    def __init__(self) -> None:
+    def __init__(self, *, maps: bool = True) -> None:
         self.mixed_numbers = False
+        self._maps = maps  # Without a hint, dicts whose keys differ are a map where they can be.
 
     def read(
         self, cells: Sequence[Any], hint: pa.DataType | None = None, *, nan_is_null: bool = True
@@ -139,7 +140,7 @@ class CellReader:
                 found = f"has a dict with the key {name!r}"
                 raise Misfit(keys.index(name), found, "strings as keys", "Convert them.").under([level])
         wanted = None if hint is None or not pa.types.is_nested(hint) else pa.types.is_map(hint)
-        if wanted or (wanted is None and (len(keys) != len(names) * len(cells) or not names)):
+        if wanted or (wanted is None and self._maps and (len(keys) != len(names) * len(cells) or not names)):
             items = list(itertools.chain.from_iterable(cell.values() for cell in cells))
             trial = CellReader()
             try:

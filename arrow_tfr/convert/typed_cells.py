@@ -1,5 +1,6 @@
 """Python objects into exactly a given Arrow type."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -14,7 +15,9 @@ from .flatten import Flattener
 from .levels import Misfit, spread
 
 
-def cells_as(cells: list[Any], type_: pa.DataType) -> pa.Array:
+def cells_as(
+    cells: list[Any], type_: pa.DataType, cast: Callable[[pa.Array, pa.DataType], pa.Array] = cast_losslessly
+) -> pa.Array:
     """Raises Misfit where `pa.array(cells, type_)` would cut or drop something. None is null."""
     present = np.array([cell is not None for cell in cells], bool)
     try:
@@ -23,7 +26,7 @@ def cells_as(cells: list[Any], type_: pa.DataType) -> pa.Array:
         for element, part in zip(element_types(type_), parts):
             try:
                 part.values = from_wire(
-                    cast_losslessly(part.values, plain_type(element)).cast(plain_type(element)), element
+                    cast(part.values, plain_type(element)).cast(plain_type(element)), element
                 )
             except Misfit as misfit:
                 raise misfit.under(part.levels) from None

@@ -6,7 +6,10 @@ import urllib.parse
 from collections.abc import Collection, Iterable
 from typing import NamedTuple
 
+from arrow_tfr_registry.errors import SchemaError
+
 NULL_PARTITION = "__HIVE_DEFAULT_PARTITION__"
+_LONGEST_NAME = 255  # on common filesystems, to which a dataset may be copied from anywhere
 _COMPANIONS = (
     *(".json", ".pbtxt", ".pb", ".idx", ".index", ".tfindex", ".crc", ".md5", ".sha256"),
     *(".md", ".yaml", ".yml", ".labels.txt", "_$folder$"),
@@ -41,10 +44,13 @@ class ShardSet(NamedTuple):
         return f"{self.stem}@{self.total}{self.suffix}"
 
 
+def is_hidden(relative_path: str) -> bool:
+    return relative_path.startswith((".", "_")) or "/." in relative_path or "/_" in relative_path
+
+
 def is_passed_over(relative_path: str) -> bool:
     """Whether a folder or a glob ignores this file."""
-    hidden = relative_path.startswith((".", "_")) or "/." in relative_path or "/_" in relative_path
-    return hidden or relative_path.lower().endswith(_COMPANIONS)
+    return is_hidden(relative_path) or relative_path.lower().endswith(_COMPANIONS)
 
 
 def in_natural_order(paths: Collection[str]) -> list[str]:
@@ -65,7 +71,17 @@ def partition_folder(values: Iterable[tuple[str, str | None]]) -> str:
         text = urllib.parse.quote(text, safe="")
         return f"%{ord(text[0]):02X}{text[1:]}" if text.startswith(("_", ".")) else text
 
-    return "".join(f"{escape(name)}={NULL_PARTITION if v is None else escape(v)}/" for name, v in values)
+    path = ""
+    for name, value in values:
+        folder = f"{escape(name)}={NULL_PARTITION if value is None else escape(value)}"
+        if len(folder) > _LONGEST_NAME:
+            raise SchemaError(
+                f"{name!r} holds {value!r:.40}, which gives a folder name of {len(folder):,} characters; "
+                f"{_LONGEST_NAME} is the most. Partition on a shorter column.",
+                column=name,
+            )
+        path += f"{folder}/"
+    return path
 
 
 def partition_values(relative_path: str) -> dict[str, str | None]:

@@ -73,6 +73,12 @@ def list_source(
     return result
 
 
+def spooled(path: str) -> DataFile:
+    """A local pipe, as a file that can be read again."""
+    with open(path, "rb") as pipe:
+        return _open_file(pipe, path)
+
+
 def _open_file(file: BinaryIO, name: str) -> DataFile:
     if isinstance(file, io.TextIOBase):
         raise OptionError(f"{name} is open in text mode. Open it with 'rb'.")
@@ -156,8 +162,7 @@ class _Finder:
         if info["type"] == "directory":
             return self._folder(path)
         if is_local(self.fs) and not os.path.isfile(path):  # a pipe, such as /dev/stdin
-            with open(path, "rb") as pipe:
-                return Listing([_open_file(pipe, path)])
+            return Listing([spooled(path)])
         return Listing([self.one_file(path, info)])
 
     def one_file(self, path: str, info: Mapping[str, Any]) -> DataFile:

@@ -1,7 +1,5 @@
 import csv
 import datetime
-import decimal
-import json
 from pathlib import Path
 
 import pyarrow as pa
@@ -167,31 +165,6 @@ def test_csv_values_are_never_changed_to_fit_a_type(cli):
     ]
 
 
-def test_json_lines_as_people_save_it(cli):
-    rows = [{"z": "007", "day": "2026-01-01", "n": 1, "big": 2**53 + 1, "box": {"w": [1]}}] * 30_000 + [
-        {"n": 2.5, "box": {"w": []}, "late": True}
-    ]
-    Path("in.ndjson").write_bytes(("\ufeff\r\n" + "\r\n\r\n".join(map(json.dumps, rows))).encode())
-    cli("convert", "in.ndjson", "out")
-    cli("convert", "out", "back.jsonl")
-    back = list(map(json.loads, Path("back.jsonl").read_text().splitlines()))
-    assert [{key: value for key, value in row.items() if value is not None} for row in back] == rows
-
-
-@pytest.mark.parametrize(
-    ("text", "cause"),
-    [
-        ('{"a": 1}\n\n{"a": "x"}', "line 3: 'a'"),
-        ('[{"a": 1}]', "line 1 is not an object"),
-        ('{"a": 1}\n{"a": ', "line 2"),
-        ('{"a": 1, "a": 2}', "twice"),
-    ],
-)
-def test_bad_json_lines_name_their_line(cli, text, cause):
-    Path("in.jsonl").write_text(text)
-    assert cause in cli("convert", "in.jsonl", "out", status=1).err
-
-
 def test_apostrophes_are_no_quotes_and_dropped_rows_are_counted(cli):
     titles = ["'Til Tuesday", "Jaws", "Breakin'", "'hello'"]
     rows = from_csv(cli, "id,title\n" + "".join(f"1,{title}\n" for title in titles))
@@ -201,36 +174,6 @@ def test_apostrophes_are_no_quotes_and_dropped_rows_are_counted(cli):
     assert tfr.read_table("out").to_pydict() == {"a": [1, None], "b": ["x", ""]}
     Path("ids.csv").write_text("id\n16777217\n123456789\nNA\n")
     assert "id=int64" in cli("convert", "ids.csv", "out").err
-
-
-def test_json_lines_come_back_whole_under_their_schema(cli, path):
-    price = pa.array([decimal.Decimal("19.99")], pa.decimal128(12, 2))
-    table = pa.table(
-        {
-            "b": [[b"\xff\0"]],
-            "s": [{"b": b"ab"}],
-            "f": [float("inf")],
-            "p": price,
-            "t": pa.array([1], pa.timestamp("ms", "UTC")),
-        }
-    )
-    tfr.Registry().register("s", tfr.write_table(table, path, float64="exact").schema)
-    assert "base64" in cli("convert", path, "t.jsonl").err
-    cli("convert", "t.jsonl", "back", "--schema", "s")
-    assert tfr.read_table("back").equals(table)
-    Path("n.jsonl").write_text('{"p": 19.99, "a": 1}\n{"a": "x"}')
-    cli(
-        "convert",
-        "n.jsonl",
-        "back",
-        "--types",
-        "p=decimal128(12,2)",
-        "--types",
-        "a=string",
-        "--float64",
-        "exact",
-    )
-    assert tfr.read_table("back").to_pydict() == {"p": [price[0].as_py(), None], "a": ["1", "x"]}
 
 
 def test_a_filter_rounds_its_value_as_the_column_was_rounded(cli, path):

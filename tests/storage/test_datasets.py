@@ -169,6 +169,13 @@ def test_partitions_are_escaped_kept_in_the_records_and_pruned(tmp_path):
         assert len(tfr.list_files(tmp_path, filters=filters)) == 1
 
 
+def test_a_value_too_long_for_a_folder_name_is_refused_by_its_column(tmp_path):
+    assert tfr.write_table(pa.table({"k": ["x" * 253]}), tmp_path / "a", partition_on="k").num_rows == 1
+    with pytest.raises(tfr.SchemaError, match="'k'.*260 characters"):
+        tfr.write_table(pa.table({"k": ["a", "é" * 43]}), tmp_path / "b", partition_on="k")
+    assert not (tmp_path / "b").exists()
+
+
 def test_foreign_hive_folders_are_columns_and_filters_go_on_to_rows(tmp_path):
     for x, folder in enumerate(["n=2/zip=007", "n=10/zip=1", "n=__HIVE_DEFAULT_PARTITION__/zip=1"]):
         save(tmp_path / folder / "data", [example(x=x), example(x=x + 10)])

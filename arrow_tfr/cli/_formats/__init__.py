@@ -2,6 +2,7 @@
 
 import importlib
 import posixpath
+import re
 from typing import Any
 
 import pyarrow as pa
@@ -14,11 +15,10 @@ from ..._read.filters import Filter
 from ..._read.scan import take_first
 from ..._write.result import WriteResult
 from ...storage import compression
-from ...storage.files import open_for_reading
 from ...storage.single import check_replaceable
 from ...storage.sink import replacing
 from ...storage.sources import info_of
-from .inputs import Input, expand
+from .inputs import Input, expand, is_pipe
 
 __all__ = ["TFRECORD", "Input", "destination_format", "open_input", "source_format", "write_output"]
 
@@ -26,14 +26,16 @@ TFRECORD = "tfrecord"
 _SUFFIXES = {
     **dict.fromkeys(("parquet", "pq", "parq"), "parquet"),
     **dict.fromkeys(("arrow", "feather", "ipc", "arrows"), "arrow"),
-    **dict.fromkeys(("jsonl", "ndjson", "json"), "jsonl"),
+    **dict.fromkeys(("jsonl", "jsonlines", "jl", "ndjson", "json"), "jsonl"),
     **dict.fromkeys(("csv", "tsv"), "csv"),
 }
+_TEXT = ("csv", "jsonl")
+_PACKED = r"\.(gz|bz2|xz|zst|lz4|zip|zlib)$"
 _FORMATS = (TFRECORD, *dict.fromkeys(_SUFFIXES.values()))
 
 
 def _by_suffix(path: str) -> str | None:
-    name = posixpath.basename(path.rstrip("/")).lower().removesuffix(".gz")
+    name = re.sub(_PACKED, "", posixpath.basename(path.rstrip("/")).lower())
     return _SUFFIXES.get(name.rpartition(".")[2]) if "." in name else None
 
 
@@ -42,19 +44,20 @@ def source_format(sources: list[str], stated: str | None, storage_options: Stora
         return choose("--from", stated, _FORMATS)
     if known := _by_suffix(sources[0]):
         return known
-    fs, path = locate(sources[0], storage_options)
-    for first in expand(fs, path)[:1]:
-        if first.startswith("/dev/"):  # A pipe can be read only once.
+    for first in expand(*locate(sources[0], storage_options))[0][:1]:
+        if is_pipe(first):  # It can be read only once.
             break
-        with open_for_reading(fs, first) as file:
+        with first.open() as file:
             head = file.read(12)
         if compression.detect(head) == compression.UNKNOWN and head.startswith((b"PAR1", b"ARROW1")):
             return "parquet" if head.startswith(b"PAR1") else "arrow"
-        return _by_suffix(first) or TFRECORD
+        return _by_suffix(first.path) or TFRECORD
     return TFRECORD
 
 
 def destination_format(path: str, stated: str | None) -> str:
+    if path == "-":
+        raise OptionError("convert writes files, not standard output. Name one, or see `head --json`.")
     if not stated and path.lower().endswith(
         (".xlsx", ".xls", ".orc", ".avro", ".h5", ".npy", ".npz", ".pkl", ".txt", ".xml")
     ):
@@ -66,12 +69,12 @@ def destination_format(path: str, stated: str | None) -> str:
 
 def _module(format_: str, direction: str) -> Any:
     """Imported on use: --help stays quick, and only CSV input needs DuckDB."""
-    name = {"csv": f"csv_{direction}", "jsonl": "json_lines"}.get(format_, "columnar")
+    name = f"{format_}_{direction}" if format_ in _TEXT else "columnar"
     return importlib.import_module(f".{name}", __package__)
 
 
-def open_input(format_: str, source: Input) -> pa.RecordBatchReader:
-    reader = _module(format_, "input").read(source, format_)
+def open_input(source: Input) -> pa.RecordBatchReader:
+    reader = _module(source.format, "input").read(source)
     options, chosen = source.options, Filter.of(source.options.filters)
     for name in (*(options.columns or ()), *chosen.columns):
         if name not in reader.schema.names:
@@ -108,7 +111,10 @@ def write_output(
         check_replaceable(fs, path, None)
     rows: list[int] = []
     batches = (rows.append(len(batch)) or batch for batch in reader)  # type: ignore[func-returns-value]
-    zipped = path.lower().endswith(".gz") and format_ in ("csv", "jsonl")
+    zipped = path.lower().endswith(".gz") and format_ in _TEXT
+    if not zipped and (packed := re.search(_PACKED, path.lower())):
+        way_out = "Use .gz." if format_ in _TEXT else "Leave that off."
+        raise OptionError(f"{format_} cannot be written as {packed[0]}. {way_out}")
     style = {"tabs": ".tsv" in path.lower()[-7:], "keep_formulas": keep_formulas} if format_ == "csv" else {}
     with replacing(fs, path) as file:
         sink = pa.PythonFile(file, "w")

@@ -1,15 +1,15 @@
 """Parquet and Arrow IPC."""
 
+import itertools
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from arrow_tfr_registry.errors import SchemaError
 
-from ..._read.filters import Filter, folder_types, folder_value
+from ..._read.filters import Filter
 from ...storage.files import DataFile
 from .inputs import Input
 
@@ -43,39 +43,16 @@ def _read_file(file: DataFile, format_: str, wanted: set[str] | None) -> Iterato
             raise SchemaError(f"this cannot be read as {format_}: {error}", path=file.url) from None
 
 
-def read(source: Input, format_: str) -> pa.RecordBatchReader:
-    """The columns of all the files, and of their Hive folders."""
-    files, options = source.files(), source.options
+def read(source: Input) -> pa.RecordBatchReader:
+    options = source.options
     wanted = None if options.columns is None else {*options.columns, *Filter.of(options.filters).columns}
-    schema = pa.unify_schemas(
-        [next(_read_file(file, format_, wanted)) for file in files], promote_options="permissive"
+    schemas = [next(_read_file(file, source.format, wanted)) for file in source.files]
+    batches = (
+        (file, batch)
+        for file in source.files
+        for batch in itertools.islice(_read_file(file, source.format, wanted), 1, None)
     )
-    for name, type_ in folder_types(files).items():
-        stated = source.wishes.declared(name)
-        schema = (
-            schema
-            if name in schema.names
-            else schema.append(pa.field(name, stated.type if stated else type_))
-        )
-
-    def column(field: pa.Field, batch: pa.RecordBatch, file: DataFile) -> pa.Array:
-        if field.name in batch.schema.names:
-            return batch[field.name].cast(field.type)
-        if field.name not in file.partition:
-            return pa.nulls(len(batch), field.type)
-        value = folder_value(field.name, file.partition[field.name], field.type)
-        return value.take(np.zeros(len(batch), np.int32)).cast(field.type)
-
-    def batches() -> Iterator[pa.RecordBatch]:
-        for file in files:
-            parts = _read_file(file, format_, wanted)
-            next(parts)
-            for batch in parts:
-                yield pa.RecordBatch.from_arrays(
-                    [column(field, batch, file) for field in schema], schema=schema
-                )
-
-    return pa.RecordBatchReader.from_batches(schema, batches())
+    return source.reader(pa.unify_schemas(schemas, promote_options="permissive"), batches)
 
 
 def write(schema: pa.Schema, batches: Iterable[pa.RecordBatch], stream: Any, format_: str) -> None:

@@ -7,7 +7,6 @@ read the country NO as false.
 import functools
 import itertools
 import re
-import shutil
 import statistics
 import tempfile
 from collections.abc import Iterator
@@ -43,8 +42,7 @@ class _Table:
     def __init__(self, file: DataFile, source: Input) -> None:
         self.url = file.url
         self._copy = tempfile.NamedTemporaryFile("w", encoding="utf-8", suffix=".csv")  # noqa: SIM115 - lives as long as self
-        with source.open_text(file) as text:
-            shutil.copyfileobj(text, self._copy)
+        self._copy.writelines(source.lines(file, 1 << 20))
         self._copy.flush()
         top = self._sniff()
         self._start, header = self._header(top)
@@ -169,8 +167,8 @@ class _Table:
         return list(self._named)
 
 
-def read(source: Input, format_: str) -> pa.RecordBatchReader:
-    tables = [_Table(file, source) for file in source.files()]
+def read(source: Input) -> pa.RecordBatchReader:
+    tables = [_Table(file, source) for file in source.files]
     columns: dict[str, TextColumn] = {}
     for table in tables:
         for batch in itertools.chain(
@@ -185,13 +183,9 @@ def read(source: Input, format_: str) -> pa.RecordBatchReader:
                 columns[name].observe(cells)
     schema = pa.schema({name: column.settle() for name, column in columns.items()})
 
-    def batches() -> Iterator[pa.RecordBatch]:
-        for table in tables:
-            for batch in table.batches(checking=False):
-                absent = pa.nulls(len(next(iter(batch.values()))), pa.string())
-                yield pa.record_batch(
-                    [column.convert(batch.get(name, absent)) for name, column in columns.items()],
-                    schema=schema,
-                )
-
-    return pa.RecordBatchReader.from_batches(schema, batches())
+    batches = (
+        (file, pa.record_batch({name: columns[name].convert(cells) for name, cells in batch.items()}))
+        for file, table in zip(source.files, tables)
+        for batch in table.batches(checking=False)
+    )
+    return source.reader(schema, batches)
