@@ -14,7 +14,7 @@ import pyarrow as pa
 import arrow_tfr as tfr
 from arrow_tfr._wire import framing
 from oracle import assert_rows_match, frames
-from wire_forms import Forms, compare_with_protobuf, reencode
+from wire_forms import Forms, compare_after_a_sound_record, compare_with_protobuf, reencode
 
 # Arrow's pool pads its blocks, which would hide a step past their end from the sanitizer.
 pa.allocate_buffer = lambda size: pa.py_buffer(np.empty(size, np.uint8))
@@ -26,6 +26,7 @@ def check(payload):
     framing.walk(exact, 1 << 30)
     framing.find_header(exact, 0)
     table = compare_with_protobuf(payload)
+    compare_after_a_sound_record(payload, table)
     if table is None:
         return
     # Repeats meet known keys and kinds, and so take the decoder's short path.

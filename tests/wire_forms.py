@@ -6,12 +6,14 @@ import pyarrow as pa
 from google.protobuf.message import DecodeError
 
 import arrow_tfr as tfr
-from oracle import assert_rows_match, parse
+from oracle import assert_rows_match, example, parse
 
 KINDS = {"b": 1, "f": 2, "i": 3}
 KEYS = [
     f"{kind}{rest}" for kind in KINDS for rest in ("", "é", "_9_bytes_", "_and more than sixteen bytes" * 6)
 ]
+PRIMER = example({key: {"b": b"x", "f": 0.5, "i": 1}[key[0]] for key in KEYS}).SerializeToString()
+PADDING = example(padding=bytes(150)).SerializeToString()  # The short path stays clear of the input's end.
 
 
 def varint(value, padding=0):
@@ -128,6 +130,19 @@ def compare_with_protobuf(payload):
     if _without_unknown_fields(payload):
         assert_rows_match(table.to_pylist() or [{}], [payload])
     return table
+
+
+def compare_after_a_sound_record(payload, table):
+    """The decoder has a shorter path for keys and kinds that it knows. `table` is the payload's, or None."""
+    try:
+        rows = tfr.decode([PRIMER, payload, PADDING], threads=1)
+    except tfr.SchemaError as error:
+        assert table is None or "has one kind" in str(error)
+        return
+    assert table is not None, "alone, these bytes are refused"
+    rows.validate(full=True)
+    if _without_unknown_fields(payload):
+        assert_rows_match(rows.to_pylist(), [PRIMER, payload, PADDING])
 
 
 def reencode(table):

@@ -39,8 +39,9 @@ cdef struct Column:
     Buffer cells
     size_t wire_size
     int32_t kind
-    bint is_map
+    int32_t plain_tag  # that of its kind, or NO_TAG if it has none or is a map
     Amount amount
+    bint is_map
     int32_t kind_row  # the row that gave the kind
     bint seen
     bint in_lists

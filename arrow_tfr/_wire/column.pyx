@@ -1,14 +1,20 @@
 """Gathered columns, spread over their rows in exactly sized buffers with Arrow's layout."""
 
 cimport cython
-from libc.stdint cimport int32_t, uint8_t, uint32_t, uint64_t
-from libc.string cimport memchr, memcpy, memset
+from libc.stdint cimport int32_t, uint8_t, uint32_t, uint64_t, uintptr_t
+from libc.string cimport memchr, memset
 
 from .buffer cimport new_block
-from .cursor cimport Cursor, cursor_over, is_utf8, low_bytes, read_field, read_varints, remaining, squeeze
+from .cursor cimport (
+    Cursor, cursor_over, is_utf8, long_varint, low_bytes, read_field, read_varints, remaining, squeeze,
+)
 from .keys cimport key_at, key_text
-from .machine cimport copy_bytes, likely, store64
-from .tags cimport INT64, NO_KIND
+from .machine cimport copy_bytes, likely, prefetch, store64, top_bits
+from .tags cimport INT64, NO_KIND, NO_TAG
+
+
+cdef enum:
+    SLACK = 12  # behind a block that is filled by whole words; cleared, since Arrow may write it out
 
 
 cdef void forget_row(Column* c, int32_t row) noexcept nogil:
@@ -36,6 +42,7 @@ cdef void forget_row(Column* c, int32_t row) noexcept nogil:
     c.cells.size = kept * sizeof(Cell)
     if kept == 0:
         c.kind = NO_KIND
+        c.plain_tag = NO_TAG
 
 
 # The blocks of one Decoded, as pointers; NULL where it has none.
@@ -73,15 +80,19 @@ cdef inline size_t bitmap_size(size_t bits) noexcept nogil:
 
 
 cdef void fill_validity(const Cell* cells, int32_t count, int32_t slots, uint8_t* bits) noexcept nogil:
-    cdef uint64_t word = 0
-    cdef int32_t i, current = 0
-    memset(bits, 0, bitmap_size(slots))
-    for i in range(count):
-        if cells[i].slot >> 6 != current:
-            current = cells[i].slot >> 6
-            word = 0
-        word |= <uint64_t>1 << (cells[i].slot & 63)
-        memcpy(bits + 8 * current, &word, 8)
+    """A stretch at a time: cells mark a byte each, and the marks are then packed."""
+    cdef uint8_t marks[4096]
+    cdef const Cell* cell = cells
+    cdef size_t i, size, start = 0
+    while start < <size_t>slots:
+        size = min(8 * bitmap_size(slots - start), sizeof(marks))
+        memset(marks, 0, size)
+        while cell < cells + count and cell.slot - start < size:
+            marks[cell.slot - start] = 128
+            cell += 1
+        for i in range(size // 64):
+            store64(bits + start // 8 + 8 * i, top_bits(marks + 64 * i))
+        start += size
 
 
 cdef void carry_forward(int32_t* offsets, int32_t count) noexcept nogil:
@@ -92,11 +103,24 @@ cdef void carry_forward(int32_t* offsets, int32_t count) noexcept nogil:
         offsets[i + 1] = end
 
 
-cdef inline uint64_t* put_integers(const Cell* cell, uint64_t* out, const uint64_t* limit) noexcept nogil:
-    if likely(<uint32_t>cell.size <= 8 and out < limit):
-        out[0] = squeeze(cell.word & low_bytes(cell.size))
-        return out + 1
-    return read_varints(span_of(cell), out, limit)
+cdef inline uint64_t short_varint(const Cell* cell) noexcept nogil:
+    return squeeze(cell.word & low_bytes(cell.size))
+
+
+cdef inline void fetch_ahead(const Cell* cell, const Cell* last) noexcept nogil:
+    """A column's values lie a record apart, where the processor does not look by itself."""
+    if likely(last - cell > 8):
+        prefetch(<const uint8_t*><uintptr_t>cell[8].word, 0)
+        prefetch(<const uint8_t*><uintptr_t>cell[8].word, 32)
+
+
+cdef inline void repeat(int32_t* start, const int32_t* stop, int32_t offset) noexcept nogil:
+    """Four at a time, and so up to 12 bytes too far: a short gap between cells then costs no branch."""
+    while True:
+        start[0] = start[1] = start[2] = start[3] = offset
+        start += 4
+        if likely(start >= stop):
+            return
 
 
 cdef inline int32_t put_bytes(Cursor value, uint8_t* out, int32_t end, int32_t limit) noexcept nogil:
@@ -105,36 +129,46 @@ cdef inline int32_t put_bytes(Cursor value, uint8_t* out, int32_t end, int32_t l
     return end + size
 
 
-cdef void fill_scalars(const Column* c, int32_t slots, Blocks* to) noexcept nogil:
-    """Each cell has one value, which goes to its slot."""
+cdef void fill_texts(const Column* c, int32_t slots, Blocks* to) noexcept nogil:
+    """Each cell has one bytes value, which goes to its slot."""
     cdef const Cell* cell = <Cell*>c.cells.data
     cdef const Cell* last = <Cell*>(c.cells.data + c.cells.size)
     cdef uint8_t* values = to.values
-    cdef int32_t* ends = to.value_offsets
-    cdef int32_t end = 0, size = c.amount.bytes
-    cdef bint has_gaps = last - cell < slots
-    if c.kind == BYTES:
-        memset(ends, 0, 4 * (<size_t>slots + 1) if has_gaps else 4)
+    cdef int32_t* offsets = to.value_offsets
+    cdef size_t size, slot, end = 0, unset = 0
+    while cell < last:
+        slot, size = cell.slot, cell.size
+        repeat(offsets + unset, offsets + slot + 1, end)
+        unset = slot + 1
+        if likely(size <= 8):
+            store64(values + end, cell.word)
+        else:
+            fetch_ahead(cell, last)
+            copy_bytes(values + end, span_of(cell).at, size)
+        end += size
+        cell += 1
+    repeat(offsets + unset, offsets + slots + 1, end)
+
+
+cdef void fill_numbers(const Column* c, int32_t slots, Blocks* to) noexcept nogil:
+    """Each cell has one number, which goes to its slot."""
+    cdef const Cell* cell = <Cell*>c.cells.data
+    cdef const Cell* last = <Cell*>(c.cells.data + c.cells.size)
+    cdef uint64_t* integers = <uint64_t*>to.values
+    cdef uint32_t* floats = <uint32_t*>to.values
+    if last - cell < slots:
+        memset(to.values, 0, <size_t>slots * (4 if c.kind == FLOAT else 8))
+    if c.kind == FLOAT:
         while cell < last:
-            if likely(cell.size <= 8 and size - end >= 8):
-                store64(values + end, cell.word)
-                end += cell.size
-            else:
-                end = put_bytes(span_of(cell), values, end, size)
-            ends[cell.slot + 1] = end
+            floats[cell.slot] = cell.word
             cell += 1
-        if has_gaps:
-            carry_forward(ends, slots)
-    elif c.kind == INT64:
-        memset(values, 0, 8 * <size_t>slots if has_gaps else 0)
-        while cell < last:
-            put_integers(cell, <uint64_t*>values + cell.slot, <uint64_t*>values + cell.slot + 1)
-            cell += 1
-    else:
-        memset(values, 0, 4 * <size_t>slots if has_gaps else 0)
-        while cell < last:
-            (<uint32_t*>values)[cell.slot] = cell.word
-            cell += 1
+    while cell < last:
+        if likely(cell.size <= 8):
+            integers[cell.slot] = short_varint(cell)
+        else:
+            fetch_ahead(cell, last)
+            integers[cell.slot] = long_varint(span_of(cell).at, cell.size)
+        cell += 1
 
 
 cdef void fill_lists(const Column* c, int32_t slots, int32_t limit, Blocks* to) noexcept nogil:
@@ -148,9 +182,10 @@ cdef void fill_lists(const Column* c, int32_t slots, int32_t limit, Blocks* to) 
     if c.kind == BYTES:
         to.value_offsets[0] = 0
     while cell < last:
+        fetch_ahead(cell, last)
         span = span_of(cell)
         if c.kind == INT64:
-            count = put_integers(cell, integers + count, integers + limit) - integers
+            count = read_varints(span, integers + count, integers + limit) - integers
         elif c.kind == FLOAT:
             copy_bytes(to.values + 4 * <size_t>count, span.at, remaining(&span))
             count += remaining(&span) // 4
@@ -252,8 +287,8 @@ cdef Decoded allocate_for(const Column* c, int32_t rows, const KeyTable* keys, o
         d.offsets = new_block(allocate, 4 * (<size_t>d.num_slots + 1), &to.offsets)
     size = d.num_values
     if c.kind == BYTES:
-        d.value_offsets = new_block(allocate, 4 * (size + 1), &to.value_offsets)
-        d.values = new_block(allocate, c.amount.bytes, &to.values)
+        d.value_offsets = new_block(allocate, 4 * (size + 1) + SLACK, &to.value_offsets)
+        d.values = new_block(allocate, c.amount.bytes + SLACK, &to.values)
     else:
         d.values = new_block(allocate, size * (4 if c.kind == FLOAT else 8), &to.values)
     return d
@@ -268,9 +303,13 @@ cdef void fill(const Column* c, int32_t rows, const KeyTable* keys, Decoded d) n
         fill_validity(<Cell*>c.cells.data, d.num_cells, d.num_slots, d.blocks.validity)
     if c.amount.runs:
         fill_lists(c, d.num_slots, d.num_values, &d.blocks)
+    elif c.kind == BYTES:
+        fill_texts(c, d.num_slots, &d.blocks)
     else:
-        fill_scalars(c, d.num_slots, &d.blocks)
+        fill_numbers(c, d.num_slots, &d.blocks)
     if c.kind == BYTES:
+        memset(d.blocks.values + c.amount.bytes, 0, SLACK)
+        memset(d.blocks.value_offsets + d.num_values + 1, 0, SLACK)
         d.is_utf8 = all_utf8(d.blocks.values, d.blocks.value_offsets, d.num_values)
         d.has_nul = d.is_utf8 and c.amount.bytes and memchr(d.blocks.values, 0, c.amount.bytes) != NULL
 

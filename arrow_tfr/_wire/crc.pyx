@@ -59,7 +59,7 @@ cdef inline uint32_t shifted(const Lane* lane, uint32_t crc) noexcept nogil:
             ^ lane.shift[2][(crc >> 16) & 255] ^ lane.shift[3][crc >> 24])
 
 
-cdef inline uint32_t by_instruction(uint32_t crc, const uint8_t* p, size_t n) noexcept nogil:
+cdef uint32_t in_lanes(uint32_t crc, const uint8_t* p, size_t n) noexcept nogil:
     cdef uint32_t parts[3]
     cdef const Lane* lane
     cdef int i
@@ -75,7 +75,13 @@ cdef inline uint32_t by_instruction(uint32_t crc, const uint8_t* p, size_t n) no
 
 
 cdef uint32_t masked_crc(const uint8_t* p, size_t n) noexcept nogil:
-    cdef uint32_t crc = ~(by_instruction(0xFFFFFFFFU, p, n) if hardware else by_table(0xFFFFFFFFU, p, n))
+    cdef uint32_t crc
+    if not hardware:
+        crc = ~by_table(0xFFFFFFFFU, p, n)
+    elif n < 3 * LANES[1].size:
+        crc = ~crc_one_lane(0xFFFFFFFFU, p, n)
+    else:
+        crc = ~in_lanes(0xFFFFFFFFU, p, n)
     return ((crc >> 15) | (crc << 17)) + 0xA282EAD8U
 
 

@@ -3,7 +3,7 @@
 
 from libc.stdint cimport int64_t, uint8_t, uint64_t
 
-from .machine cimport count_bits, leading_zeros, likely, load64, lowest_bit, top_bits, unlikely
+from .machine cimport count_bits, leading_zeros, likely, load32, load64, lowest_bit, top_bits, unlikely
 
 
 cdef struct Cursor:
@@ -85,14 +85,13 @@ cdef inline bint read_short_entry(
     """
     if unlikely(within.end - c.at < 2 + 127 + 16):
         return False
-    cdef uint64_t word = load64(c.at)
-    cdef size_t size = (word >> 8) & 255, key_size = (word >> 24) & 255
-    if unlikely(word & 0x80FF80FFU != 0x000A000AU or size + 2 > remaining(c) or key_size + 8 > size):
+    cdef size_t size = c.at[1], key_size = c.at[3]
+    if unlikely(load32(c.at) & 0x80FF80FFU != 0x000A000AU or c.at + 2 + size > c.end or key_size + 8 > size):
         return False
-    word = load64(c.at + 4 + key_size)
+    cdef uint64_t word = load64(c.at + 4 + key_size)
     if unlikely(word & 0xFFFFFF00FFFFULL != 0x000A02000412ULL + (size - key_size - 8) * 0x010001000100ULL):
         return False
-    tag[0] = word >> 16
+    tag[0] = c.at[6 + key_size]
     key[0] = cursor_over(c.at + 4, key_size)
     item.at = key.end + 6
     item.end = c.at = c.at + 2 + size
@@ -104,6 +103,11 @@ cdef inline uint64_t squeeze(uint64_t word) noexcept nogil:
     word = (word & 0x007F007F007F007FULL) | ((word & 0x7F007F007F007F00ULL) >> 1)
     word = (word & 0x00003FFF00003FFFULL) | ((word & 0x3FFF00003FFF0000ULL) >> 2)
     return (word & 0x000000000FFFFFFFULL) | ((word & 0x0FFFFFFF00000000ULL) >> 4)
+
+
+cdef inline uint64_t long_varint(const uint8_t* p, size_t size) noexcept nogil:
+    """The value of one of 9 or 10 bytes, as negative numbers and hashes are."""
+    return squeeze(load64(p)) | <uint64_t>(p[8] & 127) << 56 | <uint64_t>(p[size - 1] & (size - 9)) << 63
 
 
 cdef inline uint64_t low_bits(size_t n) noexcept nogil:
@@ -187,11 +191,7 @@ cdef inline uint64_t* read_varints(Cursor c, uint64_t* out, const uint64_t* limi
                 i = lowest_bit(ends) + 1
                 word = load64(c.at + start)
                 size = i - start
-                if size <= 8:
-                    out[0] = squeeze(word & low_bytes(size))
-                else:
-                    out[0] = squeeze(word) | <uint64_t>(c.at[start + 8] & 127) << 56
-                    out[0] |= <uint64_t>(c.at[start + 9] if size > 9 else 0) << 63
+                out[0] = squeeze(word & low_bytes(size)) if size <= 8 else long_varint(c.at + start, size)
                 out += 1
                 start = i
                 ends &= ends - 1

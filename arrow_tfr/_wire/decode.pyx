@@ -17,9 +17,11 @@ from .cursor cimport (
     Cursor, cursor_over, is_utf8, leading_word, low_bytes, read_field, read_last_field, read_range,
     read_short_entry, remaining,
 )
-from .keys cimport Key, KeyTable, add_key, key_at, key_count, probe, release_keys, resize
+from .keys cimport Key, KeyTable, add_key, key_at, key_count, probe, probe_with_head, release_keys, resize
 from .machine cimport likely, load64, prefetch, unlikely
-from .tags cimport BYTES, CONTEXT, ENTRY, FEATURE_LISTS, FLOAT, INT64, ITEM, KEY, NO_KIND, STEP, VALUE, tag_of
+from .tags cimport (
+    BYTES, CONTEXT, ENTRY, FEATURE_LISTS, FLOAT, INT64, ITEM, KEY, NO_KIND, NO_TAG, STEP, VALUE, tag_of,
+)
 
 
 cpdef enum Status:
@@ -75,6 +77,7 @@ cdef int32_t add_column(State* s, bint in_lists, bint is_map) noexcept nogil:
     memset(c, 0, sizeof(Column))
     c.in_lists = in_lists
     c.is_map = is_map
+    c.plain_tag = NO_TAG
     c.key = key_count(&s.tables[in_lists])
     return count_columns(s) - 1
 
@@ -101,11 +104,28 @@ cdef Status learn_key(State* s, bint in_lists, Cursor text, Key** key) noexcept 
     return OK if key[0] != NULL else NO_MEMORY
 
 
+cdef inline Status add_cell(Column* c, Cursor run, int32_t slot, const Cursor* within) noexcept nogil:
+    cdef Amount amount
+    if unlikely(not measure(c.kind, run, within, &amount)):
+        return IRREGULAR
+    cdef Cell* cell = <Cell*>push(&c.cells, sizeof(Cell))
+    if unlikely(cell == NULL):
+        return NO_MEMORY
+    c.amount.bytes += amount.bytes
+    if amount.run_values != 1:
+        c.amount.runs += 1
+        c.amount.run_values += amount.run_values
+        cell[0] = Cell(<uintptr_t>run.at, ~<int32_t>remaining(&run), slot)
+        return OK
+    run.at = run.end - amount.bytes
+    cell[0] = Cell(leading_word(&run, within) if amount.bytes <= 8 else <uintptr_t>run.at, amount.bytes, slot)
+    return OK
+
+
 cdef inline Status read_feature(
     State* s, Column* c, Cursor feature, int32_t slot, const Cursor* within
 ) noexcept nogil:
     cdef Cursor values, run
-    cdef Amount amount
     if feature.at == feature.end:
         return OK
     cdef int kind = feature.at[0] >> 3
@@ -120,27 +140,12 @@ cdef inline Status read_feature(
             return TWO_KINDS
         c.kind = kind
         c.kind_row = s.row
+        c.plain_tag = NO_TAG if c.is_map else tag_of(kind)
 
     run = values
     if unlikely(kind != BYTES and values.at < values.end and not read_last_field(&values, ITEM, &run)):
         return IRREGULAR
-    if unlikely(not measure(kind, run, within, &amount)):
-        return IRREGULAR
-    cdef Cell* cell = <Cell*>push(&c.cells, sizeof(Cell))
-    if unlikely(cell == NULL):
-        return NO_MEMORY
-    c.amount.bytes += amount.bytes
-    if amount.run_values != 1:
-        c.amount.runs += 1
-        c.amount.run_values += amount.run_values
-        cell[0] = Cell(<uintptr_t>run.at, ~<int32_t>remaining(&run), slot)
-        return OK
-    if kind == BYTES:
-        run.at = run.end - amount.bytes
-    cell[0] = Cell(<uintptr_t>run.at, remaining(&run), slot)
-    if remaining(&run) <= 8:
-        cell.word = leading_word(&run, within)
-    return OK
+    return add_cell(c, run, slot, within)
 
 
 cdef Status read_entry(State* s, Column* c, int32_t key, Cursor value, const Cursor* within) noexcept nogil:
@@ -172,26 +177,29 @@ cdef struct Test:
     uint64_t expected
 
 
-cdef Test IS_ONE_VALUE[4][128]
+cdef Test IS_ONE_VALUE[128][4]
+cdef uint64_t HEAD_MASKS[128]  # which bytes of a word belong to a key of each size
 
 
-cdef void build_tests() noexcept:
+cdef void build_tables() noexcept:
     cdef size_t kind, size
     for kind in range(4):
         for size in range(128):
-            IS_ONE_VALUE[kind][size] = Test(0, 0 if kind == BYTES or (kind == FLOAT and size == 4) else 1)
+            IS_ONE_VALUE[size][kind] = Test(0, 0 if kind == BYTES or (kind == FLOAT and size == 4) else 1)
+    for size in range(1, 128):
+        HEAD_MASKS[size] = low_bytes(min(size, <size_t>8))
     for size in range(1, 9):  # Every byte of a varint but the last has its top bit set.
-        IS_ONE_VALUE[<int>INT64][size].mask = 0x8080808080808080ULL & low_bytes(size)
-        IS_ONE_VALUE[<int>INT64][size].expected = 0x8080808080808080ULL & low_bytes(size) >> 8
+        IS_ONE_VALUE[size][<int>INT64].mask = 0x8080808080808080ULL & low_bytes(size)
+        IS_ONE_VALUE[size][<int>INT64].expected = 0x8080808080808080ULL & low_bytes(size) >> 8
 
 
-build_tests()
+build_tables()
 
 
-cdef inline void read_scalars(State* s, Cursor* entries, Cursor within) noexcept nogil:
-    """The features that are short, single, and of a known key and kind. Stops before any other.
+cdef inline void read_short_features(State* s, Cursor* entries, Cursor within) noexcept nogil:
+    """The features that are short, one item, and of a known key and kind. Stops before any other.
 
-    This is most of the work on tabular data, so it calls nothing and has no branch on the kind.
+    This is most of the work on tabular data, so a single value takes no call and no branch on its kind.
     """
     cdef KeyTable table = s.tables[0]
     cdef Column* columns = <Column*>s.columns.data
@@ -207,7 +215,7 @@ cdef inline void read_scalars(State* s, Cursor* entries, Cursor within) noexcept
     cdef Column* c
     while read_short_entry(&rest, &within, &text, &item, &tag):
         prefetch(rest.at, 512)
-        found = probe(&table, text, &within)[0]
+        found = probe_with_head(&table, text, load64(text.at) & HEAD_MASKS[remaining(&text)])[0]
         if unlikely(not found):
             break
         key = key_at(&table, found - 1)
@@ -219,17 +227,19 @@ cdef inline void read_scalars(State* s, Cursor* entries, Cursor within) noexcept
         c = columns + key.target
         size = remaining(&item)
         word = load64(item.at)
-        test = &IS_ONE_VALUE[c.kind][size]
+        test = &IS_ONE_VALUE[size][tag >> 3 & 3]
         end = c.cells.size
         # A column's first feature in a batch has no kind to match, so read_map gets it and marks it seen.
-        if unlikely(c.is_map or tag != tag_of(c.kind) or word & test.mask != test.expected
-                    or c.cells.capacity - end <= sizeof(Cell)):
+        if unlikely(tag != c.plain_tag or c.cells.capacity - end <= sizeof(Cell)):
             break
         # Each column writes to a place of its own, more of them than the processor can follow.
         prefetch(c.cells.data, end + 128)
-        (<Cell*>(c.cells.data + end))[0] = Cell(word if size <= 8 else <uintptr_t>item.at, size, row)
-        c.cells.size = end + sizeof(Cell)
-        c.amount.bytes += size
+        if likely(word & test.mask == test.expected):
+            (<Cell*>(c.cells.data + end))[0] = Cell(word if size <= 8 else <uintptr_t>item.at, size, row)
+            c.cells.size = end + sizeof(Cell)
+            c.amount.bytes += size
+        elif add_cell(c, item, row, &within) != OK:  # several numbers, or a long one
+            break
         c.wire_size += rest.at - start
         key.seen_in = stamp
         start = rest.at
@@ -248,7 +258,7 @@ cdef Status read_map(State* s, bint in_lists, Cursor entries, const Cursor* with
     cdef uint32_t found
     while True:
         if not in_lists:
-            read_scalars(s, &entries, within[0])
+            read_short_features(s, &entries, within[0])
         if entries.at == entries.end:
             return OK
         start = entries.at
@@ -412,6 +422,7 @@ cdef class Decoder:
             c.cells.size = c.entries.size = c.wire_size = 0
             c.amount = Amount(0, 0, 0)
             c.kind = NO_KIND
+            c.plain_tag = NO_TAG
             c.seen = False
         self.drop_rewritten()
         s.has_lists_field = False

@@ -8,7 +8,7 @@ from libc.stdint cimport INT32_MAX, int32_t, int64_t, uint8_t, uint64_t
 from .buffer cimport Buffer, new_block, push, release
 from .crc cimport masked_crc
 from .cursor cimport Cursor, cursor_over, read_bytes, read_range
-from .machine cimport copy_bytes, load32, load64
+from .machine cimport copy_bytes, load32, load64, prefetch
 
 # Why a walk stopped.
 cpdef enum Stop:
@@ -30,7 +30,7 @@ def walk(const uint8_t[::1] data, uint64_t max_size):
     cdef Cursor c = cursor_over(&data[0], data.shape[0]), part
     cdef Buffer bounds = Buffer(NULL, 0, 0)
     cdef int64_t* bound
-    cdef uint64_t size = 0
+    cdef uint64_t ahead, size = 0
     cdef Stop stop = NEEDS_MORE
     with nogil:
         while True:
@@ -50,6 +50,8 @@ def walk(const uint8_t[::1] data, uint64_t max_size):
                 break
             if not (read_bytes(&c, size, &part) and read_bytes(&c, FOOTER, &part)):
                 break
+            for ahead in range(4096, 4096 + size if size < 2048 else 0, 64):
+                prefetch(c.at, ahead)  # Each header waits for the one before it, so fetch all lines early.
     try:
         if bound == NULL:
             raise MemoryError

@@ -2,7 +2,6 @@
 
 from libc.stdint cimport int32_t, uint8_t, uint32_t, uint64_t
 from libc.stdlib cimport calloc, free
-from libc.string cimport memcmp
 
 from .buffer cimport Buffer, append, push, release
 from .cursor cimport Cursor, cursor_over, leading_word, remaining
@@ -42,22 +41,34 @@ cdef inline uint64_t mix(uint64_t hashed, uint64_t word, uint64_t seed) noexcept
     return (hashed ^ (hashed >> 32) ^ word) * seed
 
 
+cdef inline bint same_middle(const uint8_t* a, const uint8_t* b, size_t size) noexcept nogil:
+    """What lies between head and tail. No memcmp: a call would cost the caller's loop its registers."""
+    cdef size_t i = 8
+    while i + 8 < size and load64(a + i) == load64(b + i):
+        i += 8
+    return i + 8 >= size
+
+
 cdef inline uint32_t* probe(const KeyTable* t, Cursor text, const Cursor* within) noexcept nogil:
     """The slot that holds `text`, or the free one where it belongs."""
+    return probe_with_head(t, text, leading_word(&text, within))
+
+
+cdef inline uint32_t* probe_with_head(const KeyTable* t, Cursor text, uint64_t head) noexcept nogil:
     cdef size_t i = 8, size = remaining(&text)
-    cdef uint64_t head = leading_word(&text, within), tail = 0
-    cdef uint64_t hashed = (head + size) * t.seed
+    cdef uint64_t tail = 0, hashed = (head + size) * t.seed
     cdef const Key* key
     if size > 8:
         tail = load64(text.end - 8)
         while i + 8 < size:
             hashed = mix(hashed, load64(text.at + i), t.seed)
             i += 8
-    i = mix(hashed, tail, t.seed) >> (64 - t.bits)
-    while t.slots[i]:
+        hashed = mix(hashed, tail, t.seed)
+    i = hashed >> (64 - t.bits)
+    while likely(t.slots[i]):
         key = key_at(t, t.slots[i] - 1)
         if likely(key.head == head and key.tail == tail and key.size == size) and (
-            size <= 16 or memcmp(t.text.data + key.text, text.at, size) == 0
+            likely(size <= 16) or same_middle(t.text.data + key.text, text.at, size)
         ):
             break
         i = (i + 1) & ((<size_t>1 << t.bits) - 1)

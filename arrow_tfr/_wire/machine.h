@@ -41,12 +41,14 @@ static inline void copy_bytes(uint8_t *to, const uint8_t *from, size_t n) {
 #include <nmmintrin.h>
 #define CRC_TARGET __attribute__((target("sse4.2")))
 #define CRC_WORD(crc, word) _mm_crc32_u64(crc, word)
+#define CRC_HALF(crc, half) _mm_crc32_u32((uint32_t)(crc), half)
 #define CRC_BYTE(crc, byte) _mm_crc32_u8((uint32_t)(crc), byte)
 static inline int has_crc_instruction(void) { return __builtin_cpu_supports("sse4.2"); }
 #elif defined(__aarch64__) && defined(__ARM_FEATURE_CRC32)
 #include <arm_acle.h>
 #define CRC_TARGET
 #define CRC_WORD(crc, word) __crc32cd((uint32_t)(crc), word)
+#define CRC_HALF(crc, half) __crc32cw((uint32_t)(crc), half)
 #define CRC_BYTE(crc, byte) __crc32cb((uint32_t)(crc), byte)
 static inline int has_crc_instruction(void) { return 1; }
 #elif defined(__aarch64__) && defined(__linux__) && !defined(__clang__)
@@ -54,11 +56,13 @@ static inline int has_crc_instruction(void) { return 1; }
 #include <sys/auxv.h>
 #define CRC_TARGET __attribute__((target("+crc")))
 #define CRC_WORD(crc, word) __crc32cd((uint32_t)(crc), word)
+#define CRC_HALF(crc, half) __crc32cw((uint32_t)(crc), half)
 #define CRC_BYTE(crc, byte) __crc32cb((uint32_t)(crc), byte)
 static inline int has_crc_instruction(void) { return (getauxval(AT_HWCAP) & HWCAP_CRC32) != 0; }
 #else
 #define CRC_TARGET
 #define CRC_WORD(crc, word) (__builtin_trap(), 0)
+#define CRC_HALF(crc, half) (__builtin_trap(), 0)
 #define CRC_BYTE(crc, byte) (__builtin_trap(), 0)
 static inline int has_crc_instruction(void) { return 0; }
 #endif
@@ -66,6 +70,7 @@ static inline int has_crc_instruction(void) { return 0; }
 CRC_TARGET static inline uint32_t crc_one_lane(uint32_t start, const uint8_t *p, size_t n) {
     uint64_t crc = start;
     for (; n >= 8; n -= 8, p += 8) crc = CRC_WORD(crc, load64(p));
+    if (n >= 4) crc = CRC_HALF(crc, load32(p)), n -= 4, p += 4;
     for (; n; n--, p++) crc = CRC_BYTE(crc, *p);
     return (uint32_t)crc;
 }
@@ -73,7 +78,9 @@ CRC_TARGET static inline uint32_t crc_one_lane(uint32_t start, const uint8_t *p,
 /* Three neighbouring runs of `lane` bytes at once: the instruction takes three cycles to answer. */
 CRC_TARGET static inline void crc_three_lanes(uint32_t crc[3], const uint8_t *p, size_t lane) {
     uint64_t a = crc[0], b = 0, c = 0;
+    const uint8_t *start = p;
     for (const uint8_t *end = p + lane; p < end; p += 8) {
+        prefetch(start, 4096 + 3 * (size_t)(p - start)); /* in one stream, at the lanes' joint pace */
         a = CRC_WORD(a, load64(p));
         b = CRC_WORD(b, load64(p + lane));
         c = CRC_WORD(c, load64(p + 2 * lane));
@@ -81,6 +88,13 @@ CRC_TARGET static inline void crc_three_lanes(uint32_t crc[3], const uint8_t *p,
     crc[0] = (uint32_t)a;
     crc[1] = (uint32_t)b;
     crc[2] = (uint32_t)c;
+}
+
+/* The builtin is a call, unless the whole build may assume the instruction. */
+static inline int count_bits(uint64_t v) {
+    v -= v >> 1 & 0x5555555555555555ULL;
+    v = (v & 0x3333333333333333ULL) + (v >> 2 & 0x3333333333333333ULL);
+    return (int)(((v + (v >> 4)) & 0x0F0F0F0F0F0F0F0FULL) * 0x0101010101010101ULL >> 56);
 }
 
 /* Bit i is the top bit of p[i], for 64 bytes. */

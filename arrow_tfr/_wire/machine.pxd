@@ -11,7 +11,7 @@ cdef extern from "machine.h" nogil:
     uint64_t top_bits(const uint8_t* p)
     int lowest_bit "__builtin_ctzll"(uint64_t nonzero)
     int leading_zeros "__builtin_clzll"(uint64_t nonzero)
-    int count_bits "__builtin_popcountll"(uint64_t word)
+    int count_bits(uint64_t word)
     bint likely(bint condition)
     bint unlikely(bint condition)
 

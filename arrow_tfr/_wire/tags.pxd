@@ -8,6 +8,7 @@ cdef enum:
     VALUE = 0x12
     STEP = 0x0A  # FeatureList.feature
     ITEM = 0x0A  # one bytes value, or one packed run
+    NO_TAG = -1  # equal to no byte
 
 # A feature's kind is the number of the field that holds its values.
 cdef enum:

@@ -7,7 +7,7 @@ import pytest
 import arrow_tfr as tfr
 from arrow_tfr._wire import encode
 from oracle import assert_rows_match, example, parse
-from wire_forms import Forms, compare_with_protobuf, field, reencode
+from wire_forms import PADDING, Forms, compare_after_a_sound_record, compare_with_protobuf, field, reencode
 
 
 def entry(key, *values):
@@ -93,6 +93,54 @@ def test_mutated_messages_never_differ_from_protobuf(seed):
             reencode(table)
             accepted += 1
     assert 50 < accepted < 480
+
+
+@pytest.mark.parametrize(
+    "features",
+    [
+        {"b": b"ab", "new": 1},
+        {"f": 1.5},
+        {"f": [1.5, 2.5]},
+        {"i": 300},
+        {"i_9_bytes_": -1},
+        {"i": [1, 2**60]},
+    ],
+    ids=str,
+)
+def test_any_changed_byte_of_a_short_feature_reads_as_in_protobuf(features):
+    sound = example(features).SerializeToString()
+    for at, byte in enumerate(sound):
+        for other in {0, 2, 10, 18, 26, 34, byte ^ 128, (byte + 1) % 256, (byte - 1) % 256}:
+            payload = sound[:at] + bytes([other]) + sound[at + 1 :]
+            compare_after_a_sound_record(payload, compare_with_protobuf(payload))
+
+
+@pytest.mark.parametrize("types", [{}, {"m": pa.map_(pa.string(), pa.int64())}])
+def test_a_tag_of_zero_is_refused_under_a_known_key(types):
+    sound = example({"m/x": 1}).SerializeToString()
+    opening = sound if types else example({"m/x": None}).SerializeToString()
+    with pytest.raises(tfr.SchemaError, match="record 1.*raw"):
+        tfr.decode([opening, sound.replace(b"\x1a", b"\0"), PADDING], types=types)
+
+
+def test_long_keys_that_differ_only_in_the_middle_stay_apart():
+    row = {f"eight___{i:09d}___eight": i for i in range(5000)}
+    assert tfr.decode([example(row)] * 2).to_pylist() == [row] * 2
+
+
+@pytest.mark.parametrize("share", [0.001, 0.5, 0.999])
+def test_gaps_of_any_length_between_values(share):
+    rng = np.random.default_rng(0)
+    texts = np.array(["x" * size for size in range(20)])[rng.integers(0, 20, 9000)]
+    columns = {"b": texts, "f": rng.random(9000, np.float32), "i": rng.integers(-9, 2**40, 9000)}
+    table = pa.table(
+        {name: pa.array(values, mask=rng.random(9000) > share) for name, values in columns.items()}
+    )
+    decoded = tfr.decode(
+        [example({k: v for k, v in row.items() if v is not None}) for row in table.to_pylist()]
+    )
+    assert decoded.equals(table)
+    assert set(decoded["b"].chunk(0).buffers()[2].to_pybytes()) == set(b"x\0")  # and no neighbour's bytes
 
 
 def test_the_bytes_written_are_protobufs_own():
