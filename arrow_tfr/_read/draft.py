@@ -250,9 +250,10 @@ class Draft:
         authority = wishes.authority if wishes.schema is not None or wishes.overrides else "the stored schema"
         if inferred and not wishes.overrides:
             authority = "the schema inferred from a sample" if sampled else "the inferred schema"
-        overriding = wishes.overrides or wishes.dynamic is not None or isinstance(wishes.schema, pa.Schema)
-        rigor = Rigor.OVERRIDE if overriding else Rigor.READ
-        if overriding:
+        rigor = Rigor.ARROW if isinstance(wishes.schema, pa.Schema) else Rigor.READ
+        if wishes.overrides or wishes.dynamic is not None:
+            rigor = Rigor.OVERRIDE
+        if rigor < Rigor.READ:
             check_readable(schema, self._files, rigor, authority)
         self._warn_of_borrowed_units(used)
         notes = self._notes(schema)

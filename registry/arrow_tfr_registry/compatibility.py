@@ -18,8 +18,9 @@ class Rigor(enum.IntEnum):
     """How much a verdict has to cover."""
 
     OVERRIDE = 0  # types= and shapes=: the user may give plain numbers a meaning, or take it away
-    READ = 1  # a read checks each value, so only what it could misread unnoticed is a problem
-    PROMISE = 2  # the registry: all data that the writer allows must read
+    ARROW = 1  # a pyarrow.Schema: likewise, but it does not ask for other axes as shapes= does
+    READ = 2  # a read checks each value, so only what it could misread unnoticed is a problem
+    PROMISE = 3  # the registry: all data that the writer allows must read
 
 
 def problems_reading(reader: Schema, writer: Schema, rigor: Rigor) -> list[str]:
@@ -75,7 +76,7 @@ def _absence(
     old_maps = [old for key in new.keys if (old := theirs.owner(key, new.in_lists, new.kind)) and old.is_map]
     after = reader[new.column]
     for before in (by_name[name] for name in (after.name, *after._keys) if name in by_name):
-        if rigor > Rigor.OVERRIDE and not _finds(after, before):
+        if rigor >= Rigor.READ and not _finds(after, before):
             old = before._leaves[0]
             yield (
                 f"{new.column!r} is written as {old.describe()} under the key {old.key!r} "
@@ -104,7 +105,7 @@ def _finds(after: Field, before: Field) -> bool:
 
 
 def _changes(new: Leaf, old: Leaf, reader: Schema, writer: Schema, rigor: Rigor) -> Iterator[str]:
-    if old.key not in new.keys and rigor > Rigor.OVERRIDE:
+    if old.key not in new.keys and rigor >= Rigor.READ:
         yield f"{new.column!r} is written under the key {old.key!r}, which the reader does not know"
     yield from _value_changes(new, old, rigor)
     if rigor < Rigor.PROMISE:
@@ -140,14 +141,14 @@ def _value_changes(new: Leaf, old: Leaf, rigor: Rigor) -> Iterator[str]:
 
 
 def _shape_reads(new: Leaf, old: Leaf, rigor: Rigor) -> bool:
-    if rigor == Rigor.OVERRIDE:
+    if rigor == Rigor.OVERRIDE or (rigor == Rigor.ARROW and len(new.shape) <= 1):
         return True
     if new.steps not in (old.steps, VARIABLE) and rigor == Rigor.PROMISE:
         return False
     if new.shape == old.shape or (new.shape == (VARIABLE,) and not old.shape and new.encoding != "tensor"):
         return True
     # A read counts the values of each feature, which cannot tell (2, 3) from (3, 2).
-    return rigor == Rigor.READ and (len(old.shape) <= 1 or new.shape[1:] == old.shape[1:])
+    return rigor < Rigor.PROMISE and (len(old.shape) <= 1 or new.shape[1:] == old.shape[1:])
 
 
 def _type_reads(new: Leaf, old: Leaf, rigor: Rigor) -> bool:
@@ -169,12 +170,12 @@ def _type_reads(new: Leaf, old: Leaf, rigor: Rigor) -> bool:
         return False
     if is_moment(to) and is_moment(source):
         return (
-            rigor == Rigor.OVERRIDE
+            rigor < Rigor.READ
             and pa.types.is_timestamp(to) == pa.types.is_timestamp(source) is True
             and (to.unit == source.unit)
         )
     if is_moment(to) or is_moment(source):
-        return rigor == Rigor.OVERRIDE
+        return rigor < Rigor.READ
     # Narrower types are checked value by value. A sign cannot be: uint64 is stored by bit pattern.
     return not pa.types.is_uint64(source) and not (
         pa.types.is_uint64(to) and pa.types.is_signed_integer(source)

@@ -221,3 +221,14 @@ def test_a_tensor_may_have_another_shape_in_every_row():
     assert tfr.decode(tfr.encode(table), schema=schema).equals(table)
     with pytest.raises(tfr.SchemaError, match="row 0.*different lengths"):
         tfr.encode(pa.table({"image": [[[[1], [2, 3]]]]}), schema=schema)
+
+
+def test_only_shapes_gives_a_stored_tensor_other_axes(path):
+    tensors = pa.FixedShapeTensorArray.from_numpy_ndarray(np.arange(6).reshape(1, 2, 3))
+    tfr.write_table(pa.table({"t": tensors}), path)
+    with pytest.raises(tfr.IncompatibleSchemaError, match="'t'"):
+        tfr.read_table(path, schema=pa.schema({"t": pa.fixed_shape_tensor(pa.int64(), [3, 2])}))
+    assert tfr.read_table(path, schema=pa.schema({"t": pa.list_(pa.int64())}))["t"].to_pylist() == [
+        [*range(6)]
+    ]
+    assert tfr.read_table(path, shapes={"t": (3, 2)})["t"].type.shape == [3, 2]
