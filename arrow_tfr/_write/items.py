@@ -1,6 +1,5 @@
 """Bytes, protobuf messages and dicts as a payload."""
 
-import copy
 import dataclasses
 import itertools
 from collections.abc import Iterable, Iterator, Mapping
@@ -53,7 +52,7 @@ def _copy(value: Any) -> Any:
     if class_ != "list":
         return bytes(value) if class_ == "bytes" else value
     if not isinstance(value, list | tuple):
-        return copy.deepcopy(value)
+        return np.frompyfunc(_copy, 1, 1)(np.asanyarray(value)) if value.dtype == object else value.copy()
     return list(value if set(map(type, value)) <= {int, float, str, bytes} else map(_copy, value))
 
 

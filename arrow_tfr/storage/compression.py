@@ -1,12 +1,11 @@
 """Telling gzip and zlib from plain TFRecord, inflating them, and writing them on all cores."""
 
 import collections
-import io
 import struct
 import zlib
 from collections.abc import Iterator
 from concurrent.futures import Executor, Future
-from typing import Any
+from typing import Any, BinaryIO
 
 from isal import isal_zlib
 
@@ -74,12 +73,12 @@ class Inflater:
     What an inflate call had produced before it failed is lost, so `step` is also the most that damage costs.
     """
 
-    def __init__(self, file: io.RawIOBase, compression: str, step: int) -> None:
+    def __init__(self, file: BinaryIO, compression: str, step: int) -> None:
         self.problem: str | None = None
         self._pieces = self._inflate(file, compression, step)
         self._piece = memoryview(b"")
 
-    def _inflate(self, file: io.RawIOBase, compression: str, step: int) -> Iterator[bytes]:
+    def _inflate(self, file: BinaryIO, compression: str, step: int) -> Iterator[bytes]:
         stream: Any = None
         while pending := file.read(min(step, 1 << 17)):
             piece = b""

@@ -1,11 +1,10 @@
 """One data file: what a listing knows of it, and opening it."""
 
-import contextlib
 import dataclasses
 import io
 import os
-from collections.abc import Iterator, Mapping
-from typing import Any, BinaryIO
+from collections.abc import Mapping
+from typing import Any, BinaryIO, cast
 
 from fsspec import AbstractFileSystem
 from fsspec.implementations.memory import MemoryFileSystem
@@ -14,6 +13,7 @@ from arrow_tfr_registry.errors import MissingFileError, TFRecordError
 from arrow_tfr_registry.filesystem import is_local, url_of
 
 from . import manifest
+from .handles import Handle, View
 from .manifest import EDGE, Description, Entry
 
 
@@ -30,32 +30,21 @@ class DataFile:
     description: Description | None = None
     sidecar: str | None = None  # a manifest that has it, not yet read
     confirmed: bool = False
-    handle: BinaryIO | None = None
-    origin: int = 0  # where in `handle` the data starts
+    handle: Handle | None = None
 
     @property
     def url(self) -> str:
         return self.path if self.fs is None else url_of(self.fs, self.path)
 
-    @contextlib.contextmanager
-    def open(self) -> Iterator[BinaryIO]:
-        """Positioned at `origin`, where the user's open file is also left."""
+    def open(self) -> BinaryIO:
         if self.handle is not None:
-            self.handle.seek(self.origin)
-            try:
-                yield self.handle
-            finally:
-                if not self.handle.closed:
-                    self.handle.seek(self.origin)
-            return
+            return cast(BinaryIO, View(self.handle))
         try:
-            file = open_for_reading(self.fs, self.path)
+            return open_for_reading(self.fs, self.path)
         except FileNotFoundError:
             raise MissingFileError(
                 "this file has gone since the read began. Read again.", path=self.url
             ) from None
-        with file:
-            yield file
 
     def matches_entry(self) -> bool:
         if self.entry is None or self.size != self.entry.bytes:

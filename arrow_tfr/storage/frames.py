@@ -1,7 +1,6 @@
 """The records of one file, or of a byte range of it, a few megabytes at a time."""
 
 import dataclasses
-import io
 import posixpath
 import re
 from collections.abc import Callable, Iterator
@@ -138,30 +137,16 @@ def read_frames(
             )
             raise CorruptRecordError(f"{message} Leave the option out.", path=file.url)
         raw.seek(0, 2)
-        size = raw.tell() - file.origin
+        size = raw.tell()
         file.check_unchanged(raw, size)
-        own = _OwnPosition(raw, file.origin + start)
+        raw.seek(start)
         if compression:
             window = _Window(
-                compressions.Inflater(own, compression, 1 << (12 if rules.skip else 18)), 0, None
+                compressions.Inflater(raw, compression, 1 << (12 if rules.skip else 18)), 0, None
             )
         else:
-            window = _Window(own, start, size)
+            window = _Window(raw, start, size)
         yield from _Walker(file, rules, window, first_record).records(stop, chunk_size)
-
-
-class _OwnPosition(io.RawIOBase):
-    """Reads on from where it stopped, whoever else has moved the file: two reads may share an open one."""
-
-    def __init__(self, file: Any, position: int) -> None:
-        self._file = file
-        self._position = position
-
-    def readinto(self, target: Any) -> int:
-        self._file.seek(self._position)
-        count = self._file.readinto(target)
-        self._position += count
-        return count
 
 
 class _Window:

@@ -95,6 +95,11 @@ def partition_values(relative_path: str) -> dict[str, str | None]:
     }
 
 
+def glob_base(pattern: str) -> str:
+    """The folder above its first wildcard."""
+    return re.split(r"[*?[]", pattern)[0].rpartition("/")[0]
+
+
 def escape_glob(path: str) -> str:
     """In the one way that TensorFlow, fsspec and Python's glob all understand."""
     return re.sub(r"[*?[]", r"[\g<0>]", path)

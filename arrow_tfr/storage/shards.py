@@ -9,6 +9,7 @@ import dataclasses
 import itertools
 import os
 import posixpath
+import re
 import secrets
 from collections.abc import Iterable, Iterator
 
@@ -142,7 +143,8 @@ class ShardWrite:
         remove(self.fs, [f"{folder}/{name}" for name in own.intersection(names_in(self.fs, folder))])
         move(self.fs, staged_sidecar, sidecar) if self.with_manifest else remove(self.fs, [sidecar])
         remove(self.fs, [self._marker])
-        self._clear_staging()
+        for write_id in {self.write_id, *re.findall(r"[0-9a-f]{12}", repr(marker))}:  # and one that broke off
+            dataclasses.replace(self, write_id=write_id)._clear_staging()
         return result
 
     def _read(self, path: str) -> bytes | None:

@@ -3,25 +3,22 @@
 import collections
 import contextlib
 import dataclasses
-import io
 import itertools
 import os
 import posixpath
 import re
-import shutil
-import tempfile
 from collections.abc import Iterator, Mapping
 from typing import Any, BinaryIO
 
 from fsspec import AbstractFileSystem
-from fsspec.spec import AbstractBufferedFile
 
 from arrow_tfr_registry.errors import MissingFileError, OptionError, TFRecordError, listing
 from arrow_tfr_registry.filesystem import is_local, locate, url_of
 
 from .files import DataFile, local_info, version_of
+from .handles import Handle
 from .manifest import FOLDER, Description, Index
-from .names import ShardSet, in_natural_order, is_passed_over, partition_values
+from .names import ShardSet, glob_base, in_natural_order, is_hidden, is_passed_over, partition_values
 
 Infos = Mapping[str, Mapping[str, Any]]
 
@@ -48,7 +45,7 @@ def list_source(
 ) -> Listing:
     """The files of a source, in reading order. Nothing is opened but manifests of datasets."""
     if hasattr(source, "read"):
-        return Listing([_open_file(source, str(getattr(source, "name", "<file>")))])
+        return _open_file(source, str(getattr(source, "name", "<file>")))
     if isinstance(source, str | os.PathLike):
         source = [source]
     if not isinstance(source, list | tuple):
@@ -76,43 +73,35 @@ def list_source(
 def spooled(path: str) -> DataFile:
     """A local pipe, as a file that can be read again."""
     with open(path, "rb") as pipe:
-        return _open_file(pipe, path)
+        handle = Handle.of(pipe, path)
+    return DataFile(None, path, handle.size, handle=handle)
 
 
-def _open_file(file: BinaryIO, name: str) -> DataFile:
-    if isinstance(file, io.TextIOBase):
-        raise OptionError(f"{name} is open in text mode. Open it with 'rb'.")
-    if not (hasattr(file, "seekable") and file.seekable() and hasattr(file, "readinto")):
-        spool: Any = tempfile.TemporaryFile()  # noqa: SIM115 - A sample is read twice. It closes with the DataFile.
-        shutil.copyfileobj(file, spool)
-        file = spool
-        file.seek(0)
-    origin = file.tell()
-    file.seek(0, os.SEEK_END)
-    size = file.tell() - origin
-    file.seek(origin)
-    if origin and size <= 0:
-        raise OptionError("this open file is at its end. Call .seek(0) on it first.", path=name)
-    if origin == 0 and (place := _place_of(file)) and (info := info_of(*place)) and info["size"] == size:
-        return dataclasses.replace(_Finder(place[0]).one_file(place[1], info), handle=file)
-    return DataFile(None, name, size, handle=file, origin=origin)
-
-
-def _place_of(file: Any) -> tuple[AbstractFileSystem, str] | None:
-    """Where an open file is stored, so that its manifest can be found."""
-    if isinstance(file, AbstractBufferedFile):
-        return file.fs, file.fs._strip_protocol(file.path)
-    if isinstance(getattr(file, "raw", file), io.FileIO) and not isinstance(file.name, int):
-        with contextlib.suppress(OSError):
-            if os.path.samestat(os.fstat(file.fileno()), os.stat(file.name)):
-                return locate(os.path.abspath(os.fsdecode(file.name)), None)
-    return None
+def _open_file(file: BinaryIO, name: str) -> Listing:
+    handle = Handle.of(file, name)
+    if (place := handle.place()) is None:
+        return Listing([DataFile(None, name, handle.size, handle=handle)])
+    fs, path = place
+    fs.invalidate_cache()  # The user's filesystem may remember a listing from before the manifest.
+    result = _Finder(fs).one_file(path, {"size": handle.size})
+    result.files[0].handle = handle
+    return result
 
 
 def files_under(fs: AbstractFileSystem, root: str) -> Infos:
     if is_local(fs) and os.path.isdir(root):
         return dict(_local_files(root, (os.path.realpath(root),)))
     return {path: info for path, info in fs.find(root, detail=True).items() if _is_file(path, info)}
+
+
+def files_matching(fs: AbstractFileSystem, pattern: str) -> Infos:
+    """A folder that matches stands for its files."""
+    base, matches = glob_base(pattern), fs.glob(pattern, detail=True)
+    infos = {path: info for path, info in matches.items() if _is_file(path, info)}
+    for path, info in matches.items():
+        if info["type"] == "directory" and path != base and not is_hidden(path[len(base) + 1 :]):
+            infos.update(files_under(fs, path))
+    return infos
 
 
 def _local_files(folder: str, roots: tuple[str, ...]) -> Iterator[tuple[str, dict[str, Any]]]:
@@ -163,10 +152,20 @@ class _Finder:
             return self._folder(path)
         if is_local(self.fs) and not os.path.isfile(path):  # a pipe, such as /dev/stdin
             return Listing([spooled(path)])
-        return Listing([self.one_file(path, info)])
+        return self.one_file(path, info)
 
-    def one_file(self, path: str, info: Mapping[str, Any]) -> DataFile:
-        return self._file(path, info, path, self._dataset_of(path))
+    def one_file(self, path: str, info: Mapping[str, Any]) -> Listing:
+        """The right to read one object may not allow a listing. The file is then read alone."""
+        try:
+            return Listing([self._file(path, info, path, self._dataset_of(path))])
+        except TFRecordError:
+            raise
+        except Exception as error:  # Each filesystem has its own.
+            file = DataFile(self.fs, path, info["size"], version_of(info))
+            remark = (
+                f"its manifest cannot be looked for ({type(error).__name__}), so no stored types are used."
+            )
+            return Listing([file], remarks=[f"{file.url.partition('?')[0]}: {remark}"])
 
     def _index(self, folder: str) -> Index:
         if folder not in self._indexes:
@@ -228,13 +227,8 @@ class _Finder:
         return result
 
     def _glob(self, pattern: str) -> Listing:
-        base = re.split(r"[*?[]", pattern)[0].rpartition("/")[0]
-        matches = self.fs.glob(pattern, detail=True)
-        infos = {path: info for path, info in matches.items() if _is_file(path, info)}
-        for path, info in matches.items():  # A folder that matches stands for its files.
-            if info["type"] == "directory" and path != base and not is_passed_over(path[len(base) + 1 :]):
-                infos.update(files_under(self.fs, path))
-        result = self._sort_out(base, infos, None, pattern)
+        base = glob_base(pattern)
+        result = self._sort_out(base, files_matching(self.fs, pattern), None, pattern)
         _note_shard_sets(self.fs, result, several=False)
         return result
 

@@ -2,12 +2,14 @@
 
 import dataclasses
 import io
+import os
 from typing import Any, BinaryIO
 
 import numpy as np
 
 from .files import DataFile
 from .frames import CHUNK, FOOTER, HEADER, Damage, ReadRules, read_frames, sniff
+from .handles import Handle
 from .manifest import Entry
 from .sink import Tally
 
@@ -17,8 +19,8 @@ def survey(file: DataFile, name: str, rules: ReadRules) -> tuple[Entry, list[Dam
     tally = Tally()
     damage: list[Damage] = []
     with file.open() as stream:
-        tap = _Tap(stream, tally)
-        for unverified in read_frames(dataclasses.replace(file, handle=tap, origin=0), rules):  # type: ignore[arg-type]
+        tap, size = _Tap(stream, tally), stream.seek(0, os.SEEK_END)
+        for unverified in read_frames(dataclasses.replace(file, handle=Handle(tap, 0, size)), rules):
             records, error = unverified.verified(rules.skip)
             if error:
                 raise error
@@ -36,15 +38,10 @@ class _Tap(io.RawIOBase):
     def __init__(self, stream: BinaryIO, tally: Tally) -> None:
         self.seen = 0
         self._stream = stream
-        self._origin = stream.tell()
         self._tally = tally
 
     def seek(self, offset: int, whence: int = 0) -> int:
-        self._stream.seek(offset + (self._origin if whence == 0 else 0), whence)
-        return self.tell()
-
-    def tell(self) -> int:
-        return self._stream.tell() - self._origin
+        return self._stream.seek(offset, whence)
 
     def readinto(self, target: Any) -> int:
         start = self.tell()

@@ -165,6 +165,15 @@ def test_csv_values_are_never_changed_to_fit_a_type(cli):
     ]
 
 
+def test_other_text_beside_csv_files_is_not_read_as_csv(cli):
+    pytest.importorskip("duckdb")
+    Path("in").mkdir()
+    for name in ("a.csv", "notes.txt"):
+        Path("in", name).write_text("x\n1\n")
+    assert "notes.txt" in cli("convert", "in", "out", status=2).err
+    assert cli("convert", "in/*.csv", "out", "--json").json["rows"] == 1
+
+
 def test_apostrophes_are_no_quotes_and_dropped_rows_are_counted(cli):
     titles = ["'Til Tuesday", "Jaws", "Breakin'", "'hello'"]
     rows = from_csv(cli, "id,title\n" + "".join(f"1,{title}\n" for title in titles))

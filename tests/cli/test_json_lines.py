@@ -128,7 +128,7 @@ def test_an_object_reads_the_same_however_far_apart_its_keys_are(cli):
 
 
 @pytest.mark.parametrize(("suffix", "text"), [("json", '{"a": 1}'), ("jsonl", '{"a": 1}'), ("csv", "a\n1")])
-@pytest.mark.parametrize("source", ["in", "in/*/*"])
+@pytest.mark.parametrize("source", ["in", "in/*/*", "in/day=*"])
 def test_a_folder_of_text_files_has_its_hive_columns(cli, suffix, text, source):
     pytest.importorskip("duckdb")
     for name in (f"day=1/part-0.{suffix}", f"day=2/part-0.{suffix}", "day=2/_SUCCESS"):
@@ -166,3 +166,15 @@ def test_names_that_cannot_be_served_say_what_can(cli, path):
     assert "standard output" in cli("convert", path, "-", "--to", "jsonl", status=2).err
     put("lines.txt", '{"a": 1}\n' * 3)
     assert "--from" in cli("convert", "lines.txt", "out.parquet", status=1).err
+    for packed in ("zip", "zst"):
+        put(f"in.jsonl.{packed}", "")
+        assert "Unpack it first" in cli("convert", f"in.jsonl.{packed}", "out", status=2).err
+
+
+def test_a_folders_value_fills_each_row_that_has_none(cli):
+    put("k/day=1/a.jsonl", '{"x": 1, "day": 7}\n{"x": 2}')
+    put("k/day=1/b.jsonl", '{"x": 3}')
+    cli("convert", "k", "out")
+    assert tfr.read_table("out").to_pydict() == {"x": [1, 2, 3], "day": [7, 1, 1]}
+    cli("convert", "k", "out", "--columns", "x")
+    assert tfr.read_table("out").to_pydict() == {"x": [1, 2, 3]}

@@ -108,6 +108,7 @@ def test_a_half_replaced_shard_set_is_an_error(store, monkeypatch):
             xs(store, name)
     write(store, numbers(5, 6), "s@2", mode="overwrite")
     assert xs(store, "s@2") == [5, 6]
+    assert len(store.fs.find(store.root)) == 3  # the shards and their manifest
     store.put("s-00001-of-00002", frames([example(x=9)]))
     with pytest.raises(tfr.CorruptRecordError, match="s-00001.*half replaced"):
         xs(store, "s@2")

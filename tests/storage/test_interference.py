@@ -3,11 +3,14 @@
 import datetime
 import gzip
 import io
+import json
 import os
 import subprocess
 import sys
 
+import fsspec
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pytest
 
@@ -25,21 +28,22 @@ def moments(unit):
 
 def refilled(form):
     message, row, values, buffer = tfr.Example(), {}, [0], bytearray()
-    array = np.zeros(1, np.int64)
+    array, objects = np.zeros(1, np.int64), pd.Series([0], dtype=object)
     for i in range(3):
         message.features.feature["p/x"].int64_list.value[:] = [i]
         buffer[:] = message.SerializeToString()
-        row["p/x"] = array[0] = values[0] = i
+        row["p/x"] = array[0] = objects[0] = values[0] = i
         yield {
             "message": message,
             "buffer": buffer,
             "dict": row,
             "array": {"p/x": array},
+            "objects": {"p/x": objects},
             "nested": {"p": {"x": values}},
         }[form]
 
 
-@pytest.mark.parametrize("form", ["message", "buffer", "dict", "array", "nested"])
+@pytest.mark.parametrize("form", ["message", "buffer", "dict", "array", "objects", "nested"])
 def test_a_generator_may_fill_one_object_again_and_again(path, form):
     tfr.write_records(refilled(form), path)
     assert context_of(path) == [{"p/x": [0]}, {"p/x": [1]}, {"p/x": [2]}]
@@ -66,12 +70,20 @@ def test_a_file_cut_between_records_during_a_read_is_an_error(path):
         list(records)
 
 
-@pytest.mark.parametrize("compress", [bytes, gzip.compress])
-def test_an_open_file_serves_any_number_of_reads_even_at_once(compress):
+@pytest.mark.parametrize(
+    "reopen",
+    [
+        io.BytesIO,
+        lambda data: io.BytesIO(gzip.compress(data)),
+        lambda data: gzip.GzipFile(fileobj=io.BytesIO(gzip.compress(data))),
+    ],
+    ids=["plain", "gzip", "inflated"],
+)
+def test_an_open_file_serves_any_number_of_reads_even_at_once(reopen):
     tfr.write_table(table := numbers(2**21, 2**21 + 300_000), buffer := io.BytesIO())
     with pytest.raises(tfr.TFRecordError, match=r"seek\(0\)"):
         tfr.read_table(buffer)
-    file = io.BytesIO(compress(buffer.getvalue()))
+    file = reopen(buffer.getvalue())
     assert tfr.count_records(file) == len(table)
     assert tfr.read_table([file, file], schema=tfr.infer_schema(file))["x"].equals(
         pa.concat_tables([table] * 2)["x"]
@@ -81,12 +93,49 @@ def test_an_open_file_serves_any_number_of_reads_even_at_once(compress):
         assert pa.Table.from_batches(batches).equals(table)
 
 
+def test_a_read_never_moves_an_open_file(path):
+    tfr.write_table(numbers(0, 5), path)
+    with open(path, "rb") as file:
+        records = tfr.read_records(file)
+        next(records)
+        assert file.tell() == 0
+        file.seek(7)
+        del records
+        assert file.tell() == 7
+
+
 def test_an_open_file_has_the_types_of_its_manifest(shared_store):
-    tfr.write_table(moments("ms"), f"{shared_store.url}/t", **shared_store.options)
-    with shared_store.fs.open(f"{shared_store.root}/t") as file:
-        assert tfr.read_table(file).equals(moments("ms"))
-        with pytest.raises(tfr.IncompatibleSchemaError):
-            tfr.read_table(file, schema=moments("us").schema)
+    options = shared_store.options["storage_options"] or {}
+    fs, root = fsspec.url_to_fs(shared_store.url, **options)  # with its cache of listings
+    for name in "ab":
+        tfr.write_table(moments("ms"), f"{shared_store.url}/{name}", **shared_store.options)
+        with fs.open(f"{root}/{name}") as file:
+            assert tfr.read_table(file).equals(moments("ms"))
+            with pytest.raises(tfr.IncompatibleSchemaError):
+                tfr.read_table(file, schema=moments("us").schema)
+
+
+def test_a_file_whose_folder_cannot_be_listed_reads_with_a_warning(minio):
+    options = {"storage_options": minio}
+    owner = fsspec.filesystem("s3", **minio)
+    owner.mkdir("public")
+    rule = {
+        "Effect": "Allow",
+        "Principal": "*",
+        "Action": "s3:GetObject",
+        "Resource": "arn:aws:s3:::public/*",
+    }
+    policy = json.dumps({"Version": "2012-10-17", "Statement": [rule]})
+    owner.call_s3("put_bucket_policy", Bucket="public", Policy=policy)
+    tfr.write_table(numbers(0, 3), "s3://public/d/x", **options)
+    stranger = {"anon": True, "endpoint_url": minio["endpoint_url"]}
+    for source, access in [
+        ("s3://public/d/x", stranger),
+        (fsspec.filesystem("s3", **stranger).open("public/d/x"), None),
+    ]:
+        with pytest.warns(tfr.TFRecordWarning, match="manifest cannot be looked for"):
+            assert tfr.read_table(source, storage_options=access).equals(numbers(0, 3))
+    assert tfr.read_table(f"{minio['endpoint_url']}/public/d/x").equals(numbers(0, 3))
 
 
 def test_a_unit_taken_from_a_neighbour_warns(tmp_path):

@@ -2,7 +2,6 @@
 
 import importlib
 import posixpath
-import re
 from typing import Any
 
 import pyarrow as pa
@@ -18,7 +17,7 @@ from ...storage import compression
 from ...storage.single import check_replaceable
 from ...storage.sink import replacing
 from ...storage.sources import info_of
-from .inputs import Input, expand, is_pipe
+from .inputs import Input, expand, is_pipe, packing_of
 
 __all__ = ["TFRECORD", "Input", "destination_format", "open_input", "source_format", "write_output"]
 
@@ -30,12 +29,12 @@ _SUFFIXES = {
     **dict.fromkeys(("csv", "tsv"), "csv"),
 }
 _TEXT = ("csv", "jsonl")
-_PACKED = r"\.(gz|bz2|xz|zst|lz4|zip|zlib)$"
 _FORMATS = (TFRECORD, *dict.fromkeys(_SUFFIXES.values()))
 
 
 def _by_suffix(path: str) -> str | None:
-    name = re.sub(_PACKED, "", posixpath.basename(path.rstrip("/")).lower())
+    name = posixpath.basename(path.rstrip("/")).lower()
+    name = name.removesuffix(packing_of(name) or "")
     return _SUFFIXES.get(name.rpartition(".")[2]) if "." in name else None
 
 
@@ -112,9 +111,9 @@ def write_output(
     rows: list[int] = []
     batches = (rows.append(len(batch)) or batch for batch in reader)  # type: ignore[func-returns-value]
     zipped = path.lower().endswith(".gz") and format_ in _TEXT
-    if not zipped and (packed := re.search(_PACKED, path.lower())):
+    if not zipped and (packed := packing_of(path)):
         way_out = "Use .gz." if format_ in _TEXT else "Leave that off."
-        raise OptionError(f"{format_} cannot be written as {packed[0]}. {way_out}")
+        raise OptionError(f"{format_} cannot be written as {packed}. {way_out}")
     style = {"tabs": ".tsv" in path.lower()[-7:], "keep_formulas": keep_formulas} if format_ == "csv" else {}
     with replacing(fs, path) as file:
         sink = pa.PythonFile(file, "w")

@@ -8,7 +8,6 @@ import os
 import re
 from collections.abc import Iterable, Iterator
 
-import numpy as np
 import pyarrow as pa
 from fsspec import AbstractFileSystem
 from fsspec.compression import compr
@@ -16,15 +15,17 @@ from fsspec.utils import infer_compression
 
 from arrow_tfr_registry.errors import MissingFileError, OptionError, SchemaError, listing
 from arrow_tfr_registry.filesystem import is_local, locate
+from arrow_tfr_registry.nesting import plain_type
 
 from ..._options import ReadOptions
 from ..._read.filters import folder_types, folder_value
 from ..._warnings import warn_all
+from ...convert.levels import plain
 from ...convert.planning import Wishes
 from ...convert.tables import batch_of
 from ...storage.files import DataFile
-from ...storage.names import in_natural_order, is_hidden, is_passed_over, partition_values
-from ...storage.sources import files_under, info_of, spooled
+from ...storage.names import glob_base, in_natural_order, is_hidden, is_passed_over, partition_values
+from ...storage.sources import files_matching, files_under, info_of, spooled
 
 Batches = Iterable[tuple[DataFile, pa.RecordBatch]]
 
@@ -34,17 +35,19 @@ def expand(fs: AbstractFileSystem, path: str) -> tuple[list[DataFile], list[str]
     info = info_of(fs, path)
     if info and info["type"] != "directory":
         return [DataFile(fs, path, 0)], []
-    base = path if info else re.split(r"[*?[]", path)[0].rpartition("/")[0]
-    if info:
-        found = list(files_under(fs, path))
-    else:
-        matches = fs.glob(path, detail=True) if re.search(r"[*?[]", path) else {}
-        found = [file for file, details in matches.items() if details["type"] != "directory"]
+    base = path if info else glob_base(path)
+    found = files_under(fs, path) if info else files_matching(fs, path)
     names = [name for file in in_natural_order(found) if not is_hidden(name := file[len(base) + 1 :])]
     data = [name for name in names if not is_passed_over(name)]
     json = [name for name in names if name.lower().endswith(".json")]
     files = [DataFile(fs, f"{base}/{name}", 0, partition=partition_values(name)) for name in data or json]
     return files, json if data else []
+
+
+def packing_of(path: str) -> str | None:
+    """The suffix of a compressed file or an archive."""
+    match = re.search(r"\.(gz|bz2|xz|zst|lz4|zip|zlib)$", path.lower())
+    return match[0] if match else None
 
 
 def is_pipe(file: DataFile) -> bool:
@@ -69,6 +72,9 @@ class Input:
                 raise MissingFileError("no such file, or nothing matches.", path=source)
             if passed_over and self.format == "jsonl":
                 warn_all([f"{source}: passed over {listing(passed_over, 3)}. Name it too, if it is data."])
+            others = [file.url for file in found if not re.search(r"\.[ct]sv(\.\w+)?$", file.path.lower())]
+            if self.format == "csv" and 0 < len(others) < len(found):  # Any text would read as CSV.
+                raise OptionError(f"{listing(others, 3)} is not named as CSV. Choose the files with a glob.")
             files += [spooled(file.path) if is_pipe(file) else file for file in found]
         return files
 
@@ -78,6 +84,8 @@ class Input:
             encoding = codecs.lookup(self.encoding or "utf-8").name
         except LookupError as error:
             raise OptionError(f"--encoding: {error}") from None
+        if (packed := packing_of(file.path)) not in (None, ".gz", ".bz2", ".xz"):
+            raise OptionError(f"{packed} files are not unpacked here. Unpack it first.", path=file.url)
         with file.open() as raw:
             try:
                 stream = compr[infer_compression(file.path)](raw, mode="rb")
@@ -92,18 +100,24 @@ class Input:
                 raise SchemaError(f"this cannot be read to its end: {error}", path=file.url) from None
 
     def reader(self, schema: pa.Schema, batches: Batches) -> pa.RecordBatchReader:
-        """The batches of all the files under one schema, with the columns of their Hive folders."""
+        """All the files' batches under one schema. A Hive folder's value fills the rows that have none."""
         for name, type_ in folder_types(self.files).items():
+            stated = self.wishes.declared(name)
+            field = pa.field(name, stated.type if stated else type_)
             if name not in schema.names:
-                stated = self.wishes.declared(name)
-                schema = schema.append(pa.field(name, stated.type if stated else type_))
+                schema = schema.append(field)
+            elif schema.field(name).type == pa.null():
+                schema = schema.set(schema.get_field_index(name), field)
 
         def column(field: pa.Field, batch: pa.RecordBatch, file: DataFile) -> pa.Array:
-            own = batch[field.name] if field.name in batch.schema.names else pa.nulls(len(batch), field.type)
-            if field.name not in file.partition or own.null_count < len(own):
-                return own.cast(field.type)
-            value = folder_value(field.name, file.partition[field.name], field.type)
-            return value.take(np.zeros(len(batch), np.int32)).cast(field.type)
+            own = batch[field.name] if field.name in batch.schema.names else pa.nulls(len(batch))
+            own = pa.nulls(len(batch), field.type) if own.type == pa.null() else own.cast(field.type)
+            if field.name not in file.partition or not own.null_count:
+                return own
+            value = folder_value(field.name, file.partition[field.name], field.type).cast(
+                plain_type(field.type)
+            )
+            return plain(own).fill_null(value[0]).cast(field.type)
 
         whole = (
             batch_of([column(field, batch, file) for field in schema], schema, len(batch))
