@@ -74,9 +74,8 @@ class Filter:
             return cls()
         try:
             groups = [filters] if isinstance(filters[0][0], str) else filters
-            if not all(
-                map(len, groups)
-            ):  # An empty group would pass every row, and so would a used iterator.
+            # An empty group would pass every row, and so would a used iterator.
+            if not all(map(len, groups)):
                 raise IndexError
             return cls(tuple(tuple(_test(*triple) for triple in group) for group in groups))
         except (TypeError, IndexError, KeyError):

@@ -160,7 +160,7 @@ def _as_arrow(data: Any) -> pa.Table | pa.RecordBatchReader:
         return pa.Table.from_batches([data])
     if not hasattr(data, "__arrow_c_stream__") or isinstance(data, pd.Series | pa.ChunkedArray):
         raise OptionError(
-            f"expected a table, a frame or an Arrow stream (__arrow_c_stream__), not "
+            "expected a table, a frame or an Arrow stream (__arrow_c_stream__), not "
             f"{type(data).__module__}.{type(data).__name__}. "
             "Dicts, messages and bytes go to write_records(). A Dask collection goes to arrow_tfr.dask, or, "
             "for schema_of, give its .head()."

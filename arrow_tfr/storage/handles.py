@@ -1,16 +1,11 @@
 """The user's open files."""
 
-import bz2
 import contextlib
 import dataclasses
-import gzip
 import io
-import lzma
 import os
 import shutil
-import tarfile
 import tempfile
-import zipfile
 from typing import Any
 
 from fsspec import AbstractFileSystem
@@ -19,8 +14,8 @@ from fsspec.spec import AbstractBufferedFile
 
 from arrow_tfr_registry.errors import OptionError
 
-# These go back by inflating again from their start.
-_SLOW_TO_SEEK = (gzip.GzipFile, bz2.BZ2File, lzma.LZMAFile, zipfile.ZipExtFile, tarfile.ExFileObject)
+# Files of these modules go back by inflating again from their start. A Python may lack some of them.
+_SLOW_TO_SEEK = {"gzip", "bz2", "lzma", "zipfile", "tarfile"}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -38,7 +33,8 @@ class Handle:
             raise OptionError(f"{name} is open in text mode. Open it with 'rb'.")
         can_seek = hasattr(file, "seekable") and file.seekable()
         start = file.tell() if can_seek else 0
-        if can_seek and hasattr(file, "readinto") and not isinstance(file, _SLOW_TO_SEEK):
+        is_slow = any(class_.__module__ in _SLOW_TO_SEEK for class_ in type(file).__mro__)
+        if can_seek and hasattr(file, "readinto") and not is_slow:
             file.seek(0, os.SEEK_END)
             handle = cls(file, start, file.tell() - start)
         else:

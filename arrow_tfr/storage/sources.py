@@ -21,6 +21,7 @@ from .manifest import FOLDER, Description, Index
 from .names import ShardSet, glob_base, in_natural_order, is_hidden, is_passed_over, partition_values
 
 Infos = Mapping[str, Mapping[str, Any]]
+_HTTP_REFUSALS = (400, 401, 403, 405)
 
 
 @dataclasses.dataclass
@@ -158,14 +159,12 @@ class _Finder:
         """The right to read one object may not allow a listing. The file is then read alone."""
         try:
             return Listing([self._file(path, info, path, self._dataset_of(path))])
-        except TFRecordError:
-            raise
-        except Exception as error:  # Each filesystem has its own.
-            file = DataFile(self.fs, path, info["size"], version_of(info))
-            remark = (
-                f"its manifest cannot be looked for ({type(error).__name__}), so no stored types are used."
-            )
-            return Listing([file], remarks=[f"{file.url.partition('?')[0]}: {remark}"])
+        except Exception as error:
+            if not (isinstance(error, PermissionError) or getattr(error, "status", None) in _HTTP_REFUSALS):
+                raise
+        file = DataFile(self.fs, path, info["size"], version_of(info))
+        remark = "its folder may not be listed, so its manifest cannot be looked for and types are inferred."
+        return Listing([file], remarks=[f"{file.url.partition('?')[0]}: {remark}"])  # without a signature
 
     def _index(self, folder: str) -> Index:
         if folder not in self._indexes:

@@ -136,6 +136,9 @@ def test_a_file_whose_folder_cannot_be_listed_reads_with_a_warning(minio):
         with pytest.warns(tfr.TFRecordWarning, match="manifest cannot be looked for"):
             assert tfr.read_table(source, storage_options=access).equals(numbers(0, 3))
     assert tfr.read_table(f"{minio['endpoint_url']}/public/d/x").equals(numbers(0, 3))
+    tfr.write_table(numbers(0, 3), "s3://bucket/private", **options)
+    with pytest.warns(tfr.TFRecordWarning, match="private: its folder may not be listed"):
+        assert tfr.read_table(owner.url("bucket/private")).equals(numbers(0, 3))
 
 
 def test_a_unit_taken_from_a_neighbour_warns(tmp_path):
