@@ -89,11 +89,8 @@ class Input:
         with file.open() as raw:
             try:
                 stream = compr[infer_compression(file.path)](raw, mode="rb")
-                text = io.TextIOWrapper(stream, "utf-8-sig" if encoding == "utf-8" else encoding)
-                try:
+                with io.TextIOWrapper(stream, "utf-8-sig" if encoding == "utf-8" else encoding) as text:
                     yield from iter(lambda: text.readline(longest), "")
-                finally:
-                    text.detach()  # A pipe's copy is read again.
             except UnicodeError as error:
                 raise SchemaError(f"{error}. Name its encoding with --encoding.", path=file.url) from None
             except Exception as error:  # Each codec has its own.
