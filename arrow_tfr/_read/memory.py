@@ -56,9 +56,13 @@ class Serialized:
         return [Serialized(self.array[start:end], start) for start, end in itertools.pairwise(cuts)]
 
 
+def serialize_if_message(item: Any) -> Any:
+    """Equal messages give equal bytes. Any other item is returned as it is."""
+    return item.SerializeToString(deterministic=True) if hasattr(item, "SerializeToString") else item
+
+
 def _bytes_of(item: Any, index: int) -> bytes:
-    if hasattr(item, "SerializeToString"):
-        return item.SerializeToString(deterministic=True)
+    item = serialize_if_message(item)
     if not isinstance(item, bytes | bytearray | memoryview | pa.BinaryScalar):
         raise SchemaError(f"expected bytes or a protobuf message, not {type(item).__name__}.", record=index)
     return item.as_py() if isinstance(item, pa.BinaryScalar) else bytes(item)

@@ -15,7 +15,7 @@ from arrow_tfr_registry.nesting import VARIABLE, axes_of
 from arrow_tfr_registry.schema import RAW, Schema
 
 from .._options import WriteOptions
-from .._read.memory import Serialized
+from .._read.memory import Serialized, serialize_if_message
 from .._read.plan import Plan
 from ..convert.cells import CellReader, class_of
 from ..convert.decoder import Decoder
@@ -39,10 +39,7 @@ def as_drawn(items: Iterable[Any]) -> Iterator[Any]:
         )
     if type(items) in (list, tuple):
         return iter(items)
-    return (
-        item.SerializeToString(deterministic=True) if hasattr(item, "SerializeToString") else _copy(item)
-        for item in items
-    )
+    return (_copy(serialize_if_message(item)) for item in items)
 
 
 def _copy(value: Any) -> Any:

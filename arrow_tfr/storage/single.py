@@ -1,14 +1,13 @@
 """A write to one file, which is replaced in one step."""
 
 import contextlib
-import os
 import posixpath
 from collections.abc import Callable, Iterable
 
 from fsspec import AbstractFileSystem
 
 from arrow_tfr_registry.errors import OptionError
-from arrow_tfr_registry.filesystem import is_local, url_of
+from arrow_tfr_registry.filesystem import is_pipe, url_of
 
 from . import manifest
 from .dataset import APPEND, ERROR, OVERWRITE_PARTITIONS, refuse_existing
@@ -19,7 +18,7 @@ from .sink import Block, Draft, Packing, remove, write_file
 def check_replaceable(fs: AbstractFileSystem, path: str, mode: str | None) -> None:
     """For a path that exists."""
     url = url_of(fs, path)
-    if is_local(fs) and not os.path.isfile(path):
+    if is_pipe(fs, path):
         raise OptionError(
             "this is a device or a pipe, not a file. Open it with 'wb' and pass that.", path=url
         )

@@ -13,7 +13,7 @@ from typing import Any, BinaryIO
 from fsspec import AbstractFileSystem
 
 from arrow_tfr_registry.errors import MissingFileError, OptionError, TFRecordError, listing
-from arrow_tfr_registry.filesystem import is_local, locate, url_of
+from arrow_tfr_registry.filesystem import is_local, is_pipe, locate, url_of
 
 from .files import DataFile, local_info, version_of
 from .handles import Handle
@@ -151,7 +151,7 @@ class _Finder:
             raise MissingFileError("there is no such file or folder.", path=url_of(self.fs, path))
         if info["type"] == "directory":
             return self._folder(path)
-        if is_local(self.fs) and not os.path.isfile(path):  # a pipe, such as /dev/stdin
+        if is_pipe(self.fs, path):
             return Listing([spooled(path)])
         return self.one_file(path, info)
 

@@ -32,6 +32,11 @@ def is_local(fs: AbstractFileSystem) -> bool:
     return isinstance(fs, LocalFileSystem)
 
 
+def is_pipe(fs: AbstractFileSystem, path: str) -> bool:
+    """Of a path that exists and is no folder: whether it is a pipe or a device, such as /dev/stdin."""
+    return is_local(fs) and not os.path.isfile(path)
+
+
 def url_of(fs: AbstractFileSystem, path: str) -> str:
     """How to show a path, or hand it to another program."""
     return path if is_local(fs) else fs.unstrip_protocol(path)

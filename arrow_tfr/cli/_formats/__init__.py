@@ -7,7 +7,7 @@ from typing import Any
 import pyarrow as pa
 
 from arrow_tfr_registry.errors import OptionError, SchemaError, choose, near_matches
-from arrow_tfr_registry.filesystem import locate, url_of
+from arrow_tfr_registry.filesystem import is_pipe, locate, url_of
 
 from ..._options import StorageOptions
 from ..._read.filters import Filter
@@ -17,7 +17,7 @@ from ...storage import compression
 from ...storage.single import check_replaceable
 from ...storage.sink import replacing
 from ...storage.sources import info_of
-from .inputs import Input, expand, is_pipe, packing_of
+from .inputs import Input, expand, packing_of
 
 __all__ = ["TFRECORD", "Input", "destination_format", "open_input", "source_format", "write_output"]
 
@@ -44,7 +44,7 @@ def source_format(sources: list[str], stated: str | None, storage_options: Stora
     if known := _by_suffix(sources[0]):
         return known
     for first in expand(*locate(sources[0], storage_options))[0][:1]:
-        if is_pipe(first):  # It can be read only once.
+        if is_pipe(first.fs, first.path):  # It can be read only once.
             break
         with first.open() as file:
             head = file.read(12)

@@ -4,7 +4,6 @@ import codecs
 import dataclasses
 import functools
 import io
-import os
 import re
 from collections.abc import Iterable, Iterator
 
@@ -14,7 +13,7 @@ from fsspec.compression import compr
 from fsspec.utils import infer_compression
 
 from arrow_tfr_registry.errors import MissingFileError, OptionError, SchemaError, listing
-from arrow_tfr_registry.filesystem import is_local, locate
+from arrow_tfr_registry.filesystem import is_pipe, locate
 from arrow_tfr_registry.nesting import plain_type
 
 from ..._options import ReadOptions
@@ -50,10 +49,6 @@ def packing_of(path: str) -> str | None:
     return match[0] if match else None
 
 
-def is_pipe(file: DataFile) -> bool:
-    return is_local(file.fs) and not os.path.isfile(file.path)
-
-
 @dataclasses.dataclass(frozen=True)
 class Input:
     sources: list[str]
@@ -75,7 +70,7 @@ class Input:
             others = [file.url for file in found if not re.search(r"\.[ct]sv(\.\w+)?$", file.path.lower())]
             if self.format == "csv" and 0 < len(others) < len(found):  # Any text would read as CSV.
                 raise OptionError(f"{listing(others, 3)} is not named as CSV. Choose the files with a glob.")
-            files += [spooled(file.path) if is_pipe(file) else file for file in found]
+            files += [spooled(file.path) if is_pipe(file.fs, file.path) else file for file in found]
         return files
 
     def lines(self, file: DataFile, longest: int = -1) -> Iterator[str]:

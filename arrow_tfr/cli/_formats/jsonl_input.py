@@ -60,11 +60,14 @@ def _objects(source: Input) -> Iterator[_Lines]:
         for number, line in enumerate(source.lines(file), 1):
             if not line.strip():
                 continue
-            item = _parse(line, number, url)
-            exact = json.loads(line, parse_float=decimal.Decimal) if any(map(is_exact, item)) else item
+            item, exact = _parse(line, number, url), None
             for name, value in item.items():
-                if (field := declared(name)) is not None:
-                    item[name] = _as_declared(exact[name] if is_exact(name) else value, field, number, url)
+                if (field := declared(name)) is None:
+                    continue
+                if is_exact(name):  # Its digits must not go through a float.
+                    exact = exact or json.loads(line, parse_float=decimal.Decimal)
+                    value = exact[name]
+                item[name] = _as_declared(value, field, number, url)
             lines.numbers.append(number)
             lines.objects.append(item)
             size += len(line)
