@@ -6,8 +6,10 @@ Importing this adds `pd.read_tfrecord` and `DataFrame.to_tfrecord`. `arrow_tfr.d
 from typing import Any
 
 from arrow_tfr_registry.errors import (
+    ConflictError,
     CorruptRecordError,
     IncompatibleSchemaError,
+    OptionError,
     PrecisionWarning,
     SchemaError,
     TFRecordError,
@@ -15,11 +17,10 @@ from arrow_tfr_registry.errors import (
 )
 from arrow_tfr_registry.field import Field
 from arrow_tfr_registry.schema import Schema
-from arrow_tfr_registry.store import Registry
+from arrow_tfr_registry.store import Entry, Registry
 
-from ._pandas import read_tfrecord, to_tfrecord
-from ._read.arrays import Ragged
-from ._readers import (
+from ._api.pandas_calls import read_tfrecord, to_tfrecord
+from ._api.reading import (
     count_records,
     decode,
     infer_schema,
@@ -30,15 +31,19 @@ from ._readers import (
     read_records,
     read_table,
 )
+from ._api.writing import encode, schema_of, write_records, write_table
+from ._objects.arrays import Ragged
 from ._write.result import WriteResult
-from ._writers import encode, schema_of, write_records, write_table
 
 __version__ = "0.1.0"
 __all__ = [
+    "ConflictError",
     "CorruptRecordError",
+    "Entry",
     "Example",
     "Field",
     "IncompatibleSchemaError",
+    "OptionError",
     "PrecisionWarning",
     "Ragged",
     "Registry",

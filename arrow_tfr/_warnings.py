@@ -28,3 +28,12 @@ def _on_worker() -> bool:
         return bool("distributed" in sys.modules and sys.modules["distributed"].get_worker())
     except ValueError:
         return False
+
+
+def warn_without_failing(messages: Iterable[str]) -> None:
+    """For what follows a commit: as an error, it would look like a failure that calls for a retry."""
+    for message in messages:
+        try:
+            warn_all([message])
+        except TFRecordWarning as warning:
+            warnings.showwarning(warning, TFRecordWarning, __file__, 0)

@@ -1,23 +1,20 @@
+import importlib.util
 import os
 import shutil
-import socket
-import subprocess
-import time
-import urllib.request
 import uuid
 
 import fsspec
 import pytest
 
-from arrow_tfr_registry.filesystem import locate
+import filesystems  # noqa: F401 - registers their protocols
+import servers
 
-os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
 os.environ["PYTHONSAFEPATH"] = "1"  # Subprocesses are to import the installed package, not the checkout.
 
 
 def pytest_addoption(parser):
     parser.addoption(
-        "--require", default="", help="fail, not skip, where these are absent: minio,tensorflow,torch"
+        "--require", default="", help="fail, not skip, where these are absent: minio,gcs,tensorflow,torch"
     )
 
 
@@ -46,40 +43,16 @@ def path(tmp_path):
 def minio(tmp_path_factory, require):
     """The storage_options of a real S3 server on loopback."""
     require("minio", shutil.which("minio"))
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        address = f"127.0.0.1:{probe.getsockname()[1]}"
-    folder = tmp_path_factory.mktemp("minio")
-    settings = {"MINIO_ROOT_USER": "dummy", "MINIO_ROOT_PASSWORD": "dummysecret"}
-    settings |= dict.fromkeys(("MINIO_UPDATE", "MINIO_BROWSER", "MINIO_CALLHOME_ENABLE"), "off")
-    command = [
-        "minio",
-        "server",
-        folder / "data",
-        "--address",
-        address,
-        "--certs-dir",
-        folder / "certs",
-        "--quiet",
-    ]
-    with subprocess.Popen(
-        command, env=os.environ | settings, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
-    ) as server:
-        try:
-            for _ in range(300):
-                try:
-                    urllib.request.build_opener(urllib.request.ProxyHandler({})).open(
-                        f"http://{address}/minio/health/cluster"
-                    )
-                    break
-                except OSError:
-                    time.sleep(0.1)
-            options = {"key": "dummy", "secret": "dummysecret", "endpoint_url": f"http://{address}"}
-            options["client_kwargs"] = {"region_name": "us-east-1"}
-            fsspec.filesystem("s3", **options).mkdir("bucket")
-            yield options
-        finally:
-            server.terminate()
+    with servers.minio(tmp_path_factory.mktemp("minio")) as options:
+        yield options
+
+
+@pytest.fixture(scope="session")
+def gcs(require):
+    """The same of a GCS server."""
+    require("gcs", shutil.which("fake-gcs-server") and importlib.util.find_spec("gcsfs"))
+    with servers.gcs() as options:
+        yield options
 
 
 class Store:
@@ -88,7 +61,7 @@ class Store:
     def __init__(self, url, options=None):
         self.url = url
         self.options = {"storage_options": options}
-        self.fs, self.root = locate(url, options)
+        self.fs, self.root = fsspec.url_to_fs(url, use_listings_cache=False, **(options or {}))
 
     def data_files(self):
         return [path for path in self.fs.find(self.root) if "/." not in path]
@@ -99,14 +72,25 @@ class Store:
 
 
 def _store(request, tmp_path):
-    if request.param == "local":
-        return Store(str(tmp_path / "store"))
-    options = request.getfixturevalue("minio") if request.param == "s3" else None
-    return Store(f"{request.param}://bucket/{uuid.uuid4().hex}", options)
+    kind = request.param
+    if kind in ("local", "wrapped"):
+        return Store(f"{'wrapped://' * (kind == 'wrapped')}{tmp_path}/store")
+    options = request.getfixturevalue({"s3": "minio"}.get(kind, kind)) if kind in ("s3", "gcs") else None
+    return Store(f"{kind}://bucket/{uuid.uuid4().hex}", options)
 
 
-@pytest.fixture(params=["local", "memory", "s3"])
+_UNGUARDED = pytest.mark.filterwarnings("ignore:.*has no exclusive create")
+_GUARDED = ["local", "memory", "s3", "gcs"]
+
+
+@pytest.fixture(params=[*_GUARDED, *(pytest.param(kind, marks=_UNGUARDED) for kind in ("wrapped", "closing"))])
 def store(request, tmp_path):
+    return _store(request, tmp_path)
+
+
+@pytest.fixture(params=_GUARDED)
+def guarded_store(request, tmp_path):
+    """One that has an exclusive create."""
     return _store(request, tmp_path)
 
 

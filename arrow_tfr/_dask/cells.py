@@ -18,8 +18,8 @@ from pandas.api.extensions import ExtensionArray, ExtensionDtype, register_exten
 
 from arrow_tfr_registry.type_text import format_type, parse_type
 
-from ..convert.to_frame import to_objects
-from ..convert.typed_cells import cells_as
+from .._objects.to_frame import to_objects
+from .._objects.typed_cells import cells_as
 
 
 @register_extension_dtype

@@ -1,7 +1,7 @@
 """The records of other files, byte for byte, as a payload."""
 
 import collections
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 
 import numpy as np
 import pyarrow as pa
@@ -9,53 +9,49 @@ import pyarrow as pa
 from arrow_tfr_registry.errors import OptionError
 from arrow_tfr_registry.union import union
 
-from .._options import WriteOptions
+from .._codec.diagnostics import Diagnostics
+from .._codec.metadata import TableMetadata, merge_metadata
+from .._dataset.snapshot import Snapshot
+from .._io.frames import Damage
+from .._io.writer import Block
+from .._scan.options import ReadOptions
+from .._scan.pipeline import verified_records
 from .._warnings import warn_all
 from .._wire import framing
-from ..convert.findings import Findings
-from ..convert.notes import Notes, merge_notes
-from ..storage.dataset import APPEND, OVERWRITE_PARTITIONS
-from ..storage.frames import Damage, ReadRules, Records, read_frames
-from ..storage.sink import Block
-from ..storage.sources import Listing
-from ..storage.trust import attach, confirm
-from .content import Content
+from .options import WriteOptions
+from .payload import Content
 
 
 class CopyPayload:
-    """Their schema comes along if all of the files have one. `watch` sees the records go by."""
+    """Their schema comes along if all of the files have one. `advance` is told of the records that go by."""
 
     rows: int | None = None
 
     def __init__(
-        self,
-        listing: Listing,
-        rules: ReadRules,
-        options: WriteOptions,
-        watch: Callable[[Iterable[Records]], Iterable[Records]],
+        self, snapshot: Snapshot, read: ReadOptions, options: WriteOptions, advance: Callable[[int], None]
     ) -> None:
-        if options.mode in (APPEND, OVERWRITE_PARTITIONS):
+        if options.adds_to_data:
             raise OptionError(
                 f"records copied as bytes are not held against a schema, which mode={options.mode!r} needs."
             )
         self.damage: list[Damage] = []
-        self._files = listing.files
-        self._rules = rules
-        self._watch = watch
+        self._read = read
+        self._advance = advance
         self._copied: collections.Counter[str] = collections.Counter()
-        attach(self._files, {file.sidecar for file in self._files})
-        self._promised = {file.url: file.entry.rows for file in self._files if file.entry}
-        warn_all(listing.warnings + confirm(self._files, rules))
+        self._promised = {file.url: file.entry.rows for file in snapshot.described().files if file.entry}
+        snapshot.warn()
+        snapshot = snapshot.checked(read.rules)
+        self._files = snapshot.files
 
-        descriptions = [*listing.empty, *(file.description for file in self._files)]
+        descriptions = [*snapshot.empty, *(file.description for file in self._files)]
         schemas = [d.schema for d in descriptions if d and d.schema is not None]
         self.schema = union(schemas) if schemas and len(schemas) == len(descriptions) else None
-        self._notes = [Notes.from_json(d.notes) for d in dict.fromkeys(descriptions) if d]
+        self._metadata = [description.metadata for description in snapshot.descriptions]
         if schemas and self.schema is None:
             warn_all(
                 [
-                    "only some of these files have a stored schema, so the copy has none and its types "
-                    "will be inferred."
+                    "only some of these files have a stored schema, so the copy has none and its types will "
+                    "be inferred."
                 ]
             )
         if self.schema is None and any(file.partition for file in self._files):
@@ -64,23 +60,17 @@ class CopyPayload:
             )
 
     def blocks(self) -> Iterator[Block]:
-        for records in self._watch(self._intact()):
+        for records in verified_records(self._files, self._read, on_damage=self.damage.extend):
+            self._copied[records.positions.file.url] += len(records)
+            self._advance(len(records))
             frames, bounds = framing.frame(records.data, records.starts, records.ends, pa.allocate_buffer)
             yield Block(frames, np.frombuffer(bounds, np.int64))
 
-    def _intact(self) -> Iterator[Records]:
-        for file in self._files:
-            for unverified in read_frames(file, self._rules):
-                records, error = unverified.verified(self._rules.skip)
-                if error:
-                    raise error
-                self.damage += records.damage
-                self._copied[file.url] += len(records)
-                yield records
-
     def content(self) -> Content:
         return Content(
-            self.schema, Findings(), Notes() if self.schema is None else merge_notes(self._notes, self.schema)
+            self.schema,
+            Diagnostics(),
+            TableMetadata() if self.schema is None else merge_metadata(self._metadata, self.schema),
         )
 
     def shortfalls(self) -> list[str]:

@@ -11,20 +11,21 @@ import pyarrow as pa
 
 from arrow_tfr_registry.errors import OptionError, SchemaError, near_matches
 from arrow_tfr_registry.field import Field
-from arrow_tfr_registry.nesting import VARIABLE, axes_of
-from arrow_tfr_registry.schema import RAW, Schema
+from arrow_tfr_registry.layout import RAW
+from arrow_tfr_registry.nesting import VARIABLE, axes_of, too_deep
+from arrow_tfr_registry.schema import Schema
 
-from .._options import WriteOptions
-from .._read.memory import Serialized, serialize_if_message
-from .._read.plan import Plan
-from ..convert.cells import CellReader, class_of
-from ..convert.decoder import Decoder
-from ..convert.dicts import KeyTypes, encode_dicts
-from ..convert.encoder import frame_payloads
-from ..convert.findings import Findings
-from ..convert.planning import Wishes, plan_encoder
-from ..storage.sink import Block
-from .content import Content, by_folder, check_partition_columns
+from .._codec.decoder import Decoder
+from .._codec.diagnostics import Diagnostics
+from .._codec.encoder import frame_payloads
+from .._codec.planning import SchemaSpec, plan_encoder
+from .._io.writer import Block
+from .._objects.cells import CellReader, class_of, deepest_key
+from .._objects.dicts import KeyTypes, encode_dicts
+from .._scan.conversion import Conversion
+from .._scan.memory import Serialized, serialize_if_message
+from .options import WriteOptions
+from .payload import Content, by_folder, check_partition_columns
 from .tables import TablePayload
 
 _BATCH_BYTES = 4 << 20
@@ -39,7 +40,14 @@ def as_drawn(items: Iterable[Any]) -> Iterator[Any]:
         )
     if type(items) in (list, tuple):
         return iter(items)
-    return (_copy(serialize_if_message(item)) for item in items)
+    return (_copy_item(serialize_if_message(item)) for item in items)
+
+
+def _copy_item(item: Any) -> Any:
+    try:
+        return _copy(item)
+    except RecursionError:
+        raise too_deep(deepest_key([item])) from None
 
 
 def _copy(value: Any) -> Any:
@@ -57,17 +65,17 @@ class ItemPayload:
     rows: int | None = None
 
     def __init__(self, items: Iterable[Any], options: WriteOptions) -> None:
-        wishes = options.wishes
+        spec = options.spec
         self._items = as_drawn(items)
         self._options = options
         self._given = None
-        if wishes.schema is not None and wishes.record_type != RAW:
-            types = wishes.schema.to_arrow() if isinstance(wishes.schema, Schema) else wishes.schema
-            self._given = plan_encoder(types, wishes, Findings()).schema
+        if spec.schema is not None and spec.record_type != RAW:
+            types = spec.schema.to_arrow() if isinstance(spec.schema, Schema) else spec.schema
+            self._given = plan_encoder(types, spec, Diagnostics()).schema
         # Dicts may bring new keys to a dataset whose columns are no more than their keys.
-        is_open = wishes.inherited and self._given is not None and all(map(_is_bare, self._given))
+        is_open = spec.inherited and self._given is not None and all(map(_is_bare, self._given))
         self.schema: Schema | None = None if is_open else self._given
-        self._findings = Findings()
+        self._diagnostics = Diagnostics()
         self._keys = KeyTypes()
         self._has_bytes = False
 
@@ -79,6 +87,8 @@ class ItemPayload:
                 items = list(group)
                 try:
                     blocks = self._dicts(items) if is_dict else self._serialized(items)
+                except RecursionError:
+                    raise too_deep(deepest_key(items)) from None
                 except SchemaError as error:
                     raise error._in_table(done) from None
                 done += len(items)
@@ -87,37 +97,39 @@ class ItemPayload:
             count = min(max(_BATCH_BYTES * len(batch) // size, 1), _MAX_BATCH)
 
     def content(self) -> Content:
-        wishes = self._options.wishes
+        spec = self._options.spec
         if self.schema is not None or (self._has_bytes and not self._keys):
             is_raw = self._given is not None and self._given.record_type == RAW
-            return Content(None if is_raw else self._given, self._findings)
+            return Content(None if is_raw else self._given, self._diagnostics)
         is_known = not self._has_bytes or self._given is not None
-        return Content(self._keys.schema(wishes) if is_known else None, self._findings, keys=self._keys)
+        return Content(self._keys.schema(spec) if is_known else None, self._diagnostics, keys=self._keys)
 
     def _serialized(self, items: list[Any]) -> list[Block]:
-        if self._options.partition_on:
+        if self._options.partitions:
             raise OptionError("partition_on needs dicts or a table: serialized records are not looked into.")
         payloads = Serialized.of(items)
         self._has_bytes = True
         if self._given is not None and self._given.record_type != RAW:
-            plan = Plan(self._given, tuple(self._given.names), self._options.wishes.authority, strict=True)
-            for batch in Decoder(plan.request).batches(payloads, payloads):
-                plan.convert(batch)
+            conversion = Conversion(
+                self._given, tuple(self._given.names), self._options.spec.authority, strict=True
+            )
+            for batch in Decoder(conversion.request).batches(payloads, payloads):
+                conversion.convert(batch)
         return [Block(*frame_payloads(payloads.array))]
 
     def _dicts(self, items: list[Mapping[str, Any]]) -> list[Block]:
-        wishes = self._options.wishes
-        if wishes.record_type == RAW:
+        spec = self._options.spec
+        if spec.record_type == RAW:
             raise OptionError('record_type="raw" takes bytes, not dicts.')
         if self.schema is not None:
-            settled = Wishes(
-                self.schema, wishes.reference, float64=wishes.float64, inherited=wishes.inherited
+            settled = SchemaSpec(self.schema, spec.reference, float64=spec.float64, inherited=spec.inherited)
+            options = dataclasses.replace(self._options, threads=1, spec=settled)
+            return list(
+                TablePayload(_as_frame(items, self.schema), options, False, self._diagnostics).blocks()
             )
-            options = dataclasses.replace(self._options, threads=1, wishes=settled)
-            return list(TablePayload(_as_frame(items, self.schema), options, False, self._findings).blocks())
-        data, bounds = encode_dicts(items, self._keys, wishes, self._findings)
+        data, bounds = encode_dicts(items, self._keys, spec, self._diagnostics)
         folders = {
-            name: CellReader().read([item.get(name) for item in items]) for name in self._options.partition_on
+            name: CellReader().read([item.get(name) for item in items]) for name in self._options.partitions
         }
         check_partition_columns(
             Schema(pa.schema({name: c.type for name, c in folders.items()})), list(folders)

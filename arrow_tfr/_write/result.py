@@ -2,6 +2,7 @@
 
 import dataclasses
 
+from arrow_tfr_registry.errors import plural, redact
 from arrow_tfr_registry.schema import Schema
 
 
@@ -21,6 +22,11 @@ class WriteResult:
     files: list[str]
     num_rows: int
     num_bytes: int
-    schema: Schema | None = dataclasses.field(repr=False)
+    schema: Schema | None
     warnings: list[str]
     pattern: str
+
+    def __repr__(self) -> str:
+        counts = f"num_rows={self.num_rows}, num_bytes={self.num_bytes}"
+        files, warnings = plural(len(self.files), "file"), plural(len(self.warnings), "warning")
+        return f"WriteResult({counts}, {files}, {warnings}, pattern={redact(self.pattern)!r})"

@@ -9,22 +9,22 @@ import pandas as pd
 import pyarrow as pa
 
 from arrow_tfr_registry.errors import OptionError, SchemaError
-from arrow_tfr_registry.nesting import INT64, is_moment, plain_type, wire_kind
-from arrow_tfr_registry.schema import RAW
+from arrow_tfr_registry.layout import RAW, leaves_of
+from arrow_tfr_registry.nesting import INT64, is_temporal, plain_type, wire_kind
+from arrow_tfr_registry.parallel import ordered_map
 from arrow_tfr_registry.value_json import values_to_json
 
-from .._options import WriteOptions
-from .._parallel import ordered_map
-from ..convert.assemble import default_array
-from ..convert.casts import cast_losslessly
-from ..convert.findings import Findings
-from ..convert.from_frame import from_frame
-from ..convert.levels import Misfit, plain
-from ..convert.notes import MAX_CATEGORIES, Notes, merge_categories
-from ..convert.planning import plan_encoder
-from ..convert.tables import batch_bytes
-from ..storage.sink import Block
-from .content import Content, by_folder, check_partition_columns
+from .._codec.assemble import default_array
+from .._codec.casts import cast_losslessly
+from .._codec.diagnostics import Diagnostics
+from .._codec.levels import Misfit, plain
+from .._codec.metadata import MAX_CATEGORIES, TableMetadata, merge_categories
+from .._codec.planning import plan_encoder
+from .._codec.tables import batch_bytes
+from .._io.writer import Block
+from .._objects.from_frame import from_frame
+from .options import WriteOptions
+from .payload import Content, by_folder, check_partition_columns
 
 _Work = tuple[int, list[pa.RecordBatch]]  # the number of its first row, and its slices
 
@@ -33,24 +33,28 @@ class TablePayload:
     """Whatever the types alone rule out is refused on construction, before any file exists."""
 
     def __init__(
-        self, data: Any, options: WriteOptions, index: bool | None = None, findings: Findings | None = None
+        self,
+        data: Any,
+        options: WriteOptions,
+        index: bool | None = None,
+        diagnostics: Diagnostics | None = None,
     ) -> None:
         self._options = options
-        self.findings = findings or Findings()
-        self._notes = Notes()
+        self.diagnostics = diagnostics or Diagnostics()
+        self._metadata = TableMetadata()
         self.rows: int | None = None
         if isinstance(data, pd.DataFrame):
-            frame = from_frame(data, index, options.wishes, self.findings)
-            data, types, self._notes = frame.table, frame.schema, frame.notes
+            frame = from_frame(data, index, options.spec, self.diagnostics)
+            data, types, self._metadata = frame.table, frame.schema, frame.metadata
         else:
             data = _as_arrow(data)
             types = data.schema
         if isinstance(data, pa.Table):
             self.rows = data.num_rows
         self._data = data
-        self.encoder = plan_encoder(types, options.wishes, self.findings)
+        self.encoder = plan_encoder(types, options.spec, self.diagnostics)
         self.schema = self.encoder.schema
-        check_partition_columns(self.schema, options.partition_on)
+        check_partition_columns(self.schema, options.partitions)
 
         self._categorical = [
             name
@@ -78,12 +82,12 @@ class TablePayload:
             field.name
             for field in self.schema
             if wire_kind(field.type) == INT64
-            and not is_moment(field.type)
-            and field.name not in self.findings.with_nulls
+            and not is_temporal(field.type)
+            and field.name not in self.diagnostics.with_nulls
         ]
         categories = {name: values for name, values in self._categories.items() if values is not None}
-        notes = dataclasses.replace(self._notes, categories=categories, complete=complete)
-        return Content(None if self.schema.record_type == RAW else self.schema, self.findings, notes)
+        metadata = dataclasses.replace(self._metadata, categories=categories, complete=complete)
+        return Content(None if self.schema.record_type == RAW else self.schema, self.diagnostics, metadata)
 
     def _map(self, convert: Any) -> Iterator[Any]:
         def work(item: _Work) -> Any:
@@ -106,7 +110,7 @@ class TablePayload:
     def _frame(self, columns: dict[str, pa.Array], rows: int) -> list[Block]:
         data, bounds = self.encoder.encode(columns, rows, framed=True)
         folders = {}
-        for name in self._options.partition_on:
+        for name in self._options.partitions:
             field = self.schema[name]
             absent = pa.nulls(1) if field.default is None else default_array(field)
             column = columns[name] if name in columns else absent.take(np.zeros(rows, np.int32))
@@ -116,7 +120,9 @@ class TablePayload:
     def _cut(self, batches: Iterable[pa.RecordBatch]) -> Iterator[_Work]:
         """Large batches are sliced, and small ones joined, to one size of output."""
         target = batch_bytes(len(self.schema))
-        key_sizes = {field.name: sum(len(leaf.key) + 10 for leaf in field._leaves) for field in self.schema}
+        key_sizes = {
+            field.name: sum(len(leaf.key) + 10 for leaf in leaves_of(field)) for field in self.schema
+        }
         first_row, size = 0, 0.0
         slices: list[pa.RecordBatch] = []
         for batch in batches:

@@ -8,13 +8,12 @@ import typer
 
 from arrow_tfr_registry.type_text import format_type
 
-from .._readers import count_records, list_files, open_reader
-from .._warnings import warn_all
-from ..storage.frames import ReadRules, sniff
-from ..storage.sources import list_source
-from ..storage.trust import confirm
+from .._api.options import read_options
+from .._api.reading import count_records, open_reader
+from .._objects.python_values import jsonable, media_kind, rows_of
+from .._scan.files import choose_files, compressions_of
 from . import _flags as flags
-from ._output import emit, emit_json, emit_table, jsonable, media_kind, printable, rows_of, size_text
+from ._output import emit, emit_json, emit_table, printable, size_text
 from ._schema_files import schema_option
 
 
@@ -71,8 +70,7 @@ def head(
         limit=rows,
         columns=flags.names(columns),
         filters=flags.filters(filters),
-        record_type=record_type,
-        on_corrupt=on_corrupt,
+        **flags.unchecked(record_type=record_type, on_corrupt=on_corrupt),
         max_record_size=max_record_size,
         storage_options=flags.storage_options(storage),
         **schema_option(schema, registry, storage),
@@ -133,7 +131,10 @@ def count(
     """
     options = flags.storage_options(storage)
     total = count_records(
-        source, on_corrupt=on_corrupt, max_record_size=max_record_size, storage_options=options
+        source,
+        **flags.unchecked(on_corrupt=on_corrupt),
+        max_record_size=max_record_size,
+        storage_options=options,
     )
     emit_json({"rows": total}) if as_json else emit(str(total))
 
@@ -149,22 +150,22 @@ def ls(
 
     Example: arrow-tfr ls clicks/ --filter 'day>=2026-01-01'
     """
-    options = flags.storage_options(storage)
-    urls = list_files(source, filters=flags.filters(filters), storage_options=options)
+    options = read_options(
+        {"filters": flags.filters(filters), "storage_options": flags.storage_options(storage)}
+    )
+    snapshot = choose_files(source, options)
     if not (long or as_json):
-        emit("\n".join(map(printable, urls))) if urls else None
+        emit("\n".join(printable(file.location) for file in snapshot.files)) if snapshot.files else None
         return
-    wanted = set(urls)
-    files = [file for file in list_source(source, options).files if file.url in wanted]
-    warn_all(confirm(files, ReadRules()))
-    found = [
+    files = snapshot.checked(options.rules).files
+    found: list[dict[str, Any]] = [
         {
-            "path": file.url,
+            "path": file.location,
             "rows": file.entry and file.entry.rows,
             "bytes": file.size,
-            "compression": file.entry.compression if file.entry else sniff(file),
+            "compression": compression,
         }
-        for file in files
+        for file, compression in zip(files, compressions_of(files))
     ]
     if as_json:
         emit_json(found)

@@ -131,3 +131,8 @@ def filters(values: list[str] | None) -> list[tuple[str, str, Any]] | None:
         column, operator, text = match.groups()
         tests.append((column, operator.strip(), names([text]) if "in" in operator.lower() else text))
     return tests or None
+
+
+def unchecked(**options: Any) -> dict[str, Any]:
+    """Text as it was typed, for options whose types name their values: the library checks them."""
+    return options

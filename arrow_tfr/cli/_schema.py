@@ -6,7 +6,7 @@ from typing import Annotated, Any
 
 import typer
 
-from arrow_tfr_registry.errors import choose
+from arrow_tfr_registry.errors import choose, plural
 from arrow_tfr_registry.evolution import differences
 from arrow_tfr_registry.feature_spec import parsing_code
 from arrow_tfr_registry.schema import Schema
@@ -14,7 +14,7 @@ from arrow_tfr_registry.store import Entry
 
 from .._warnings import warn_all
 from . import _flags as flags
-from ._output import emit, emit_json, emit_table, plural, printable
+from ._output import emit, emit_json, emit_table, printable
 from ._schema_files import is_schema_file, read_schema_file, schema_from
 
 app = typer.Typer(

@@ -9,11 +9,12 @@ from arrow_tfr_registry.errors import MissingFileError, SchemaError
 from arrow_tfr_registry.filesystem import locate
 from arrow_tfr_registry.schema import Schema
 
-from .._options import ReadOptions, StorageOptions, wishes_of
-from .._readers import infer_schema
-from .._writers import schema_of
+from .._api.options import read_options
+from .._api.reading import infer_schema
+from .._api.writing import schema_of
+from .._formats.dispatch import TFRECORD, open_input, source_format
+from .._formats.inputs import Input
 from . import _flags as flags
-from ._formats import TFRECORD, Input, open_input, source_format
 
 _TFMD_SUFFIXES = (".pbtxt", ".pb", ".textproto", ".txtpb", ".tfmd")
 
@@ -22,20 +23,22 @@ def is_schema_file(name: str) -> bool:
     return name.lower().endswith((".json", *_TFMD_SUFFIXES))
 
 
-def read_schema_file(url: str, storage_options: StorageOptions) -> Schema:
+def read_schema_file(url: str, storage_options: dict[str, Any]) -> Schema:
     """Schema JSON, also inside what `schema show --json` prints, or TFMD."""
-    fs, path = locate(url, storage_options)
+    store, path = locate(url, storage_options)
     try:
-        content = fs.cat_file(path)
+        content = store.read(path)
         if url.lower().endswith(_TFMD_SUFFIXES):
             return Schema.from_tfmd(content)
-        with contextlib.suppress(ValueError, TypeError, KeyError):  # from_json says what is wrong.
-            content = json.dumps(json.loads(content)["schema"])
+        with contextlib.suppress(
+            ValueError, TypeError, KeyError, RecursionError
+        ):  # from_json says what is wrong.
+            content = json.dumps(json.loads(content)["schema"]).encode()
         return Schema.from_json(content)
     except FileNotFoundError:
         raise MissingFileError("there is no such schema file.", path=url) from None
     except SchemaError as error:
-        error.path = url
+        error.path = store.url(path)
         raise
 
 
@@ -62,7 +65,5 @@ def schema_from(
     format_ = source_format(sources, None, storage_options)
     if format_ == TFRECORD:
         return infer_schema(sources, storage_options=storage_options, **typing)
-    source = Input(
-        sources, format_, ReadOptions.of(storage_options=storage_options), wishes_of(**typing), **text
-    )
+    source = Input(sources, format_, read_options({"storage_options": storage_options, **typing}), **text)
     return schema_of(open_input(source), **typing, **writing)

@@ -5,39 +5,15 @@ from typing import Annotated, Any
 
 import typer
 
-from arrow_tfr_registry.errors import TFRecordError
+from arrow_tfr_registry.errors import plural
 
-from .._options import ReadOptions, WriteOptions
-from .._parallel import ordered_map
-from .._read.scan import Scan
-from .._write.copy import CopyPayload
-from .._write.target import write
-from ..storage.files import DataFile
-from ..storage.frames import ReadRules
-from ..storage.sources import list_source
-from ..storage.survey import survey
-from ..storage.trust import attach
+from .._api.options import read_options, write_options
+from .._upkeep import verify as upkeep
 from . import _flags as flags
-from ._output import counted, emit, emit_json, plural, printable, progress, size_text
+from ._output import emit, emit_json, printable, progress, size_text
 from ._schema_files import schema_option
 
 _SHOWN = 20
-
-
-def _check(file: DataFile, rules: ReadRules) -> tuple[int, list[str]]:
-    try:
-        found, damage = survey(file, "", rules)
-    except TFRecordError as error:
-        return 0, [str(error)]
-    problems = [f"{d.path}, record {d.record}, offset {d.offset}: {d.reason}" for d in damage]
-    differences = [
-        f"{name} {getattr(found, name)} and not {getattr(file.entry, name)}"
-        for name in ("rows", "bytes", "crc32c")
-        if file.entry and getattr(found, name) != getattr(file.entry, name)
-    ]
-    if differences:
-        problems.append(f"{file.url}: differs from its manifest, with {', '.join(differences)}")
-    return found.rows, problems
 
 
 def verify(
@@ -54,49 +30,25 @@ def verify(
 
     Example: arrow-tfr verify train.tfrecord@16 --schema clicks:3
     """
-    storage_options = flags.storage_options(storage)
-    options = ReadOptions.of(
-        on_corrupt="skip",
-        max_record_size=max_record_size,
-        storage_options=storage_options,
-        **schema_option(schema, registry, storage),
-    )
-    listing = list_source(source, storage_options, allow_missing=True)
-    attach(listing.files, {file.sidecar for file in listing.files})
-    problems, rows = listing.missing + listing.faults, 0
+    options = {
+        "on_corrupt": "skip",
+        "max_record_size": max_record_size,
+        "storage_options": flags.storage_options(storage),
+    }
     with progress("verifying") as advance:
-        for intact, found in ordered_map(
-            lambda file: _check(file, options.rules), listing.files, options.threads
-        ):
-            rows += intact
-            problems += found
-            advance(intact)
-        if schema and not problems:
-            try:
-                scan = Scan(source, options)
-                for _ in scan.batches(scan.plan()):
-                    pass
-            except TFRecordError as error:
-                problems.append(str(error))
-
-    described = sum(file.entry is not None for file in listing.files)
-    if as_json:
-        emit_json(
-            {
-                "ok": not problems,
-                "files": len(listing.files),
-                "rows": rows,
-                "files_with_manifest": described,
-                "problems": problems,
-            }
+        found = upkeep.verify(
+            source, read_options(options | schema_option(schema, registry, storage)), advance
         )
+    problems = found.problems
+    if as_json:
+        emit_json({"ok": not problems, **dataclasses.asdict(found)})
     else:
         _emit_some(problems)
         verdict = plural(len(problems), "problem") if problems else "ok"
         fits = f", all fit {printable(schema)}" if schema and not problems else ""
         emit(
-            f"{verdict}: {plural(rows, 'intact record')} in {plural(len(listing.files), 'file')} "
-            f"({described:,} with a manifest){fits}"
+            f"{verdict}: {plural(found.rows, 'intact record')} in {plural(found.files, 'file')} "
+            f"({found.files_with_manifest:,} with a manifest){fits}"
         )
     if problems:
         raise typer.Exit(1)
@@ -122,18 +74,11 @@ def repair(
 
     Example: arrow-tfr repair broken.tfrecord mended.tfrecord
     """
-    storage_options = flags.storage_options(storage)
-    rules = ReadOptions.of(on_corrupt="skip", max_record_size=max_record_size).rules
-    options = WriteOptions.of(
-        mode=mode or "error", compression=compression or "infer", storage_options=storage_options
-    )
-    listing = list_source(source, storage_options, allow_missing=True)
+    access = {"storage_options": flags.storage_options(storage)}
+    read = read_options({"on_corrupt": "skip", "max_record_size": max_record_size, **access})
+    write = write_options({"mode": mode or "error", "compression": compression or "infer", **access})
     with progress("repairing") as advance:
-        payload = CopyPayload(listing, rules, options, lambda chunks: counted(chunks, advance))
-        result = write(destination, options, lambda _: payload, is_table=False)
-
-    damage = sorted(payload.damage, key=lambda skipped: (skipped.path, skipped.offset))
-    lost = listing.missing + payload.shortfalls()
+        result, damage, lost = upkeep.repair(source, destination, read, write, advance)
     if as_json:
         skipped: list[Any] = list(map(dataclasses.asdict, damage))
         emit_json({"rows": result.num_rows, "files": result.files, "skipped": skipped, "lost": lost})

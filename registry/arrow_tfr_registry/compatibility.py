@@ -9,12 +9,12 @@ from collections.abc import Iterator, Mapping
 import pyarrow as pa
 
 from .field import Field
-from .layout import Claims, Leaf
-from .nesting import VARIABLE, axes_of, is_bytes, is_moment, is_text, plain_type
-from .schema import RAW, Schema
+from .layout import RAW, Claims, Leaf, keys_of, leaves_of
+from .nesting import VARIABLE, axes_of, is_bytes, is_temporal, is_text, plain_type
+from .schema import Schema
 
 
-class Rigor(enum.IntEnum):
+class Strictness(enum.IntEnum):
     """How much a verdict has to cover."""
 
     OVERRIDE = 0  # types= and shapes=: the user may give plain numbers a meaning, or take it away
@@ -23,25 +23,25 @@ class Rigor(enum.IntEnum):
     PROMISE = 3  # the registry: all data that the writer allows must read
 
 
-def problems_reading(reader: Schema, writer: Schema, rigor: Rigor) -> list[str]:
+def problems_reading(reader: Schema, writer: Schema, strictness: Strictness) -> list[str]:
     """Why `reader` cannot read what was written under `writer`; a sentence for each reason."""
     if RAW in (reader.record_type, writer.record_type):
-        if reader.record_type == writer.record_type or rigor < Rigor.PROMISE:
+        if reader.record_type == writer.record_type or strictness < Strictness.PROMISE:
             return []
         return [f"{writer.record_type} records cannot be read as {reader.record_type}"]
-    return list(dict.fromkeys(_problems(reader, writer, rigor)))
+    return list(dict.fromkeys(_problems(reader, writer, strictness)))
 
 
-def _problems(reader: Schema, writer: Schema, rigor: Rigor) -> Iterator[str]:
-    ours, theirs = Claims(reader._leaves), Claims(writer._leaves)
+def _problems(reader: Schema, writer: Schema, strictness: Strictness) -> Iterator[str]:
+    ours, theirs = Claims(leaves_of(reader)), Claims(leaves_of(writer))
     by_key: dict[tuple[str, bool], list[Leaf]] = {}
-    for leaf in writer._leaves:
+    for leaf in leaves_of(writer):
         for key in leaf.keys:
             by_key.setdefault((key, leaf.is_map), []).append(leaf)
 
-    by_name = {name: field for field in writer for name in (*field._keys, field.name)} | writer._by_name
+    by_name = {name: field for field in writer for name in (*keys_of(field), field.name)} | writer._by_name
     matched: set[int] = set()
-    for new in reader._leaves:
+    for new in leaves_of(reader):
         named = {id(old): old for key in new.keys for old in by_key.get((key, new.is_map), [])}
         olds = [old for old in named.values() if old.in_lists == new.in_lists]
         if new.is_dynamic and len(olds) > 1:
@@ -50,7 +50,7 @@ def _problems(reader: Schema, writer: Schema, rigor: Rigor) -> Iterator[str]:
         if len(olds) > 1:
             yield f"{new.column!r} would mix the values of {olds[0].column!r} and {olds[1].column!r}"
         elif olds:
-            yield from _changes(new, olds[0], reader, writer, rigor)
+            yield from _changes(new, olds[0], reader, writer, strictness)
         elif moved := [old for old in named.values() if ours.owner(old.key, old.in_lists) is None]:
             places = ["the context", "a feature list"]
             yield (
@@ -58,34 +58,34 @@ def _problems(reader: Schema, writer: Schema, rigor: Rigor) -> Iterator[str]:
                 f"and read as {new.describe()} in {places[new.in_lists]}"
             )
         else:
-            yield from _absence(new, reader, by_name, theirs, rigor)
+            yield from _absence(new, reader, by_name, theirs, strictness)
 
-    for old in writer._leaves:
+    for old in leaves_of(writer):
         new_owner = None if id(old) in matched else ours.owner(old.key, old.in_lists, old.kind)
         if new_owner and new_owner.is_map:
-            if rigor == Rigor.PROMISE:
+            if strictness == Strictness.PROMISE:
                 yield f"the map {new_owner.column!r} would take in the features of {old.column!r}"
             elif not old.is_dynamic:
-                yield from _value_changes(new_owner, old, rigor)
+                yield from _value_changes(new_owner, old, strictness)
 
 
 def _absence(
-    new: Leaf, reader: Schema, by_name: Mapping[str, Field], theirs: Claims, rigor: Rigor
+    new: Leaf, reader: Schema, by_name: Mapping[str, Field], theirs: Claims, strictness: Strictness
 ) -> Iterator[str]:
     """The problems of a leaf that the writer does not have."""
     old_maps = [old for key in new.keys if (old := theirs.owner(key, new.in_lists, new.kind)) and old.is_map]
     after = reader[new.column]
-    for before in (by_name[name] for name in (after.name, *after._keys) if name in by_name):
-        if rigor >= Rigor.READ and not _finds(after, before):
-            old = before._leaves[0]
+    for before in (by_name[name] for name in (after.name, *keys_of(after)) if name in by_name):
+        if strictness >= Strictness.READ and not _finds(after, before):
+            old = leaves_of(before)[0]
             yield (
                 f"{new.column!r} is written as {old.describe()} under the key {old.key!r} "
                 f"and read as {new.describe()} under {new.key!r}"
             )
             return
-    if rigor < Rigor.PROMISE:
+    if strictness < Strictness.PROMISE:
         if old_maps and not new.is_dynamic:
-            yield from _value_changes(new, old_maps[0], rigor)
+            yield from _value_changes(new, old_maps[0], strictness)
     elif old_maps:
         yield f"{new.column!r} would take its values out of the map {old_maps[0].column!r}"
     elif new.required and reader[new.column].default is None:
@@ -97,18 +97,18 @@ def _absence(
 
 def _finds(after: Field, before: Field) -> bool:
     """Whether a column looks for its values where an earlier form of it put them."""
-    if all(leaf.is_untyped for leaf in before._leaves):
+    if all(leaf.is_untyped for leaf in leaves_of(before)):
         return True
     if all(pa.types.is_struct(axes_of(field.type)[1]) for field in (after, before)):
-        return before._keys[0] in after._keys  # Its children may come and go.
-    return any(old.key in new.keys for new in after._leaves for old in before._leaves)
+        return keys_of(before)[0] in keys_of(after)  # Its children may come and go.
+    return any(old.key in new.keys for new in leaves_of(after) for old in leaves_of(before))
 
 
-def _changes(new: Leaf, old: Leaf, reader: Schema, writer: Schema, rigor: Rigor) -> Iterator[str]:
-    if old.key not in new.keys and rigor >= Rigor.READ:
+def _changes(new: Leaf, old: Leaf, reader: Schema, writer: Schema, strictness: Strictness) -> Iterator[str]:
+    if old.key not in new.keys and strictness >= Strictness.READ:
         yield f"{new.column!r} is written under the key {old.key!r}, which the reader does not know"
-    yield from _value_changes(new, old, rigor)
-    if rigor < Rigor.PROMISE:
+    yield from _value_changes(new, old, strictness)
+    if strictness < Strictness.PROMISE:
         return
     if new.shared_axes != old.shared_axes and new.shared_axes:
         yield f"{new.column!r} would need parallel lists, which {old.column!r} does not promise"
@@ -128,7 +128,7 @@ def _changes(new: Leaf, old: Leaf, reader: Schema, writer: Schema, rigor: Rigor)
         yield f"{new.column!r} ({new.describe()}) is written as nullable and read as required"
 
 
-def _value_changes(new: Leaf, old: Leaf, rigor: Rigor) -> Iterator[str]:
+def _value_changes(new: Leaf, old: Leaf, strictness: Strictness) -> Iterator[str]:
     if old.is_untyped and not old.axes:
         return
     if new.encoding != old.encoding and not (old.is_untyped and new.encoding == "text"):
@@ -136,25 +136,25 @@ def _value_changes(new: Leaf, old: Leaf, rigor: Rigor) -> Iterator[str]:
             f"{new.column!r} is written as {old.describe()} with the encoding {old.encoding} "
             f"and read as {new.describe()} with the encoding {new.encoding}"
         )
-    elif not (_shape_reads(new, old, rigor) and (old.is_untyped or _type_reads(new, old, rigor))):
+    elif not (_shape_reads(new, old, strictness) and (old.is_untyped or _type_reads(new, old, strictness))):
         yield f"{new.column!r} is written as {old.describe()} and read as {new.describe()}"
 
 
-def _shape_reads(new: Leaf, old: Leaf, rigor: Rigor) -> bool:
-    if rigor == Rigor.OVERRIDE or (rigor == Rigor.ARROW and len(new.shape) <= 1):
+def _shape_reads(new: Leaf, old: Leaf, strictness: Strictness) -> bool:
+    if strictness == Strictness.OVERRIDE or (strictness == Strictness.ARROW and len(new.shape) <= 1):
         return True
-    if new.steps not in (old.steps, VARIABLE) and rigor == Rigor.PROMISE:
+    if new.steps not in (old.steps, VARIABLE) and strictness == Strictness.PROMISE:
         return False
     if new.shape == old.shape or (new.shape == (VARIABLE,) and not old.shape and new.encoding != "tensor"):
         return True
     # A read counts the values of each feature, which cannot tell (2, 3) from (3, 2).
-    return rigor < Rigor.PROMISE and (len(old.shape) <= 1 or new.shape[1:] == old.shape[1:])
+    return strictness < Strictness.PROMISE and (len(old.shape) <= 1 or new.shape[1:] == old.shape[1:])
 
 
-def _type_reads(new: Leaf, old: Leaf, rigor: Rigor) -> bool:
+def _type_reads(new: Leaf, old: Leaf, strictness: Strictness) -> bool:
     to, source = plain_type(new.value_type), plain_type(old.value_type)
     # Plain values may not fit a dictionary's indexes, nor any bytes an extension type.
-    if rigor == Rigor.PROMISE and to != new.value_type != old.value_type:
+    if strictness == Strictness.PROMISE and to != new.value_type != old.value_type:
         if not pa.types.is_dictionary(new.value_type):
             return False
         index = old.value_type.index_type if pa.types.is_dictionary(old.value_type) else pa.int32()
@@ -166,16 +166,16 @@ def _type_reads(new: Leaf, old: Leaf, rigor: Rigor) -> bool:
         return False
     if widens(source, to):
         return True
-    if rigor == Rigor.PROMISE or new.kind != old.kind:
+    if strictness == Strictness.PROMISE or new.kind != old.kind:
         return False
-    if is_moment(to) and is_moment(source):
+    if is_temporal(to) and is_temporal(source):
         return (
-            rigor < Rigor.READ
+            strictness < Strictness.READ
             and pa.types.is_timestamp(to) == pa.types.is_timestamp(source) is True
             and (to.unit == source.unit)
         )
-    if is_moment(to) or is_moment(source):
-        return rigor < Rigor.READ
+    if is_temporal(to) or is_temporal(source):
+        return strictness < Strictness.READ
     # Narrower types are checked value by value. A sign cannot be: uint64 is stored by bit pattern.
     return not pa.types.is_uint64(source) and not (
         pa.types.is_uint64(to) and pa.types.is_signed_integer(source)

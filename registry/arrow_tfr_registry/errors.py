@@ -1,6 +1,7 @@
 """Every error and warning of both packages."""
 
 import difflib
+import re
 from collections.abc import Iterable, Sequence
 from typing import Any, Self
 
@@ -18,7 +19,7 @@ class TFRecordError(Exception):
         column: str | None = None,
     ) -> None:
         super().__init__(message)
-        self.path = path
+        self.path = path and redact(path)
         self.record = record
         self.offset = offset
         self.column = column
@@ -71,6 +72,22 @@ class DestinationExistsError(TFRecordError, FileExistsError):
     """The destination holds data, and the mode does not allow for that."""
 
 
+class ConflictError(DestinationExistsError):
+    """Another write came first, so this one was not committed."""
+
+
+class StorageError(TFRecordError, OSError):
+    """A request to a store failed."""
+
+
+class ForbiddenError(StorageError, PermissionError):
+    """The store refused it."""
+
+
+class UnknownOutcomeError(StorageError):
+    """A write may have taken effect, or may yet."""
+
+
 class UnknownSchemaError(SchemaError, KeyError):
     """The registry has no such name or version."""
 
@@ -97,6 +114,18 @@ def listing(items: Iterable[object], limit: int = 8) -> str:
     items = list(items)
     more = f" and {len(items) - limit:,} more" if len(items) > limit else ""
     return ", ".join(map(repr, items[:limit])) + more
+
+
+def plural(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def redact(url: str) -> str:
+    """Without a password, or the query of an HTTP URL, which may be a signature."""
+    if "://" not in url:
+        return url
+    url = re.sub(r"(://[^/:@]*):[^/]*@", r"\1@", url)
+    return re.sub(r"(https?://[^?]*)\?.*?(?=::|$)", r"\1", url, flags=re.DOTALL)
 
 
 def choose(option: str, value: object, valid: Sequence[str]) -> str:

@@ -2,8 +2,8 @@
 
 from collections.abc import Mapping
 
-from .compatibility import Rigor, problems_reading
-from .layout import Claims
+from .compatibility import Strictness, problems_reading
+from .layout import Claims, keys_of, leaves_of
 from .schema import Schema
 
 MODES = (
@@ -18,34 +18,36 @@ def problems_evolving(schema: Schema, history: Mapping[int, Schema], mode: str) 
     problems = []
     for version in sorted(history) if mode.endswith("TRANSITIVE") else sorted(history)[-1:]:
         if mode.startswith(("BACKWARD", "FULL")):
-            found = problems_reading(schema, history[version], Rigor.PROMISE)
+            found = problems_reading(schema, history[version], Strictness.PROMISE)
             found += _lost_aliases(schema, history, version)
             problems += [f"reading the data of version {version}: {problem}" for problem in found]
         if mode.startswith(("FORWARD", "FULL")):
-            found = problems_reading(history[version], schema, Rigor.PROMISE)
+            found = problems_reading(history[version], schema, Strictness.PROMISE)
             problems += [f"reading new data under version {version}: {problem}" for problem in found]
     return problems
 
 
 def _lost_aliases(schema: Schema, history: Mapping[int, Schema], version: int) -> list[str]:
     """Pair by pair, a renamed field that drops its alias would look like a drop and an add."""
-    written = {field._keys[0] for field in history[version]}
+    written = {keys_of(field)[0] for field in history[version]}
     later = [
         field for number, other in history.items() if number > version for field in other if field.aliases
     ]
     return [
         f"{field.name!r} is written under the key {alias!r}, which is no longer among its aliases"
         for field in schema
-        for alias in sorted({a for former in later if former._keys[0] in field._keys for a in former.aliases})
-        if alias in written and written.isdisjoint(field._keys)
+        for alias in sorted(
+            {a for former in later if keys_of(former)[0] in keys_of(field) for a in former.aliases}
+        )
+        if alias in written and written.isdisjoint(keys_of(field))
     ]
 
 
 def parser_hazards(new: Schema, old: Schema) -> list[str]:
     """The changes that our readers resolve and a TensorFlow parser does not."""
-    claims = Claims(new._leaves)
+    claims = Claims(leaves_of(new))
     hazards = []
-    for leaf in old._leaves:
+    for leaf in leaves_of(old):
         successor = claims.exact.get((leaf.key, leaf.in_lists))
         fixed = leaf.required and leaf.values_per_feature is not None
         if successor and successor.key != leaf.key:

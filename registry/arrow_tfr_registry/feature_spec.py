@@ -10,10 +10,9 @@ import numpy as np
 import pyarrow as pa
 
 from .errors import OptionError, SchemaError, TFRecordWarning, listing, near_matches
-from .field import Field
-from .layout import Leaf
+from .field import Field, Fields
+from .layout import EXAMPLE, RAW, Leaf, leaves_of
 from .nesting import BYTES, FLOAT, INT64, VARIABLE, counter_type, plain_type
-from .schema import EXAMPLE, RAW, Schema
 from .tensor_proto import serialize_tensor
 
 _DTYPES = {INT64: "int64", FLOAT: "float32", BYTES: "string"}
@@ -49,7 +48,7 @@ def _literal(value: Any) -> str:
     return f"float('{value}')" if isinstance(value, float) and not math.isfinite(value) else ascii(value)
 
 
-def _features(schema: Schema, required: bool | Sequence[str]) -> tuple[dict[str, _Feature], ...]:
+def _features(schema: Fields, required: bool | Sequence[str]) -> tuple[dict[str, _Feature], ...]:
     if schema.record_type == RAW:
         raise SchemaError("raw records are not Examples, so they have no parse spec.")
     names = [required] if isinstance(required, str) else schema.names if required is True else required or []
@@ -58,7 +57,7 @@ def _features(schema: Schema, required: bool | Sequence[str]) -> tuple[dict[str,
             raise OptionError(
                 f"required= names {name!r}, which is not a field. {near_matches(name, schema.names)}"
             )
-    if maps := [leaf.column for leaf in schema._leaves if leaf.is_map]:
+    if maps := [leaf.column for leaf in leaves_of(schema) if leaf.is_map]:
         warnings.warn(
             f"the parse spec leaves out the map {listing(maps)}: TensorFlow parses only keys that it is "
             "told. Add a RaggedFeature for each key that you need.",
@@ -67,7 +66,7 @@ def _features(schema: Schema, required: bool | Sequence[str]) -> tuple[dict[str,
         )
     places: tuple[dict[str, _Feature], ...] = ({}, {})
     present = set(names)
-    for leaf in schema._leaves:
+    for leaf in leaves_of(schema):
         if not leaf.is_map:
             places[leaf.in_lists][leaf.key] = _feature(leaf, schema[leaf.column], leaf.column in present)
     return places
@@ -84,7 +83,7 @@ def _feature(leaf: Leaf, field: Field, present: bool) -> _Feature:
 
 
 def _wire_default(field: Field) -> Any:
-    (leaf,), (values, shape) = field._leaves, field._default
+    (leaf,), (values, shape) = leaves_of(field), field._default
     values = values.cast(counter_type(plain_type(values.type)))
     if leaf.encoding == "tensor":
         return serialize_tensor(values, shape)
@@ -97,7 +96,7 @@ def _wire_default(field: Field) -> Any:
     return np.array(values.to_pylist(), dtype=object).reshape(shape).tolist()
 
 
-def feature_spec(schema: Schema, required: bool | Sequence[str]) -> Any:
+def feature_spec(schema: Fields, required: bool | Sequence[str]) -> Any:
     places = _features(schema, required)
     import tensorflow as tf
 
@@ -105,7 +104,7 @@ def feature_spec(schema: Schema, required: bool | Sequence[str]) -> Any:
     return context if schema.record_type == EXAMPLE else (context, lists)
 
 
-def parsing_code(schema: Schema, required: bool | Sequence[str] = False) -> str:
+def parsing_code(schema: Fields, required: bool | Sequence[str] = False) -> str:
     """A Python module with the spec and a `parse(batch)` function. Keys appear only as literals."""
     context, lists = (
         "{\n" + "".join(f"    {key!a}: {feature.code()},\n" for key, feature in place.items()) + "}"

@@ -3,14 +3,14 @@
 import dataclasses
 import functools
 import json
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Iterator, Sequence
+from typing import Any, Protocol
 
 import numpy as np
 import pyarrow as pa
 
 from .errors import SchemaError, choose, near_matches
-from .layout import ENCODINGS, Leaf, leaves_of
+from .layout import ENCODINGS, Leaf, keys_of, lay_out
 from .nesting import VARIABLE, axes_of, is_text
 from .type_text import format_type, parse_type
 from .value_json import values_from_json, values_to_json
@@ -76,19 +76,14 @@ class Field:
             problem = "nullable, sequence and dynamic must be true or false"
         elif self.dynamic and (not pa.types.is_map(self.type) or self.aliases or self.key is not None):
             problem = f"it is {format_type(self.type)}, and only a map with no key or alias can be dynamic"
-        elif len(set(self._keys)) <= len(self.aliases):
+        elif len(set(keys_of(self))) <= len(self.aliases):
             problem = "an alias repeats its key or another alias"
         if problem:
             raise SchemaError(f"field {self.name!r}: {problem}.", column=str(self.name))
 
-    @property
-    def _keys(self) -> tuple[str, ...]:
-        """Its own key, and then its aliases."""
-        return (self.name if self.key is None else self.key, *self.aliases)
-
     @functools.cached_property
     def _leaves(self) -> tuple[Leaf, ...]:
-        return leaves_of(self)
+        return lay_out(self)
 
     @functools.cached_property
     def _default(self) -> tuple[pa.Array, tuple[int, ...]]:
@@ -143,6 +138,20 @@ class Field:
     def __repr__(self) -> str:
         name, type_, *rest = self._to_dict().items()
         return f"Field({', '.join([repr(name[1]), repr(type_[1]), *(f'{k}={v!r}' for k, v in rest)])})"
+
+
+class Fields(Protocol):
+    """A Schema, as the modules that it imports see it."""
+
+    @property
+    def record_type(self) -> str: ...
+    @property
+    def names(self) -> list[str]: ...
+    @property
+    def _leaves(self) -> Sequence[Leaf]: ...
+    def __getitem__(self, name: str) -> Field: ...
+    def __iter__(self) -> Iterator[Field]: ...
+    def __contains__(self, name: object) -> bool: ...
 
 
 def _nest(values: list[Any], shape: tuple[int, ...], container: type) -> Any:

@@ -1,98 +1,324 @@
-"""What both packages need from fsspec: a path's filesystem, and a create that only one writer wins."""
+"""FileStore: the few requests that both packages make of a filesystem, alike on all of them."""
 
 import contextlib
+import functools
 import os
 import posixpath
-import secrets
+import stat
 import threading
-from collections.abc import Mapping
-from typing import Any
+import time
+import urllib.parse
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import Any, TypeVar
 
-from fsspec import AbstractFileSystem
-from fsspec.core import url_to_fs
+from fsspec import AbstractFileSystem, get_filesystem_class
+from fsspec.core import split_protocol, url_to_fs
 from fsspec.implementations.local import LocalFileSystem
-from fsspec.implementations.memory import MemoryFileSystem
 
-from .errors import TFRecordError
+from . import capabilities, local
+from .capabilities import Publish, capabilities_of, is_forbidden
+from .errors import ForbiddenError, MissingFileError, StorageError, UnknownOutcomeError, redact
+from .listing import Info, local_files
+from .parallel import ordered_map
 
-_MEMORY_LOCK = threading.Lock()  # memory:// checks and then writes
+T = TypeVar("T")
+R = TypeVar("R")
+_CREATE_LOCK = threading.Lock()
+_CREATE_PAUSES = (0, 0.05, 0.3)  # seconds before each attempt
 
 
-def locate(url: str | os.PathLike[str], options: Mapping[str, Any] | None) -> tuple[AbstractFileSystem, str]:
-    """The filesystem of `url` and the path within it. A local path is taken literally, `::` and all."""
+def locate(url: str | os.PathLike[str], options: Mapping[str, Any] | None) -> tuple["FileStore", str]:
+    """The store of `url` and the path within it. A local path is taken literally, `::` and all."""
     url = os.fspath(url)
     if "://" not in url:
-        return LocalFileSystem(), os.path.abspath(os.path.expanduser(url))
-    # A cached listing hides what other clients have written, even from reads of one key.
-    fs, path = url_to_fs(url, **{"use_listings_cache": False, **(options or {})})
-    return fs, path.rstrip("/") or path
+        return LOCAL, os.path.abspath(os.path.expanduser(url))
+    links = url.split("::")
+    position = next(i for i, link in enumerate(links) if "://" in link)
+    protocol = split_protocol(links[position])[0] or "file"
+    class_, given = get_filesystem_class(protocol), dict(options or {})
+    if position:
+        given[protocol] = capabilities.default_options(class_, given.get(protocol, {}))
+    elif protocol not in given:
+        given = capabilities.default_options(class_, given)
+    fs, path = url_to_fs(url, **given)
+    path = path.rstrip("/") or path
+    store = FileStore(fs)
+    before, after = "::".join([*links[:position], ""]), "::".join(["", *links[position + 1 :]])
+    if class_._get_kwargs_from_urls(links[position]):  # The URL has a host that the path lacks.
+        parts = urllib.parse.urlsplit(links[position])
+        skipped = max(len(path) - len(parts.path.rstrip("/")), 0)
+        store.address = (f"{before}{parts.scheme}://{parts.netloc}", skipped, after)
+    elif before or after:
+        store.address = (before + ("" if "://" in path else f"{protocol}://"), 0, after)
+    return store, path
 
 
-def is_local(fs: AbstractFileSystem) -> bool:
-    return isinstance(fs, LocalFileSystem)
+def join(folder: str, name: str) -> str:
+    """The root of an archive is the empty path."""
+    return f"{folder}/{name}" if folder and folder != "/" else folder + name
 
 
-def is_pipe(fs: AbstractFileSystem, path: str) -> bool:
-    """Of a path that exists and is no folder: whether it is a pipe or a device, such as /dev/stdin."""
-    return is_local(fs) and not os.path.isfile(path)
+def relative(folder: str, path: str) -> str:
+    return path[len(folder) :].lstrip("/")
 
 
-def url_of(fs: AbstractFileSystem, path: str) -> str:
-    """How to show a path, or hand it to another program."""
-    return path if is_local(fs) else fs.unstrip_protocol(path)
+class FileStore:
+    """Paths are literal, listings are fresh, and it can be pickled or inherited by a forked child."""
 
+    def __init__(self, fs: AbstractFileSystem) -> None:
+        self._fs, self._owner = fs, os.getpid()
+        self.address: tuple[str, int, str] | None = None  # what stands around a path in its URL
+        self.can = capabilities_of(type(self.fs))
+        self.is_local = self.can.is_local
 
-def names_in(fs: AbstractFileSystem, folder: str) -> list[str]:
-    """What a folder holds; nothing if it does not exist."""
-    try:
-        paths = os.listdir(folder) if is_local(fs) else fs.ls(folder, detail=False)
-    except (FileNotFoundError, NotADirectoryError):
-        return []
-    return sorted(posixpath.basename(path.rstrip("/")) for path in paths if path.rstrip("/") != folder)
+    def __reduce__(self) -> tuple[Any, ...]:
+        return FileStore, (self._fs,), {"address": self.address}
 
+    @property
+    def data_fs(self) -> AbstractFileSystem:
+        """The filesystem as the user gave it, with its cache."""
+        if self._owner != os.getpid():  # Its connections are the parent's.
+            make, arguments, *_ = self._fs.__reduce__()
+            self._fs, self._owner = make(*arguments), os.getpid()
+        return self._fs
 
-def temporary_beside(path: str) -> str:
-    """A hidden name in the same folder, which no pattern for data files matches."""
-    return posixpath.join(posixpath.dirname(path), f".{secrets.token_hex(8)}.tmp")
+    @property
+    def fs(self) -> AbstractFileSystem:
+        fs = self.data_fs
+        while capabilities.is_cache(fs):
+            fs = fs.fs
+        return fs
 
+    def location(self, path: str) -> str:
+        """A URL that opens the path."""
+        if self.address:
+            return self.address[0] + path[self.address[1] :] + self.address[2]
+        return path if self.is_local else self.fs.unstrip_protocol(path)
 
-class UnknownOutcomeError(TFRecordError, OSError):
-    """A create failed, and the file could not be read back to see whether it had landed."""
+    def url(self, path: str) -> str:
+        """How to show a path: with no password or signature."""
+        return redact(self.location(path))
 
+    def map(self, request: Callable[[T], R], items: Sequence[T]) -> list[R]:
+        """With as many requests in flight as the store allows."""
+        return list(ordered_map(request, items, min(self.can.requests_at_once, len(items)) or 1))
 
-def create_exclusive(fs: AbstractFileSystem, path: str, content: bytes) -> bool:
-    """Create `path`, whole or not at all. False if it is there with other content.
-
-    An error may come from a create that has landed, and S3 reports a lost race as a plain OSError,
-    so the file itself is asked after any failure.
-    """
-    try:
-        if is_local(fs):
-            _link_into_place(path, content)
-        else:
-            with _MEMORY_LOCK if isinstance(fs, MemoryFileSystem) else contextlib.nullcontext():
-                fs.pipe_file(path, content, mode="create")
-    except Exception as error:
+    @contextlib.contextmanager
+    def errors(self, path: str) -> Iterator[None]:
+        """Around a request: a refusal is one class on every store, and no error shows a secret."""
         try:
-            return fs.cat_file(path) == content
+            yield
+        except Exception as error:
+            if self.is_local or isinstance(error, ForbiddenError):
+                raise
+            if is_forbidden(error):
+                message = "access is forbidden. Check the credentials in storage_options, or the signature."
+                raise ForbiddenError(message, path=self.url(path)) from None
+            if redact(path) == path:
+                raise
+            class_ = MissingFileError if isinstance(error, FileNotFoundError) else StorageError
+            text = f"the request failed: {type(error).__name__} {getattr(error, 'status', '')}"
+            raise class_(f"{text.rstrip()}.", path=self.url(path)) from None
+
+    def _list(self, method: str, path: str, **arguments: Any) -> Any:
+        fs = self.fs
+        fs.invalidate_cache()
+        with self.errors(path):
+            return getattr(fs, method)(path, **arguments)
+
+    def info(self, path: str) -> Info | None:
+        try:
+            if not self.is_local:
+                return Info.of(self._list("info", path))
+            status = os.stat(path)
+        except (FileNotFoundError, NotADirectoryError):
+            return None
+        return Info(0, is_folder=True) if stat.S_ISDIR(status.st_mode) else Info.of_local(status)
+
+    def is_pipe(self, path: str) -> bool:
+        """Of a path that exists and is no folder: whether it is a pipe or a device, such as /dev/stdin."""
+        return self.is_local and not os.path.isfile(path)
+
+    def names(self, folder: str) -> list[str]:
+        """What a folder holds; nothing if it does not exist."""
+        try:
+            if self.is_local:
+                return sorted(os.listdir(folder))
+            paths = (path.rstrip("/") for path in self._list("ls", folder, detail=False))
+        except (FileNotFoundError, NotADirectoryError):
+            return []
+        return sorted(posixpath.basename(path) for path in paths if path != folder)
+
+    def files_in(self, folder: str) -> dict[str, Info]:
+        """Those directly in a folder."""
+        try:
+            return self._files({item["name"]: item for item in self._list("ls", folder, detail=True)})
+        except (FileNotFoundError, NotADirectoryError):
+            return {}
+
+    def files_under(self, folder: str) -> dict[str, Info]:
+        if self.is_local:
+            return dict(local_files(folder, (os.path.realpath(folder),)))
+        return self._files(self._list("find", folder, detail=True))
+
+    def matches(self, pattern: str) -> tuple[dict[str, Info], list[str]]:
+        """The files, and the folders, that a glob matches."""
+        found = self._list("glob", pattern, detail=True)
+        return self._files(found), [path for path, item in found.items() if item["type"] == "directory"]
+
+    def _files(self, listing: Mapping[str, Mapping[str, Any]]) -> dict[str, Info]:
+        infos = {path: info for path, item in listing.items() if not (info := Info.of(item)).is_folder}
+        # An HTTP listing has names alone, and fsspec gives local times in another form than os does.
+        again = [path for path in infos if self.is_local or listing[path].get("size") is None]
+        return infos | {path: info for path, info in zip(again, self.map(self.info, again)) if info}
+
+    def read(self, path: str, start: int | None = None, stop: int | None = None) -> bytes:
+        if self.is_local:
+            return local.read(path)[start:stop]
+        with self.errors(path):
+            if start is None:
+                return self.fs.cat_file(path, **self.can.read_arguments)
+            return self.fs.cat_file(path, start=start, end=stop)
+
+    def read_if_there(self, path: str) -> bytes | None:
+        try:
+            return self.read(path)
         except FileNotFoundError:
-            raise error from None
-        except Exception as second:
-            raise UnknownOutcomeError(
-                f"writing this file failed ({error}), and so did reading it back ({second}). "
-                "It may exist: look before you try again.",
-                path=url_of(fs, path),
-            ) from error
-    return True
+            return None
+
+    def make_parent(self, path: str) -> None:
+        if self.can.has_folders and (folder := posixpath.dirname(path)):
+            self.fs.invalidate_cache()
+            self.fs.makedirs(folder, exist_ok=True)
+
+    def put(self, path: str, content: bytes) -> None:
+        """Write a small file, whole or not at all."""
+        self._write(path, content, exclusive=False)
+
+    def create(self, path: str, content: bytes) -> bool:
+        """Create `path`, whole or not at all. False if it is there with other content.
+
+        An error may come from a create that has landed or still will, and S3 reports a lost race as a plain
+        OSError. So the file is asked after any failure; if it is not there, the same create is sent again.
+        """
+        for pause in _CREATE_PAUSES:
+            time.sleep(pause)
+            try:
+                self._write(path, content, exclusive=True)
+                return True
+            except Exception as error:
+                failure = error
+            try:
+                return self.read(path) == content
+            except Exception as error:
+                if (
+                    isinstance(error, FileNotFoundError | ForbiddenError)
+                    and not pause
+                    and self.is_sure(failure)
+                ):
+                    raise failure from None
+        raise UnknownOutcomeError(
+            f"writing this file failed ({failure!r}), and it could not be read back. The outcome is unknown: "
+            "it may exist, or still appear, so nothing was deleted. Look before you try again.",
+            path=self.url(path),
+        ) from failure
+
+    def is_sure(self, failure: BaseException) -> bool:
+        """Whether a request that failed so can no longer take effect."""
+        return self.is_local or isinstance(failure, ForbiddenError | NotImplementedError)
+
+    def _write(self, path: str, content: bytes, *, exclusive: bool) -> None:
+        self.make_parent(path)
+        can = self.can
+        with self.errors(path):
+            if exclusive and not can.exclusive_create and self.info(path):
+                raise FileExistsError(path)
+            if exclusive and can.exclusive_create and not self.is_local:
+                with _CREATE_LOCK if can.create_needs_lock else contextlib.nullcontext():
+                    self.fs.pipe_file(path, content, mode="create")
+            elif can.publish != Publish.RENAME:
+                self.fs.pipe_file(path, content)
+            else:
+                temporary = local.temporary_beside(path)
+                try:
+                    with (open if self.is_local else self.fs.open)(temporary, "wb") as file:
+                        file.write(content)
+                    self.rename(temporary, path, exclusive=exclusive)
+                except BaseException:
+                    with contextlib.suppress(Exception):
+                        self.remove([temporary])
+                    raise
+        self.forget(path)
+
+    def rename(self, source: str, target: str, *, exclusive: bool = False) -> None:
+        """In one step on a store that renames, and else as a copy and a delete."""
+        if self.is_local:
+            (local.link if exclusive else local.replace)(source, target)
+            return
+        with self.errors(target):
+            if self.can.publish == Publish.RENAME:
+                if exclusive and self.info(target):
+                    raise FileExistsError(target)
+                self.fs.mv(source, target)
+            else:
+                self.fs.cp_file(source, target)
+                self.remove([source])
+        self.forget(target)
+
+    def remove(self, paths: Iterable[str]) -> None:
+        """By their literal names: `fs.rm` would take them as globs."""
+
+        def remove_one(path: str) -> None:
+            try:
+                with self.errors(path):
+                    self.fs.rm_file(path)
+            except FileNotFoundError:
+                pass
+            except Exception:  # FTP has no class for a missing file, and a reply can be lost.
+                if self.info(path):
+                    raise
+
+        self.map(remove_one, list(paths))
+
+    def remove_empty_folders(self, root: str, folders: Iterable[str]) -> None:
+        """Each of these under `root`, and its parents up to there. Only local ones are of any concern."""
+        for folder in sorted(set(folders), reverse=True) if self.is_local else ():
+            with contextlib.suppress(OSError):
+                while folder:
+                    os.rmdir(join(root, folder))
+                    folder = posixpath.dirname(folder)
+
+    def prune(self, root: str, *, itself: bool) -> None:
+        """Remove the empty folders that a failed first write has made."""
+        for folder, _, _ in os.walk(root, topdown=False) if self.is_local else ():
+            if (
+                "=" in folder[len(root) :]
+                or posixpath.basename(folder).startswith(".")
+                or (itself and folder == root)
+            ):
+                os.rmdir(folder)
+
+    def leaves(self, root: str, name: str) -> bool:
+        """Whether the way from `root` to its file `name` leads out through a link."""
+        if not self.is_local or "/" not in name:
+            return False
+        real = os.path.realpath(root)
+        return os.path.commonpath([real, os.path.realpath(join(root, posixpath.dirname(name)))]) != real
+
+    def forget(self, path: str) -> None:
+        """Drop a file that was replaced from the user's cache."""
+        if capabilities.is_cache(fs := self.data_fs):
+            cached = fs._check_file(path)  # simplecache keeps no record for pop_from_cache to go by.
+            os.unlink(cached) if isinstance(cached, str) else fs.pop_from_cache(path)
+
+    @functools.cached_property
+    def race_warning(self) -> list[str]:
+        """For a write that relies on `create`."""
+        text = (
+            f"{type(self.fs).__name__} has no exclusive create, so racing writers are unsafe here: two at "
+            "once can lose one's commit. Let only one write at a time."
+        )
+        return [] if self.can.exclusive_create else [text]
 
 
-def _link_into_place(path: str, content: bytes) -> None:
-    os.makedirs(os.path.dirname(path), exist_ok=True)
-    temporary = temporary_beside(path)
-    try:
-        with open(temporary, "wb") as file:
-            file.write(content)
-        os.link(temporary, path)
-    finally:
-        with contextlib.suppress(FileNotFoundError):
-            os.unlink(temporary)
+LOCAL = FileStore(LocalFileSystem())

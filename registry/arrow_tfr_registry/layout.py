@@ -2,19 +2,17 @@
 
 import dataclasses
 import math
-from collections.abc import Iterator
-from typing import TYPE_CHECKING
+from collections.abc import Iterator, Sequence
+from typing import Protocol
 
 import pyarrow as pa
 
 from .errors import SchemaError
-from .nesting import BYTES, INT64, VARIABLE, axes_of, is_tensor, is_text, plain_type, wire_kind
+from .nesting import BYTES, INT64, VARIABLE, axes_of, check_depth, is_tensor, is_text, plain_type, wire_kind
 from .type_text import format_type
 
-if TYPE_CHECKING:
-    from .field import Field
-
 ENCODINGS = ("raw", "tensor", "exact")
+EXAMPLE, SEQUENCE_EXAMPLE, RAW = RECORD_TYPES = ("Example", "SequenceExample", "raw")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -71,8 +69,45 @@ class Leaf:
         return f"map<string, {text}>" if self.is_map else text
 
 
-def leaves_of(field: "Field") -> tuple[Leaf, ...]:
+class Column(Protocol):
+    """What of a Field decides its layout."""
+
+    @property
+    def name(self) -> str: ...
+    @property
+    def type(self) -> pa.DataType: ...
+    @property
+    def nullable(self) -> bool: ...
+    @property
+    def key(self) -> str | None: ...
+    @property
+    def aliases(self) -> Sequence[str]: ...
+    @property
+    def sequence(self) -> bool: ...
+    @property
+    def encoding(self) -> str | None: ...
+    @property
+    def dynamic(self) -> bool: ...
+
+
+class _HasLeaves(Protocol):
+    @property
+    def _leaves(self) -> Sequence[Leaf]: ...
+
+
+def leaves_of(columns: _HasLeaves) -> Sequence[Leaf]:
+    """Those of a Field or a Schema, which keep them private so that users are promised nothing of them."""
+    return columns._leaves
+
+
+def keys_of(field: Column) -> tuple[str, ...]:
+    """Its own key, and then its aliases."""
+    return (field.name if field.key is None else field.key, *field.aliases)
+
+
+def lay_out(field: Column) -> tuple[Leaf, ...]:
     """The field's leaves, in the order of its type. Raises if some part has no encoding."""
+    check_depth(field.name, field.type)
     leaves = tuple(_walk(field, field.type, "", (), not field.nullable))
     if field.sequence and not any(leaf.in_lists for leaf in leaves):
         raise _refusal(field, "only a list or a tensor can be a sequence")
@@ -80,7 +115,7 @@ def leaves_of(field: "Field") -> tuple[Leaf, ...]:
 
 
 def _walk(
-    field: "Field", type_: pa.DataType, path: str, outer: tuple[int, ...], required: bool
+    field: Column, type_: pa.DataType, path: str, outer: tuple[int, ...], required: bool
 ) -> Iterator[Leaf]:
     axes, inner = axes_of(type_)
     if is_tensor(type_) and type_.permutation and list(type_.permutation) != sorted(type_.permutation):
@@ -104,7 +139,7 @@ def _walk(
 
 
 def _leaf(
-    field: "Field",
+    field: Column,
     path: str,
     axes: tuple[int, ...],
     value_type: pa.DataType,
@@ -141,16 +176,16 @@ def _leaf(
             "a feature list holds two ragged axes and this has more. "
             "State the inner sizes with shapes=, or use encoding='tensor'",
         )
-    key = "" if field.dynamic else field._keys[0] + path
+    key = "" if field.dynamic else keys_of(field)[0] + path
     aliases = tuple(alias + path for alias in field.aliases)
     return Leaf(field.name, key, aliases, is_map, steps, shape, value_type, encoding, required, shared_axes)
 
 
-def _refusal(field: "Field", reason: str) -> SchemaError:
+def _refusal(field: Column, reason: str) -> SchemaError:
     return SchemaError(f"{field.name!r} is {format_type(field.type)}, but {reason}.", column=field.name)
 
 
-def check_keys(leaves: list[Leaf]) -> None:
+def check_keys(leaves: Sequence[Leaf]) -> None:
     """Refuse leaves that a reader could not tell apart."""
     owners: dict[tuple[object, ...], Leaf] = {}
     for leaf in leaves:
@@ -169,7 +204,7 @@ def check_keys(leaves: list[Leaf]) -> None:
 class Claims:
     """Which leaves a key belongs to, by the rule that readers follow: itself, else its longest prefix."""
 
-    def __init__(self, leaves: list[Leaf]) -> None:
+    def __init__(self, leaves: Sequence[Leaf]) -> None:
         self.exact = {(key, leaf.in_lists): leaf for leaf in leaves if not leaf.is_map for key in leaf.keys}
         maps = [(key, leaf) for leaf in leaves if leaf.is_map for key in leaf.keys]
         self.prefixes = sorted(maps, key=lambda pair: -len(pair[0]))

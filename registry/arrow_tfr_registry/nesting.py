@@ -4,9 +4,25 @@ from collections.abc import Sequence
 
 import pyarrow as pa
 
+from .errors import SchemaError
+
 VARIABLE = -1  # an axis whose length differs from row to row
 
+MAX_DEPTH = 128  # Python's own stack gives out at a few times this.
+
 INT64, FLOAT, BYTES = "int64", "float", "bytes"  # the kinds of feature
+
+
+def check_depth(name: str, type_: pa.DataType) -> None:
+    level = [type_]
+    for _ in range(MAX_DEPTH + 1):
+        if not (level := [outer.field(i).type for outer in level for i in range(outer.num_fields)]):
+            return
+    raise too_deep(name)
+
+
+def too_deep(name: str) -> SchemaError:
+    return SchemaError(f"{name!r} is nested more than {MAX_DEPTH} deep. Flatten it.", column=name)
 
 
 def is_tensor(type_: pa.DataType) -> bool:
@@ -80,18 +96,18 @@ def wire_kind(type_: pa.DataType) -> str | None:
         return FLOAT
     if is_text(type_) or is_bytes(type_):
         return BYTES
-    if pa.types.is_integer(type_) or pa.types.is_boolean(type_) or is_moment(type_):
+    if pa.types.is_integer(type_) or pa.types.is_boolean(type_) or is_temporal(type_):
         return INT64
     return None
 
 
-def is_moment(type_: pa.DataType) -> bool:
+def is_temporal(type_: pa.DataType) -> bool:
     """A date, time, timestamp or duration: an integer with a unit."""
     return pa.types.is_temporal(type_) and not pa.types.is_interval(type_)
 
 
 def counter_type(type_: pa.DataType) -> pa.DataType:
     """The integer that a moment is stored as; any other type as it is."""
-    if is_moment(type_):
+    if is_temporal(type_):
         return pa.int32() if type_.bit_width == 32 else pa.int64()
     return type_

@@ -10,12 +10,11 @@ import pyarrow as pa
 
 from .errors import SchemaError, check_format_version, choose, listing
 from .field import Field, field_from_dict
-from .layout import Leaf, check_keys
+from .layout import EXAMPLE, RAW, RECORD_TYPES, SEQUENCE_EXAMPLE, Leaf, check_keys
 from .nesting import is_bytes, plain_type
 from .type_text import format_type
 
 FORMAT_VERSION = 1
-EXAMPLE, SEQUENCE_EXAMPLE, RAW = RECORD_TYPES = ("Example", "SequenceExample", "raw")
 LAYOUT_KEY = "arrow_tfr"  # in Arrow metadata and in DataFrame.attrs; its value is the schema's JSON
 
 
@@ -141,7 +140,8 @@ class Schema:
         """Import a TensorFlow Metadata schema: the message, its text, its bytes, or a file's path."""
         from .tfmd import from_tfmd
 
-        return from_tfmd(schema)
+        fields, record_type = from_tfmd(schema)
+        return cls(fields, record_type=record_type)
 
     def to_feature_spec(self, required: bool | Sequence[str] = False) -> Any:
         """The spec for `tf.io.parse_example`, or the (context, sequence) pair for a SequenceExample.
@@ -161,7 +161,7 @@ def _parse(text: str | bytes) -> Schema:
         if unknown := document.keys() - {"format_version", "record_type", "fields"}:
             raise ValueError(f"{listing(sorted(unknown))} is not a property of a schema")
         return Schema(map(field_from_dict, document["fields"]), record_type=document["record_type"])
-    except (ValueError, TypeError, KeyError, AttributeError) as error:
+    except (ValueError, TypeError, KeyError, AttributeError, RecursionError) as error:
         reason = f"{error} is missing" if isinstance(error, KeyError) else error
         raise SchemaError(
             f"this is not schema JSON: {reason}. It looks like "

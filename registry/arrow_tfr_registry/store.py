@@ -28,7 +28,7 @@ from .errors import (
     near_matches,
 )
 from .evolution import DEFAULT_MODE, MODES, differences, parser_hazards, problems_evolving
-from .filesystem import create_exclusive, locate, names_in, url_of
+from .filesystem import FileStore, locate
 from .schema import Schema
 
 FORMAT_VERSION = 1
@@ -73,11 +73,16 @@ class Registry:
     ) -> None:
         data_folder = os.environ.get("XDG_DATA_HOME") or "~/.local/share"
         url = url or os.environ.get("ARROW_TFR_REGISTRY") or f"{data_folder}/arrow-tfr/registry"
-        self._fs, self._root = locate(url, storage_options)
-        self.url = url_of(self._fs, self._root)
+        self._store, self._root = locate(url, storage_options)
+        self.url = self._store.url(self._root)
 
     def __repr__(self) -> str:
         return f"Registry({self.url!r})"
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        if "_fs" in state:  # as the first release pickled it
+            state["_store"] = FileStore(state.pop("_fs"))
+        self.__dict__.update(state)
 
     def register(self, name: str, schema: Schema | pa.Schema) -> Entry:
         """Add `schema` as the next version of `name`, or return the version that it already is.
@@ -155,7 +160,7 @@ class Registry:
             self._append(name, log, {"compatibility": mode, "created": _now()})
 
     def _folders(self) -> list[str]:
-        return [name for name in names_in(self._fs, self._root) if _NAME.fullmatch(name)]
+        return [name for name in self._store.names(self._root) if _NAME.fullmatch(name)]
 
     def _path(self, name: str, number: int) -> str:
         return f"{self._root}/{name}/{number:06d}.json"
@@ -163,7 +168,9 @@ class Registry:
     def _append(self, name: str, log: _Log, change: dict[str, Any]) -> bool:
         document = {"format_version": FORMAT_VERSION, "name": name, **change}
         text = json.dumps({**document, "sha256": _fingerprint(document)}, indent=2, ensure_ascii=False)
-        return create_exclusive(self._fs, self._path(name, log.length + 1), f"{text}\n".encode())
+        for message in self._store.race_warning:
+            warnings.warn(f"{self.url}: {message}", TFRecordWarning, stacklevel=3)
+        return self._store.create(self._path(name, log.length + 1), f"{text}\n".encode())
 
     def _read(self, name: str) -> _Log:
         if not isinstance(name, str) or not _NAME.fullmatch(name):
@@ -172,22 +179,22 @@ class Registry:
                 "letter or digit. To use a schema file, pass Schema.from_json(its text)."
             )
         numbers = [
-            int(file[:6]) for file in names_in(self._fs, f"{self._root}/{name}") if _LOG_FILE.fullmatch(file)
+            int(file[:6]) for file in self._store.names(f"{self._root}/{name}") if _LOG_FILE.fullmatch(file)
         ]
         log = _Log(length=max(numbers, default=0))
-        for number in range(1, log.length + 1):
-            path = self._path(name, number)
+        paths = [self._path(name, number) for number in range(1, log.length + 1)]
+        for path, content in zip(paths, self._store.map(self._store.read_if_there, paths)):
             try:
-                _replay(log, name, json.loads(self._fs.cat_file(path)))
+                _replay(log, name, json.loads(content or b""))
             except SchemaError as error:
-                error.path = url_of(self._fs, path)
+                error.path = self._store.url(path)
                 raise
-            except (ValueError, TypeError, KeyError, FileNotFoundError) as error:
-                reason = "it is missing" if isinstance(error, FileNotFoundError) else repr(error)
+            except (ValueError, TypeError, KeyError, RecursionError) as error:
+                reason = "it is missing" if content is None else repr(error)
                 raise SchemaError(
                     f"this registry entry is damaged or was edited ({reason}). Entries never change: "
                     "restore the file, and register changes as a new version.",
-                    path=url_of(self._fs, path),
+                    path=self._store.url(path),
                 ) from None
         return log
 

@@ -8,10 +8,9 @@ from typing import Any
 import pyarrow as pa
 
 from .errors import SchemaError, TFRecordWarning, listing
-from .field import Field
-from .layout import Leaf
+from .field import Field, Fields
+from .layout import RAW, SEQUENCE_EXAMPLE, Leaf, leaves_of
 from .nesting import BYTES, FLOAT, INT64, VARIABLE, is_text, plain_type, shaped
-from .schema import RAW, SEQUENCE_EXAMPLE, Schema
 
 try:
     from google.protobuf import message, text_format
@@ -24,17 +23,17 @@ _TYPES = {INT64: schema_pb2.INT, FLOAT: schema_pb2.FLOAT, BYTES: schema_pb2.BYTE
 _TEXT_DOMAINS = ("domain", "string_domain", "natural_language_domain", "url_domain", "mid_domain")
 
 
-def to_tfmd(schema: Schema) -> Any:
+def to_tfmd(schema: Fields) -> Any:
     if schema.record_type == RAW:
         raise SchemaError("raw records have no features for TFMD to describe.")
-    if maps := [leaf.column for leaf in schema._leaves if leaf.is_map]:
+    if maps := [leaf.column for leaf in leaves_of(schema) if leaf.is_map]:
         warnings.warn(
             f"TFMD names every feature, so the map {listing(maps)} is left out. Add its keys as features.",
             TFRecordWarning,
             stacklevel=3,
         )
     result = schema_pb2.Schema()
-    leaves = [leaf for leaf in schema._leaves if not leaf.is_map]
+    leaves = [leaf for leaf in leaves_of(schema) if not leaf.is_map]
     for leaf in leaves:
         if not leaf.in_lists:
             _describe(result.feature.add(), leaf, schema[leaf.column])
@@ -70,14 +69,15 @@ def _describe(feature: Any, leaf: Leaf, field: Field) -> None:
         feature.value_count.min = feature.value_count.max = count
 
 
-def from_tfmd(source: Any) -> Schema:
+def from_tfmd(source: Any) -> tuple[list[Field], str | None]:
+    """The fields and the record type."""
     features = list(_parse(source).feature)
     fields = [_field(feature, in_lists=False) for feature in features if feature.name != _SEQUENCE]
     context = {field.name for field in fields}
     sequence = next((feature for feature in features if feature.name == _SEQUENCE), None)
     for feature in sequence.struct_domain.feature if sequence else ():
         fields.append(_field(feature, in_lists=True, renamed=feature.name in context))
-    return Schema(fields, record_type=SEQUENCE_EXAMPLE if sequence else None)
+    return fields, SEQUENCE_EXAMPLE if sequence else None
 
 
 def _parse(source: Any) -> Any:

@@ -6,11 +6,12 @@ from collections.abc import Iterable
 
 import pyarrow as pa
 
-from .compatibility import Rigor, problems_reading, widens
+from .compatibility import Strictness, problems_reading, widens
 from .errors import IncompatibleSchemaError
 from .field import Field
+from .layout import EXAMPLE, keys_of, leaves_of
 from .nesting import VARIABLE, axes_of, is_variable_list, plain_type, shaped
-from .schema import EXAMPLE, Schema
+from .schema import Schema
 from .type_text import format_type
 
 
@@ -20,7 +21,7 @@ def union(schemas: Iterable[Schema]) -> Schema:
     merged = merge(distinct)
     if len(distinct) > 1:
         problems = [
-            problem for schema in distinct for problem in problems_reading(merged, schema, Rigor.READ)
+            problem for schema in distinct for problem in problems_reading(merged, schema, Strictness.READ)
         ]
         if problems:
             raise _conflict(problems)
@@ -52,7 +53,7 @@ def _merge_two(first: Schema, second: Schema, cast: bool) -> Schema:
 
 
 def _keys(field: Field) -> list[tuple[str, bool]]:
-    return [] if field.dynamic else [(key, field.sequence) for key in field._keys]
+    return [] if field.dynamic else [(key, field.sequence) for key in keys_of(field)]
 
 
 def _optional(field: Field) -> Field:
@@ -73,7 +74,7 @@ def _merge_fields(a: Field, b: Field, cast: bool) -> Field:
             [f"{a.name!r} has the default {defaults[0]} in some and {defaults[1]} in others"], a.name
         )
     # The one that knows the other's key as an alias has the newer name; one with no type has no layout.
-    newer = a if set(_keys(a)) > set(_keys(b)) or all(leaf.is_untyped for leaf in b._leaves) else b
+    newer = a if set(_keys(a)) > set(_keys(b)) or all(leaf.is_untyped for leaf in leaves_of(b)) else b
     own = {key for key, _ in _keys(newer)[:1]}
     return dataclasses.replace(
         newer,

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from .nesting import counter_type, is_bytes, is_moment, is_text, plain_type
+from .nesting import counter_type, is_bytes, is_temporal, is_text, plain_type
 
 
 def values_to_json(values: pa.Array) -> list[Any]:
@@ -51,6 +51,6 @@ def values_from_json(values: list[Any], type_: pa.DataType) -> pa.Array:
     array = pa.array(values)
     if pa.types.is_timestamp(type_) and is_text(array.type):
         array = array.cast(pa.timestamp(type_.unit))
-    elif not is_moment(type_):
+    elif not is_temporal(type_):
         raise ValueError("the type has no values")
     return array.cast(type_)

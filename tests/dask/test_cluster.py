@@ -16,7 +16,7 @@ import arrow_tfr as tfr
 import arrow_tfr.dask
 import dask
 from arrow_tfr._dask import write as dask_write
-from arrow_tfr.storage.sink import Draft
+from arrow_tfr._io.upload import Upload
 from oracle import example, frame_rows, frames
 
 distributed = pytest.importorskip("distributed")
@@ -96,16 +96,16 @@ def generated(start, stop):
 @pytest.mark.parametrize("collection", [numbers, generated])
 def test_a_worker_killed_in_mid_write(client, shared_store, tmp_path, collection):
     def arm(flag=tmp_path / "killed"):
-        real = Draft.publish
+        real = Upload.publish
 
-        def publish(draft):
+        def publish(upload):
             # The third partition has published a file, and has another open.
-            if "-00002-00001-" in draft._path and not flag.exists():
+            if "-00002-00001-" in upload.path and not flag.exists():
                 flag.touch()
                 os.kill(os.getpid(), signal.SIGKILL)
-            real(draft)
+            real(upload)
 
-        Draft.publish = publish
+        Upload.publish = publish
 
     client.run(arm)
     collection(0, 400).to_tfrecord(shared_store.url, max_rows_per_file=40, **shared_store.options)
@@ -153,8 +153,8 @@ def test_a_job_that_overwrites_its_own_input(client, shared_store):
 def test_a_killed_client_leaves_the_old_data_or_an_unfinished_write(client, shared_store):
     code = f"""
 import os, signal, dask.dataframe as dd, distributed, pandas as pd, arrow_tfr.dask
-from arrow_tfr.storage.dataset import DatasetWrite
-DatasetWrite.commit = lambda *_: os.kill(os.getpid(), signal.SIGKILL)
+from arrow_tfr._write.job import WriteJob
+WriteJob.commit = lambda *_: os.kill(os.getpid(), signal.SIGKILL)
 with distributed.Client({client.scheduler.address!r}):
     ddf = dd.from_pandas(pd.DataFrame({{"x": range(100, 108)}}), 4)
     ddf.to_tfrecord({shared_store.url!r}, mode="overwrite", **{shared_store.options!r})

@@ -6,7 +6,7 @@ import pytest
 
 import arrow_tfr as tfr
 import arrow_tfr.dask
-from arrow_tfr.storage.files import DataFile
+from arrow_tfr._io.files import File
 from oracle import example, frame_rows, frames, save
 
 
@@ -80,9 +80,11 @@ def test_planning_opens_a_bounded_number_of_files(tmp_path, monkeypatch, writer)
         tfr.write_table(pa.table({"x": range(300)}), tmp_path, max_rows_per_file=1)
     for i in range(300 * (writer != "dataset")):
         tfr.write_table(pa.table({"x": [i]}), tmp_path / f"{i}", manifest=writer != "foreign")
-    opened, real = set(), DataFile.open
+    opened, real = set(), File.open
     with monkeypatch.context() as patch:
-        patch.setattr(DataFile, "open", lambda file: opened.add(file.path) or real(file))
+        patch.setattr(
+            File, "open", lambda file, *rest, **more: opened.add(file.path) or real(file, *rest, **more)
+        )
         ddf = dd.read_tfrecord(tmp_path)
     assert 0 < len(opened) <= 32
     assert ddf["x"].compute().tolist() == list(range(300))

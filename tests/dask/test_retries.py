@@ -1,6 +1,7 @@
 """Tasks that run again after a failure, or after a success that was never reported."""
 
 import contextlib
+import re
 
 import dask.bag as db
 import dask.dataframe as dd
@@ -11,7 +12,9 @@ import arrow_tfr as tfr
 import arrow_tfr.dask
 import dask
 from arrow_tfr._dask import write as dask_write
-from arrow_tfr.storage import dataset, shards
+from arrow_tfr._write.job import WriteJob
+from arrow_tfr._write.to_dataset import DatasetDestination
+from arrow_tfr_registry.filesystem import FileStore
 
 
 def numbers(start, stop):
@@ -22,7 +25,7 @@ def run_twice(monkeypatch, owner, name):
     real = getattr(owner, name)
 
     def twice(*arguments):
-        with contextlib.suppress(TimeoutError):
+        with contextlib.suppress(OSError):
             real(*arguments)
         return real(*arguments)
 
@@ -32,11 +35,12 @@ def run_twice(monkeypatch, owner, name):
 def fail_once(monkeypatch, owner, name, call):
     real, calls = getattr(owner, name), []
 
-    def failing(*arguments):
-        calls.append(arguments)
-        if len(calls) == call:
-            raise TimeoutError("no answer")
-        return real(*arguments)
+    def failing(*arguments, **options):
+        if name == "_change" or not re.search(r"/part-|/staging.*-of-", arguments[1 + (name == "rename")]):
+            calls.append(arguments)
+            if len(calls) == call:
+                raise TimeoutError("no answer")
+        return real(*arguments, **options)
 
     monkeypatch.setattr(owner, name, failing)
 
@@ -46,14 +50,14 @@ def fail_once(monkeypatch, owner, name, call):
     [
         ("d", True, None, True),
         ("d", False, None, True),
-        ("d", True, (dataset.DatasetWrite, "_proposal", 1), False),
-        ("d", False, (dataset.DatasetWrite, "_proposal", 1), False),
+        ("d", True, (DatasetDestination, "_change", 1), False),
+        ("d", False, (DatasetDestination, "_change", 1), False),
         ("s@2", True, None, True),
-        ("s@2", True, (shards, "put", 1), False),
-        ("s@2", False, (shards, "put", 2), False),
-        ("s@2", True, (shards, "move", 2), True),
-        ("s@2", True, (shards, "move", 3), True),
-        ("s@2", False, (shards, "move", 1), True),
+        ("s@2", True, (FileStore, "put", 1), False),
+        ("s@2", False, (FileStore, "put", 2), False),
+        ("s@2", True, (FileStore, "rename", 2), True),
+        ("s@2", True, (FileStore, "rename", 3), True),
+        ("s@2", False, (FileStore, "rename", 1), True),
     ],
 )
 def test_a_commit_run_again_leaves_the_new_data_or_fails_with_the_old(
@@ -61,7 +65,7 @@ def test_a_commit_run_again_leaves_the_new_data_or_fails_with_the_old(
 ):
     url, options = f"{store.url}/{name}", {"manifest": manifest, **store.options}
     numbers(0, 4).to_tfrecord(url, **options)
-    run_twice(monkeypatch, dask_write._Committer, "commit")
+    run_twice(monkeypatch, WriteJob, "commit")
     if failure:
         fail_once(monkeypatch, *failure)
     write = numbers(10, 14).to_tfrecord(url, mode="overwrite", compute=False, **options)

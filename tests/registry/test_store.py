@@ -7,7 +7,7 @@ import pytest
 
 import arrow_tfr as tfr
 from arrow_tfr import Field, Schema
-from arrow_tfr_registry import store as store_module
+from arrow_tfr_registry.filesystem import FileStore
 
 FIRST = Schema([Field("id", "int64", nullable=False), Field("town", "string")])
 
@@ -80,14 +80,14 @@ def test_a_damaged_or_edited_entry_is_reported_by_its_file_name(tmp_path, edit, 
 def test_a_writer_that_loses_its_number_checks_again(store, monkeypatch):
     registry = tfr.Registry(store.url, **store.options)
     registry.register("s", FIRST)
-    real = store_module.create_exclusive
+    real = FileStore.create
 
     def lose(*arguments):
-        monkeypatch.setattr(store_module, "create_exclusive", real)
+        monkeypatch.setattr(FileStore, "create", real)
         registry.register("s", Schema([*FIRST, Field("x", "int64")]))
         return real(*arguments)
 
-    monkeypatch.setattr(store_module, "create_exclusive", lose)
+    monkeypatch.setattr(FileStore, "create", lose)
     with pytest.raises(tfr.IncompatibleSchemaError, match="version 2"):
         registry.register("s", Schema([*FIRST, Field("x", "string")]))
     assert registry.versions("s") == [1, 2]

@@ -1,0 +1,1 @@
+"""The public calls, and the validation of their options."""

@@ -1,0 +1,131 @@
+"""From one table format to another, where one of them is TFRecord."""
+
+import contextlib
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import Any
+
+import pyarrow as pa
+
+from arrow_tfr_registry.errors import CorruptRecordError, OptionError
+
+from .._dataset.sources import take_snapshot
+from .._formats.dispatch import TEXT, TFRECORD, destination_format, open_input, source_format, write_output
+from .._formats.inputs import Input
+from .._scan.pipeline import report
+from .._scan.plan import plan_scan
+from .._write.copy import CopyPayload
+from .._write.job import WriteJob
+from .._write.result import WriteResult
+from .._write.tables import TablePayload
+from .keywords import DEFAULTS, Encoding, Reading, Typing, Writing
+from .options import read_options, write_options
+
+_TYPING = Typing.__annotations__.keys()
+_WRITING = Writing.__annotations__.keys() - _TYPING
+_READING = Reading.__annotations__.keys() - _TYPING - {"compression"}
+_ONLY_WRITING = _WRITING - {"storage_options", "threads"}
+_CHANGING = {*Encoding.__annotations__, "columns", "filters", "partition_on", "include_path_column"} - {
+    "threads"
+}
+
+
+def convert_source(
+    source: list[str],
+    destination: str,
+    from_: str | None,
+    to: str | None,
+    given: Mapping[str, Any],
+    advance: Callable[[int], None],
+) -> WriteResult:
+    """`given` has the options that were given, of any reader and writer. Each is honoured or refused."""
+
+    def only(names: Iterable[str]) -> dict[str, Any]:
+        return {name: given[name] for name in names if name in given}
+
+    read_options(only({*_READING, *_TYPING}))  # A bad value is refused before any file is looked at.
+    reads, writes = (
+        source_format(source, from_, given["storage_options"]),
+        destination_format(destination, to),
+    )
+    _check_applies(given, reads, writes)
+    typing = only(_TYPING)
+    with _other_formats_suggested(from_ is None):
+        if reads != TFRECORD:
+            read = read_options(only({*_READING, *_TYPING}))
+            reader = open_input(Input(source, reads, read, given.get("encoding"), given.get("date_format")))
+        else:
+            snapshot = take_snapshot(source, given["storage_options"])
+            write = write_options(only(_WRITING))
+            is_changed = (
+                "limit" in given
+                or any(only(_CHANGING).values())
+                or any(file.partition for file in snapshot.files)
+            )
+            if writes == TFRECORD and not (
+                is_changed or write.adds_to_data
+            ):  # The records may hold anything.
+                payload = CopyPayload(snapshot, read_options(only(_READING)), write, advance)
+                result = WriteJob(destination, write, is_table=False).run(lambda _: payload)
+                report(payload.damage)
+                return result
+            keeps_columns = not (given.get("columns") or given.get("include_path_column"))
+            reading, typing = _share_out(typing, writes, keeps_columns=keeps_columns)
+            plan = plan_scan(snapshot, read_options(only(_READING) | reading), infer="all")
+            reader = pa.RecordBatchReader.from_batches(plan.schema.to_arrow(), filter(len, plan.batches()))
+        counted = pa.RecordBatchReader.from_batches(reader.schema, _counted(reader, advance))
+        if writes != TFRECORD:
+            return write_output(
+                writes, counted, destination, given["storage_options"], "keep_formulas" in given
+            )
+        job = WriteJob(destination, write_options(only(_WRITING) | typing), is_table=True)
+        return job.run(lambda settled: TablePayload(counted, settled))
+
+
+def _counted(batches: Iterable[pa.RecordBatch], advance: Callable[[int], None]) -> Iterator[pa.RecordBatch]:
+    for batch in batches:
+        advance(len(batch))
+        yield batch
+
+
+def _check_applies(given: Mapping[str, Any], reads: str, writes: str) -> None:
+    if TFRECORD not in (reads, writes):
+        raise OptionError(f"one side must be TFRecord, and this is {reads} to {writes}. See --from and --to.")
+    limits = {
+        **dict.fromkeys(_ONLY_WRITING, ("writing TFRecord", writes, writes == TFRECORD)),
+        **dict.fromkeys(("on_corrupt", "max_record_size"), ("reading TFRecord", reads, reads == TFRECORD)),
+        "infer": ("reading TFRecord", reads, reads == TFRECORD or given.get("infer", "").lower() == "all"),
+        "encoding": ("reading text", reads, reads in TEXT),
+        "date_format": ("reading CSV", reads, reads == "csv"),
+        "keep_formulas": ("writing CSV", writes, writes == "csv"),
+    }
+    for name, (purpose, found, applies) in limits.items():
+        is_default = name in ("on_corrupt", "max_record_size") and given.get(name) in (DEFAULTS[name], "1GiB")
+        if name in given and not (applies or is_default):
+            flag = "no-manifest" if name == "manifest" else name.replace("_", "-")
+            raise OptionError(f"--{flag} applies only to {purpose}, not {found}.")
+
+
+@contextlib.contextmanager
+def _other_formats_suggested(is_guessed: bool) -> Iterator[None]:
+    try:
+        yield
+    except CorruptRecordError as error:
+        if is_guessed and error.offset == 0:
+            error.args = (f"{error.args[0]} If it has another format, name that with --from.",)
+        raise
+
+
+def _share_out(
+    typing: dict[str, Any], writes: str, *, keeps_columns: bool
+) -> tuple[dict[str, Any], dict[str, Any]]:
+    """The options for reading TFRecord, and those for writing it again.
+
+    Types are settled by the read, and travel with the batches. A record type says what to write, since
+    the source's is in its content; and a schema is named again, for the manifest, where it is unchanged.
+    """
+    record_type = typing.get("record_type")
+    is_raw = str(record_type).lower() == "raw"
+    reading = typing | {"record_type": record_type if is_raw or writes != TFRECORD else None}
+    is_unchanged = keeps_columns and not any(map(typing.get, ("types", "shapes", "dynamic")))
+    kept = ("record_type", "schema", "registry") if is_unchanged else ("record_type",)
+    return reading, {name: value for name, value in typing.items() if name in kept}

@@ -1,0 +1,50 @@
+"""`pd.read_tfrecord` and `DataFrame.to_tfrecord`."""
+
+from typing import BinaryIO, Unpack
+
+import pandas as pd
+
+from arrow_tfr_registry.errors import OptionError
+from arrow_tfr_registry.schema import LAYOUT_KEY
+
+from .._objects.to_frame import to_frame
+from .._scan.plan import read_whole
+from .._write.job import WriteJob
+from .._write.result import WriteResult
+from .._write.tables import TablePayload
+from .keywords import DtypeBackend, Path, Reading, Source, Writing, spelled_out
+from .options import backend_of, index_option, read_options, write_options
+
+
+@spelled_out
+def read_tfrecord(
+    source: Source, *, dtype_backend: DtypeBackend | None = None, **options: Unpack[Reading]
+) -> pd.DataFrame:
+    """Read TFRecord files into a frame; see `read_table`.
+
+    Dtypes follow `pd.read_parquet`, except that integers with nulls are Int64 and not floats, tensors
+    keep their shape, and maps are dicts. `df.attrs` gets the layout, so that writing back keeps it.
+    """
+    backend = backend_of(dtype_backend)
+    table, plan = read_whole(source, read_options(options), keep_index=True)
+    df = to_frame(table, plan.conversion.metadata, backend)
+    df.attrs[LAYOUT_KEY] = plan.schema.to_json()
+    return df
+
+
+@spelled_out
+def to_tfrecord(
+    df: pd.DataFrame, path: Path | BinaryIO, *, index: bool | None = None, **options: Unpack[Writing]
+) -> WriteResult:
+    """Write a frame; see `write_table`. By default a named index is kept and an unnamed one dropped."""
+    write, keep = write_options(options), index_option(index)
+    if not isinstance(df, pd.DataFrame):
+        raise OptionError(
+            f"expected a pandas DataFrame, not {type(df).__name__}. Other tables go to write_table()."
+        )
+    return WriteJob(path, write, is_table=True).run(lambda settled: TablePayload(df, settled, keep))
+
+
+# pandas has no entry point for formats, and an accessor would break `pd.DataFrame.to_tfrecord(df, ...)`.
+pd.read_tfrecord = read_tfrecord
+pd.DataFrame.to_tfrecord = to_tfrecord

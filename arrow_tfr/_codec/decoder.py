@@ -1,0 +1,254 @@
+"""Records into features: Arrow arrays in the wire's own types, before any schema is applied."""
+
+import dataclasses
+import itertools
+import math
+import threading
+from collections.abc import Iterator
+from typing import Any, Protocol
+
+import numpy as np
+import pyarrow as pa
+
+from arrow_tfr_registry.errors import SchemaError
+from arrow_tfr_registry.layout import Claims, Leaf
+from arrow_tfr_registry.nesting import BYTES, FLOAT, INT64, VARIABLE
+
+from .._wire import decode, framing
+from .._wire.column import Decoded
+from .._wire.decode import Status, Target
+
+KINDS = (None, BYTES, FLOAT, INT64)
+LIST_NAMES = {BYTES: "BytesList", FLOAT: "FloatList", INT64: "Int64List"}
+Place = tuple[str, bool]  # a key or a map's prefix, and whether it is among the feature lists
+
+_MAX_SLOTS = 1 << 23  # rows x columns in a batch: sparse records are much larger as columns
+_MAX_CELLS = 1 << 22  # rows x the values that a schema gives each
+_MAX_KEYS = 1 << 20  # A decoder that has met more starts afresh, so that memory stays bounded.
+_NULL, _STRING, _BINARY = pa.null(), pa.string(), pa.binary()
+_TYPES = {2: pa.float32(), 3: pa.int64()}
+
+
+class NotAnExampleError(SchemaError):
+    """A sound frame that holds something else."""
+
+
+class Payloads(Protocol):
+    """Serialized records in one buffer."""
+
+    @property
+    def data(self) -> Any: ...
+    @property
+    def starts(self) -> np.ndarray: ...
+    @property
+    def ends(self) -> np.ndarray: ...
+
+    def where(self, index: int) -> dict[str, Any]:
+        """The path, record and offset of one of them, for an error."""
+
+
+@dataclasses.dataclass(frozen=True)
+class Request:
+    """Which keys to decode."""
+
+    leaves: tuple[Leaf, ...] = ()
+    passed_over: tuple[Leaf, ...] = ()  # claimed, so that no map gathers them, but not wanted
+    keys: tuple[Place, ...] = ()  # wanted, of a type still unknown
+    gather: bool = False  # all other features of the context go into a map for each kind
+    discover: bool = False  # any key that is left becomes a column
+    max_columns: int = 10_000
+    refuse_lists: bool = False
+    raw: bool = False
+
+
+@dataclasses.dataclass(slots=True)
+class Feature:
+    """One key of one batch. For a map, `array` has an element per entry rather than per row."""
+
+    array: pa.Array
+    kind: str | None
+    kind_row: int
+    is_scalar: bool
+    is_text: bool
+    wire_size: int
+    map_offsets: np.ndarray | None = None
+    keys: pa.Array | None = None
+
+
+@dataclasses.dataclass
+class Batch:
+    rows: int
+    features: dict[Place, Feature]
+    maps: dict[tuple[str, bool, str | None], Feature]  # the third item is the kind, for gathered ones
+    is_sequence_example: bool
+    origin: Any  # anything with Payloads.where
+    first: int  # the index in `origin` of row 0
+
+    def where(self, row: int) -> dict[str, Any]:
+        return self.origin.where(self.first + row)
+
+
+class Decoder:
+    """Decodes for one request. Threads may share it."""
+
+    def __init__(self, request: Request) -> None:
+        self.request = request
+        self.width = 0  # the most columns that a batch has had
+        self._local = threading.local()
+        # A fixed shape takes its room in every row, even where the key is absent.
+        cells = sum(math.prod(itertools.takewhile(VARIABLE.__ne__, leaf.axes)) for leaf in request.leaves)
+        self._max_rows = max(_MAX_CELLS // (cells or 1), 1)
+
+        claims = Claims([*request.leaves, *request.passed_over])
+        keys: dict[Place, Target] = {}
+        prefixes: dict[Place, Target] = {}
+        for leaves, target in ((request.passed_over, Target.SKIP), (request.leaves, Target.NEW_COLUMN)):
+            for leaf in leaves:
+                for key in leaf.keys:
+                    (prefixes if leaf.is_map else keys)[key, leaf.in_lists] = target
+        for key, in_lists in list(keys):
+            # Watched for, so that a field in the wrong place is an error and not a column of nulls.
+            unclaimed = claims.owner(key, not in_lists) is None and not (request.gather and in_lists)
+            if keys[key, in_lists] != Target.SKIP and unclaimed:
+                keys[key, not in_lists] = Target.NEW_COLUMN
+        keys |= dict.fromkeys(request.keys, Target.NEW_COLUMN)
+        if request.gather or prefixes.get(("", False)) == Target.NEW_COLUMN:
+            prefixes["", False] = Target.BY_KIND
+
+        self._keys = [(key.encode(), in_lists, target) for (key, in_lists), target in keys.items()]
+        self._prefixes = []
+        self._maps: list[tuple[str, bool, str | None]] = []
+        for (prefix, in_lists), target in sorted(prefixes.items(), key=lambda item: -len(item[0][0])):
+            self._prefixes.append((prefix.encode(), in_lists, target, True))
+            kinds = {Target.SKIP: (), Target.NEW_COLUMN: (None,), Target.BY_KIND: KINDS[1:]}[target]
+            self._maps += [(prefix, in_lists, kind) for kind in kinds]
+        if request.discover:
+            self._prefixes += [(b"", in_lists, Target.NEW_COLUMN, False) for in_lists in (False, True)]
+        self._first_map = sum(target != Target.SKIP for target in keys.values())
+
+    def batches(self, records: Payloads, origin: Any) -> Iterator[Batch]:
+        """`origin` stands for the records in errors, and does not keep their bytes alive."""
+        first = 0
+        while first < len(records.starts):
+            batch = (self._raw if self.request.raw else self._decode)(records, origin, first)
+            yield batch
+            first += batch.rows
+
+    def _raw(self, records: Payloads, origin: Any, first: int) -> Batch:
+        sizes = np.cumsum(records.ends[first:] - records.starts[first:])
+        rows = int(np.searchsorted(sizes, 2**31 - 1))
+        if rows == 0:
+            raise self._failure(records, first, Status.TOO_LONG, 0)
+        part = slice(first, first + rows)
+        data, offsets = framing.join(
+            records.data, records.starts[part], records.ends[part], pa.allocate_buffer
+        )
+        array = pa.Array.from_buffers(_BINARY, rows, [None, offsets, data])
+        features = {
+            (leaf.key, False): Feature(array, BYTES, 0, True, False, data.size)
+            for leaf in self.request.leaves
+        }
+        return Batch(rows, features, {}, False, origin, first)
+
+    def _decode(self, records: Payloads, origin: Any, first: int) -> Batch:
+        core = getattr(self._local, "core", None)
+        if core is None or core.num_keys > _MAX_KEYS + len(self._keys):
+            core = self._local.core = decode.Decoder(self._keys, self._prefixes, self.request.max_columns)
+        try:
+            rows, columns, has_lists_field, first_list_row = core.decode(
+                records.data,
+                records.starts[first:][: self._max_rows],
+                records.ends[first:],
+                _MAX_SLOTS,
+                pa.allocate_buffer,
+            )
+        except decode.DecodeFailure as failure:
+            raise self._failure(records, first, *failure.args) from None
+        if self.request.refuse_lists and first_list_row >= 0:
+            raise SchemaError(
+                "it has feature lists, which reading it as an Example would drop. Leave record_type out, "
+                'or pass record_type="SequenceExample".',
+                **records.where(first + first_list_row),
+            )
+        batch = Batch(rows, {}, {}, has_lists_field, origin, first)
+        for column in columns:
+            if column.key is None:
+                batch.maps[self._maps[column.index - self._first_map]] = _feature(column, rows)
+            else:
+                batch.features[column.key, column.in_lists] = _feature(column, rows)
+        self.width = max(self.width, len(columns))
+        return batch
+
+    def _failure(self, records: Payloads, first: int, status: Status, row: int, *clash: Any) -> SchemaError:
+        where = records.where(first + row)
+        if status == Status.TWO_KINDS:
+            key, kind, earlier_kind, earlier_row = clash
+            return two_kinds(key, KINDS[kind], where, KINDS[earlier_kind], records.where(first + earlier_row))
+        if status == Status.TOO_MANY_COLUMNS:
+            return too_many_columns(self.request.max_columns, where)
+        if status == Status.TOO_LONG:
+            return SchemaError(
+                "it is 2 GiB or more, past what protobuf and Arrow hold in one value.", **where
+            )
+        start = records.starts[first + row]
+        opening = bytes(records.data[start : min(start + 24, records.ends[first + row])])
+        return NotAnExampleError(
+            f"its frame is sound, but it is not an Example or a SequenceExample (it begins {opening!r}). "
+            'Pass record_type="raw" to read the records as bytes.',
+            **where,
+        )
+
+
+def two_kinds(
+    key: str, kind: Any, where: dict[str, Any], earlier_kind: Any, earlier: dict[str, Any]
+) -> SchemaError:
+    other_file = f" of {earlier['path']}" if earlier["path"] != where["path"] else ""
+    return SchemaError(
+        f"{key!r} is a {LIST_NAMES[kind]} here, but its column is a {LIST_NAMES[earlier_kind]} in record "
+        f"{earlier['record']}{other_file}. A column has one kind: leave it out with columns=, or gather "
+        'a map for each kind with dynamic={"ints": pa.int64(), "floats": pa.float32(), "text": pa.string()}.',
+        column=key,
+        **where,
+    )
+
+
+def too_many_columns(limit: int, where: dict[str, Any]) -> SchemaError:
+    return SchemaError(
+        f"the records have more than {limit:,} different keys, too many for a column each. Gather them in "
+        'one map with dynamic="features", choose some with columns=, or raise max_columns.',
+        **where,
+    )
+
+
+def _list_of(child: pa.Array, length: int, validity: Any, offsets: Any) -> pa.Array:
+    return pa.Array.from_buffers(pa.list_(child.type), length, [validity, offsets], children=[child])
+
+
+def _feature(column: Decoded, rows: int) -> Feature:
+    kind, is_scalar = KINDS[column.kind], column.offsets is None
+    validity, nulls = (column.validity, column.num_slots - column.num_cells) if is_scalar else (None, 0)
+    if kind is None:
+        array = pa.nulls(column.num_slots, _NULL)
+    elif kind == BYTES:
+        buffers = [validity, column.value_offsets, column.values]
+        array = pa.Array.from_buffers(
+            _STRING if column.is_utf8 else _BINARY, column.num_values, buffers, nulls
+        )
+    else:
+        array = pa.Array.from_buffers(
+            _TYPES[column.kind], column.num_values, [validity, column.values], nulls
+        )
+    if not is_scalar:
+        array = _list_of(array, column.num_slots, column.validity, column.offsets)
+    if column.in_lists:
+        count = column.num_entries if column.key is None else rows
+        array = _list_of(array, count, column.list_validity, column.list_offsets)
+    feature = Feature(
+        array, kind, column.kind_row, is_scalar, column.is_utf8 and not column.has_nul, column.wire_size
+    )
+    if column.key is None:
+        feature.map_offsets = np.frombuffer(column.map_offsets, np.int32).astype(np.int64)
+        feature.keys = pa.Array.from_buffers(
+            _STRING, column.num_entries, [None, column.key_offsets, column.key_bytes]
+        )
+    return feature

@@ -1,0 +1,82 @@
+"""What a write notices about its columns, and the warnings that it ends in."""
+
+import dataclasses
+
+from arrow_tfr_registry.errors import PrecisionWarning, TFRecordWarning, listing
+
+# What can be lost in writing, and how to say so once all the columns concerned are known.
+_LOSSES = {
+    "rounded": (
+        PrecisionWarning,
+        "{} changed when rounded to float32, the only float that a FloatList holds. "
+        'Pass float64="exact" to keep every bit, or float64="float32" to accept this.',
+    ),
+    "null container": (
+        TFRecordWarning,
+        "{}: a null struct or map has no encoding, and will come back as a struct of nulls or an "
+        "empty map. Add a bool column if the difference matters.",
+    ),
+    "missing": (
+        TFRecordWarning,
+        "the schema has {}, which the data lacks and which will read as null. Add a column of nulls to "
+        "confirm.",
+    ),
+    "mixed numbers": (
+        TFRecordWarning,
+        "{}: integers stand among floats, and all are written as floats. State the type with types=.",
+    ),
+    "extension": (
+        TFRecordWarning,
+        "{}: this extension type is written, and will come back, as its storage type. State that with "
+        "types=.",
+    ),
+    "label": (TFRecordWarning, "the column label {} will come back as a string. Rename it."),
+    "no feature list": (
+        TFRecordWarning,
+        "{} will be in the context of the SequenceExample, not among its feature lists. "
+        "Name them in sequence= for one step per element.",
+    ),
+    "untyped empty": (
+        TFRecordWarning,
+        "{}: an empty list came before any value had shown its kind, and will read as null. State it with "
+        "types=.",
+    ),
+    "changed layout": (
+        TFRecordWarning,
+        "{} will not lie in the records as it did when it was read (another kind, unit, width or key), so "
+        "a parser of the old files may not suit the new. Confirm its type, or restore it, with types=.",
+    ),
+    "unstored": (
+        TFRecordWarning,
+        "no schema can be stored for dicts with over 10,000 keys, or mixed with serialized records, so {} "
+        "will read back in the wire's own types. Pass a schema, with a dynamic map for the rest.",
+    ),
+    "dask text": (
+        TFRecordWarning,
+        "{} looks like lists or dicts that Dask has turned into text. Build the frame under "
+        "dask.config.set({{'dataframe.convert-string': False}}), or confirm the text with types=.",
+    ),
+}
+
+
+@dataclasses.dataclass
+class Diagnostics:
+    """What a write has noticed about its columns. Threads may add to one."""
+
+    losses: set[tuple[str, str]] = dataclasses.field(default_factory=set)
+    with_nulls: set[str] = dataclasses.field(default_factory=set)
+
+    def add(self, loss: str, *columns: str) -> None:
+        self.losses.update((loss, column) for column in columns)
+
+    def update(self, other: "Diagnostics") -> None:
+        self.losses |= other.losses
+        self.with_nulls |= other.with_nulls
+
+    def warnings(self) -> list[Warning]:
+        """One for each kind of loss."""
+        return [
+            category(text.format(listing(columns, 50)))
+            for loss, (category, text) in _LOSSES.items()
+            if (columns := sorted(column for kind, column in self.losses if kind == loss))
+        ]

@@ -1,0 +1,261 @@
+"""Arrow columns into records, under a schema."""
+
+import dataclasses
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from arrow_tfr_registry.errors import SchemaError, listing
+from arrow_tfr_registry.field import Field
+from arrow_tfr_registry.layout import RAW, SEQUENCE_EXAMPLE, Claims, Leaf, keys_of, leaves_of
+from arrow_tfr_registry.nesting import BYTES, FLOAT, INT64, plain_type
+from arrow_tfr_registry.schema import Schema
+
+from .._wire import framing
+from .._wire.encode import RecordTooLong, Source, encode
+from . import encodings
+from .assemble import default_array
+from .casts import cast_losslessly, to_float32, to_int64
+from .diagnostics import Diagnostics
+from .flatten import Flattener, Part
+from .levels import Level, Misfit, collapse, first_true, flat_view, mask_of, plain
+
+KIND_NUMBERS = {BYTES: 1, FLOAT: 2, INT64: 3}
+_OFFSET_TYPES = {
+    pa.string().id: np.int32,
+    pa.binary().id: np.int32,
+    pa.large_string().id: np.int64,
+    pa.large_binary().id: np.int64,
+}
+_WIRE_TYPES = {pa.int64().id: INT64, pa.float32().id: FLOAT} | dict.fromkeys(_OFFSET_TYPES, BYTES)
+_SAME_VALUES = {(pa.string().id, pa.large_string().id), (pa.binary().id, pa.large_binary().id)}
+
+
+@dataclasses.dataclass(frozen=True)
+class Encoder:
+    """`authority` names the schema in errors. `rounding` holds the columns that may round in silence."""
+
+    schema: Schema
+    diagnostics: Diagnostics
+    authority: str = "the schema"
+    rounding: frozenset[str] = frozenset()
+    claims: Claims = dataclasses.field(init=False)
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "claims", Claims(leaves_of(self.schema)))
+
+    def encode(
+        self, columns: Mapping[str, pa.Array], rows: int, *, framed: bool
+    ) -> tuple[pa.Buffer, np.ndarray]:
+        """The records end to end, and their boundaries. Errors count rows from the first of these."""
+        if self.schema.record_type == RAW:
+            return _raw_records(self.schema.fields[0].name, columns, framed)
+        sources = [
+            source
+            for field in self.schema.fields
+            for source in self.sources(field, columns.get(field.name), rows)
+        ]
+        self._check_dynamic_maps(columns)
+        return encode_sources(sources, rows, self.schema.record_type, framed=framed)
+
+    def sources(self, field: Field, array: pa.Array | None, rows: int) -> list[tuple[bytes, Source]]:
+        if array is None:
+            self.diagnostics.with_nulls.add(field.name)
+            if field.default is None:
+                return []
+            array = default_array(field).take(np.zeros(rows, np.int32))
+        elif source := self._as_it_is(field, array, rows):
+            return [source]
+        flattener = Flattener()
+        try:
+            array = plain(array)
+            if array.null_count:
+                self.diagnostics.with_nulls.add(field.name)
+                if not field.nullable:
+                    raise _null(
+                        mask_of(array), "a value in every row", "Fill it, or make the field nullable."
+                    )
+            parts = list(flattener.parts(array, field.type))
+            sources = [self._source(leaf, part, rows) for leaf, part in zip(leaves_of(field), parts)]
+        except Misfit as misfit:
+            message = misfit.sentence(field.name, self.authority)
+            raise SchemaError(message, record=misfit.index, column=field.name)._in_table() from None
+        if flattener.null_container:
+            self.diagnostics.add("null container", field.name)
+        if flattener.missing_children:
+            self.diagnostics.add("missing", *(f"{field.name}/{name}" for name in flattener.missing_children))
+        return sources
+
+    def _as_it_is(self, field: Field, array: pa.Array, rows: int) -> tuple[bytes, Source] | None:
+        """A flat column in one of the wire's own types. Wide tables are thousands of these."""
+        type_ = array.type
+        kind = _WIRE_TYPES.get(type_.id)
+        if not kind or field.encoding or (array.null_count and not field.nullable):
+            return None
+        if field.type.id != type_.id and (field.type.id, type_.id) not in _SAME_VALUES:
+            return None
+        if array.null_count:
+            self.diagnostics.with_nulls.add(field.name)
+        key, (offsets, data) = keys_of(field)[0].encode(), _value_buffers(array, kind)
+        return key, Source(
+            rows, key, KIND_NUMBERS[kind], data, value_offsets=offsets, mask=_bytes(mask_of(array))
+        )
+
+    def _source(self, leaf: Leaf, part: Part, rows: int) -> tuple[bytes, Source]:
+        _check_nulls(leaf, part)
+        depth = leaf.is_map + leaf.in_lists
+        outer, cell = part.levels[:depth], part.levels[depth:]
+        arguments: dict[str, Any] = {}
+        if part.keys is not None:
+            self._check_keys(leaf, outer[0], part.keys)
+            arguments["map_offsets"] = outer[0].offsets
+            arguments["key_offsets"], arguments["key_bytes"] = _bytes_buffers(part.keys)
+        if leaf.in_lists:
+            arguments["list_offsets"], arguments["list_mask"] = outer[-1].offsets, _bytes(outer[-1].mask)
+
+        try:
+            values = self._wire_values(leaf, part.values)
+        except Misfit as misfit:
+            raise misfit.under(part.levels) from None
+        if leaf.encoding in ("raw", "tensor"):
+            try:
+                cell, values = [], encodings.pack(leaf, cell, values)
+            except Misfit as misfit:
+                raise misfit.under(outer) from None
+        if cell:
+            slots = collapse(cell)
+            arguments["offsets"], arguments["mask"] = slots.offsets, _bytes(slots.mask)
+        else:
+            arguments["mask"] = _bytes(mask_of(values))
+        arguments["value_offsets"], data = _value_buffers(values, leaf.kind)
+        key = leaf.key.encode()
+        return key, Source(rows, key, KIND_NUMBERS[leaf.kind], data, **arguments)
+
+    def _wire_values(self, leaf: Leaf, values: pa.Array) -> pa.Array:
+        type_ = plain_type(leaf.value_type)
+        if leaf.kind == FLOAT and pa.types.is_float64(values.type) and type_ == pa.float32():
+            type_ = values.type  # Rounded below, where a change is noticed.
+        values = cast_losslessly(values, type_)
+        if leaf.encoding:
+            return values.cast(pa.string()) if leaf.encoding == "text" else values
+        if leaf.kind == FLOAT:
+            values, changed = to_float32(values, type_)
+            if changed and leaf.column not in self.rounding:
+                self.diagnostics.add("rounded", leaf.column)
+        elif leaf.kind == INT64:
+            values = values.cast(pa.int64()) if leaf.is_untyped else to_int64(values)
+        return values
+
+    def _check_keys(self, leaf: Leaf, entries: Level, keys: pa.Array) -> None:
+        """Refuse a key that a reader would lose, or give to another column."""
+        if not len(keys):
+            return
+        encoded = pc.dictionary_encode(keys)
+        distinct, codes = encoded.dictionary, encoded.indices.to_numpy()
+        pairs = np.sort(np.repeat(np.arange(len(entries)) * len(distinct), entries.lengths) + codes)
+        if (twice := first_true(pairs[1:] == pairs[:-1])) is not None:
+            row, code = divmod(int(pairs[twice]), len(distinct))
+            raise Misfit(row, f"has the key {distinct[code].as_py()!r} twice", "each key once")
+
+        start = len(leaf.key)
+        exact = [
+            k[start:] for k, place in self.claims.exact if place == leaf.in_lists and k.startswith(leaf.key)
+        ]
+        taken = pc.is_in(distinct, pa.array(exact, distinct.type))
+        for prefix, other in self.claims.prefixes:
+            if other.in_lists == leaf.in_lists and len(prefix) > start and prefix.startswith(leaf.key):
+                taken = pc.or_(taken, pc.starts_with(distinct, prefix[start:]))
+        if (bad := first_true(taken.to_numpy(zero_copy_only=False)[codes])) is not None:
+            key = leaf.key + keys[bad].as_py()
+            owner = self.claims.owner(key, leaf.in_lists)
+            expected = f"that key to belong to {owner and owner.column!r}"
+            raise Misfit(bad, f"would write the key {key!r}", expected, "Rename one of them.").under(
+                [entries]
+            )
+
+    def _check_dynamic_maps(self, columns: Mapping[str, pa.Array]) -> None:
+        """Refuse a row in which two dynamic maps have one key: a reader would keep only the last."""
+        names = [f.name for f in self.schema if f.dynamic and not f.sequence and f.name in columns]
+        if len(names) < 2:
+            return
+        tables = []
+        for name in names:
+            part = next(Flattener().parts(columns[name], self.schema[name].type))
+            rows = np.repeat(np.arange(len(part.levels[0])), part.levels[0].lengths)
+            tables.append(pa.table({"row": rows, "key": pc.cast(part.keys, pa.large_string())}))
+        counts = pa.concat_tables(tables).group_by(["row", "key"]).aggregate([([], "count_all")])
+        for clash in counts.filter(pc.field("count_all") > 1).sort_by("row").slice(0, 1).to_pylist():
+            message = f"two of {listing(names)} have the key {clash['key']!r}. Rename it in one of them."
+            raise SchemaError(message, record=clash["row"], column=names[0])._in_table()
+
+
+def encode_sources(
+    sources: Iterable[tuple[bytes, Source]], rows: int, record_type: str, *, framed: bool
+) -> tuple[pa.Buffer, np.ndarray]:
+    ordered = [source for _, source in sorted(sources, key=lambda pair: pair[0])]
+    try:
+        data, bounds = encode(ordered, rows, record_type == SEQUENCE_EXAMPLE, framed, pa.allocate_buffer)
+    except RecordTooLong as error:
+        message = "it would pass protobuf's limit of 2 GiB for one record. Split it into several rows."
+        raise SchemaError(message, record=error.args[0])._in_table() from None
+    return data, np.frombuffer(bounds, np.int64)
+
+
+def frame_payloads(payloads: pa.Array) -> tuple[pa.Buffer, np.ndarray]:
+    """Binary values, none null, as frames."""
+    offsets, data = _bytes_buffers(payloads)
+    frames, bounds = framing.frame(data, offsets[:-1], offsets[1:], pa.allocate_buffer)
+    return frames, np.frombuffer(bounds, np.int64)
+
+
+def _raw_records(name: str, columns: Mapping[str, pa.Array], framed: bool) -> tuple[pa.Buffer, np.ndarray]:
+    payloads = plain(columns[name])
+    if payloads.null_count:
+        row = _null(mask_of(payloads), "", "").index
+        raise SchemaError(f"{name!r} is null, and a record cannot be.", record=row, column=name)._in_table()
+    if framed:
+        return frame_payloads(payloads)
+    offsets, data = _bytes_buffers(payloads)
+    return pa.py_buffer(data), offsets
+
+
+def _check_nulls(leaf: Leaf, part: Part) -> None:
+    """A null is an absent key or a step with no kind. Anywhere else it has no encoding."""
+    if not (part.levels or leaf.required):
+        return
+    masks: Sequence[np.ndarray | None] = [level.mask for level in part.levels] + [mask_of(part.values)]
+    steps_depth = leaf.is_map + 1 if leaf.in_lists else None
+    for depth, mask in enumerate(masks):
+        if mask is None or (depth in (0, steps_depth) and not leaf.required):
+            continue
+        if depth in (0, steps_depth):
+            misfit = _null(mask, f"a value for {leaf.key!r}", "Fill it, or make the field nullable.")
+        else:
+            misfit = _null(mask, "none there: a feature cannot hold one", "Fill it or drop it.")
+            misfit.found = f"has a null inside a {'map' if leaf.is_map and depth == 1 else 'list'}"
+        raise misfit.under(part.levels[:depth])
+
+
+def _null(mask: np.ndarray | None, expected: str, advice: str) -> Misfit:
+    return Misfit(0 if mask is None else mask.argmin(), "has a null", expected, advice)
+
+
+def _bytes(mask: np.ndarray | None) -> np.ndarray | None:
+    return None if mask is None else mask.view(np.uint8)
+
+
+def _value_buffers(values: pa.Array, kind: str) -> tuple[np.ndarray | None, np.ndarray]:
+    if kind == BYTES:
+        return _bytes_buffers(values)
+    return None, flat_view(values, np.float32 if kind == FLOAT else np.int64).view(np.uint8)
+
+
+def _bytes_buffers(values: pa.Array) -> tuple[np.ndarray, np.ndarray]:
+    """A private int64 copy of the offsets, and the bytes that they point into."""
+    if values.type.id not in _OFFSET_TYPES:
+        values = values.cast(pa.large_binary())
+    offsets = flat_view(values, _OFFSET_TYPES[values.type.id], 1).astype(np.int64)
+    return offsets, np.frombuffer(values.buffers()[2] or b"", np.uint8)

@@ -1,0 +1,83 @@
+"""What a manifest keeps beside the schema: facts about the data as it was written."""
+
+import dataclasses
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from arrow_tfr_registry.errors import SchemaError
+from arrow_tfr_registry.schema import Schema
+
+MAX_CATEGORIES = 10_000  # More are kept only where their order has a meaning.
+
+
+@dataclasses.dataclass(frozen=True)
+class TableMetadata:
+    """All of it is plain JSON, and keyed by column name."""
+
+    index: list[str] = dataclasses.field(default_factory=list)  # the pandas index
+    labels: dict[str, Any] = dataclasses.field(default_factory=dict)  # those that were not the name
+    backends: dict[str, str] = dataclasses.field(default_factory=dict)  # each a pandas dtype_backend
+    categories: dict[str, list[Any]] = dataclasses.field(default_factory=dict)
+    complete: list[str] = dataclasses.field(default_factory=list)  # integers and bools with no null
+
+    @classmethod
+    def from_json(cls, stored: dict[str, Any]) -> "TableMetadata":
+        return cls(
+            **{field.name: stored[field.name] for field in dataclasses.fields(cls) if field.name in stored}
+        )
+
+    def to_json(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if value}
+
+
+def merge_metadata(parts: Sequence[TableMetadata], schema: Schema) -> TableMetadata:
+    """What holds for all the parts together."""
+    if not parts:
+        return TableMetadata()
+    first = parts[0]
+    parts = [first, *(part for part in parts[1:] if part != first)]
+    categories = {}
+    for field in schema:
+        lists = [part.categories[field.name] for part in parts if field.name in part.categories]
+        if lists and pa.types.is_dictionary(field.type):
+            merged = merge_categories(field.name, lists, field.type.ordered)
+            if field.type.ordered or len(merged) <= MAX_CATEGORIES:
+                categories[field.name] = merged
+    complete = set(first.complete).intersection(*(part.complete for part in parts))
+    return TableMetadata(
+        index=first.index if all(part.index == first.index for part in parts) else [],
+        labels={name: label for part in parts for name, label in part.labels.items()},
+        backends={name: backend for part in parts for name, backend in part.backends.items()},
+        categories=categories,
+        complete=[name for name in first.complete if name in complete],
+    )
+
+
+def merge_categories(name: str, lists: Iterable[list[Any]], ordered: bool) -> list[Any]:
+    lists = sorted(lists, key=len, reverse=True) if ordered else list(lists)
+    merged = {repr(value): value for values in lists for value in values}
+    if ordered:
+        rank = {key: position for position, key in enumerate(merged)}
+        for values in lists:
+            positions = [rank[repr(value)] for value in values]
+            if positions != sorted(positions):
+                raise SchemaError(
+                    f"{name!r} is an ordered categorical, and its parts order the categories differently. "
+                    "Give them one list of categories, or state a plain type with types=.",
+                    column=name,
+                )
+    return list(merged.values())
+
+
+def with_room_for(schema: Schema, metadata: TableMetadata) -> Schema:
+    """The schema, with wider dictionary indexes where its parts have too many categories between them."""
+    wider = {
+        name: pa.dictionary(pa.int32(), type_.value_type, type_.ordered)
+        for name, values in metadata.categories.items()
+        if len(values) - 1 > np.iinfo((type_ := schema[name].type).index_type.to_pandas_dtype()).max
+    }
+    fields = [dataclasses.replace(f, type=wider[f.name]) if f.name in wider else f for f in schema]
+    return Schema(fields, record_type=schema.record_type) if wider else schema

@@ -1,0 +1,254 @@
+"""The schema that data is written under: from its own types, the options and its layout."""
+
+import collections
+import dataclasses
+from collections.abc import Mapping
+
+import pyarrow as pa
+
+from arrow_tfr_registry.errors import OptionError, SchemaError, listing, near_matches
+from arrow_tfr_registry.field import Field
+from arrow_tfr_registry.layout import EXAMPLE, RAW, SEQUENCE_EXAMPLE, Leaf, leaves_of
+from arrow_tfr_registry.nesting import (
+    BYTES,
+    VARIABLE,
+    axes_of,
+    check_depth,
+    element_types,
+    is_temporal,
+    is_tensor,
+    plain_type,
+    wire_kind,
+)
+from arrow_tfr_registry.schema import Schema, layout_of
+from arrow_tfr_registry.type_text import format_type
+from arrow_tfr_registry.union import common_type
+
+from .diagnostics import Diagnostics
+from .encoder import Encoder
+from .overrides import Overrides
+
+
+@dataclasses.dataclass(frozen=True)
+class SchemaSpec:
+    """The options that bear on a schema, validated."""
+
+    schema: Schema | pa.Schema | None = None
+    reference: str | None = None  # "name:3", where the schema came from a registry
+    record_type: str | None = None
+    overrides: Overrides = dataclasses.field(default_factory=Overrides)
+    dynamic: Mapping[str, pa.DataType | None] | None = None  # each map's value type, if stated
+    sequence: tuple[str, ...] = ()
+    float64: str = "warn"
+    inherited: bool = False  # The schema is that of the dataset being appended to, not the user's.
+
+    @property
+    def authority(self) -> str:
+        return self.reference or ("the dataset's schema" if self.inherited else "the schema")
+
+    def declared(self, name: str) -> pa.Field | None:
+        """What the user said of a column's type, if anything."""
+        schema = self.schema.to_arrow() if isinstance(self.schema, Schema) else self.schema
+        field = schema.field(name) if schema is not None and schema.get_field_index(name) >= 0 else None
+        stated = self.overrides.type_of(name)
+        if stated is None and (item := (self.dynamic or {}).get(name)) is not None:
+            stated = pa.map_(pa.string(), item)
+        return field if stated is None else pa.field(name, stated, field is None or field.nullable)
+
+
+def plan_encoder(data: pa.Schema, spec: SchemaSpec, diagnostics: Diagnostics) -> Encoder:
+    """An encoder for batches of `data`. Whatever the types alone rule out is refused here."""
+    for column in data:
+        check_depth(column.name, column.type)
+    present = collections.Counter(data.names)
+    if len(present) < len(data):
+        name = present.most_common(1)[0][0]
+        raise SchemaError(f"two columns are named {name!r}. Rename one of them.", column=name)
+    spec.overrides.check_all_used([*data.names, *getattr(spec.schema, "names", ())])
+    for option, names in (("sequence", spec.sequence), ("dynamic", spec.dynamic or ())):
+        for name in names:
+            if name not in present:
+                message = f"{option}= names {name!r}, which is not a column. {near_matches(name, data.names)}"
+                raise SchemaError(message, column=name)
+
+    if isinstance(spec.schema, Schema):
+        schema = _amend(spec.schema, data, spec)
+    else:
+        schema = _derive(data, spec, diagnostics)
+    _check_columns(schema, data, spec, diagnostics)
+    accepted = [
+        field.name
+        for field in schema
+        if spec.float64 == "float32"
+        or (not spec.inherited and not any(map(_is_wide, (leaf.value_type for leaf in leaves_of(field)))))
+    ]
+    return Encoder(schema, diagnostics, spec.authority, frozenset(accepted))
+
+
+def _is_wide(type_: pa.DataType) -> bool:
+    return pa.types.is_float64(plain_type(type_)) or pa.types.is_decimal(plain_type(type_))
+
+
+def _amend(schema: Schema, data: pa.Schema, spec: SchemaSpec) -> Schema:
+    """A given schema, with what the other options add to it."""
+    dynamic, present = spec.dynamic or {}, set(data.names)
+    fields = []
+    for field in schema:
+        type_ = spec.overrides.apply(field.name, field.type) if spec.overrides else field.type
+        if spec.inherited and field.name in present and all(leaf.is_untyped for leaf in leaves_of(field)):
+            type_ = common_type(type_, data.field(field.name).type) or type_
+        flags = {
+            "sequence": field.sequence or field.name in spec.sequence,
+            "dynamic": field.dynamic or field.name in dynamic,
+        }
+        if (type_, *flags.values()) != (field.type, field.sequence, field.dynamic):
+            field = dataclasses.replace(
+                field, type=type_, sequence=flags["sequence"], dynamic=flags["dynamic"]
+            )
+        if spec.float64 == "exact" and any(
+            _is_wide(leaf.value_type) and not leaf.encoding for leaf in leaves_of(field)
+        ):
+            raise OptionError(
+                f'float64="exact" cannot apply to {field.name!r}: {spec.authority} stores it as a '
+                'FloatList. Give that field encoding="exact".',
+                column=field.name,
+            )
+        fields.append(field)
+    for name in dynamic:
+        if name not in schema:
+            fields.append(Field(name, (spec.declared(name) or data.field(name)).type, dynamic=True))
+    record_type = spec.record_type or (SEQUENCE_EXAMPLE if spec.sequence else schema.record_type)
+    if tuple(fields) == schema.fields and record_type == schema.record_type:
+        return schema
+    return Schema(fields, record_type=record_type)
+
+
+def _derive(data: pa.Schema, spec: SchemaSpec, diagnostics: Diagnostics) -> Schema:
+    layout = layout_of(data) or Schema([])
+    if layout.record_type == RAW and layout.names != data.names:
+        layout = Schema([])
+    record_type = spec.record_type or (SEQUENCE_EXAMPLE if spec.sequence else layout.record_type)
+    columns = list(data if spec.schema is None else spec.schema)
+    if spec.schema is not None:
+        columns += [data.field(name) for name in spec.dynamic or () if name not in spec.schema.names]
+    fields = [
+        _field(column, layout._by_name.get(column.name), record_type, spec, diagnostics) for column in columns
+    ]
+    schema = Schema(fields, record_type=record_type)
+
+    if any(field.dynamic and field.name not in schema for field in layout):  # renamed, perhaps
+        renamed = (
+            f.name for f in schema if pa.types.is_map(f.type) and not f.dynamic and f.name not in layout
+        )
+        diagnostics.add("changed layout", *(name for name in renamed if spec.declared(name) is None))
+    lost_sequence = any(field.sequence and field.name not in schema for field in layout)  # renamed, perhaps
+    if record_type == SEQUENCE_EXAMPLE and (
+        lost_sequence or not any(leaf.in_lists for leaf in leaves_of(schema))
+    ):
+        flat = [f.name for f in schema if axes_of(f.type)[0] and not f.sequence and f.name not in layout]
+        diagnostics.add("no feature list", *(name for name in flat if spec.overrides.shape_of(name) is None))
+    return schema
+
+
+def _field(
+    column: pa.Field, was: Field | None, record_type: str, spec: SchemaSpec, diagnostics: Diagnostics
+) -> Field:
+    name, type_ = column.name, column.type
+    declared = spec.declared(name)
+    if declared is not None:
+        type_ = declared.type
+    elif pa.types.is_run_end_encoded(type_):
+        type_ = type_.value_type
+    elif isinstance(type_, pa.BaseExtensionType) and not (
+        is_tensor(type_) or type_ in (pa.uuid(), pa.json_())
+    ):
+        type_ = type_.storage_type
+        diagnostics.add("extension", name)
+    confirmed = declared is not None or spec.overrides.covers(name) or name in spec.sequence
+    if was and not confirmed:
+        type_ = _as_read(name, type_, was)
+    type_ = spec.overrides.apply(name, type_)
+
+    axes = axes_of(type_)[0]
+    if name in spec.sequence:
+        sequence = True
+    elif record_type == EXAMPLE:
+        sequence = False
+    elif was:
+        sequence = was.sequence and (bool(axes) or pa.types.is_nested(type_))
+    else:
+        sequence = len(axes) > 1 and axes[0] == VARIABLE and spec.overrides.shape_of(name) is None
+    encoding = was.encoding if was and _keeps_encoding(was, type_, is_declared=declared is not None) else None
+    field = Field(
+        name,
+        type_,
+        column.nullable,
+        key=was.key if was else None,
+        sequence=sequence,
+        encoding=encoding or ("exact" if spec.float64 == "exact" else None),
+        dynamic=name in (spec.dynamic or ()) or bool(was and was.dynamic and pa.types.is_map(type_)),
+    )
+    if (
+        was
+        and declared is None
+        and spec.float64 != "exact"
+        and not all(map(_same_parser, leaves_of(was), leaves_of(field)))
+    ):
+        diagnostics.add("changed layout", name)
+    return field
+
+
+def _keeps_encoding(was: Field, type_: pa.DataType, *, is_declared: bool) -> bool:
+    """With the same values it does; after an edit that the user has not typed, within the same kind."""
+    if element_types(was.type) == element_types(type_):
+        return True
+    return not is_declared and wire_kind(axes_of(type_)[1]) == wire_kind(axes_of(was.type)[1])
+
+
+def _same_parser(old: Leaf, new: Leaf) -> bool:
+    if old.key != new.key or old.is_untyped or new.is_untyped:
+        return True
+    before, after = plain_type(old.value_type), plain_type(new.value_type)
+    exact = old.encoding in ("raw", "tensor") or (is_temporal(before) and is_temporal(after))
+    return old.kind == new.kind and (
+        not exact
+        or (before.id, getattr(before, "unit", 0)) == (after.id, getattr(after, "unit", 0))
+        or wire_kind(after) == BYTES
+    )
+
+
+def _as_read(name: str, type_: pa.DataType, was: Field) -> pa.DataType:
+    """The type to write a column in that our reader made. Its nesting must not have changed."""
+    (axes, inner), (old_axes, old_inner) = axes_of(type_), axes_of(was.type)
+    if pa.types.is_null(inner) and (len(axes) == len(old_axes) or not axes or 0 < len(axes) < len(old_axes)):
+        return was.type
+    same_container = inner.id == old_inner.id or not (
+        pa.types.is_nested(inner) or pa.types.is_nested(old_inner)
+    )
+    if (len(axes) == len(old_axes) and same_container) or (
+        pa.types.is_null(old_inner) and len(axes) >= len(old_axes)
+    ):
+        return type_
+    raise SchemaError(
+        f"{name!r} was read as {format_type(was.type)} and is now {format_type(type_)}, so a parser of the "
+        f"old files would not suit the new. Confirm it with types={{{name!r}: {format_type(type_)!r}}}, or "
+        "with a schema.",
+        column=name,
+    )
+
+
+def _check_columns(schema: Schema, data: pa.Schema, spec: SchemaSpec, diagnostics: Diagnostics) -> None:
+    if unknown := [name for name in data.names if name not in schema]:
+        advice = "pass a schema that has it" if spec.inherited else "add it to the schema"
+        raise SchemaError(
+            f"the data has {listing(unknown)}, which {spec.authority} does not. Drop it, or {advice}. "
+            + near_matches(unknown[0], schema.names),
+            column=unknown[0],
+        )
+    present = set(data.names)
+    absent = [field for field in schema if field.name not in present and field.default is None]
+    if required := [field.name for field in absent if not field.nullable]:
+        raise SchemaError(
+            f"{spec.authority} requires {listing(required)}, which the data lacks.", column=required[0]
+        )
+    diagnostics.add("missing", *(field.name for field in absent))

@@ -1,0 +1,1 @@
+"""What a source holds: names, manifests, the commit log, and snapshots of them."""

@@ -1,0 +1,195 @@
+"""What file names mean: shard sets, Hive folders, companions and order."""
+
+import collections
+import fnmatch
+import itertools
+import os
+import posixpath
+import re
+import urllib.parse
+from collections.abc import Collection, Iterable
+from typing import NamedTuple
+
+from arrow_tfr_registry.errors import SchemaError, listing
+
+FOLDER = ".arrow_tfr"
+NULL_PARTITION = "__HIVE_DEFAULT_PARTITION__"
+_LONGEST_NAME = 255  # on common filesystems, to which a dataset may be copied from anywhere
+_COMPANIONS = (
+    *(".json", ".pbtxt", ".pb", ".idx", ".index", ".tfindex", ".crc", ".md5", ".sha256"),
+    *(".md", ".yaml", ".yml", ".labels.txt", "_$folder$", ".spec", "._copying_"),
+)
+_DOCUMENTS = re.compile(
+    r"(^|/)(licen[cs]e|readme|notice|copying|authors|changelog|citation)[^/]*$"
+    r"|\.(txt|csv|tsv|np[yz]|log|html?|xml|pdf|png|jpe?g|py|sh|ipynb|toml|cfg|ini|vocab|names)$",
+    re.IGNORECASE,
+)
+_NUMBERED = re.compile(r"(.*/(?!part-)[^/]*)(?<!-of)-\d{5}(\.[^/]*)?", re.DOTALL)
+_SPEC = re.compile(r"(.*)@(\d+)(\.[^/]*)?", re.DOTALL)
+_SHARD = re.compile(r"(.*)-(\d{5,})-of-(\d{5,})(\.[^/]*)?", re.DOTALL)
+_DIGITS = re.compile(r"[0-9]+")
+_ZEROS = str.maketrans("123456789", "0" * 9)
+
+
+class ShardSet(NamedTuple):
+    """`stem@total.suffix`. The stem may be a whole path."""
+
+    stem: str
+    total: int
+    suffix: str
+
+    @classmethod
+    def from_spec(cls, path: str) -> "ShardSet | None":
+        match = _SPEC.fullmatch(path)
+        return cls(match[1], int(match[2]), match[3] or "") if match else None
+
+    @classmethod
+    def containing(cls, path: str) -> "ShardSet | None":
+        match = "-of-" in path and _SHARD.fullmatch(path)
+        return cls(match[1], int(match[3]), match[4] or "") if match else None
+
+    def shard(self, index: int) -> str:
+        return f"{self.stem}-{index:05d}-of-{self.total:05d}{self.suffix}"
+
+    def gap(self, present: Collection[str]) -> str | None:
+        """A sentence on the shards that are not among `present`."""
+        absent = (path for path in map(self.shard, range(self.total)) if path not in present)
+        first = [posixpath.basename(path) for path in itertools.islice(absent, 3)]
+        count = max(self.total - len(present), len(first))
+        more = f" and {count - len(first):,} more" if count > len(first) else ""
+        return f"{count:,} of {self.total:,} shards are missing: {listing(first)}{more}" if first else None
+
+    def __str__(self) -> str:
+        return f"{self.stem}@{self.total}{self.suffix}"
+
+
+def is_hidden(relative_path: str, pattern: str = "") -> bool:
+    """A Hive folder is not, nor is a name that a part of the glob `pattern` asks for as it is."""
+    if not (
+        relative_path.startswith((".", "_"))
+        or any(map(relative_path.__contains__, ("/.", "/_", "beam-temp-")))
+    ):
+        return False
+    names = relative_path.split("/")
+    asked = [part for part in pattern.split("/") if part.startswith((".", "_", "beam-temp-"))]
+    for depth, name in enumerate(names, 1):
+        is_folder = depth < len(names)
+        hides = name.startswith(".") or (name.startswith("_") and not (is_folder and "=" in name))
+        hides = hides or (is_folder and name.startswith("beam-temp-"))
+        if name == FOLDER or (hides and not any(fnmatch.fnmatchcase(name, part) for part in asked)):
+            return True
+    return False
+
+
+def is_passed_over(relative_path: str, pattern: str = "") -> bool:
+    """Whether a folder or a glob ignores this file, by its name alone."""
+    if is_hidden(relative_path, pattern):
+        return True
+    return relative_path.lower().endswith(_COMPANIONS) and not pattern.lower().endswith(".spec")
+
+
+def is_named_as_document(path: str) -> bool:
+    return _DOCUMENTS.search(path) is not None
+
+
+def is_named_as_data(path: str) -> bool:
+    return re.search(r"record|\.tfr|-of-\d|^part-", posixpath.basename(path).lower()) is not None
+
+
+def shard_sets(paths: Iterable[str]) -> dict[ShardSet, set[str]]:
+    sets = collections.defaultdict(set)
+    for path in paths:
+        if shards := ShardSet.containing(path):
+            sets[shards].add(path)
+    return sets
+
+
+def distinct_sets(sets: Iterable[ShardSet]) -> list[ShardSet]:
+    """One for each set, counting those of one name in the Hive folders of a dataset as one."""
+    by_name = {}
+    for shards in sorted(sets):
+        stem = _without_hive_folders(shards.stem)
+        by_name[stem, shards.suffix, shards.total if stem == shards.stem else 0] = shards
+    return list(by_name.values())
+
+
+def numbered_sets(paths: Iterable[str]) -> list[str]:
+    """A glob for each set of files that are numbered with no total, as `train-00000` is."""
+    matches = (match for path in paths if (match := _NUMBERED.fullmatch(path)))
+    globs = dict.fromkeys(f"{match[1]}-*{match[2] or ''}" for match in matches)
+    return list({_without_hive_folders(glob): glob for glob in globs}.values())
+
+
+def _without_hive_folders(path: str) -> str:
+    return re.sub(r"/[^/]*=[^/]*(?=/)", "", path)
+
+
+def hive_parents(folder: str) -> list[str]:
+    """The folder and, for as long as that is a Hive folder, its parent: where its dataset may begin."""
+    folders = [folder]
+    while "=" in posixpath.basename(folders[-1]):
+        folders.append(posixpath.dirname(folders[-1]))
+    return folders
+
+
+def in_natural_order(paths: Collection[str]) -> list[str]:
+    """part-2 before part-10. Names whose numbers are padded alike, as most are, sort as they stand."""
+    forms = "\0".join(paths).translate(_ZEROS).split("\0")
+    return sorted(paths, key=_natural_key if len(set(forms)) > 1 else None)
+
+
+def _natural_key(path: str) -> str:
+    """Each number gets its length put before it."""
+    return _DIGITS.sub(lambda match: f"0{chr(48 + len(digits := match[0].lstrip('0')))}{digits}", path)
+
+
+def partition_folder(values: Iterable[tuple[str, str | None]]) -> str:
+    """`a=1/b=2/`, with all that could mean something in a path or a glob escaped."""
+
+    def escape(text: str) -> str:
+        text = urllib.parse.quote(text, safe="")
+        return f"%{ord(text[0]):02X}{text[1:]}" if text.startswith(("_", ".")) else text
+
+    path = ""
+    for name, value in values:
+        folder = f"{escape(name)}={NULL_PARTITION if value is None else escape(value)}"
+        if len(folder) > _LONGEST_NAME:
+            raise SchemaError(
+                f"{name!r} holds {value!r:.40}, which gives a folder name of {len(folder):,} characters; "
+                f"{_LONGEST_NAME} is the most. Partition on a shorter column.",
+                column=name,
+            )
+        path += f"{folder}/"
+    return path
+
+
+def partition_values(relative_path: str) -> dict[str, str | None]:
+    """The inverse of partition_folder, for the folders of a file's path."""
+    if "=" not in relative_path:
+        return {}
+    pairs = (folder.partition("=") for folder in relative_path.split("/")[:-1])
+    unquote = urllib.parse.unquote
+    return {
+        unquote(name): None if v == NULL_PARTITION else unquote(v) for name, sign, v in pairs if sign and name
+    }
+
+
+def glob_base(pattern: str) -> str:
+    """The folder above its first wildcard."""
+    return re.split(r"[*?[]", pattern)[0].rpartition("/")[0]
+
+
+def escape_glob(path: str) -> str:
+    """In the one way that TensorFlow, fsspec and Python's glob all understand."""
+    return re.sub(r"[*?[]", r"[\g<0>]", path)
+
+
+def pattern_for(relative_paths: list[str]) -> str:
+    """A glob for files at one depth that matches nothing hidden and no `_SUCCESS`."""
+    parts = []
+    for names in zip(*(path.split("/") for path in relative_paths)):
+        prefix = re.sub(r"(?<==).*|\d.*", "", os.path.commonprefix(names), flags=re.DOTALL)
+        suffix = os.path.commonprefix([name[len(prefix) :][::-1] for name in names])[::-1]
+        suffix = suffix[suffix.find(".") :] if "." in suffix and "=" not in prefix else ""
+        parts.append(f"{escape_glob(prefix) or '[!._]'}*{escape_glob(suffix)}")
+    return "/".join(parts)

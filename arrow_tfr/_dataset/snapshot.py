@@ -1,0 +1,155 @@
+"""A source, resolved once: which files it means, and what their manifests say of them."""
+
+import dataclasses
+import posixpath
+from collections.abc import Collection, Sequence
+from typing import TypeVar
+
+from arrow_tfr_registry.capabilities import without_selector
+from arrow_tfr_registry.errors import CorruptRecordError, listing
+from arrow_tfr_registry.filesystem import FileStore
+from arrow_tfr_registry.parallel import ordered_map
+
+from .._io.files import File, requests_at_once
+from .._io.frames import ReadRules
+from .._io.survey import survey
+from .._warnings import warn_all
+from . import manifest
+from .manifest import Description
+
+T = TypeVar("T")
+
+
+@dataclasses.dataclass(frozen=True, slots=True)
+class DataFile(File):
+    description: Description | None = None
+    sidecar: str | None = None  # its manifest, if that is a file's or a shard set's; read only when needed
+
+    @property
+    def is_known(self) -> bool:
+        return self.description is not None
+
+
+@dataclasses.dataclass(frozen=True)
+class Snapshot:
+    files: Sequence[DataFile] = ()  # in reading order
+    version: int | None = None  # where the source is one dataset folder
+    empty: Sequence[Description] = ()  # of datasets that have no files
+    faults: Sequence[str] = ()  # stray files and incomplete sets
+    remarks: Sequence[str] = ()
+    missing: Sequence[str] = ()  # errors, for callers that put those off
+
+    @classmethod
+    def joined(cls, parts: Sequence["Snapshot"]) -> "Snapshot":
+        if len(parts) == 1:
+            return parts[0]
+        names = [field.name for field in dataclasses.fields(cls) if field.name != "version"]
+        return cls(**{name: [item for part in parts for item in getattr(part, name)] for name in names})  # type: ignore[arg-type]
+
+    @property
+    def descriptions(self) -> list[Description]:
+        """Those that have been read, each once."""
+        return list(
+            dict.fromkeys([*self.empty, *(file.description for file in self.files if file.description)])
+        )
+
+    def warn(self) -> None:
+        warn_all([*self.faults, *self.remarks])
+
+    def with_files(self, files: Sequence[DataFile]) -> "Snapshot":
+        return dataclasses.replace(self, files=files)
+
+    def described(self) -> "Snapshot":
+        """With every manifest read, and nothing held against it."""
+        return self.with_files(_with_sidecars(self.files, self.files))
+
+    def checked(self, rules: ReadRules, among: Collection[int] | None = None) -> "Snapshot":
+        """With its files, or those at these positions, held against their entries. Differences warn.
+
+        A file that differs loses its entry. It keeps the schema, unless all the files of a lone file's or a
+        shard set's manifest differ: then some other program has replaced them.
+        """
+        due = [
+            i for i, file in enumerate(self.files) if not file.checked and (file.sidecar or file.description)
+        ]
+        if not due:
+            return self
+        chosen = set(due if among is None else among).intersection(due)
+        vouched_for = {self.files[i].sidecar for i in due if self.files[i].description}  # by an earlier check
+        files = _with_sidecars(self.files, [self.files[i] for i in chosen])
+        opened = [i for i in due if i in chosen or _has_wrong_size(files[i])]
+        threads = requests_at_once([files[i] for i in opened if not files[i].bears_stamp])
+        differing: dict[str | None, list[DataFile]] = {}
+        for i, matches in zip(
+            opened, ordered_map(DataFile.matches_entry, [files[i] for i in opened], threads)
+        ):
+            files[i] = dataclasses.replace(files[i], checked=True, entry=files[i].entry if matches else None)
+            if matches:
+                vouched_for.add(files[i].sidecar)
+            else:
+                differing.setdefault(files[i].sidecar, []).append(files[i])
+
+        replaced = {
+            sidecar
+            for sidecar, changed in differing.items()
+            if _is_replaced(changed, sidecar is not None and sidecar not in vouched_for, rules)
+        }
+        for i in due if replaced else ():
+            if files[i].sidecar in replaced:
+                files[i] = dataclasses.replace(files[i], description=None, entry=None, checked=True)
+        return self.with_files(files)
+
+
+def _has_wrong_size(file: DataFile) -> bool:
+    return file.entry is not None and file.info.is_sized and file.entry.bytes != file.size
+
+
+def _is_replaced(changed: list[DataFile], all_differ: bool, rules: ReadRules) -> bool:
+    """Of the files of one manifest that differ from it. Warns or raises."""
+    if changed[0].sidecar and not all_differ and not rules.skip:
+        raise CorruptRecordError(
+            "it differs from its manifest: it is damaged, or its shard set is half replaced, or it has "
+            "changed since the read was planned. Read or write the set again, or pass "
+            'on_corrupt="skip" to read what is there.',
+            path=changed[0].url,
+        )
+    # What is left of a file that is only damaged keeps its types.
+    is_replaced = all_differ and not (rules.skip and survey(changed[0], "", rules)[1])
+    consequence = "types are inferred, not restored" if is_replaced else "rows may be missing or changed"
+    warn_all(
+        [
+            f"{listing([file.url for file in changed], 3)}: size or checksum differs from the manifest, "
+            f"so {consequence}. `arrow-tfr verify` tells more."
+        ]
+    )
+    return is_replaced
+
+
+def _with_sidecars(files: Sequence[DataFile], wanted: Sequence[DataFile]) -> list[DataFile]:
+    """The manifests of `wanted` are read, and all the files that they have get their entries."""
+
+    def lacks(file: DataFile) -> bool:
+        return bool(file.sidecar and not (file.description or file.checked))
+
+    stores: dict[tuple[FileStore, str], None] = dict.fromkeys(
+        (file.store, file.sidecar) for file in wanted if lacks(file) and file.store and file.sidecar
+    )
+    threads = min(requests_at_once(wanted), len(stores)) or 1
+    loaded = dict(zip(stores, ordered_map(lambda place: manifest.load(*place), stores, threads)))
+
+    def described(file: DataFile) -> DataFile:
+        if not (
+            file.store and file.sidecar and lacks(file) and (found := loaded.get((file.store, file.sidecar)))
+        ):
+            return file
+        name = posixpath.basename(without_selector(file.store.fs, file.path))
+        return dataclasses.replace(file, description=found.description, entry=found.by_path.get(name))
+
+    return list(map(described, files) if loaded else files)
+
+
+def spread_over(items: Sequence[T], count: int) -> list[T]:
+    """At most `count` items at even steps, the first and last among them."""
+    if len(items) <= count:
+        return list(items)
+    return [items[i * (len(items) - 1) // (count - 1)] for i in range(count)]

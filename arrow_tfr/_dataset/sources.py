@@ -1,0 +1,202 @@
+"""From what the user names to a snapshot of it."""
+
+import dataclasses
+import os
+import posixpath
+import re
+from collections.abc import Mapping
+from typing import Any, BinaryIO
+
+from arrow_tfr_registry.capabilities import without_selector
+from arrow_tfr_registry.errors import ForbiddenError, MissingFileError, OptionError, TFRecordError, listing
+from arrow_tfr_registry.filesystem import FileStore, locate, relative
+from arrow_tfr_registry.listing import Info
+from arrow_tfr_registry.parallel import ordered_map
+
+from .._io.handles import Handle
+from .folders import Contents, Logs, folder_contents, glob_contents
+from .log import PENDING
+from .names import FOLDER, ShardSet, distinct_sets, glob_base, numbered_sets, shard_sets
+from .snapshot import DataFile, Snapshot
+
+
+def take_snapshot(
+    source: Any, storage_options: Mapping[str, Any] | None, *, allow_missing: bool = False
+) -> Snapshot:
+    """Nothing is opened but the logs of datasets, and files that are named as documents."""
+    if isinstance(source, Snapshot):
+        return source
+    items = _flattened(source)
+    stores: dict[Any, Logs] = {}
+
+    def place(item: Any) -> tuple[Logs, str] | None:
+        if hasattr(item, "read"):
+            return None
+        store, path = locate(item, storage_options)
+        return stores.setdefault((id(store.data_fs), store.address), Logs(store)), path
+
+    def resolve(pair: tuple[Any, tuple[Logs, str] | None]) -> Snapshot:
+        item, found = pair
+        return _open_file(item) if found is None else _find(*found)
+
+    pairs = [(item, place(item)) for item in items]
+    threads = min(found[0].store.can.requests_at_once if found else 1 for _, found in pairs)
+    first = resolve(pairs[0])  # alone, since the others often share its log
+    snapshot = Snapshot.joined([first, *ordered_map(resolve, pairs[1:], threads)])
+    if snapshot.missing and not allow_missing:
+        raise MissingFileError(snapshot.missing[0])
+    return snapshot
+
+
+def _flattened(source: Any) -> list[Any]:
+    if isinstance(source, str | os.PathLike):
+        if not os.fspath(source):
+            raise MissingFileError("the path is empty.")
+    elif isinstance(source, list | tuple):
+        if not source:
+            raise MissingFileError("the list of sources is empty.")
+        return [item for part in source for item in _flattened(part)]
+    elif not hasattr(source, "read"):
+        raise OptionError(
+            f"a source is a path, a list of paths or an open binary file, not {type(source).__name__}. "
+            "Serialized records go to decode()."
+        )
+    return [source]
+
+
+def spooled(path: str) -> DataFile:
+    """A local pipe, as a file that can be read again."""
+    with open(path, "rb") as pipe:
+        handle = Handle.of(pipe, path)
+    return DataFile(None, path, Info(handle.size), handle=handle)
+
+
+def _open_file(file: BinaryIO) -> Snapshot:
+    name = str(getattr(file, "name", "<file>"))
+    handle = Handle.of(file, name)
+    if (place := handle.place()) is None:
+        return Snapshot([DataFile(None, name, Info(handle.size), handle=handle)])
+    snapshot = _named_files(Logs(place[0]), {place[1]: Info(handle.size)})
+    return snapshot.with_files([dataclasses.replace(snapshot.files[0], handle=handle)])
+
+
+def _find(logs: Logs, path: str) -> Snapshot:
+    store = logs.store
+    shards = ShardSet.from_spec(path)
+    is_glob = re.search(r"[*?[]", without_selector(store.fs, path))
+    try:
+        info = store.info(path)
+    except ForbiddenError:  # So a store answers for what is not there, to those who may not list it.
+        if not (shards or is_glob):
+            raise
+        info = None
+    if info is None:
+        if shards:
+            return _shards(logs, shards)
+        if is_glob:
+            return snapshot_of(glob_contents(store, path), glob_base(path), path)
+        raise MissingFileError("there is no such file or folder.", path=store.url(path))
+    if info.is_folder:
+        return snapshot_of(folder_contents(store, path), path)
+    return Snapshot([spooled(path)]) if store.is_pipe(path) else _named_files(logs, {path: info})
+
+
+def _named_files(logs: Logs, infos: Mapping[str, Info]) -> Snapshot:
+    """The right to read an object may not allow a listing. It is then read with no manifest."""
+    store = logs.store
+
+    def look_up(path: str) -> DataFile:
+        plain = without_selector(store.fs, path)
+        file = logs.file(plain, infos[path], plain, logs.dataset_of(plain))
+        is_signed = plain != path and not store.can.lists_reliably
+        if not (file.entry or file.sidecar) and (is_signed or logs[posixpath.dirname(plain)].is_doubtful):
+            raise ForbiddenError("")
+        return file if plain == path else dataclasses.replace(file, path=path)
+
+    try:
+        return Snapshot(
+            list(map(look_up, infos)) if store.can.lists_reliably else store.map(look_up, list(infos))
+        )
+    except ForbiddenError:
+        files = [DataFile(store, path, info) for path, info in infos.items()]
+    remark = "its folder may not be listed, so its manifest cannot be looked for and types are inferred."
+    return Snapshot(files, remarks=[f"{files[0].url}: {remark}"])
+
+
+def _shards(logs: Logs, shards: ShardSet) -> Snapshot:
+    store = logs.store
+    try:
+        found = store.files_in(posixpath.dirname(shards.stem)) if store.can.lists_reliably else None
+    except ForbiddenError:
+        found = None
+    if found is None:  # The names are known, so each can be asked for.
+        names = list(map(shards.shard, range(shards.total))) if store.info(shards.shard(0)) else []
+        found = {path: info for path, info in zip(names, store.map(store.info, names)) if info}
+    infos = {path: found[path] for path in sorted(found) if ShardSet.containing(path) == shards}
+    url = store.url(str(shards))
+    if not infos:
+        others = sorted(map(str, shard_sets(map(posixpath.basename, found))))
+        hint = f" The folder has {listing(others)}." if others else ""
+        first = posixpath.basename(shards.shard(0))
+        raise MissingFileError(f"there is no such shard set: {first!r} is missing.{hint}", path=url)
+    gap = shards.gap(infos)
+    missing = [f"{url}: {gap}. Name the files that are there, or use a glob, to read those alone."]
+    return dataclasses.replace(_named_files(logs, infos), missing=missing if gap else [])
+
+
+def snapshot_of(contents: Contents, base: str, pattern: str | None = None) -> Snapshot:
+    """Of a folder, or of a glob under it, with all that a reader is to be told."""
+    store, state = contents.logs.store, contents.state
+    url = store.url(pattern or base)
+    missing = [
+        f"{url}: its manifest lists {listing([relative(base, path) for path in gone], 3)}, which is missing. "
+        "Restore that, or use a glob to read the files that are there."
+        for gone in (() if pattern else contents.missing.values())
+    ]
+    if not (contents.files or state or missing):
+        raise _nothing_there(contents, base, pattern)
+    faults, remarks = _shard_set_warnings(store, [f.path for f in contents.files if f.entry is None])
+    if left_out := [store.url(path) for path in contents.strays + contents.unfinished]:
+        faults.insert(
+            0,
+            f"{url}: left out {listing(left_out, 3)}, which no commit of the dataset lists: from a write "
+            "that "
+            "is running or died, or copied in. Remove such files, or read them by name.",
+        )
+    empty = [state.description] if state and not state.entries else []
+    return Snapshot(
+        contents.files, state.version if state else None, empty, faults, [] if pattern else remarks, missing
+    )
+
+
+def _nothing_there(contents: Contents, base: str, pattern: str | None) -> TFRecordError:
+    url = contents.logs.store.url(pattern or base)
+    if contents.unfinished or (
+        not pattern and any(kind == PENDING for kind, *_ in contents.logs[base].markers)
+    ):
+        return TFRecordError(
+            "the first write to this dataset is unfinished: it is still running, or died before its commit. "
+            "Wait for it, or write again.",
+            path=url,
+        )
+    names = sorted(
+        relative(base, path) for path in contents.passed_over + contents.strays if f"{FOLDER}/" not in path
+    )
+    hint = f" Passed over {listing(names, 5)}: name a file to read it all the same." if names else ""
+    return MissingFileError(f"no data file {'matches' if pattern else 'is there'}.{hint}", path=url)
+
+
+def _shard_set_warnings(store: FileStore, paths: list[str]) -> tuple[list[str], list[str]]:
+    """Of sets that are incomplete, and of there being several."""
+    sets = shard_sets(paths)
+    faults = [
+        f"{store.url(str(shards))}: {gap}."
+        for shards, present in sets.items()
+        if len(present) < shards.total and (gap := shards.gap(present))
+    ]
+    distinct = [store.url(name) for name in (*map(str, distinct_sets(sets)), *numbered_sets(paths))]
+    remark = (
+        f"reading several shard sets as one table: {listing(distinct, 50)}. Name one of them to read it "
+        "alone."
+    )
+    return faults, [remark] * (len(distinct) > 1)

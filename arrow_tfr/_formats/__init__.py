@@ -1,0 +1,1 @@
+"""The other table formats: CSV, JSON Lines, Parquet and Arrow IPC."""

@@ -1,0 +1,190 @@
+"""Reading CSV. DuckDB finds the dialect and splits the cells, all as text; csv_types.py gives them types.
+
+DuckDB's own guesses at the header, at comments and at types are not used: they can drop rows, and they
+read the country NO as false.
+"""
+
+import functools
+import itertools
+import re
+import statistics
+import tempfile
+from collections.abc import Iterator
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from arrow_tfr_registry.errors import SchemaError, listing, plural
+
+from .._dataset.snapshot import DataFile
+from .._warnings import warn_all
+from .csv_types import TextColumn
+from .inputs import Input
+
+try:
+    import duckdb
+except ImportError as error:
+    raise ImportError("reading CSV needs the csv extra: pip install duckdb") from error
+
+# Left to guess the quote, DuckDB takes apostrophes for it and joins the rows between them.
+_OPTIONS = (
+    "header=false, comment='', quote='\"', parallel=false, max_line_size=16000000, buffer_size=32000000"
+)
+_NO_NULLS = "\x01no cell is null\x01"  # With this, only the cells that a short row lacks are null.
+_SPARE_COLUMNS = 8  # so that a row with too many cells is read, and then refused by its number
+_NUMBER = re.compile(r"-?[\d.,]+")
+
+
+class _Table:
+    """One file, from a UTF-8 copy: that also keeps DuckDB from taking its name for a glob or a URL."""
+
+    def __init__(self, file: DataFile, source: Input) -> None:
+        self.url = file.url
+        self._copy = tempfile.NamedTemporaryFile("w", encoding="utf-8", suffix=".csv")  # noqa: SIM115 - lives as long as self
+        self._copy.writelines(source.lines(file, 1 << 20))
+        self._copy.flush()
+        top = self._sniff()
+        self._start, header = self._header(top)
+        self._is_spaced = all(name.startswith(" ") for name in header[1:])  # "a, b, c"
+        self._named = {name.strip(): index for index, name in enumerate(header) if name.strip()}
+        if len(self._named) < sum(bool(name.strip()) for name in header):
+            raise SchemaError(
+                f"two columns have one name in the header {listing(header, 20)}. Rename one.", path=self.url
+            )
+
+    def _sniff(self) -> list[list[str | None]]:
+        """Settle the dialect that most rows have, and return the first rows under it."""
+        options = f"{_OPTIONS}, all_varchar=true, ignore_errors=true"
+        query = f"SELECT Delimiter, Escape, len(Columns) FROM sniff_csv(?, {options})"
+        try:
+            self.delimiter, escape, width = duckdb.connect().execute(query, [self._copy.name]).fetchone()
+        except duckdb.Error as error:
+            raise self._unreadable(error) from None
+        self._width = width + _SPARE_COLUMNS
+        self._dialect = [self.delimiter, "\\" if escape == "\\" else '"']
+        first = itertools.islice(self._cells(_NO_NULLS), 1)
+        return [list(row.values()) for batch in first for row in batch[:100].to_pylist()]
+
+    def _unreadable(self, error: Exception) -> SchemaError:
+        reason = " ".join(str(error).replace(self._copy.name, self.url).splitlines()[:3])
+        return SchemaError(
+            f"this cannot be read as CSV. Is a quote left open, or does it need --encoding? {reason}",
+            path=self.url,
+        )
+
+    def _cells(self, null: str) -> Iterator[pa.RecordBatch]:
+        # Literals, since DuckDB holds the whole result of a query that has parameters.
+        texts = (self._copy.name, *self._dialect, null)
+        path, delimiter, escape, null = ("'" + text.replace("'", "''") + "'" for text in texts)
+        columns = ", ".join(f"column{index}: 'VARCHAR'" for index in range(self._width))
+        query = (
+            f"FROM read_csv({path}, {_OPTIONS}, skip=0, null_padding=true, auto_detect=false, "
+            f"delim={delimiter}, "
+            f"escape={escape}, columns={{{columns}}}, nullstr={null}, allow_quoted_nulls=false)"
+        )
+        try:
+            # DuckDB keeps what it has read until it nears its memory limit.
+            connection = duckdb.connect(config={"threads": 1, "memory_limit": "256MB", "temp_directory": ""})
+            yield from connection.sql(query).to_arrow_reader(16_384)
+        except (duckdb.Error, OSError, pa.ArrowInvalid) as error:
+            raise self._unreadable(error) from None
+
+    def _header(self, top: list[list[str | None]]) -> tuple[int, list[str]]:
+        """The first row that is about as full as any, and the number of rows up to the data."""
+        filled = [[cell.strip() for cell in row if cell and cell.strip()] for row in top]
+        if not any(filled):
+            raise SchemaError("this file is empty.", path=self.url)
+        widths = [sum(cell is not None for cell in row) if cells else 0 for row, cells in zip(top, filled)]
+        width = statistics.mode([count for count in widths if count > 1] or [1])
+        most = max(len(cells) for cells, count in zip(filled, widths) if count == width)
+        for index in range(len(top)):
+            row, cells = top[index], filled[index]
+            numbers = list(filter(_NUMBER.fullmatch, cells))
+            nearly = 2 * len(cells) > most or (len(cells) == most - 1 and not row[0])
+            if cells and (len(cells) >= most or (nearly and not numbers and None not in row[:width])):
+                break
+        steps = (
+            {int(b) - int(a) for a, b in itertools.pairwise(numbers)}
+            if all(map(str.isdecimal, numbers))
+            else None
+        )
+        if numbers and steps != {1}:  # 0, 1, 2 or a run of years can be names.
+            raise SchemaError(
+                f"row {index + 1} ({listing(cells)}) looks like data. Put a header with a name for each "
+                "column above it.",
+                path=self.url,
+            )
+        if above := [cells[0] for cells in filled[:index] if cells]:
+            warn_all([f"{self.url}: passed over the rows above the header, which begin {listing(above, 3)}."])
+        return index + 1, [cell for cell in row if cell is not None]
+
+    def batches(self, *, checking: bool) -> Iterator[dict[str, pa.Array]]:
+        """The rows under the header that are not blank. When `checking`, empty cells are "" and not null."""
+        done = blank = 0
+        for batch in self._cells(_NO_NULLS if checking else ""):
+            rows = batch.slice(max(self._start - done, 0))
+            done += len(batch)
+            used = [
+                pc.not_equal(pc.utf8_trim_whitespace(cells), "").fill_null(False) for cells in rows.columns
+            ]
+            quoted = [] if checking else [pc.equal(cells, "").fill_null(False) for cells in rows.columns]
+            filled = functools.reduce(pc.or_, used + quoted)
+            blank += filled.false_count
+            if checking:
+                short = pc.and_(filled, rows[max(self._named.values())].is_null())
+                if (row := short.index(True).as_py()) >= 0:
+                    message = (
+                        f"row {done - len(rows) + row + 1}, which begins {rows[0][row].as_py()!r:.40}, has "
+                        "fewer cells than the header."
+                    )
+                    raise SchemaError(f"{message} Mend or remove it.", path=self.url)
+                for index in sorted(set(range(self._width)) - set(self._named.values())):
+                    if index and (row := used[index].index(True).as_py()) >= 0:
+                        message = (
+                            f"row {done - len(rows) + row + 1} has {rows[index][row].as_py()!r:.40} in "
+                            f"column {index + 1}, which the header does not name."
+                        )
+                        raise SchemaError(
+                            f"{message} Name it, or quote cells that hold the separator.", path=self.url
+                        )
+                if 0 not in self._named.values() and pc.any(used[0]).as_py():  # as pandas writes its index
+                    self._named = {"column0": 0, **self._named}
+            rows = rows.filter(filled)
+            columns = {name: rows[index].cast(pa.string()) for name, index in self._named.items()}
+            if self._is_spaced:
+                columns |= {
+                    name: pc.replace_substring_regex(cells, "^ ", "")
+                    for name, cells in columns.items()
+                    if self._named[name]
+                }
+            yield columns
+        if blank and not checking:
+            warn_all([f"{self.url}: passed over {plural(blank, 'row')} with no value in any cell."])
+
+    @property
+    def names(self) -> list[str]:
+        return list(self._named)
+
+
+def read(source: Input) -> pa.RecordBatchReader:
+    tables = [_Table(file, source) for file in source.files]
+    columns: dict[str, TextColumn] = {}
+    for table in tables:
+        for batch in itertools.chain(
+            table.batches(checking=True), [{name: pa.array([], pa.string()) for name in table.names}]
+        ):
+            for name, cells in batch.items():
+                if name not in columns:
+                    stated = source.spec.declared(name)
+                    columns[name] = TextColumn(
+                        name, table.url, stated and stated.type, table.delimiter, source.date_format
+                    )
+                columns[name].observe(cells)
+    schema = pa.schema({name: column.settle() for name, column in columns.items()})
+
+    batches = (
+        (file, pa.record_batch({name: columns[name].convert(cells) for name, cells in batch.items()}))
+        for file, table in zip(source.files, tables)
+        for batch in table.batches(checking=False)
+    )
+    return source.reader(schema, batches)

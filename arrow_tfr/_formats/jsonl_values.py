@@ -1,0 +1,65 @@
+"""What JSON has no type for, read as a column is declared: bytes, decimals, times, UUIDs and NaN."""
+
+import base64
+import decimal
+import uuid
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from arrow_tfr_registry.nesting import axes_of, is_bytes, is_temporal, is_text, plain_type
+from arrow_tfr_registry.type_text import format_type
+
+from .._codec.casts import cast_losslessly
+from .._codec.levels import Misfit, first_failure
+
+
+def from_json(value: Any, type_: pa.DataType) -> Any:
+    """Raises ValueError or ArithmeticError. Times stay text, for `cast_or_parse`."""
+    element = axes_of(type_)[1]
+    inner = plain_type(element)
+    if isinstance(value, list):
+        return [from_json(item, element) for item in value]
+    if isinstance(value, dict):
+        if pa.types.is_map(inner):
+            return {key: from_json(item, inner.item_type) for key, item in value.items()}
+        children = {child.name: child.type for child in inner} if pa.types.is_struct(inner) else {}
+        return {key: from_json(item, children.get(key, pa.null())) for key, item in value.items()}
+    if type(value) in (int, str, decimal.Decimal) and pa.types.is_decimal(inner):
+        return decimal.Decimal(value)
+    if isinstance(value, str) and element == pa.uuid():
+        return uuid.UUID(value)
+    if isinstance(value, str) and is_bytes(inner):
+        return base64.b64decode(value, validate=True)
+    if isinstance(value, decimal.Decimal) or (
+        value in ("NaN", "Infinity", "-Infinity") and pa.types.is_floating(inner)
+    ):
+        return float(value)
+    return str(value) if type(value) is int and is_text(inner) else value
+
+
+def cast_or_parse(values: pa.Array, type_: pa.DataType) -> pa.Array:
+    """`cast_losslessly`, which also reads times from text."""
+    if not (is_text(values.type) and is_temporal(type_)):
+        return cast_losslessly(values, type_)
+
+    def parse(texts: pa.Array) -> pa.Array:
+        if pa.types.is_duration(type_):
+            return pc.replace_substring_regex(texts, f" {type_.unit}$", "").cast(pa.int64()).cast(type_)
+        if pa.types.is_time(type_):
+            return (
+                pc.utf8_replace_slice(texts, 0, 0, "1970-01-01 ").cast(pa.timestamp(type_.unit)).cast(type_)
+            )
+        return texts.cast(type_)
+
+    try:
+        return parse(values)
+    except pa.ArrowInvalid:
+        index = first_failure(values, parse)
+    spelling = (
+        f"'90 {type_.unit}'" if pa.types.is_duration(type_) else "ISO 8601, with a zone if the type has one"
+    )
+    raise Misfit(
+        index, f"holds {values[index].as_py()!r:.60}", format_type(type_), f"Write it as {spelling}."
+    )

@@ -1,0 +1,189 @@
+"""Telling gzip and zlib from plain TFRecord, inflating them, and writing them on all cores."""
+
+import collections
+import struct
+import zlib
+from collections.abc import Iterator
+from concurrent.futures import Executor, Future
+from typing import Any, BinaryIO
+
+from isal import isal_zlib
+
+from arrow_tfr_registry.errors import OptionError
+
+from .._wire import framing
+
+GZIP, ZLIB = COMPRESSIONS = ("gzip", "zlib")
+UNKNOWN = "unknown"
+SUFFIXES = {None: "", GZIP: ".gz", ZLIB: ".zlib"}
+_BY_SUFFIX = {"gz": GZIP, "gzip": GZIP, "zlib": ZLIB, "zz": ZLIB, "deflate": ZLIB}
+BLOCK = 1 << 20  # inflated bytes in each of the blocks that we compress apart; part of the stored format
+_SIGNATURES = {
+    b"version https://git-lfs": "a Git LFS pointer. Fetch the data with `git lfs pull`",
+    b"PAR1": "Parquet",
+    b"ARROW1": "an Arrow file",
+    b"PK\x03\x04": "a zip archive. Unpack it first",
+    b"\x28\xb5\x2f\xfd": "Zstandard. Unpack it first: TFRecord knows only gzip and zlib",
+    b"\x83\xafp\xd1\r\x88J?": "ArrayRecord or Riegeli. Read it with that library, and pass its records to "
+    "write_records()",
+    b"\x04\x22\x4d\x18": "LZ4. Unpack it first: TFRecord knows only gzip and zlib",
+    b"\xff\x06\0\0sNaPpY": "Snappy. Unpack it first: TFRecord knows only gzip and zlib",
+    b"\x93NUMPY": "a NumPy array",
+    b"BZh": "bzip2. Unpack it first: TFRecord knows only gzip and zlib",
+    b"\xfd7zXZ": "xz. Unpack it first: TFRecord knows only gzip and zlib",
+    b"\x1f\x8b": "gzip inside gzip. Unpack it once",
+    b"\x89PNG": "a PNG image",
+    b"\xff\xd8\xff": "a JPEG image",
+    b"<": "HTML or XML, perhaps the error page of a download",
+}
+
+
+def from_suffix(*names: str) -> str | None:
+    """The compression that a destination's name asks for."""
+    for suffix in (name.rpartition(".")[2].lower() for name in names if "." in name):
+        if suffix in ("bz2", "xz", "lzma", "zst", "zstd", "zip", "lz4", "snappy", "br", "7z"):
+            raise OptionError(f"TFRecord files cannot be .{suffix}. Use .gz or .zlib, or state compression=.")
+        if suffix in _BY_SUFFIX:
+            return _BY_SUFFIX[suffix]
+    return None
+
+
+def detect(head: bytes) -> str | None:
+    """From a file's first 12 bytes. A plain file comes first: its first length can look like either."""
+    if not head or framing.find_header(head[:12], 0) == 0:
+        return None
+    if head.startswith(b"\x1f\x8b"):
+        return GZIP
+    is_zlib = (
+        len(head) > 1 and head[0] & 0x8F == 8 and int.from_bytes(head[:2]) % 31 == 0 and not head[1] & 32
+    )
+    return ZLIB if is_zlib and head[4:8] != bytes(4) else UNKNOWN
+
+
+def resemblance(head: bytes) -> str | None:
+    """What a file that is not TFRecord looks like, if anything."""
+    for signature, name in _SIGNATURES.items():
+        if head.startswith(signature) and head[4:8] != bytes(4):
+            return name
+    if codec := _hadoop_codec(head):
+        return f"Hadoop's {codec}. Unpack it with Hadoop's codec, or write it again with gzip"
+    if head[257:262] == b"ustar":
+        return "a tar archive. Unpack it first"
+    return (
+        f"text that begins {head[:30]!r}" if all(byte >= 32 or byte in b"\t\r\n" for byte in head) else None
+    )
+
+
+def _hadoop_codec(head: bytes) -> str | None:
+    """Its blocks begin with two big-endian sizes, and Snappy's then with the first again, as a varint."""
+    whole, packed = int.from_bytes(head[:4]), int.from_bytes(head[4:8])
+    if len(head) < 12 or not 0 < packed <= whole + whole // 6 + 32 or whole > 64 << 20:
+        return None
+    repeated = 0
+    for position, byte in enumerate(head[8:12]):
+        repeated |= (byte & 127) << 7 * position
+        if byte < 128:
+            break
+    return "Snappy" if repeated == whole else "LZ4 or Snappy"
+
+
+class Inflater:
+    """Reads every member of a gzip or zlib file. It ends early where it is damaged, and `problem` says so.
+
+    What an inflate call had produced before it failed is lost, so `step` is also the most that damage costs.
+    """
+
+    def __init__(self, file: BinaryIO, compression: str, step: int) -> None:
+        self.problem: str | None = None
+        self._pieces = self._inflate(file, compression, step)
+        self._piece = memoryview(b"")
+
+    def _inflate(self, file: BinaryIO, compression: str, step: int) -> Iterator[bytes]:
+        stream: Any = None
+        is_padded = False
+        while pending := file.read(min(step, 1 << 17)):
+            piece = b""
+            while pending or (stream and len(piece) == step):
+                if is_padded or not (stream or pending[0]):  # Tapes and some copiers add zeros.
+                    if pending.count(0) < len(pending):
+                        self.problem = f"its {compression} stream is damaged (data follows a run of zeros)"
+                        return
+                    is_padded = True
+                    break
+                stream = stream or isal_zlib.decompressobj(31 if compression == GZIP else 15)
+                try:
+                    piece = stream.decompress(pending, step)
+                except isal_zlib.error as error:  # type: ignore[misc]
+                    self.problem = f"its {compression} stream is damaged ({error})"
+                    return
+                yield piece
+                pending, stream = (
+                    (stream.unused_data, None) if stream.eof else (stream.unconsumed_tail, stream)
+                )
+        if stream:
+            self.problem = f"its {compression} stream is cut short"
+
+    def readinto(self, target: memoryview) -> int:
+        while not self._piece:
+            if (piece := next(self._pieces, None)) is None:
+                return 0
+            self._piece = memoryview(piece)
+        size = min(len(target), len(self._piece))
+        target[:size], self._piece = self._piece[:size], self._piece[size:]
+        return size
+
+
+class Deflater:
+    """One gzip member or zlib stream, from blocks that are compressed apart, as pigz does.
+
+    TensorFlow can lose the members after the first. Blocks have a fixed size, so the bytes do not
+    depend on how the input arrives, nor on the number of threads.
+    """
+
+    def __init__(self, compression: str, level: int | None, pool: Executor, threads: int) -> None:
+        self._is_gzip = compression == GZIP
+        self._level = level
+        self._pool = pool
+        self._window = 2 * threads
+        self._blocks: collections.deque[Future[bytes]] = collections.deque()
+        self._rest = bytearray()
+        self._size = 0
+        self._checksum = 0 if self._is_gzip else 1
+        self.header = b"\x1f\x8b\x08\0\0\0\0\0\0\xff" if self._is_gzip else b"\x78\x9c"
+        self.starts = [len(self.header)]  # of the blocks so far, in the file
+
+    def feed(self, data: memoryview) -> Iterator[bytes]:
+        self._checksum = (isal_zlib.crc32 if self._is_gzip else isal_zlib.adler32)(data, self._checksum)
+        self._size += len(data)
+        while len(self._rest) + len(data) >= BLOCK:
+            block, data = data[: BLOCK - len(self._rest)], data[BLOCK - len(self._rest) :]
+            self._blocks.append(
+                self._pool.submit(self._deflate, self._rest + block if self._rest else block, False)
+            )
+            self._rest = bytearray()
+            if len(self._blocks) > self._window:
+                yield self._oldest()
+        self._rest += data
+
+    def finish(self) -> Iterator[bytes]:
+        last = self._deflate(self._rest, True)
+        while self._blocks:
+            yield self._oldest()
+        yield last
+        yield (
+            struct.pack("<II", self._checksum, self._size % 2**32)
+            if self._is_gzip
+            else self._checksum.to_bytes(4)
+        )
+
+    def _oldest(self) -> bytes:
+        block = self._blocks.popleft().result()
+        self.starts.append(self.starts[-1] + len(block))
+        return block
+
+    def _deflate(self, block: Any, last: bool) -> bytes:
+        if self._level is None:
+            stream: Any = isal_zlib.compressobj(2, wbits=-15)
+        else:
+            stream = zlib.compressobj(self._level, wbits=-15)
+        return stream.compress(block) + stream.flush(zlib.Z_FINISH if last else zlib.Z_SYNC_FLUSH)

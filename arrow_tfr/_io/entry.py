@@ -1,0 +1,66 @@
+"""What a manifest says of one data file, and gathering that as its bytes go by."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import crc32c
+import numpy as np
+
+from .compression import BLOCK
+
+EDGE = 4096
+_MAX_OFFSETS = 32
+
+
+class Entry(NamedTuple):
+    """docs/formats.md describes each key."""
+
+    path: str
+    rows: int
+    bytes: int
+    crc32c: int
+    edges_crc32c: int
+    compression: str | None
+    offsets: tuple[tuple[int, int], ...] = ()  # (record, byte), which counts inflated bytes
+    blocks: tuple[int, ...] = ()  # for each offset, where the compressed block that holds it begins
+    stamp: str | None = None  # the store's own word for this version of the file
+    place: int = 0  # in a dataset's order
+
+
+def edges_checksum(head: bytes, tail: bytes) -> int:
+    """Of a file's first and last EDGE bytes: enough to notice that it was replaced."""
+    return crc32c.crc32c(head + tail)
+
+
+class Tally:
+    def __init__(self) -> None:
+        self.rows = self.frame_bytes = self.bytes = self._crc = 0
+        self._head = self._tail = b""
+        self._marks: dict[int, tuple[int, int]] = {}  # the first record from each multiple of the stride on
+        self._stride = 1 << 16
+
+    def add_frames(self, bounds: np.ndarray) -> None:
+        bounds = bounds - bounds[0] + self.frame_bytes
+        while bounds[-1] > self._stride * _MAX_OFFSETS:
+            self._stride *= 2
+            self._marks = {mark: at for mark, at in self._marks.items() if mark % self._stride == 0}
+        first = (self.frame_bytes // self._stride + 1) * self._stride
+        for mark in range(first, bounds[-1] + 1, self._stride):
+            index = int(np.searchsorted(bounds, mark))
+            self._marks[mark] = self.rows + index, int(bounds[index])
+        self.rows += len(bounds) - 1
+        self.frame_bytes = int(bounds[-1])
+
+    def add_bytes(self, data: Any) -> None:
+        self._crc = crc32c.crc32c(data, self._crc)
+        self.bytes += len(data)
+        self._head += bytes(data[: EDGE - len(self._head)])
+        self._tail = (self._tail + bytes(data[-EDGE:]))[-EDGE:]
+
+    def entry(self, path: str, compression: str | None, block_starts: Sequence[int] = ()) -> Entry:
+        """`block_starts` are those of a compressed file that we wrote; any other cannot be entered."""
+        marks = [at for mark, at in self._marks.items() if not compression or mark % BLOCK == 0]
+        offsets = sorted({at for at in marks if at[0] < self.rows}) if block_starts or not compression else []
+        blocks = [block_starts[offset // BLOCK] for _, offset in offsets if compression]
+        edges = edges_checksum(self._head, self._tail)
+        return Entry(path, self.rows, self.bytes, self._crc, edges, compression, (*offsets,), (*blocks,))

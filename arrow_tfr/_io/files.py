@@ -1,0 +1,142 @@
+"""One file as a listing found it, and opening that version of it."""
+
+import dataclasses
+import io
+import os
+from collections.abc import Iterable, Iterator, Mapping
+from typing import BinaryIO, Self, TypeVar, cast
+
+from arrow_tfr_registry.errors import MissingFileError, TFRecordError
+from arrow_tfr_registry.filesystem import FileStore
+from arrow_tfr_registry.listing import Info
+from arrow_tfr_registry.parallel import ordered_map
+
+from .entry import EDGE, Entry, edges_checksum
+from .handles import Handle, View
+from .remote import RangeFile, fetch_start, open_remote
+
+_SMALL = 8 << 20  # A remote file up to this size is fetched ahead, whole.
+_AHEAD = 64 << 20
+
+
+@dataclasses.dataclass(frozen=True, slots=True)
+class File:
+    store: FileStore | None  # None for an open file that has no path
+    path: str
+    info: Info
+    partition: Mapping[str, str | None] = dataclasses.field(default_factory=dict)
+    entry: Entry | None = None
+    checked: bool = False  # It was held against its manifest, and has an entry only if it passed.
+    handle: Handle | None = None
+    start: bytes | None = None  # its first bytes or all of them, if they were fetched ahead
+
+    @property
+    def size(self) -> int:
+        return self.info.size
+
+    @property
+    def url(self) -> str:
+        """For messages."""
+        return self.path if self.store is None else self.store.url(self.path)
+
+    @property
+    def location(self) -> str:
+        """For opening it."""
+        return self.path if self.store is None else self.store.location(self.path)
+
+    @property
+    def is_known(self) -> bool:
+        """Whether a manifest says that this is TFRecord."""
+        return self.entry is not None
+
+    @property
+    def is_remote(self) -> bool:
+        return self.store is not None and self.handle is None and not self.store.is_local
+
+    def open(self, stop: int | None = None) -> BinaryIO:
+        """`stop` is about where the reading will end."""
+        if self.store is None or self.handle is not None:
+            return cast(BinaryIO, View(cast(Handle, self.handle)))
+        try:
+            if self.store.is_local:
+                return open(self.path, "rb", buffering=0)
+            return open_remote(self.store, self.path, self.info, self.start, stop)
+        except FileNotFoundError:
+            raise self.gone() from None
+
+    def fetched(self, size: int) -> Self:
+        """With its first `size` bytes at hand. A failure is left for the read to meet in its turn."""
+        if self.store is None or not self.is_remote:
+            return self
+        try:
+            return dataclasses.replace(self, start=fetch_start(self.store, self.path, self.info, size))
+        except (OSError, TFRecordError):
+            return self
+
+    @property
+    def bears_stamp(self) -> bool:
+        """Whether the listing alone shows that it is the file of its entry."""
+        entry = self.entry
+        return bool(entry and entry.stamp and (entry.stamp, entry.bytes) == (self.info.version, self.size))
+
+    def matches_entry(self) -> bool:
+        if self.entry is None or (self.info.is_sized and self.size != self.entry.bytes):
+            return False
+        if self.bears_stamp:
+            return True
+        with self.open(stop=EDGE) as stream:
+            return _has_edges(stream, self.entry)
+
+    def check_unchanged(self, stream: BinaryIO) -> None:
+        """A stream opens its files long after it has held them against their entries."""
+        if not (self.checked and self.entry):
+            return
+        now = Info.of_local(os.fstat(stream.fileno())) if type(stream) is io.FileIO else None
+        now = stream.info if isinstance(stream, RangeFile) else now
+        if not ((now == self.info and self.info.version) or _has_edges(stream, self.entry)):
+            raise self.changed()
+
+    def changed(self) -> TFRecordError:
+        return TFRecordError(
+            "this file has changed since the read was planned. Read it again.", path=self.url
+        )
+
+    def gone(self) -> TFRecordError:
+        return MissingFileError("this file has gone since the read began. Read again.", path=self.url)
+
+
+F = TypeVar("F", bound=File)
+
+
+def _has_edges(stream: BinaryIO, entry: Entry) -> bool:
+    if stream.seek(0, os.SEEK_END) != entry.bytes:
+        return False
+    stream.seek(0)
+    head = stream.read(EDGE)
+    stream.seek(max(entry.bytes - EDGE, 0))
+    return edges_checksum(head, stream.read(EDGE + 1)) == entry.edges_crc32c
+
+
+def requests_at_once(files: Iterable[File]) -> int:
+    """What all of their stores allow."""
+    return min(
+        (file.store.can.requests_at_once if file.store and not file.handle else 1 for file in files),
+        default=1,
+    )
+
+
+def fetched_ahead(files: list[F], *, sparingly: bool = False) -> Iterator[F]:
+    """The files, with the small remote ones already in memory.
+
+    `sparingly` is for a read that may end soon.
+    """
+    small = [file.size for file in files if file.is_remote and file.size <= _SMALL]
+    if len(small) < 2:
+        yield from files
+        return
+    most = max(min(requests_at_once(files), _AHEAD // (max(small) + 1)), 1)
+    done = 0
+    while done < len(files):
+        wave = files[done : 4 * done + 1] if sparingly and done < most else files[done:]
+        yield from ordered_map(lambda file: file.fetched(_SMALL) if file.size <= _SMALL else file, wave, most)
+        done += len(wave)

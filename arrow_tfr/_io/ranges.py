@@ -1,0 +1,109 @@
+"""Byte ranges of one uncompressed file, for reading it in parallel with no index.
+
+A range that no manifest vouches for begins at the first valid header in it. That is a guess, since a
+payload may hold frames, so every range checks that it ends just where the next one's guess begins. The
+first begins at 0, and so if all of them pass, every guess was right.
+"""
+
+from collections.abc import Callable, Iterator
+from typing import Generic, NamedTuple
+
+from arrow_tfr_registry.errors import CorruptRecordError, TFRecordError
+
+from .._wire import framing
+from .files import F, File
+from .frames import CHUNK, HEADER, ReadRules, Records, read_frames, sniff
+
+
+class Piece(NamedTuple, Generic[F]):
+    """A file, or the records that begin in start..stop of it."""
+
+    file: F
+    start: int = 0
+    stop: int | None = None
+    first_record: int | None = 0  # None where the bounds are not known to be boundaries
+
+
+def split(file: F, block_size: int) -> list[Piece[F]]:
+    count = -(-file.size // block_size)
+    if file.entry and len(file.entry.offsets) >= count:
+        cuts = [(0, 0)]
+        for (record, offset), (_, following) in zip(
+            file.entry.offsets, [*file.entry.offsets[1:], (0, file.size)]
+        ):
+            if following - cuts[-1][1] > block_size:
+                cuts.append((record, offset))
+        return [Piece(file, a, b, record) for (record, a), (_, b) in zip(cuts, [*cuts[1:], (0, file.size)])]
+    return [Piece(file, file.size * i // count, file.size * (i + 1) // count, None) for i in range(count)]
+
+
+def read_piece(
+    piece: Piece, rules: ReadRules, chunk_size: Callable[[], int] = lambda: CHUNK
+) -> Iterator[Records]:
+    """In a guessed range, records are numbered from its first: see `renumber`."""
+    file = piece.file
+    if piece.stop is None:
+        yield from read_frames(file, rules, chunk_size=chunk_size)
+        return
+    if file.store and file.store.info(file.path) != file.info:
+        raise file.changed()
+    if (
+        sniff(file) is not None
+    ):  # Planning looks into only a few files. The first range takes all of this one.
+        yield from () if piece.start else read_frames(file, rules, chunk_size=chunk_size)
+        return
+
+    guessed = piece.first_record is None
+    start = end = _guess(file, piece.start, piece.stop) if guessed and piece.start else piece.start
+    if start == piece.stop:
+        return
+    first = piece.first_record or 0
+    for records in read_frames(
+        file, rules, start=start, stop=piece.stop, first_record=first, chunk_size=chunk_size
+    ):
+        end = records.end
+        yield records
+    if end != (_guess(file, piece.stop, min(end + 1, file.size)) if guessed else piece.stop):
+        for _ in read_frames(file, rules, start=end, stop=end + 1):  # Raises, if damage is the cause.
+            pass
+        raise _cannot_split(file, piece.stop)
+
+
+def _guess(file: File, start: int, stop: int) -> int:
+    """The first valid header that begins in start..stop, or else `stop`."""
+    with file.open(start) as stream:
+        step = 1 << 16
+        while start < stop:
+            stream.seek(start)
+            found = framing.find_header(stream.read(min(step, stop - start) + HEADER - 1), 0)
+            if found >= 0:
+                return start + found
+            start += step
+            step = min(2 * step, CHUNK)
+    return stop
+
+
+def _cannot_split(file: File, offset: int) -> CorruptRecordError:
+    return CorruptRecordError(
+        "this file cannot be split here: a record holds bytes that look like TFRecord frames, or the file "
+        "is damaged. Pass blocksize=None to read it from its start.",
+        path=file.url,
+        offset=offset,
+    )
+
+
+def renumber(error: TFRecordError, piece: Piece, rules: ReadRules) -> TFRecordError:
+    """An error from a guessed range, with its record counted from the start of the file.
+
+    If no record begins where the error is, the guess was wrong and that is the error.
+    """
+    if piece.first_record is not None or error.offset is None or error.record is None:
+        return error
+    count = end = 0
+    for records in read_frames(piece.file, rules, stop=error.offset):
+        count += len(records)
+        end = records.end
+    if end != error.offset:
+        return _cannot_split(piece.file, error.offset)
+    error.record = count
+    return error

@@ -1,0 +1,1 @@
+"""Python objects to and from Arrow: pandas frames, dicts and NumPy batches."""

@@ -1,0 +1,262 @@
+"""Dicts into records, each with keys of its own.
+
+Values are grouped by their type, not by their key, and each group is encoded as a dynamic map. So the
+work grows with the values, however many different keys there are.
+"""
+
+import collections
+import dataclasses
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from arrow_tfr_registry.errors import SchemaError, near_matches
+from arrow_tfr_registry.field import Field
+from arrow_tfr_registry.layout import EXAMPLE, SEQUENCE_EXAMPLE, leaves_of
+from arrow_tfr_registry.nesting import VARIABLE, axes_of, shaped
+from arrow_tfr_registry.schema import Schema
+from arrow_tfr_registry.type_text import format_type
+from arrow_tfr_registry.union import common_type
+
+from .._codec.diagnostics import Diagnostics
+from .._codec.encoder import Encoder, encode_sources
+from .._codec.levels import Level, Misfit, map_of, unwrap
+from .._codec.planning import SchemaSpec
+from .cells import CellReader, class_of, everyday_type
+
+MAX_STORED_KEYS = 10_000  # With more, no reader would take a column for each, so no schema is stored.
+
+
+@dataclasses.dataclass
+class _Group:
+    rows: list[int] = dataclasses.field(default_factory=list)
+    keys: list[str] = dataclasses.field(default_factory=list)
+    values: list[Any] = dataclasses.field(default_factory=list)
+
+    def add(self, row: int, key: str, value: Any) -> None:
+        self.rows.append(row)
+        self.keys.append(key)
+        self.values.append(value)
+
+
+class KeyTypes(dict[str, pa.DataType]):
+    """The type of each key so far, and which keys have had a negative integer."""
+
+    def __init__(self) -> None:
+        self.negative: set[str] = set()
+
+    def add(self, key: str, type_: pa.DataType, spec: SchemaSpec, row: int | None = None) -> None:
+        before = self.get(key, type_)
+        merged = type_
+        if before != type_ and not pa.types.is_null(before):
+            elements = {axes_of(each)[1] for each in (before, type_)}
+            merged = common_type(before, type_)
+            if merged is None and (all(map(pa.types.is_decimal, elements)) or pa.uint64() in elements):
+                merged = common_type(before, type_, cast=True)
+            forms = [
+                _field(key, each, key in spec.sequence, spec) for each in (before, type_, merged or type_)
+            ]
+            if len({(leaves_of(field)[0].kind, field.sequence) for field in forms}) > 1:
+                merged = None
+        if merged is None or (key in self.negative and axes_of(merged)[1] == pa.uint64()):
+            raise SchemaError(
+                f"{key!r} is {format_type(type_)} here and {format_type(before)} in another record. "
+                "A key has one type: convert the values, or state it with types=.",
+                record=row,
+                column=key,
+            )
+        self[key] = merged
+
+    def review(self, spec: SchemaSpec, diagnostics: Diagnostics, *, is_stored: bool) -> None:
+        """What can be said only after the last item."""
+        spec.overrides.check_all_used(self)
+        for name in spec.sequence:
+            if name not in self:
+                raise SchemaError(
+                    f"sequence= names {name!r}, which no item has. {near_matches(name, self)}", column=name
+                )
+        depths = {key: len(axes_of(type_)[0]) for key, type_ in self.items()}
+        if spec.record_type == SEQUENCE_EXAMPLE and not spec.sequence and max(depths.values(), default=0) < 2:
+            diagnostics.add("no feature list", *(key for key, depth in depths.items() if depth))
+        if not is_stored:
+            native = [pa.null(), pa.int64(), pa.float32(), pa.string(), pa.binary()]
+            native += [pa.float64()] * (spec.float64 != "exact")
+            diagnostics.add(
+                "unstored", *(key for key, type_ in self.items() if axes_of(type_)[1] not in native)
+            )
+
+    def schema(self, spec: SchemaSpec) -> Schema | None:
+        if len(self) > MAX_STORED_KEYS:
+            return None
+        fields = [_field(key, type_, key in spec.sequence, spec) for key, type_ in sorted(self.items())]
+        return Schema(fields, record_type=_record_type(spec))
+
+
+def _record_type(spec: SchemaSpec) -> str:
+    return spec.record_type or (SEQUENCE_EXAMPLE if spec.sequence else EXAMPLE)
+
+
+def _field(name: str, type_: pa.DataType, sequence: bool, spec: SchemaSpec, dynamic: bool = False) -> Field:
+    encoding = "exact" if spec.float64 == "exact" else None
+    return Field(name, type_, sequence=sequence, encoding=encoding, dynamic=dynamic)
+
+
+def _flatten(item: Mapping[Any, Any], row: int, prefix: str = "") -> Iterator[tuple[str, Any]]:
+    """Nested dicts as `parent/child` keys, and lists of dicts as parallel lists."""
+    for key, value in item.items():
+        if not isinstance(key, str):
+            raise SchemaError(f"the key {key!r} is not a string. Convert it.", record=row, column=str(key))
+        if type(value) in (list, tuple) and value and all(isinstance(part, Mapping) for part in value):
+            value = {
+                name: [part.get(name) for part in value]
+                for name in {name: None for part in value for name in part}
+            }
+        if class_of(type(value)) == "dict":
+            yield from _flatten(value, row, f"{prefix}{key}/")
+        else:
+            yield prefix + key, value
+
+
+def _features(
+    item: Mapping[str, Any], row: int, spec: SchemaSpec
+) -> list[tuple[str, Any, pa.DataType | None]]:
+    """Each key with its value and, if it is from a dynamic map, that map's value type."""
+    maps = {
+        name: type_ for name, type_ in (spec.dynamic or {}).items() if isinstance(item.get(name), Mapping)
+    }
+    parts = [({k: v for k, v in item.items() if k not in maps} if maps else item, None)]
+    parts += [(item[name], type_) for name, type_ in maps.items()]
+    features = [(key, value, type_) for part, type_ in parts for key, value in _flatten(part, row)]
+    keys = [key for key, _, _ in features]
+    if len(set(keys)) < len(keys):
+        key = collections.Counter(keys).most_common(1)[0][0]
+        raise SchemaError(
+            f"two of its entries would have the key {key!r}. Rename one.", record=row, column=key
+        )
+    return features
+
+
+def _signature(value: Any) -> Any:
+    """Equal only for values of one Arrow type. None for lists with no value to tell a type."""
+    class_ = class_of(type(value))
+    if class_ == "int":
+        return type(value), value < 0, value >= 2**63
+    if class_ == "decimal":
+        return class_, value.as_tuple().exponent, value.adjusted()
+    if class_ in ("timestamp", "duration", "time"):
+        return type(value), *(getattr(value, name, None) for name in ("tzinfo", "unit", "dtype"))
+    if class_ != "list":
+        return type(value)
+    if isinstance(value, np.ndarray) and value.dtype != object and (value.size or value.dtype != np.float64):
+        negative = value.dtype.kind == "i" and bool(value.min(initial=0) < 0)
+        return value.dtype, value.shape if value.ndim != 1 else None, negative
+    types = set(map(type, value))
+    if types == {int}:
+        return class_, min(value) < 0, max(value) >= 2**63
+    inner = frozenset(types if types <= {float, str, bytes, bool} else map(_signature, value)) - {None}
+    return (class_, inner) if inner else None
+
+
+def encode_dicts(
+    items: Sequence[Mapping[str, Any]], known: KeyTypes, spec: SchemaSpec, diagnostics: Diagnostics
+) -> tuple[pa.Buffer, np.ndarray]:
+    """The items as frames. `known` learns their keys. Errors count records from the first of these."""
+    groups: dict[tuple[Any, ...], _Group] = collections.defaultdict(_Group)
+    empties = []
+    special = bool(spec.overrides or spec.sequence)
+    for row, item in enumerate(items):
+        for key, value, stated in _features(item, row, spec):
+            if class_of(type(value)) == "null":
+                known.setdefault(key, pa.null())
+                continue
+            apart = key if special and (key in spec.sequence or spec.overrides.covers(key)) else None
+            signature = _signature(value)
+            if (
+                signature is None
+                and stated is None
+                and (apart is None or spec.overrides.type_of(key) is None)
+            ):
+                empties.append((row, key, value, apart))
+            else:
+                groups[apart, stated, signature].add(row, key, value)
+
+    sources = []
+    for (apart, stated, _), group in groups.items():
+        sources += _sources(group, len(items), apart, stated, known, spec, diagnostics)
+    groups.clear()
+    for row, key, value, apart in empties:  # An empty list takes the kind of its key.
+        axes, element = axes_of(known.setdefault(key, pa.null()))
+        if pa.types.is_null(element):
+            diagnostics.add("untyped empty", key)
+        else:
+            groups[apart, shaped(element, (VARIABLE, *axes[1:]))].add(row, key, value)
+    for (apart, stated), group in groups.items():
+        sources += _sources(group, len(items), apart, stated, known, spec, diagnostics)
+    return encode_sources(sources, len(items), _record_type(spec), framed=True)
+
+
+def _sources(
+    group: _Group,
+    rows: int,
+    apart: str | None,
+    type_: pa.DataType | None,
+    known: KeyTypes,
+    spec: SchemaSpec,
+    diagnostics: Diagnostics,
+) -> list[Any]:
+    reader = CellReader()
+    try:
+        values = reader.read(group.values, nan_is_null=False)
+    except Misfit as misfit:
+        key = group.keys[misfit.index]
+        raise SchemaError(
+            misfit.sentence(key, "a feature"), record=group.rows[misfit.index], column=key
+        ) from None
+    is_stated = type_ is not None or (apart is not None and spec.overrides.type_of(apart) is not None)
+    type_ = type_ or everyday_type(values.type)
+    if apart is not None:
+        type_ = spec.overrides.apply(apart, type_)
+    distinct = dict(zip(reversed(group.keys), reversed(group.rows)))
+    owners, flat = _flat_values(values)
+    if pa.types.is_signed_integer(flat.type) and (pc.min(flat).as_py() or 0) < 0:
+        known.negative.update(distinct)
+    for key, row in reversed(distinct.items()):
+        if known.get(key) != type_:
+            known.add(key, type_, spec, row)
+    if reader.mixed_numbers and not is_stated:
+        diagnostics.add("mixed numbers", *distinct)
+
+    def encode(part: slice, name: str, local: Diagnostics) -> list[Any]:
+        field = _field(name, pa.map_(pa.string(), type_), apart in spec.sequence, spec, dynamic=True)
+        encoder = Encoder(Schema([field], record_type=_record_type(spec)), local, "its type")
+        entries = Level.of_lengths(np.bincount(group.rows[part], minlength=rows))
+        return encoder.sources(
+            field, map_of(entries, pa.array(group.keys[part], pa.string()), values[part]), rows
+        )
+
+    local = Diagnostics()
+    try:
+        sources = encode(slice(None), group.keys[0], local)
+    except SchemaError as error:  # It names the group's first key: find the one at fault.
+        for index, row in enumerate(group.rows):
+            if row == error.record:
+                encode(slice(index, index + 1), group.keys[index], local)
+        raise
+    if local.losses and spec.float64 != "float32" and not (is_stated and axes_of(type_)[1] == pa.float32()):
+        wide = flat.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)
+        changed = np.unique(owners[(wide.astype(np.float32) != wide) & (wide == wide)])
+        diagnostics.add("rounded", *({group.keys[index] for index in changed} or distinct))
+    return sources
+
+
+def _flat_values(values: pa.Array) -> tuple[np.ndarray, pa.Array]:
+    """The innermost values, and which of `values` each is from."""
+    owners = np.arange(len(values))
+    while axes_of(values.type)[0]:
+        levels, values = unwrap(values)
+        for level in levels:
+            owners = np.repeat(owners, level.lengths)
+    return owners, values

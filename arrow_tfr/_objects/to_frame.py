@@ -1,0 +1,173 @@
+"""An Arrow table into a pandas frame: as `read_parquet` would, but with no integer turned into a float,
+tensors in their shape, and maps as dicts."""
+
+import contextlib
+import itertools
+from collections.abc import Callable, Collection, Iterable, Iterator
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from arrow_tfr_registry.errors import SchemaError
+from arrow_tfr_registry.nesting import VARIABLE, axes_of, is_bytes, is_text
+
+from .._codec.levels import flat_view, mask_of, plain, unwrap
+from .._codec.metadata import TableMetadata
+
+_MASKED = {
+    **{getattr(pa, f"int{bits}")(): getattr(pd, f"Int{bits}Dtype")() for bits in (8, 16, 32, 64)},
+    **{getattr(pa, f"uint{bits}")(): getattr(pd, f"UInt{bits}Dtype")() for bits in (8, 16, 32, 64)},
+    pa.bool_(): pd.BooleanDtype(),
+    pa.float32(): pd.Float32Dtype(),
+    pa.float64(): pd.Float64Dtype(),
+    pa.string(): pd.StringDtype(),
+    pa.large_string(): pd.StringDtype(),
+}
+
+
+def to_frame(
+    table: pa.Table, metadata: TableMetadata, backend: str | None, *, nullable: Collection[str] = ()
+) -> pd.DataFrame:
+    """`nullable` names integer and bool columns that get a nullable dtype even if they hold no null."""
+    own: dict[str, Any] = {}
+    for name, column in zip(table.column_names, table.columns):
+        with _named(name):
+            converted = _own_conversion(column, backend or metadata.backends.get(name), name in nullable)
+        if converted is not None:
+            own[name] = converted
+
+    rows = pd.RangeIndex(table.num_rows)
+    ordinary = [name for name in table.column_names if name not in own]
+    parts = [table.select(ordinary).to_pandas(ignore_metadata=True)] if ordinary else []
+    if own or not parts:
+        parts.append(pd.DataFrame(own, index=rows, copy=False))
+    df = parts[0] if len(parts) == 1 else pd.concat(parts, axis=1)[table.column_names]
+    return _relabel(df, metadata)
+
+
+@contextlib.contextmanager
+def _named(name: str) -> Iterator[None]:
+    try:
+        yield
+    except (ValueError, OverflowError) as error:
+        message = (
+            f"{name!r} has a value that Python's own types cannot hold ({error}). Pass "
+            'dtype_backend="pyarrow".'
+        )
+        raise SchemaError(message, column=name) from None
+
+
+def _own_conversion(column: pa.ChunkedArray, backend: str | None, is_nullable: bool) -> Any:
+    """None where Arrow's conversion of the whole table will do."""
+    type_ = column.type
+    if backend == "pyarrow":
+        return pd.arrays.ArrowExtensionArray(column)
+    if pa.types.is_integer(type_):
+        return _masked_integers(column) if backend or is_nullable or column.null_count else None
+    if type_ in _MASKED:
+        return _MASKED[type_].__from_arrow__(column) if backend or is_nullable else None
+    if axes_of(type_)[0] or pa.types.is_nested(type_) or type_ == pa.uuid():
+        return pd.Series(to_objects(column.chunks, len(column)), dtype=object, copy=False)
+    if pa.types.is_dictionary(type_):  # Arrow would hand over read-only codes, and drop a time zone.
+        chunks = [
+            pa.DictionaryArray.from_arrays(c.indices.cast(pa.int32()), plain(c.dictionary))
+            for c in column.chunks
+        ]
+        whole = pa.concat_arrays([chunk for chunk in chunks if len(chunk)] or chunks[:1])
+        codes = np.array(whole.indices.fill_null(-1))
+        return pd.Categorical.from_codes(codes, pd.Index(whole.dictionary.to_pandas()), type_.ordered)
+    if (
+        type_ in (pa.json_(), pa.string_view(), pa.binary_view())
+        or pa.types.is_date(type_)
+        or pa.types.is_time(type_)
+    ):
+        return pa.chunked_array(map(plain, column.chunks or [pa.nulls(0, type_)])).to_pandas()
+    return None
+
+
+def _relabel(df: pd.DataFrame, metadata: TableMetadata) -> pd.DataFrame:
+    def label(name: str) -> Any:
+        value = metadata.labels.get(name, name)
+        return tuple(value) if isinstance(value, list) else value
+
+    if metadata.index:
+        df = df.set_index(metadata.index).rename_axis([label(name) for name in metadata.index])
+    labels = (
+        [name if (restored := label(name)) is None else restored for name in df.columns]
+        if metadata.labels
+        else []
+    )
+    if labels and labels != list(df.columns):
+        df.columns = pd.Index(labels)
+    return df
+
+
+def _masked_integers(column: pa.ChunkedArray) -> Any:
+    dtype = np.dtype(column.type.to_pandas_dtype())
+    values = np.frombuffer(pa.allocate_buffer(len(column) * dtype.itemsize), dtype)
+    missing = np.zeros(len(column), bool)
+    start = 0
+    for chunk in column.chunks:
+        end = start + len(chunk)
+        values[start:end] = flat_view(chunk, dtype)
+        if (mask := mask_of(chunk)) is not None:
+            np.logical_not(mask, out=missing[start:end])
+        start = end
+    return pd.arrays.IntegerArray(values, missing)
+
+
+def to_objects(chunks: Iterable[pa.Array], count: int) -> np.ndarray:
+    return np.fromiter(itertools.chain.from_iterable(map(to_cells, chunks)), object, count)
+
+
+def to_cells(array: pa.Array) -> list[Any]:
+    """A Python object for each row: lists as ndarrays in their shape, structs and maps as dicts."""
+    type_ = array.type
+    axes = axes_of(type_)[0]
+    if pa.types.is_struct(type_):
+        names = [child.name for child in type_]
+        return [dict(zip(names, row)) for row in zip(*map(to_cells, array.flatten()))]
+    if pa.types.is_map(type_):
+        (level,), pairs = unwrap(array)
+        entries = list(zip(*map(to_cells, pairs.flatten())))
+        return _cut(lambda start, end: dict(entries[start:end]), level.offsets, level.mask)
+    if not axes:
+        return (array.cast(pa.time64("us")) if type_ == pa.time64("ns") else array).to_pylist()  # or raises
+
+    levels, values = unwrap(array)
+    if VARIABLE not in axes[1:]:  # Each cell is one rectangular array, unless a step of it is null.
+        inner_levels, inner = list(levels), values
+        while len(inner_levels) < len(axes):
+            found, inner = unwrap(inner)
+            inner_levels += found
+        if all(level.mask is None for level in inner_levels[1:]):
+            flat = to_numpy(inner).reshape(int(levels[0].offsets[-1]), *axes[1:])
+            size = len(flat) // max(len(array), 1)
+            if levels[0].mask is None and (levels[0].lengths == size).all():  # NumPy cuts these faster.
+                return list(flat.reshape(len(array), size, *axes[1:]))
+            return _cut(lambda start, end: flat[start:end], levels[0].offsets, levels[0].mask)
+    rows = to_objects([values], len(values))
+    return _cut(lambda start, end: rows[start:end], levels[0].offsets, levels[0].mask)
+
+
+def _cut(take: Callable[[int, int], Any], offsets: np.ndarray, mask: np.ndarray | None) -> list[Any]:
+    bounds = offsets.tolist()
+    cells = list(map(take, bounds, bounds[1:]))
+    for row in () if mask is None else np.flatnonzero(~mask):
+        cells[row] = None
+    return cells
+
+
+def to_numpy(values: pa.Array) -> np.ndarray:
+    """Flat values in NumPy's own dtype where that holds them exactly, and else as objects."""
+    if values.type != pa.uuid():
+        values = plain(values)
+    type_ = values.type
+    if is_text(type_) or is_bytes(type_):
+        return values.to_numpy(zero_copy_only=False)
+    native = pa.types.is_primitive(type_) and not (pa.types.is_time(type_) or getattr(type_, "tz", None))
+    if native and not values.null_count:
+        return values.to_numpy(zero_copy_only=False)
+    return to_objects([values], len(values))

@@ -1,0 +1,1 @@
+"""A read, from a snapshot and options to record batches."""

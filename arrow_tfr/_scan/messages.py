@@ -1,0 +1,31 @@
+"""Records as protobuf messages."""
+
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from google.protobuf.message import DecodeError
+
+from arrow_tfr_registry.errors import SchemaError
+from arrow_tfr_registry.layout import EXAMPLE
+
+from .._codec.decoder import Decoder, Request
+from .._io.frames import Records
+from .._messages import Example, SequenceExample
+
+
+def as_messages(chunks: Iterable[Records], record_type: str | None) -> Iterator[Any]:
+    # The core says what is a message of ours and of which type; protobuf alone would accept most others.
+    decoder = Decoder(Request(refuse_lists=record_type == EXAMPLE))
+    sequence_files: set[str] = set()
+    for records in chunks:
+        file = records.positions.file
+        if any([batch.is_sequence_example for batch in decoder.batches(records, records.positions)]):  # noqa: C419 - all are checked
+            sequence_files.add(file.path)
+        is_sequence = file.path in sequence_files if record_type is None else record_type != EXAMPLE
+        for index, payload in enumerate(records.payloads()):
+            try:
+                yield (SequenceExample if is_sequence else Example).FromString(payload)
+            except DecodeError as error:
+                raise SchemaError(
+                    f"{error}. Use read_records() for its bytes.", **records.where(index)
+                ) from None

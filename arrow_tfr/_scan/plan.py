@@ -1,0 +1,162 @@
+"""The scan plan: a snapshot and read options, settled into a schema and the batches that have it."""
+
+import contextlib
+import dataclasses
+import itertools
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import pyarrow as pa
+
+from arrow_tfr_registry.errors import OptionError, SchemaError
+from arrow_tfr_registry.schema import Schema
+
+from .._codec.decoder import Batch, Decoder, Request
+from .._codec.inference import Observations
+from .._codec.tables import batch_bytes
+from .._dataset.snapshot import DataFile, Snapshot, spread_over
+from .._dataset.sources import take_snapshot
+from .._io.ranges import Piece
+from .conversion import Conversion
+from .filters import folder_types
+from .options import ReadOptions
+from .pipeline import map_records
+from .resolver import SchemaResolver, UnknownColumn
+from .sampling import SAMPLE_FILES, observe_sample
+from .splits import Split, cut, read_batches
+
+
+@dataclasses.dataclass(frozen=True)
+class ScanPlan:
+    snapshot: Snapshot  # less the files that filters or the limit rule out
+    conversion: Conversion
+    options: ReadOptions
+
+    @property
+    def schema(self) -> Schema:
+        return self.conversion.schema
+
+    def batches(self, *, keeps_all: bool = False) -> Iterator[pa.RecordBatch]:
+        pieces = list(map(Piece, self.snapshot.files))
+        return read_batches(pieces, self.conversion, self.options, keeps_all=keeps_all)
+
+    def splits(self, size: int | None) -> list[Split]:
+        """At least one, each of about `size` bytes."""
+        files, options = self.snapshot.files, self.options
+        if any(file.handle for file in files):
+            raise OptionError(
+                "tasks open files by their paths, so the source cannot be an open file or a pipe."
+            )
+        groups = [list(map(Piece, files))]  # The first rows are known only to a task that begins with them.
+        if options.limit is None:
+            groups = list(cut(files, size, can_split=not options.rules.skip)) or groups
+        return [Split(pieces, self.conversion, options) for pieces in groups]
+
+
+def open_snapshot(source: Any, options: ReadOptions) -> Snapshot:
+    """For a call that needs no schema. What a reader is to be told has been said."""
+    snapshot = take_snapshot(source, options.storage_options)
+    snapshot.warn()
+    return _checked(snapshot, options)
+
+
+def plan_scan(
+    source: Any,
+    options: ReadOptions,
+    *,
+    infer: str = "sample",
+    keep_index: bool = False,
+    lazily: bool = False,
+) -> ScanPlan:
+    """`infer` applies unless the options say. `lazily` leaves most files' checks to the splits."""
+    planner = _Planner(source, options, keep_index, lazily)
+    if (options.infer or infer) == "all":
+        for _ in planner.observe_all():
+            pass
+        return planner.finish(sampled=False)
+    return planner.finish(sampled=planner.observe_sample())
+
+
+def read_whole(source: Any, options: ReadOptions, *, keep_index: bool = False) -> tuple[pa.Table, ScanPlan]:
+    """Where the schema is inferred from all the records, what that pass has decoded is not decoded again."""
+    if options.limit is not None or options.infer == "sample":
+        plan, decoded = plan_scan(source, options, keep_index=keep_index), []
+    else:
+        planner = _Planner(source, options, keep_index, False)
+        decoded = list(planner.observe_all(keeps_all=True))[::-1]
+        plan = planner.finish(sampled=False)
+    if decoded and plan.snapshot.files:  # Each is freed as it is converted.
+        batches = [
+            plan.conversion.convert(last := decoded.pop(), last.origin.file) for _ in range(len(decoded))
+        ]
+    else:
+        batches = list(plan.batches(keeps_all=True))
+    return pa.Table.from_batches(batches) if batches else plan.conversion.empty_table(), plan
+
+
+def _checked(snapshot: Snapshot, options: ReadOptions) -> Snapshot:
+    """Files that the limit will not reach are left unopened, where a commit says how far that is."""
+    files = snapshot.files
+    if options.limit is not None and not options.rules.skip and all(file.entry for file in files):
+        counts = itertools.accumulate(file.entry.rows for file in files if file.entry)
+        reach = next((n for n, rows in enumerate(counts, 1) if rows >= options.limit), len(files))
+        if not options.filter.alternatives:
+            snapshot = snapshot.checked(options.rules, range(reach))
+            if all(file.entry for file in snapshot.files):
+                return snapshot.with_files(snapshot.files[:reach])
+    return snapshot.checked(options.rules)
+
+
+class _Planner:
+    def __init__(self, source: Any, options: ReadOptions, keep_index: bool, lazily: bool) -> None:
+        whole = take_snapshot(source, options.storage_options)
+        whole.warn()
+        self._options = options
+        self._folders = folder_types(whole.files)
+        stated = {name: field.type for name in self._folders if (field := options.spec.declared(name))}
+        kept = options.filter.prune(whole.files, self._folders | stated)
+        snapshot = whole.with_files(
+            kept or whole.files[:1]
+        )  # With no file left, the result still has columns.
+        described = snapshot.files
+        if lazily:
+            snapshot = snapshot.checked(options.rules, spread_over(range(len(snapshot.files)), SAMPLE_FILES))
+        else:
+            snapshot = _checked(snapshot, options)
+        self._sources: Sequence[DataFile] = [
+            *snapshot.files,
+            *described[len(snapshot.files) :],
+        ]  # of the schema
+        self._snapshot = snapshot if kept else snapshot.with_files([])
+        self._resolver = SchemaResolver(options, self._sources, whole.empty, self._folders, keep_index)
+        self._seen = self._resolver.observations()
+
+    def observe_all(self, *, keeps_all: bool = False) -> Iterator[Batch]:
+        if self._resolver.needs_scan:
+            decoder = Decoder(self._resolver.request)
+            for batch in map_records(
+                list(map(Piece, self._sources)),
+                lambda records: decoder.batches(records, records.positions),
+                self._options,
+                chunk_size=lambda: batch_bytes(decoder.width),
+                keeps_all=keeps_all,
+            ):
+                self._seen.add(batch)
+                yield batch
+
+    def observe_sample(self) -> bool:
+        resolver = self._resolver
+        return resolver.needs_scan and observe_sample(
+            self._sources, resolver.request, self._options.rules, self._seen
+        )
+
+    def finish(self, *, sampled: bool) -> ScanPlan:
+        try:
+            return ScanPlan(self._snapshot, self._resolver.finish(self._seen, sampled=sampled), self._options)
+        except UnknownColumn as unknown:
+            others = Observations(self._options.max_columns)
+            with contextlib.suppress(SchemaError):
+                if self._resolver.needs_scan:
+                    observe_sample(self._sources, Request(discover=True), self._options.rules, others)
+            path = self._sources[0].url if self._sources else None
+            raise unknown.error([*(field.name for field in others.fields()), *self._folders], path) from None

@@ -1,0 +1,366 @@
+"""Settling a read's schema: what is declared or stored comes first, and the records supply the rest."""
+
+import dataclasses
+from collections.abc import Mapping, Sequence
+
+import pyarrow as pa
+
+from arrow_tfr_registry.compatibility import Strictness
+from arrow_tfr_registry.errors import OptionError, SchemaError, listing, near_matches
+from arrow_tfr_registry.field import Field
+from arrow_tfr_registry.layout import EXAMPLE, RAW, SEQUENCE_EXAMPLE, Claims, leaves_of
+from arrow_tfr_registry.nesting import axes_of, is_temporal, plain_type, shaped, wire_kind
+from arrow_tfr_registry.schema import Schema
+from arrow_tfr_registry.union import union
+
+from .._codec.decoder import Request
+from .._codec.inference import LISTS_PREFIX, Observations
+from .._codec.metadata import TableMetadata, merge_metadata, with_room_for
+from .._codec.overrides import is_glob
+from .._dataset.manifest import Description
+from .._dataset.snapshot import DataFile
+from .._warnings import warn_all
+from .conversion import Conversion, check_readable
+from .options import ReadOptions
+
+_SAMPLE_ADVICE = 'Only a sample was scanned for it: pass infer="all", a schema, or types= for this column.'
+_UNOPENED_ADVICE = "Only some files' manifests were read for it: pass schema=tfr.infer_schema(source)."
+
+
+class UnknownColumn(Exception):
+    """`name` was asked for and not found. The scan that raised it may not have seen the other names."""
+
+    def __init__(self, name: str, known: Sequence[str], sampled: bool) -> None:
+        self.name = name
+        self.known = list(known)
+        self.sampled = sampled
+
+    def error(self, others: Sequence[str], path: str | None) -> SchemaError:
+        matches = near_matches(self.name, [*self.known, *others])
+        advice = f" {_SAMPLE_ADVICE}" if self.sampled else ""
+        return SchemaError(
+            f"there is no column {self.name!r}. {matches}{advice}", column=self.name, path=path
+        )
+
+
+def _has_no_schema(file: DataFile) -> bool:
+    return file.description.schema is None if file.description else file.checked or not file.sidecar
+
+
+class SchemaResolver:
+    """`fields` are known beforehand. If `needs_scan`, `finish` wants to be told what the records hold."""
+
+    def __init__(
+        self,
+        options: ReadOptions,
+        files: Sequence[DataFile] = (),
+        descriptions: Sequence[Description] = (),
+        folders: Mapping[str, pa.DataType] | None = None,
+        keep_index: bool = False,
+    ) -> None:
+        self.options = options
+        self.filter = options.filter
+        self._spec = spec = options.spec
+        self._files = files
+        self._folders = dict(folders or {})
+        self._descriptions = list(
+            dict.fromkeys([*descriptions, *(f.description for f in files if f.description)])
+        )
+        self._stored = list(dict.fromkeys(d.schema for d in self._descriptions if d.schema is not None))
+        self._explicit = isinstance(spec.schema, Schema) or spec.record_type == RAW
+        self._foreign = not self._stored or any(map(_has_no_schema, files))
+
+        self.columns = options.columns
+        if self.columns is None and isinstance(spec.schema, pa.Schema):
+            self.columns = tuple(spec.schema.names)
+        self._index = self._stored_index() if keep_index else []
+        self._wanted = (
+            None
+            if self.columns is None
+            else list(dict.fromkeys([*self._index, *self.columns, *self.filter.columns]))
+        )
+
+        base = self._base()
+        self._record_type = base.record_type
+        self._stored_claims = Claims(leaves_of(base))
+        self._maps = self._dynamic_maps(base)
+        self.fields = {field.name: field for field in self._declared(base)}
+        self._discover = self._wanted is None and not self._explicit
+        reopened = spec.dynamic is not None and len(self.fields) < len(base)
+        self._unknown = [
+            name
+            for name in self._wanted or self.filter.columns
+            if name not in self.fields and name not in self._maps and name != options.path_column
+        ]
+        self.needs_scan = None in self._maps.values() or (
+            not self._explicit
+            and (
+                (self._discover and (self._foreign or reopened))
+                or any(self._foreign or self._stored_owner(name) for name in self._unknown)
+            )
+        )
+
+    def _stored_index(self) -> list[str]:
+        """The pandas index comes along with any choice of columns, unless it is among them."""
+        indexes = {tuple(d.metadata.index) for d in self._descriptions}
+        index = [] if len(indexes) != 1 or self._foreign else list(indexes.pop())
+        schema = self._spec.schema
+        if self._spec.record_type == RAW or (schema is not None and not set(index) <= set(schema.names)):
+            return []
+        return [] if set(index) & set(self.options.columns or ()) else index
+
+    def _base(self) -> Schema:
+        """The schema that was given, or else the stored ones as one."""
+        spec = self._spec
+        if isinstance(spec.schema, Schema):
+            if RAW in (spec.record_type, spec.schema.record_type):
+                return Schema(spec.schema, record_type=spec.record_type or RAW)
+            check_readable(self._only_wanted(spec.schema), self._files, Strictness.READ, spec.authority)
+            return spec.schema
+        if spec.record_type == RAW:
+            return Schema([Field("record", pa.binary())], record_type=RAW)
+        if not self._stored:
+            return Schema([])
+        stored = self._stored if len(self._stored) == 1 else list(map(self._only_wanted, self._stored))
+        return union([*stored, Schema([])] if self._foreign else stored)
+
+    def _only_wanted(self, schema: Schema) -> Schema:
+        """So that a conflict in a column that is not read does no harm. Maps need all claims, though."""
+        if self._wanted is None or any(leaf.is_map for leaf in leaves_of(schema)):
+            return schema
+        wanted = set(self._wanted)
+        fields = [f for f in schema if f.name in wanted or any(leaf.key in wanted for leaf in leaves_of(f))]
+        return Schema(fields, record_type=schema.record_type)
+
+    def _dynamic_maps(self, base: Schema) -> dict[str, pa.DataType | None]:
+        """The maps that dynamic= asks for and `base` does not have already, with their value types."""
+        asked = dict(self._spec.dynamic or {})
+        if asked and base.record_type == RAW:
+            raise OptionError('dynamic= gathers features, and record_type="raw" reads none.')
+        for name in [name for name in asked if name in base and base[name].dynamic]:
+            if asked[name] is None or asked[name] == base[name].type.item_type:
+                del asked[name]
+        for name in asked:
+            if (declared := self._spec.declared(name)) is not None and pa.types.is_map(declared.type):
+                asked[name] = declared.type.item_type
+        return asked
+
+    def _declared(self, base: Schema) -> list[Field]:
+        spec = self._spec
+        fields = list(base)
+        if spec.dynamic is not None:
+            if not (self._explicit or any(field.dynamic for field in fields)) and self._maps:
+                # Only columns= claims features of a stored schema. Feature lists cannot go into the map.
+                fields = [f for f in fields if f.name in (self._wanted or self._index) or f.sequence]
+            if self._maps or not spec.dynamic:
+                kept = spec.dynamic.keys() - self._maps.keys()
+                fields = [f for f in fields if f.name not in self._maps and (not f.dynamic or f.name in kept)]
+        fields = [self._overridden(field) for field in fields]
+        if self._explicit:
+            return fields
+        # A stated type is a field at once if it claims several keys, or can lie in only one place.
+        names = {field.name for field in fields} | self._maps.keys()
+        for name in [*getattr(spec.schema, "names", ()), *spec.overrides.types]:
+            stated = spec.declared(name)
+            if name in names or stated is None or name not in (self._wanted or [name]):
+                continue
+            axes, inner = axes_of(stated.type)
+            if pa.types.is_nested(inner) or (
+                not axes and spec.schema is not None and not name.startswith(LISTS_PREFIX)
+            ):
+                names.add(name)
+                fields.append(self._overridden(Field(name, stated.type)))
+        return fields
+
+    def _overridden(self, field: Field) -> Field:
+        spec = self._spec
+        if not (spec.overrides or isinstance(spec.schema, pa.Schema)):
+            return field
+        stated = None if isinstance(spec.schema, Schema) else spec.declared(field.name)
+        type_ = (
+            field.type if stated is None or spec.overrides.type_of(field.name) is not None else stated.type
+        )
+        type_ = spec.overrides.apply(field.name, type_, is_feature_list=field.sequence)
+        nullable = stated.nullable if stated is not None and spec.schema is not None else field.nullable
+        return dataclasses.replace(field, type=type_, nullable=nullable)
+
+    def _stored_owner(self, name: str) -> bool:
+        return any(self._stored_claims.owner(name, in_lists) for in_lists in (False, True))
+
+    def _split(self, fields: Mapping[str, Field]) -> tuple[list[Field], list[Field]]:
+        """The fields to decode, and those that only claim their keys."""
+        wanted = None if self._wanted is None else {*self._wanted, *(self._spec.dynamic or ())}
+        used = [field for field in fields.values() if wanted is None or field.name in wanted]
+        return used, [field for field in fields.values() if wanted is not None and field.name not in wanted]
+
+    @property
+    def request(self) -> Request:
+        """For the scan. It covers all that the finished plan will decode."""
+        used, unused = self._split(self.fields)
+        keys = [(name, in_lists) for name in self._unknown for in_lists in (False, True)]
+        keys += [
+            (name.removeprefix(LISTS_PREFIX), True) for name in self._unknown if name.startswith(LISTS_PREFIX)
+        ]
+        return Request(
+            tuple(leaf for field in used for leaf in leaves_of(field)),
+            tuple(leaf for field in unused for leaf in leaves_of(field)),
+            tuple(keys),
+            gather=bool(self._maps),
+            discover=self._discover,
+            max_columns=self.options.max_columns,
+            refuse_lists=self._spec.record_type == EXAMPLE,
+        )
+
+    def observations(self) -> Observations:
+        request = self.request
+        declared = frozenset((key, leaf.in_lists) for leaf in request.leaves for key in leaf.keys)
+        return Observations(max(self.options.max_columns, len(request.keys)), declared)
+
+    def finish(self, seen: Observations | None = None, *, sampled: bool = False) -> Conversion:
+        """Raises UnknownColumn. `sampled` says that there are records which `seen` does not cover."""
+        spec, options = self._spec, self.options
+        seen = seen or self.observations()
+        fields = self._all_fields(seen, sampled)
+        used, unused = self._split(fields)
+        record_type = self._record_type
+        if record_type != RAW:
+            has_lists = any(leaf.in_lists for field in used for leaf in leaves_of(field))
+            if has_lists and spec.record_type == EXAMPLE:
+                column = next(f.name for f in used if any(leaf.in_lists for leaf in leaves_of(f)))
+                message = (
+                    f"{column!r} is a feature list, which an Example does not have. Leave record_type out."
+                )
+                raise SchemaError(message, column=column, path=self._files[0].url if self._files else None)
+            record_type = spec.record_type or (
+                SEQUENCE_EXAMPLE if has_lists or seen.is_sequence_example else record_type
+            )
+        schema = Schema(used or fields.values() if record_type == RAW else used, record_type=record_type)
+
+        columns = (
+            list(fields) if self.columns is None else [*self._index, *self.columns, *(spec.dynamic or ())]
+        )
+        if options.path_column in fields:
+            raise OptionError(
+                f'the data has a column {options.path_column!r}. Pass include_path_column="file".'
+            )
+        columns = list(dict.fromkeys([*columns, *filter(None, [options.path_column])]))
+
+        inferred = self.needs_scan and spec.schema is None
+        authority = spec.authority if spec.schema is not None or spec.overrides else "the stored schema"
+        if inferred and not spec.overrides:
+            authority = "the schema inferred from a sample" if sampled else "the inferred schema"
+        strictness = Strictness.ARROW if isinstance(spec.schema, pa.Schema) else Strictness.READ
+        if spec.overrides or spec.dynamic is not None:
+            strictness = Strictness.OVERRIDE
+        if strictness < Strictness.READ:
+            check_readable(schema, self._files, strictness, authority)
+        self._warn_of_borrowed_units(used)
+        metadata = self._metadata(schema)
+        kinds = {
+            leaves_of(field)[0].kind
+            for field in fields.values()
+            if field.dynamic and not leaves_of(field)[0].is_untyped
+        }
+        return Conversion(
+            with_room_for(schema, metadata),
+            tuple(columns),
+            authority,
+            _SAMPLE_ADVICE
+            if inferred and sampled
+            else _UNOPENED_ADVICE
+            * any(f.sidecar and not f.description for f in self._files if not f.checked),
+            options.path_column,
+            tuple(leaf for field in unused for leaf in leaves_of(field)),
+            strict=self._discover,
+            map_kinds=frozenset(kinds) if spec.dynamic or self._discover else None,
+            refuse_lists=spec.record_type == EXAMPLE,
+            max_columns=options.max_columns,
+            strictness=strictness,
+            filter=self.filter,
+            metadata=metadata,
+        )
+
+    def _all_fields(self, seen: Observations, sampled: bool) -> dict[str, Field]:
+        spec = self._spec
+        fields = dict(self.fields)
+        if not self._explicit:
+            for field in seen.fields():
+                prefixed = LISTS_PREFIX + field.name
+                if field.sequence and prefixed in self._unknown:
+                    field = dataclasses.replace(field, name=prefixed, key=field.name)
+                if self._discover or field.name in self._unknown:
+                    fields.setdefault(field.name, self._overridden(self._as_stored(field)))
+            for name, type_ in self._folders.items():
+                if name not in fields and (self._discover or name in self._unknown):
+                    fields[name] = self._overridden(Field(name, type_))
+            # A type can be stated for a key that the scan did not meet, unless it met them all.
+            unmet = [name for name in spec.overrides.types if sampled and not is_glob(name)]
+            for name in [*getattr(spec.schema, "names", ()), *unmet]:
+                stated = spec.declared(name)
+                if (
+                    stated is not None
+                    and name not in fields
+                    and name not in self._maps
+                    and name in (self._wanted or [name])
+                ):
+                    fields[name] = self._overridden(Field(name, stated.type))
+
+        taken = {str(wire_kind(axes_of(item)[1])) for item in self._maps.values() if item is not None}
+        taken |= {leaves_of(field)[0].kind for field in fields.values() if field.dynamic}
+        for name, item in self._maps.items():
+            if name in fields:
+                raise OptionError(f"dynamic= names {name!r}, which is another column. Choose a new name.")
+            item = seen.gathered_type(name, taken) if item is None else item
+            fields[name] = Field(name, pa.map_(pa.string(), item), dynamic=True)
+
+        for name in self._unknown:
+            if name not in fields:
+                known = [*fields, *(name for schema in self._stored for name in schema.names)]
+                raise UnknownColumn(name, known, sampled)
+        if self._wanted is None:
+            spec.overrides.check_all_used(fields)
+        return fields
+
+    def _as_stored(self, field: Field) -> Field:
+        """A key that was written as part of a struct or a map keeps the type that it had there."""
+        if not self._stored:
+            return field
+        leaf = self._stored_claims.owner(leaves_of(field)[0].key, field.sequence, leaves_of(field)[0].kind)
+        if leaf is None or leaf.is_untyped or leaf.kind != leaves_of(field)[0].kind:
+            return field
+        encoding = "exact" if leaf.encoding == "text" else leaf.encoding
+        return dataclasses.replace(field, type=shaped(leaf.value_type, leaf.axes), encoding=encoding)
+
+    def _warn_of_borrowed_units(self, fields: Sequence[Field]) -> None:
+        """Any integer reads as a time, so nothing else would show that a file meant another unit."""
+        if not (self._stored and self._foreign):
+            return
+        names = [
+            field.name
+            for field in fields
+            if self._spec.declared(field.name) is None
+            and any(is_temporal(plain_type(leaf.value_type)) for leaf in leaves_of(field))
+        ]
+        bare = [file.url for file in self._files if _has_no_schema(file)]
+        if names and bare:
+            warn_all(
+                [
+                    f"no schema is stored for {listing(bare, 3)}, so {listing(names)} is read there in the "
+                    "unit that the other files have. Confirm it with types= or a schema."
+                ]
+            )
+
+    def _metadata(self, schema: Schema) -> TableMetadata:
+        metadata = merge_metadata([description.metadata for description in self._descriptions], schema)
+        unordered = [
+            f.name for f in schema if getattr(f.type, "ordered", False) and f.name not in metadata.categories
+        ]
+        warn_all(
+            f"no manifest has the order of the categories of {name!r}, so they come in order of appearance. "
+            "Set them with .cat.set_categories, or read the column as plain values with types=."
+            for name in unordered
+        )
+        all_known = not self._foreign and all(file.description for file in self._files)
+        return dataclasses.replace(
+            metadata, index=self._index, complete=metadata.complete if all_known else []
+        )

@@ -1,0 +1,65 @@
+"""`iter_batches`: one pass over the files, through a shuffle buffer."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from .._codec.tables import batch_of, in_groups, join
+from .._dataset.snapshot import DataFile
+from .._io.frames import Records
+from .._io.ranges import Piece
+from .._objects.arrays import poolable, to_arrays
+from .._scan.plan import ScanPlan
+from .._scan.splits import read_batches
+
+
+def stream_arrays(
+    plan: ScanPlan, batch_size: int, shuffle: int, seed: int | None, shard: tuple[int, int], drop_last: bool
+) -> Iterator[dict[str, Any]]:
+    index, count = shard
+    random = np.random.default_rng(None if seed is None else [seed, index])
+    shares = share_files(plan.snapshot.files, count)
+    files = list(plan.snapshot.files if shares is None else shares[index])
+    if shuffle and plan.options.limit is None:
+        files = [files[position] for position in random.permutation(len(files))]
+    select = None if shares else lambda chunks: share_records(chunks, plan.snapshot.files, index, count)
+    batches = read_batches(
+        list(map(Piece, files)), plan.conversion.with_types(poolable), plan.options, select=select
+    )
+    groups = in_groups(shuffled(batches, shuffle, random) if shuffle else batches, batch_size)
+    return (to_arrays(batch) for batch in map(join, groups) if len(batch) == batch_size or not drop_last)
+
+
+def shuffled(
+    batches: Iterable[pa.RecordBatch], size: int, random: np.random.Generator
+) -> Iterator[pa.RecordBatch]:
+    """Each round mixes as many new rows with the `size` that were kept, and keeps `size` again."""
+    kept: list[pa.RecordBatch] = []
+    for group in in_groups(batches, size):
+        pool = join([*kept, *group])
+        order = random.permutation(pool.num_rows)
+        yield _take(pool, order[size:])
+        kept = [_take(pool, order[:size])]
+    yield from kept
+
+
+def _take(batch: pa.RecordBatch, rows: np.ndarray) -> pa.RecordBatch:
+    return batch.take(rows) if batch.num_columns else batch_of([], batch.schema, len(rows))
+
+
+def share_files(files: Sequence[DataFile], count: int) -> list[list[DataFile]] | None:
+    """Whole files for each of `count` shards, if that comes out nearly even."""
+    shares = [list(files[index::count]) for index in range(min(count, len(files)))]
+    sizes = [sum(file.size for file in share) for share in shares]
+    return shares if len(shares) == count and max(sizes) <= 1.1 * min(sizes) else None
+
+
+def share_records(
+    chunks: Iterable[Records], files: Sequence[DataFile], index: int, count: int
+) -> Iterator[Records]:
+    """Every count-th record. It depends on a file's place in the source, not on the order of reading."""
+    place = {file.location: position for position, file in enumerate(files)}
+    for records in chunks:
+        yield records[(records.positions.numbers + place[records.positions.file.location]) % count == index]

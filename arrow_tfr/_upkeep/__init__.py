@@ -1,0 +1,1 @@
+"""Checking and mending data that is already stored."""

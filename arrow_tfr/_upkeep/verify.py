@@ -1,0 +1,75 @@
+"""Checking that stored data is whole, and copying what is intact of data that is not."""
+
+import dataclasses
+from collections.abc import Callable
+from typing import Any
+
+from arrow_tfr_registry.errors import TFRecordError
+from arrow_tfr_registry.parallel import ordered_map
+
+from .._dataset.snapshot import DataFile
+from .._dataset.sources import take_snapshot
+from .._io.files import requests_at_once
+from .._io.frames import Damage, ReadRules
+from .._io.survey import survey
+from .._scan.options import ReadOptions
+from .._scan.plan import plan_scan
+from .._write.copy import CopyPayload
+from .._write.job import WriteJob
+from .._write.options import WriteOptions
+from .._write.result import WriteResult
+
+
+@dataclasses.dataclass(frozen=True)
+class Verdict:
+    files: int
+    rows: int  # that are intact
+    files_with_manifest: int
+    problems: list[str]
+
+
+def _check(file: DataFile, rules: ReadRules) -> tuple[int, list[str]]:
+    try:
+        found, damage = survey(file, "", rules)
+    except TFRecordError as error:
+        return 0, [str(error)]
+    problems = [f"{d.path}, record {d.record}, offset {d.offset}: {d.reason}" for d in damage]
+    differences = [
+        f"{name} {getattr(found, name)} and not {getattr(file.entry, name)}"
+        for name in ("rows", "bytes", "crc32c")
+        if file.entry and getattr(found, name) != getattr(file.entry, name)
+    ]
+    if differences:
+        problems.append(f"{file.url}: differs from its manifest, with {', '.join(differences)}")
+    return found.rows, problems
+
+
+def verify(source: Any, options: ReadOptions, advance: Callable[[int], None]) -> Verdict:
+    """With a schema among the options, data that is whole is then read under it."""
+    snapshot = take_snapshot(source, options.storage_options, allow_missing=True)
+    files = snapshot.described().files
+    problems, rows = [*snapshot.missing, *snapshot.faults], 0
+    can_share = not any(file.is_remote for file in files)
+    threads = options.threads if can_share else min(requests_at_once(files), 16)
+    for intact, found in ordered_map(lambda file: _check(file, options.rules), files, threads):
+        rows += intact
+        problems += found
+        advance(intact)
+    if options.spec.schema is not None and not problems:
+        try:
+            for _ in plan_scan(snapshot, options).batches():
+                pass
+        except TFRecordError as error:
+            problems.append(str(error))
+    return Verdict(len(files), rows, sum(file.entry is not None for file in files), problems)
+
+
+def repair(
+    source: Any, destination: Any, read: ReadOptions, write: WriteOptions, advance: Callable[[int], None]
+) -> tuple[WriteResult, list[Damage], list[str]]:
+    """Returns also what was skipped, and what the manifests know to be lost."""
+    snapshot = take_snapshot(source, read.storage_options, allow_missing=True)
+    payload = CopyPayload(snapshot, read, write, advance)
+    result = WriteJob(destination, write, is_table=False).run(lambda _: payload)
+    damage = sorted(payload.damage, key=lambda skipped: (skipped.path, skipped.offset))
+    return result, damage, [*snapshot.missing, *payload.shortfalls()]

@@ -1,0 +1,182 @@
+"""The write job: `begin` on the client, `write` in any task, and then `commit` or `abort`."""
+
+import contextlib
+import dataclasses
+import os
+import posixpath
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+from arrow_tfr_registry.errors import ConflictError, DestinationExistsError, OptionError, TFRecordError
+from arrow_tfr_registry.filesystem import locate
+from arrow_tfr_registry.schema import Schema
+
+from .._codec.metadata import with_room_for
+from .._dataset.manifest import Description
+from .._dataset.names import ShardSet
+from .._io import compression
+from .._io.entry import Entry
+from .._io.writer import Packing
+from .._warnings import warn_all, warn_without_failing
+from . import receipts as merging
+from .destination import Destination, Outcome
+from .options import IGNORE, INFER, WriteOptions
+from .payload import Content, Payload
+from .receipts import Receipt
+from .result import WriteResult
+from .to_dataset import DatasetDestination
+from .to_file import FileDestination, StreamDestination
+from .to_shards import ShardDestination
+
+
+def _destination(
+    place: Any, options: WriteOptions, is_table: bool, in_tasks: bool
+) -> tuple[Destination, list[str]]:
+    """And the names whose suffix says how to compress."""
+    if hasattr(place, "write") and not in_tasks:
+        return StreamDestination(place, options), []
+    if not isinstance(place, str | os.PathLike) or not os.fspath(place):
+        raise OptionError(f"{place!r} is not a path. To get records without a file, use encode().")
+    store, path = locate(place, options.storage_options)
+    info, name = store.info(path), posixpath.basename(path)
+    is_folder = os.fspath(place).endswith("/") or (info is not None and info.is_folder)
+    if not (is_folder or info) and (shards := ShardSet.from_spec(path)):
+        return ShardDestination(store, shards, options), [shards.suffix, posixpath.basename(shards.stem)]
+    if not (is_folder or in_tasks or options.partitions or options.max_rows or options.max_bytes):
+        return FileDestination(store, path, options, exists=info is not None), [name]
+    if info and not info.is_folder:
+        raise DestinationExistsError(
+            "this is a file, and the write makes a folder. Remove it first.", path=store.url(path)
+        )
+    return DatasetDestination(store, path, options, is_table=is_table, in_tasks=in_tasks), [name]
+
+
+class WriteJob:
+    """One that is planned `in_tasks` can be pickled, and each copy can take any step.
+
+    An engine needs only `write` and `commit`. One that can run more tasks may first call `conform` for each
+    receipt and `finish` for each of `steps`, which `commit` would otherwise do itself, one after another.
+    """
+
+    def __init__(self, place: Any, options: WriteOptions, *, is_table: bool, in_tasks: bool = False) -> None:
+        """Looks at the destination, and changes nothing."""
+        self._destination, names = _destination(place, options, is_table, in_tasks)
+        self._in_tasks = in_tasks
+        options = self._destination.options
+        if options.compression == INFER:
+            options = dataclasses.replace(options, compression=compression.from_suffix(*names))
+        if options.level is not None and options.compression is None:
+            raise OptionError(
+                'compression_level needs compression="gzip" or "zlib", or a suffix such as .gz.'
+            )
+        self.options = self._destination.options = options
+
+    @property
+    def is_ignored(self) -> bool:
+        return self.options.mode == IGNORE and self._destination.holds_data
+
+    def ignored(self) -> WriteResult:
+        outcome = self._destination.as_it_is()
+        return WriteResult(outcome.files, 0, 0, None, [], outcome.pattern)
+
+    def check(self, schema: Schema | None) -> None:
+        """Refuse, before any task has run, a schema that the commit would."""
+        if schema is not None:
+            self._destination.check(Description(schema, partition_on=self.options.partitions))
+
+    def begin(self) -> None:
+        self._destination.begin()
+
+    def _packing(self) -> contextlib.AbstractContextManager[Packing]:
+        return Packing.of(self.options.compression, self.options.level, self.options.threads)
+
+    def write(self, payload: Payload, task: int = 0) -> Receipt:
+        """Only the receipts that reach `commit` count, so a task may run twice."""
+        with self._packing() as packing:
+            rows = None if self._in_tasks else payload.rows
+            return Receipt(
+                task, self._destination.write(payload.blocks(), task, packing, rows), payload.content()
+            )
+
+    def conform(self, receipt: Receipt, schema: Schema | None) -> Receipt:
+        """Its files are written again if their records would differ under the schema of all the tasks."""
+        files = list(map(self._destination.written_file, receipt.entries if self._in_tasks else ()))
+        payload = merging.rewritten(receipt, files, schema, self.options)
+        return receipt if payload is None else self.write(payload, receipt.task)
+
+    @property
+    def steps(self) -> int:
+        return self._destination.steps()
+
+    def finish(self, entries: Sequence[Entry], step: int) -> Entry:
+        """`entries` are those of all the conformed receipts, in order."""
+        with self._packing() as packing:
+            return self._destination.finish(entries, step, packing)
+
+    def commit(self, receipts: Sequence[Receipt], finished: Sequence[Entry] | None = None) -> WriteResult:
+        """It aborts the job if it fails."""
+        with self.aborted_on_error():
+            receipts = sorted(receipts, key=lambda receipt: receipt.task)
+            if len(receipts) > 1:
+                schema = merging.common_schema(receipts)
+                receipts = [self.conform(receipt, schema) for receipt in receipts]
+            entries = merging.entries_of(receipts)
+            if self.steps:
+                entries = list(finished or (self.finish(entries, step) for step in range(self.steps)))
+            description, warnings = self._describe(merging.total(receipts, self.options.spec))
+            try:
+                outcome = self._destination.commit(entries, description)
+            except ConflictError as error:
+                if self.options.mode != IGNORE:
+                    raise
+                self.abort(error)
+                return self.ignored()
+        return _result(outcome, entries, warnings)
+
+    def abort(self, error: BaseException | None = None) -> None:
+        """Never raises: whatever went wrong first is the error to show. In doubt, it deletes nothing."""
+        with contextlib.suppress(Exception):
+            self._destination.abort(error)
+
+    @contextlib.contextmanager
+    def aborted_on_error(self) -> Iterator[None]:
+        try:
+            yield
+        except BaseException as error:
+            if isinstance(error, TFRecordError) and error.path is None:
+                error.path = self._destination.url
+            self.abort(error)
+            raise
+
+    def run(self, make_payload: Callable[[WriteOptions], Payload]) -> WriteResult:
+        """The whole job, in this process."""
+        if self.is_ignored:
+            return self.ignored()
+        with self.aborted_on_error():
+            payload = make_payload(self.options)
+            self.check(payload.schema)
+            self.begin()
+            receipt = self.write(payload)
+        return self.commit([receipt])
+
+    def _describe(self, content: Content) -> tuple[Description, list[str]]:
+        """The manifest's view of the data. Its warnings are raised here, before anything is committed."""
+        spec = self.options.spec
+        if content.keys is not None:
+            content.keys.review(spec, content.diagnostics, is_stored=content.schema is not None)
+        warnings = content.diagnostics.warnings()
+        warn_all(warnings)
+        if content.schema is None:
+            return Description(partition_on=self.options.partitions), list(map(str, warnings))
+        schema = with_room_for(content.schema, content.metadata)
+        reference = spec.reference if schema == spec.schema else None
+        return Description(schema, reference, content.metadata, self.options.partitions), list(
+            map(str, warnings)
+        )
+
+
+def _result(outcome: Outcome, added: Sequence[Entry], warnings: list[str]) -> WriteResult:
+    warn_without_failing(outcome.regrets)
+    rows, size = sum(entry.rows for entry in added), sum(entry.bytes for entry in added)
+    warnings = [*warnings, *outcome.warnings, *outcome.regrets]
+    return WriteResult(outcome.files, rows, size, outcome.description.schema, warnings, outcome.pattern)

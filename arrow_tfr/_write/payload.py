@@ -1,0 +1,80 @@
+"""The data of a write, and what is known of it once all of it has gone by."""
+
+import dataclasses
+from collections.abc import Iterator, Sequence
+from typing import Protocol
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from arrow_tfr_registry.errors import SchemaError, near_matches
+from arrow_tfr_registry.nesting import INT64, is_text, plain_type, wire_kind
+from arrow_tfr_registry.schema import Schema
+from arrow_tfr_registry.type_text import format_type
+
+from .._codec.diagnostics import Diagnostics
+from .._codec.levels import flat_view
+from .._codec.metadata import TableMetadata
+from .._dataset.names import partition_folder
+from .._io.writer import Block
+from .._objects.dicts import KeyTypes
+
+
+@dataclasses.dataclass
+class Content:
+    schema: Schema | None
+    diagnostics: Diagnostics
+    metadata: TableMetadata = dataclasses.field(default_factory=TableMetadata)
+    keys: KeyTypes | None = None  # of dicts written under no schema
+    is_conformed: bool = False  # The records were written again, under the schema of all the tasks.
+
+
+class Payload(Protocol):
+    """Data that is being written."""
+
+    rows: int | None  # if known beforehand
+
+    @property
+    def schema(self) -> Schema | None:
+        """If known beforehand."""
+
+    def blocks(self) -> Iterator[Block]: ...
+    def content(self) -> Content: ...
+
+
+def check_partition_columns(schema: Schema, names: Sequence[str]) -> None:
+    for name in names:
+        if name not in schema:
+            raise SchemaError(
+                f"partition_on names {name!r}, which is not a column. {near_matches(name, schema.names)}",
+                column=name,
+            )
+        type_ = plain_type(schema[name].type)
+        is_span = pa.types.is_time(type_) or pa.types.is_duration(type_)
+        if is_span or not (wire_kind(type_) == INT64 or is_text(type_) or pa.types.is_null(type_)):
+            raise SchemaError(
+                f"{name!r} is {format_type(type_)}, but only text, integers, bools, dates and timestamps "
+                "name folders exactly.",
+                column=name,
+            )
+
+
+def by_folder(data: pa.Buffer, bounds: np.ndarray, columns: dict[str, pa.Array]) -> list[Block]:
+    """Frames grouped by the Hive folder that their plain `columns` give them, in order within each."""
+    if not columns or len(bounds) == 1:
+        return [Block(data, bounds)]
+    texts = {name: column.cast(pa.string()) for name, column in columns.items()}
+    codes = [pc.dictionary_encode(text, null_encoding="encode").indices.to_numpy() for text in texts.values()]
+    order = np.lexsort(codes)
+    starts = np.flatnonzero(np.any([np.diff(code[order], prepend=-1) != 0 for code in codes], axis=0))
+    if len(starts) > 1:
+        frames = pa.Array.from_buffers(
+            pa.large_binary(), len(order), [None, pa.py_buffer(bounds), data]
+        ).take(order)
+        data, bounds = frames.buffers()[2], flat_view(frames, np.int64, 1)
+    values = zip(*(text.take(order[starts]).to_pylist() for text in texts.values()))
+    return [
+        Block(data, bounds[start : end + 1], partition_folder(zip(texts, row)))
+        for start, end, row in zip(starts, [*starts[1:], len(order)], values)
+    ]

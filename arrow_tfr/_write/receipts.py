@@ -1,0 +1,136 @@
+"""What tasks report of their writes, and making one schema of it.
+
+Each task writes in one pass, under the schema that its own values give. A task whose records would differ
+under the schema of them all (integers where others have floats, empty lists of the wrong kind) is written
+again from its own files.
+"""
+
+import dataclasses
+import itertools
+from collections.abc import Iterator, Sequence
+
+import pyarrow as pa
+
+from arrow_tfr_registry.compatibility import widens
+from arrow_tfr_registry.layout import Claims, Leaf, leaves_of
+from arrow_tfr_registry.nesting import plain_type
+from arrow_tfr_registry.schema import Schema
+from arrow_tfr_registry.union import merge
+
+from .._codec.diagnostics import Diagnostics
+from .._codec.metadata import merge_metadata
+from .._codec.planning import SchemaSpec
+from .._io.entry import Entry
+from .._io.files import File
+from .._io.frames import ReadRules
+from .._io.ranges import Piece
+from .._io.writer import Block
+from .._objects.dicts import KeyTypes
+from .._scan.conversion import Conversion
+from .._scan.options import ReadOptions
+from .._scan.splits import read_batches
+from .options import WriteOptions
+from .payload import Content, Payload
+from .tables import TablePayload
+
+
+@dataclasses.dataclass
+class Receipt:
+    task: int  # Rows are in the order of these.
+    entries: list[Entry]
+    content: Content
+
+
+def entries_of(receipts: Sequence[Receipt]) -> list[Entry]:
+    return [entry for receipt in receipts for entry in receipt.entries]
+
+
+def _filled(receipts: Sequence[Receipt]) -> list[Content]:
+    """Tasks with no rows have no say, unless none has any: their types are often only guesses."""
+    return [receipt.content for receipt in [receipt for receipt in receipts if receipt.entries] or receipts]
+
+
+def common_schema(receipts: Sequence[Receipt]) -> Schema | None:
+    """None also for dicts under no schema, whose keys may not differ in kind and so are never rewritten."""
+    contents = _filled(receipts)
+    schemas = [content.schema for content in contents if content.schema is not None]
+    if len(schemas) < len(contents) or all(content.keys is not None for content in contents):
+        return None
+    return merge(list(dict.fromkeys(schemas)), cast=True)
+
+
+def total(receipts: Sequence[Receipt], spec: SchemaSpec) -> Content:
+    if len(receipts) == 1:
+        return receipts[0].content
+    diagnostics = Diagnostics()
+    for receipt in receipts:
+        diagnostics.update(receipt.content.diagnostics)
+    filled = _filled(receipts)
+    if all(content.keys is not None for content in filled):
+        keys = KeyTypes()
+        keys.negative.update(*(content.keys.negative for content in filled if content.keys))
+        for key, type_ in itertools.chain.from_iterable((content.keys or {}).items() for content in filled):
+            if keys.get(key) != type_ and (key not in keys or not pa.types.is_null(type_)):
+                keys.add(key, type_, spec)
+        is_known = all(content.schema is not None for content in filled)
+        return Content(keys.schema(spec) if is_known else None, diagnostics, keys=keys)
+    schema = common_schema(receipts)
+    if schema is None:
+        return Content(None, diagnostics)
+    return Content(schema, diagnostics, merge_metadata([content.metadata for content in filled], schema))
+
+
+def rewritten(
+    receipt: Receipt, files: Sequence[File], schema: Schema | None, options: WriteOptions
+) -> Payload | None:
+    """Its rows under `schema`, or None where its records are right as they are."""
+    own = receipt.content.schema
+    if own is None or schema is None or own == schema or not files or receipt.content.is_conformed:
+        return None
+    claims = Claims(leaves_of(schema))
+    differing = [
+        leaf
+        for leaf in leaves_of(own)
+        if not _same_on_the_wire(leaf, claims.owner(leaf.key, leaf.in_lists, leaf.kind))
+    ]
+    if not differing:
+        return None
+    widened = (leaf.column for leaf in differing if pa.types.is_integer(leaf.value_type))
+    receipt.content.diagnostics.add("mixed numbers", *(name for name in widened if _is_float(schema, name)))
+    conversion = Conversion(own, tuple(own.names), metadata=receipt.content.metadata)
+    batches = read_batches(list(map(Piece, files)), conversion, ReadOptions(rules=ReadRules(2**62)))
+    spec = SchemaSpec(schema, float64="float32" if options.spec.float64 == "float32" else "warn")
+    reader = pa.RecordBatchReader.from_batches(own.to_arrow(), batches)
+    return _Rewritten(TablePayload(reader, dataclasses.replace(options, spec=spec)), receipt.content)
+
+
+class _Rewritten:
+    """It reports what the first pass found, and any rounding since."""
+
+    rows: int | None = None
+
+    def __init__(self, again: TablePayload, first: Content) -> None:
+        self.schema = again.schema
+        self._again, self._first = again, first
+
+    def blocks(self) -> Iterator[Block]:
+        return self._again.blocks()
+
+    def content(self) -> Content:
+        losses = self._again.diagnostics.losses
+        self._first.diagnostics.add("rounded", *(column for loss, column in losses if loss == "rounded"))
+        return dataclasses.replace(self._first, is_conformed=True)
+
+
+def _same_on_the_wire(own: Leaf, common: Leaf | None) -> bool:
+    if own.is_untyped and not own.axes:  # Nothing was written.
+        return True
+    if common is None or (common.kind, common.encoding) != (own.kind, own.encoding):
+        return False
+    if own.is_untyped or own.value_type == common.value_type:
+        return True
+    return not own.encoding and widens(plain_type(own.value_type), plain_type(common.value_type))
+
+
+def _is_float(schema: Schema, column: str) -> bool:
+    return any(pa.types.is_floating(leaf.value_type) for leaf in leaves_of(schema[column]))

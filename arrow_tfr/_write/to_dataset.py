@@ -1,0 +1,302 @@
+"""A write to a dataset folder.
+
+1. A marker names the write. While a folder has no commit, it keeps readers from the write's files.
+2. Tasks write part files, whose names carry the write's id.
+3. The next commit is created exclusively. That alone changes what the dataset holds.
+4. Only then are files removed: those that it replaced, and those of its own that it does not list.
+"""
+
+import contextlib
+import dataclasses
+import posixpath
+import re
+from collections.abc import Iterable, Mapping, Sequence
+
+from arrow_tfr_registry.errors import DestinationExistsError, MissingFileError, OptionError, listing
+from arrow_tfr_registry.filesystem import FileStore, join, relative
+from arrow_tfr_registry.listing import Info
+
+from .._dataset.commits import Change, Committer
+from .._dataset.folders import Contents, folder_contents
+from .._dataset.log import ABANDONED, PENDING, Log, State
+from .._dataset.manifest import Description, Manifest
+from .._dataset.names import (
+    FOLDER,
+    ShardSet,
+    distinct_sets,
+    escape_glob,
+    hive_parents,
+    is_named_as_data,
+    pattern_for,
+    shard_sets,
+)
+from .._dataset.snapshot import DataFile
+from .._io.entry import Entry
+from .._io.files import File
+from .._io.frames import begins_with_frame
+from .._io.writer import Block, Packing
+from .._warnings import warn_all
+from .append import adopt, combine, dropped_by_overwrite, in_partitions, inherit
+from .destination import Destination, Outcome, files_removed, new_write_id, overtaken, refuse_existing
+from .options import APPEND, ERROR, OVERWRITE, OVERWRITE_PARTITIONS, WriteOptions
+from .parts import LostUploadError, NewFiles, PartWriter
+
+
+class DatasetDestination(Destination):
+    """It is sent to every task, so of a dataset that has a log it keeps only the version and description."""
+
+    def __init__(
+        self, store: FileStore, root: str, options: WriteOptions, *, is_table: bool, in_tasks: bool
+    ) -> None:
+        self.url, self.options = store.url(root), options
+        self._store, self._root, self._in_tasks = store, root, in_tasks
+        self._mode = options.mode or ERROR
+        self._write_id = new_write_id()
+        self._is_new = store.is_local and store.info(root) is None
+        contents = folder_contents(store, root, for_writing=True)
+        state = contents.state
+        held = contents.files if state else self._foreign_data(contents)
+        self._version = state.version if state else 0
+        self._foreign = [] if state else [relative(root, file.path) for file in held]
+        self.holds_data = bool(held)
+        self._check_mode(contents)
+
+        # A dataset whose files were all removed by hand begins anew.
+        self._is_void = bool(state and state.entries and not held)
+        self._stored: Description | None = None  # of the data that is added to
+        self._adopted: list[Entry] = []
+        if options.adds_to_data and not self._is_void and (state or held):
+            self._adopted = [] if state else adopt(held, self._foreign)
+            self._stored, self.options = inherit(state, held, self._adopted, options, is_table=is_table)
+
+    def _foreign_data(self, contents: Contents) -> list[DataFile]:
+        for parent in hive_parents(self._root)[1:]:
+            if contents.logs[parent].newest:
+                raise DestinationExistsError(
+                    f"this is a partition of the dataset {self._store.url(parent)}. Write to that, with "
+                    'mode="append" or "overwrite_partitions".',
+                    path=self.url,
+                )
+
+        def is_data(file: DataFile) -> bool:
+            with contextlib.suppress(MissingFileError):
+                return (
+                    is_named_as_data(file.path) if (verdict := begins_with_frame(file)) is None else verdict
+                )
+            return False
+
+        return [
+            file for file, verdict in zip(contents.files, self._store.map(is_data, contents.files)) if verdict
+        ]
+
+    def _check_mode(self, contents: Contents) -> None:
+        if contents.state and not self.options.manifest:
+            raise OptionError(
+                "this dataset has manifests, so manifest=False would hide the new files.", path=self.url
+            )
+        if self.holds_data and self._mode == ERROR:
+            raise refuse_existing(
+                self.url, "folder", '"overwrite", "append", "overwrite_partitions" or "ignore"'
+            )
+        if not contents.state and self._mode != "ignore":
+            self._check_one_dataset(contents.paths)
+        if self.options.adds_to_data and contents.state and contents.missing and self.holds_data:
+            raise MissingFileError(
+                "files that its manifest lists are missing. Restore them, or overwrite.", path=self.url
+            )
+
+    def _check_one_dataset(self, paths: Iterable[str]) -> None:
+        """Only what is plainly one dataset may be adopted or replaced."""
+        held = self._foreign
+        others = {folder for name in held for folder in name.split("/")[:-1] if "=" not in folder}
+        others |= {posixpath.dirname(name) for name in held if self._store.leaves(self._root, name)}
+        nested = (
+            re.fullmatch(rf"(.+)/{FOLDER}/(commit|{PENDING})\..*", relative(self._root, path))
+            for path in paths
+        )
+        others |= {match[1] for match in nested if match}
+        sets = distinct_sets(shard_sets(f"/{name}" for name in held))
+        groups = [str(shards)[1:] for shards in sets] + [
+            name for name in held if not ShardSet.containing(name)
+        ][:1]
+        if others or len(groups) > 1:
+            raise DestinationExistsError(
+                f"this folder holds more than one dataset ({listing(sorted(others) or groups)}). Write to "
+                "one of "
+                "them, or elsewhere.",
+                path=self.url,
+            )
+
+    def _marker(self, kind: str) -> str:
+        return join(self._root, f"{FOLDER}/{kind}.{self._write_id}")
+
+    def begin(self) -> None:
+        if self.options.manifest:
+            self._store.put(self._marker(PENDING), b"A write to this dataset has begun and not ended.\n")
+
+    def check(self, description: Description) -> None:
+        if self._stored:
+            combine(self._stored, description)
+
+    def _parts(self, files: NewFiles, task: int, packing: Packing) -> PartWriter:
+        prefix = f"part-{self._version:04d}-{task:05d}"
+        return PartWriter(
+            files, prefix, self._write_id, packing, self.options.max_rows, self.options.max_bytes
+        )
+
+    def write(self, blocks: Iterable[Block], task: int, packing: Packing, rows: int | None) -> list[Entry]:
+        with NewFiles.under(self._store, self._root) as files:
+            self._parts(files, task, packing).write(blocks)
+        if self._in_tasks and self.options.manifest and not self._store.info(self._marker(PENDING)):
+            # The write was committed or given up while this ran. Its commit knows which.
+            self._remove(entry.path for entry in files.entries)
+        return sorted(files.entries, key=lambda entry: entry.path)
+
+    def written_file(self, entry: Entry) -> File:
+        return File(self._store, join(self._root, entry.path), Info(entry.bytes))
+
+    def commit(self, entries: Sequence[Entry], description: Description) -> Outcome:
+        if not (entries or self.options.partitions or self._stored):
+            # so that a glob finds something, and tells no rows from no data
+            with (
+                NewFiles.under(self._store, self._root) as files,
+                Packing.of(self.options.compression, self.options.level, 1) as packing,
+            ):
+                self._parts(files, 0, packing).write_empty()
+            entries = files.entries
+        own = self._own_files()
+        is_whole = own.keys() >= {entry.path for entry in entries}
+        entries = [entry._replace(stamp=own[entry.path].stamp) for entry in entries] if is_whole else entries
+        if not self.options.manifest:
+            return self._commit_by_listing(entries, description, is_whole)
+        warnings: list[str] = []
+
+        def propose(log: Log, since: Sequence[Manifest]) -> Change:
+            if not is_whole or (PENDING, self._write_id, 0) not in log.markers:
+                raise files_removed(self.url)
+            change = self._change(log.state, since, entries, description)
+            if not warnings:
+                dropped = (
+                    dropped_by_overwrite(log.state, description, self.options)
+                    if self._mode == OVERWRITE
+                    else []
+                )
+                warnings.extend(f"{self.url}: {text}" for text in (*self._store.race_warning, *dropped))
+                warn_all(warnings)
+            return change
+
+        landed = Committer(self._store, self._root, self._write_id).commit(self._version, propose)
+        outcome = self._outcome(list(landed.state.entries), landed.state)
+        outcome.warnings = warnings
+        with outcome.despite_failure(str(self.url), "old files remain to be removed"):
+            landed.tidy()
+            self._remove_replaced(landed.commit.removed, outcome)
+            self._remove((self._own_files() if self._in_tasks else own).keys() - landed.commit.by_path.keys())
+        return outcome
+
+    def _change(
+        self,
+        state: State | None,
+        since: Sequence[Manifest],
+        entries: Sequence[Entry],
+        description: Description,
+    ) -> Change:
+        """Against the newest commit. Only a write that keeps their rows may follow those `since` it began."""
+        mode, schema = self._mode, description.schema
+        theirs = [
+            entry.path for commit in since for entry in commit.files if state and entry.path in state.entries
+        ]
+        if (
+            since
+            and mode != APPEND
+            and (mode != OVERWRITE_PARTITIONS or in_partitions(theirs, entries, schema))
+        ):
+            raise overtaken(self.url)
+        operation = mode if mode in (APPEND, OVERWRITE, OVERWRITE_PARTITIONS) else "write"
+        held = list(state.entries) if state else self._foreign
+        stored = state.description if state and since else self._stored
+        if stored is None:
+            return Change(operation, description, entries, held, begins_anew=True)
+        replaced = in_partitions(held, entries, schema) if mode == OVERWRITE_PARTITIONS else []
+        adopted = [] if state else [entry for entry in self._adopted if entry.path not in set(replaced)]
+        return Change(
+            operation, combine(stored, description), [*adopted, *entries], replaced, begins_anew=not state
+        )
+
+    def _commit_by_listing(
+        self, entries: Sequence[Entry], description: Description, is_whole: bool
+    ) -> Outcome:
+        """With no manifest, the new files are already there for all to see."""
+        if Log(self._store, self._root).newest:
+            raise overtaken(self.url)
+        if not is_whole:
+            raise files_removed(self.url)
+        change = self._change(None, (), entries, description)
+        paths = [entry.path for entry in change.files]
+        outcome = self._outcome(paths, None)
+        outcome.description = change.description
+        with outcome.despite_failure(
+            str(self.url), "old files remain, and read as data until they are removed"
+        ):
+            self._remove_replaced([*change.removed, *(self._own_files().keys() - set(paths))], outcome)
+        return outcome
+
+    def _remove_replaced(self, names: Sequence[str], outcome: Outcome) -> None:
+        outside = {name for name in names if self._store.leaves(self._root, name)}
+        self._remove(name for name in names if name not in outside)
+        if outside:
+            outcome.regrets.append(
+                f"{self.url}: left {listing(sorted(outside), 3)} in place: a link leads out of the folder."
+            )
+
+    def _own_files(self) -> Mapping[str, Info]:
+        found = (
+            (relative(self._root, path), info) for path, info in self._store.files_under(self._root).items()
+        )
+        return {
+            name: info for name, info in found if self._write_id in name and not name.startswith(f"{FOLDER}/")
+        }
+
+    def _remove(self, names: Iterable[str]) -> None:
+        names = list(names)
+        self._store.remove(join(self._root, name) for name in names)
+        self._store.remove_empty_folders(self._root, map(posixpath.dirname, names))
+
+    def abort(self, error: BaseException | None) -> None:
+        store = self._store
+        if not self.options.manifest:
+            # The new files are all there is, once any attempt has removed an old one.
+            if store.files_under(self._root).keys() >= {join(self._root, name) for name in self._foreign}:
+                self._remove(self._own_files())
+        else:
+            committer, log = Committer(store, self._root, self._write_id), Log(store, self._root)
+            if committer.may_land(log, self._version):
+                return
+            is_in_flight = isinstance(error, LostUploadError) or not (
+                store.is_local or isinstance(error, Exception)
+            )
+            if not log.newest and (self._in_tasks or is_in_flight):  # Else a late file would pass for data.
+                store.put(
+                    self._marker(ABANDONED),
+                    b"This write was given up. Files that bear its id are not data.\n",
+                )
+            self._remove(self._own_files())
+            committer.remove_markers(log, keep=ABANDONED)  # A task that ends later removes its own files.
+            if self._in_tasks:
+                self._remove(self._own_files())
+        if not (self._version or self._foreign):
+            store.prune(self._root, itself=self._is_new)
+
+    def _outcome(self, names: list[str], state: State | None) -> Outcome:
+        pattern = self._store.location(join(escape_glob(self._root), pattern_for(names) or "part-*"))
+        prefix = join(self._root, "")
+        outcome = Outcome([self._store.location(prefix + name) for name in names], pattern)
+        return (
+            dataclasses.replace(outcome, description=state.description, version=state.version)
+            if state
+            else outcome
+        )
+
+    def as_it_is(self) -> Outcome:
+        state = Log(self._store, self._root).state
+        return self._outcome(list(state.entries) if state else self._foreign, state)

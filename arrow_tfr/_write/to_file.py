@@ -1,0 +1,104 @@
+"""Writes to one file, which is replaced in one step, and to the user's open file, which is not."""
+
+import posixpath
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from arrow_tfr_registry.errors import OptionError
+from arrow_tfr_registry.filesystem import FileStore
+
+from .._dataset import manifest
+from .._dataset.manifest import FILE, Description, Manifest
+from .._dataset.names import escape_glob
+from .._io.entry import Entry
+from .._io.upload import Upload
+from .._io.writer import Block, Packing, write_blocks
+from .destination import Destination, Outcome, overtaken, refuse_existing
+from .options import ERROR, IGNORE, WriteOptions
+
+
+def refuse_pipe(store: FileStore, path: str) -> None:
+    """For a path that exists."""
+    if store.is_pipe(path):
+        raise OptionError(
+            "this is a device or a pipe, not a file. Open it with 'wb' and pass that.", path=path
+        )
+
+
+class FileDestination(Destination):
+    """Both the file and its manifest are complete before either is published."""
+
+    def __init__(self, store: FileStore, path: str, options: WriteOptions, *, exists: bool) -> None:
+        self.url, self.options, self.holds_data = store.url(path), options, exists
+        self._store, self._path = store, path
+        self._uploads: list[Upload] = []
+        if exists:
+            refuse_pipe(store, path)
+        if exists and options.mode == ERROR:
+            raise refuse_existing(self.url, "file", '"overwrite" or "ignore"')
+        if exists and options.adds_to_data:
+            raise OptionError(
+                f"mode={options.mode!r} needs a dataset folder, and this is one file. End a path in '/'.",
+                path=self.url,
+            )
+
+    def _upload(self, path: str, *, exclusive: bool = False) -> Upload:
+        self._uploads.append(Upload(self._store, path, exclusive=exclusive))
+        return self._uploads[-1]
+
+    def write(self, blocks: Iterable[Block], task: int, packing: Packing, rows: int | None) -> list[Entry]:
+        is_first = self.options.mode in (ERROR, IGNORE) or self.options.adds_to_data
+        upload = self._upload(self._path, exclusive=is_first)
+        entry = write_blocks(upload, posixpath.basename(self._path), blocks, packing)
+        upload.close()
+        return [entry]
+
+    def commit(self, entries: Sequence[Entry], description: Description) -> Outcome:
+        sidecar = manifest.path_of(FILE, self._path)
+        if self.options.manifest:
+            self._upload(sidecar).write(Manifest(description, (*entries,)).to_bytes())
+            self._uploads[-1].close()
+        try:
+            self._uploads[0].publish()
+        except FileExistsError:
+            raise overtaken(self.url) from None
+        outcome = self.as_it_is()
+        outcome.description = description
+        with outcome.despite_failure(
+            str(self.url), "its manifest is not up to date. Write it again for its types"
+        ):
+            try:
+                self._uploads[1].publish() if self.options.manifest else self._store.remove([sidecar])
+            except Exception:
+                self.abort(None)
+                self._store.remove([sidecar])  # The old one might seem to fit.
+                raise
+        return outcome
+
+    def abort(self, error: BaseException | None) -> None:
+        for upload in self._uploads:
+            upload.discard()
+
+    def as_it_is(self) -> Outcome:
+        return Outcome([self._store.location(self._path)], self._store.location(escape_glob(self._path)))
+
+
+class StreamDestination(Destination):
+    """It gets no manifest, and what has been written cannot be taken back."""
+
+    def __init__(self, file: Any, options: WriteOptions) -> None:
+        if options.partitions or options.max_rows or options.max_bytes or options.mode:
+            raise OptionError("mode, partition_on and max_*_per_file need a path, not an open file.")
+        self.url, self.options, self._file = None, options, file
+
+    def write(self, blocks: Iterable[Block], task: int, packing: Packing, rows: int | None) -> list[Entry]:
+        return [write_blocks(self._file, "", blocks, packing)]
+
+    def commit(self, entries: Sequence[Entry], description: Description) -> Outcome:
+        return Outcome([], "", description)
+
+    def abort(self, error: BaseException | None) -> None:
+        pass
+
+    def as_it_is(self) -> Outcome:
+        return Outcome([], "")

@@ -1,0 +1,241 @@
+"""A write to a shard set, `name@N`.
+
+The names are fixed, so a set cannot be replaced in one step. All shards are first written under a hidden
+folder, and a marker makes readers refuse the set for as long as they are moved into place.
+
+Markers also order racing writers, with no lock that a dead one could hold. Each takes a number above those
+that it sees, puts its marker, and looks again. If there is a higher one, it withdraws. Else it deletes what
+the lower ones have staged, which leaves them nothing to move, and only then moves its own.
+"""
+
+import contextlib
+import dataclasses
+import itertools
+import posixpath
+import re
+from collections.abc import Iterable, Iterator, Sequence
+
+from arrow_tfr_registry.errors import ConflictError, OptionError, UnknownOutcomeError
+from arrow_tfr_registry.filesystem import FileStore, join
+from arrow_tfr_registry.listing import Info
+
+from .._dataset import manifest
+from .._dataset.log import PENDING, Log, marker_owner
+from .._dataset.manifest import FILE, SHARDS, Description, Manifest
+from .._dataset.names import FOLDER, ShardSet, escape_glob
+from .._io.entry import Entry
+from .._io.files import File
+from .._io.frames import ReadRules, read_frames
+from .._io.writer import Block, Packing, write_blocks
+from .destination import Destination, Outcome, files_removed, new_write_id, overtaken, refuse_existing
+from .options import ERROR, OVERWRITE, WriteOptions
+from .parts import NewFiles, PartWriter
+
+MAX_SHARDS = 99_999
+_MANIFEST = "manifest"  # its name among the staged files
+
+
+class ShardDestination(Destination):
+    def __init__(self, store: FileStore, shards: ShardSet, options: WriteOptions) -> None:
+        self.url, self.options = store.url(str(shards)), options
+        self._store, self._shards = store, shards
+        self._root = posixpath.dirname(shards.stem)
+        self._write_id = new_write_id()
+        self._own_marker: str | None = None  # while it can be withdrawn
+        self._is_cut = False  # `write` has made the shards themselves.
+        self._staging = self._staging_of(self._write_id)
+        if options.partitions or options.max_rows or options.max_bytes:
+            raise OptionError(
+                f"{shards} fixes the files, so partition_on and max_*_per_file need a folder instead."
+            )
+        if not 1 <= shards.total <= MAX_SHARDS:
+            raise OptionError(f"a shard set has from 1 to {MAX_SHARDS:,} shards.", path=self.url)
+        self.holds_data = bool(self._present())
+        if self.holds_data and (options.mode or ERROR) == ERROR:
+            raise refuse_existing(self.url, "shard set", '"overwrite" or "ignore"')
+        if self.holds_data and options.adds_to_data:
+            raise OptionError(
+                f"a shard set has a fixed number of files, so mode={options.mode!r} needs a dataset folder.",
+                path=self.url,
+            )
+
+    def _staging_of(self, write_id: str) -> str:
+        return join(self._root, f"{FOLDER}/staging.{write_id}")
+
+    def _present(self) -> list[str]:
+        paths = (join(self._root, name) for name in self._store.names(self._root))
+        return [path for path in paths if ShardSet.containing(path) == self._shards]
+
+    def write(self, blocks: Iterable[Block], task: int, packing: Packing, rows: int | None) -> list[Entry]:
+        with NewFiles.under(self._store, self._staging) as files:
+            if rows is None:  # They are cut into shards once they have been counted.
+                plain = dataclasses.replace(packing, compression=None)
+                PartWriter(files, f"part-{task:05d}", self._write_id, plain, None, None).write(blocks)
+            else:
+                self._is_cut = True
+                for index, share in enumerate(
+                    _shares(blocks, self._bounds(rows, range(self._shards.total + 1)))
+                ):
+                    self._write_shard(files, index, share, packing)
+        return files.entries
+
+    def _bounds(self, rows: int, indexes: range) -> list[int]:
+        """The first row of each of these shards. Sizes differ by one at most."""
+        size, extra = divmod(rows, self._shards.total)
+        return [index * size + min(index, extra) for index in indexes]
+
+    def _write_shard(self, files: NewFiles, index: int, blocks: Iterable[Block], packing: Packing) -> None:
+        name = posixpath.basename(self._shards.shard(index))
+        files.close(write_blocks(files.open(name), name, blocks, packing))
+
+    def written_file(self, entry: Entry) -> File:
+        return File(self._store, join(self._staging, entry.path), Info(entry.bytes))
+
+    def steps(self) -> int:
+        return 0 if self._is_cut else self._shards.total
+
+    def finish(self, entries: Sequence[Entry], step: int, packing: Packing) -> Entry:
+        start, end = self._bounds(sum(entry.rows for entry in entries), range(step, step + 2))
+        with NewFiles.under(self._store, self._staging) as files:
+            self._write_shard(files, step, self._staged_rows(entries, start, end), packing)
+        return files.entries[0]
+
+    def _staged_rows(self, parts: Sequence[Entry], start: int, end: int) -> Iterator[Block]:
+        """Rows start..end of the part files, counted across them."""
+        for part in parts:
+            if start < part.rows and end > 0 and start < end:
+                record, offset = max((at for at in part.offsets if at[0] <= start), default=(0, 0))
+                for records in read_frames(
+                    self.written_file(part), ReadRules(2**63), start=offset, first_record=record
+                ):
+                    first = int(records.positions.numbers[0])
+                    if first >= end:
+                        break
+                    wanted, error = records[max(start - first, 0) : end - first].verified(False)
+                    if error:
+                        raise error
+                    if len(wanted):
+                        yield Block(wanted.data, wanted.frame_bounds())
+            start, end = start - part.rows, end - part.rows
+
+    def commit(self, entries: Sequence[Entry], description: Description) -> Outcome:
+        store, sidecar = self._store, manifest.path_of(SHARDS, self._shards)
+        outcome = self._outcome([join(self._root, entry.path) for entry in entries])
+        outcome.description = description
+        log = Log(store, self._root)
+        staged = {posixpath.basename(path): info for path, info in store.files_in(self._staging).items()}
+        is_moved = _MANIFEST not in staged and self._write_id.encode() in (
+            store.read_if_there(sidecar) or b""
+        )
+        is_resumed = self._has_marker(log) and (is_moved or _MANIFEST in staged)
+        names = [entry.path for entry in entries if entry.path in staged]
+        if not is_resumed:
+            if is_moved and not log.shard_markers(self._shards):
+                return outcome  # An earlier attempt went through.
+            if len(names) < len(entries):
+                raise files_removed(self.url)
+            stamped = (entry._replace(stamp=staged[entry.path].stamp) for entry in entries)
+            store.put(
+                join(self._staging, _MANIFEST), Manifest(description, (*stamped,), self._write_id).to_bytes()
+            )
+        markers = self._take_turn(log, is_resumed)
+        try:
+            self._move_into_place(markers, names, has_manifest=not is_moved)
+        except ConflictError:
+            raise
+        except Exception as error:
+            raise UnknownOutcomeError(
+                f"moving the shards into place failed ({error!r}). The outcome is unknown: the set may be "
+                "half "
+                'replaced, and then does not read until it is written again with mode="overwrite".',
+                path=self.url,
+            ) from error
+        with outcome.despite_failure(str(self.url), "hidden files of it remain"):
+            store.remove(markers)
+            self._clear_staging(self._write_id)
+        return outcome
+
+    def _has_marker(self, log: Log) -> bool:
+        return self._write_id in map(marker_owner, log.shard_markers(self._shards))
+
+    def _take_turn(self, log: Log, is_resumed: bool) -> list[str]:
+        """The markers up to our own, which is the last. Nothing that a reader sees has been changed."""
+        if not is_resumed:
+            numbers = [int(name[-19:-13]) for name in log.shard_markers(self._shards) if marker_owner(name)]
+            suffix = f".{max(numbers, default=0) + 1:06d}.{self._write_id}"
+            self._own_marker = manifest.path_of(PENDING, self._shards, suffix)
+            self._store.put(self._own_marker, b"The shards of this set are being replaced.\n")
+            log = Log(self._store, self._root)
+        markers = log.shard_markers(self._shards)
+        if not (markers and markers[-1].endswith(self._write_id)) or (not is_resumed and self._came_second()):
+            raise overtaken(self.url)
+        self._own_marker = None
+        return [log.path(name) for name in markers]
+
+    def _came_second(self) -> bool:
+        return self.options.mode != OVERWRITE and len(self._present()) == self._shards.total
+
+    def _move_into_place(self, markers: list[str], names: list[str], *, has_manifest: bool) -> None:
+        store, sidecar = self._store, manifest.path_of(SHARDS, self._shards)
+        for marker in markers[:-1]:
+            owner = marker_owner(marker) or repr(store.read_if_there(marker))
+            for write_id in re.findall(r"[0-9a-f]{12}", owner)[-1:]:
+                self._clear_staging(write_id)
+        if markers[:-1] and len(names) == self._shards.total and self._came_second():
+            self._own_marker = markers[-1]
+            raise overtaken(self.url)
+        try:
+            if has_manifest and self.options.manifest:
+                store.rename(join(self._staging, _MANIFEST), sidecar)
+            elif has_manifest:
+                store.remove([sidecar])
+            store.map(lambda name: store.rename(join(self._staging, name), join(self._root, name)), names)
+        except FileNotFoundError:  # A later write has taken over, and replaces all that this one moved.
+            raise overtaken(self.url) from None
+        alone = {manifest.name_of(FILE, self._shards.shard(index)) for index in range(self._shards.total)}
+        folder = posixpath.dirname(
+            sidecar
+        )  # It may have manifests of shards that were once written one by one.
+        store.remove(join(folder, name) for name in alone.intersection(store.names(folder)))
+        store.remove(marker for marker in markers if not marker_owner(marker))
+        store.remove(store.files_under(self._staging))  # From here on the set reads.
+
+    def abort(self, error: BaseException | None) -> None:
+        """Once the old shards are being replaced, the staged ones are kept for another attempt."""
+        if self._own_marker:
+            self._clear_staging(self._write_id)
+            self._store.remove([self._own_marker])
+        if not self._has_marker(Log(self._store, self._root)):
+            self._clear_staging(self._write_id)
+
+    def _clear_staging(self, write_id: str) -> None:
+        staging = self._staging_of(write_id)
+        self._store.remove(self._store.files_under(staging))
+        if self._store.can.has_folders:
+            with contextlib.suppress(Exception):
+                self._store.fs.rmdir(staging)
+        self._store.remove_empty_folders(self._root, [FOLDER])
+
+    def _outcome(self, paths: list[str]) -> Outcome:
+        shards = self._shards
+        pattern = f"{escape_glob(shards.stem)}-?????-of-{shards.total:05d}{escape_glob(shards.suffix)}"
+        return Outcome(list(map(self._store.location, paths)), self._store.location(pattern))
+
+    def as_it_is(self) -> Outcome:
+        return self._outcome(self._present())
+
+
+def _shares(blocks: Iterable[Block], bounds: list[int]) -> Iterator[Iterator[Block]]:
+    """The rows between each two bounds. Each share must be used up before the next is asked for."""
+    stream = iter(blocks)
+    rest: list[Block] = []
+
+    def take(count: int) -> Iterator[Block]:
+        while count:
+            block = rest.pop() if rest else next(stream)
+            head, tail = block.split(min(count, len(block)))
+            rest.extend([tail] if len(tail) else [])
+            count -= len(head)
+            yield head
+
+    return (take(end - start) for start, end in itertools.pairwise(bounds))

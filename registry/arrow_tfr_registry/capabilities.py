@@ -1,0 +1,130 @@
+"""What each kind of filesystem can promise. Nothing else in either package tells filesystems apart."""
+
+import dataclasses
+import enum
+import inspect
+from collections.abc import Mapping
+from typing import Any
+
+from fsspec import AbstractFileSystem
+
+
+class Publish(enum.Enum):
+    """How a file gets its name only once it is whole."""
+
+    RENAME = enum.auto()  # It is written under a hidden name.
+    COMMIT = enum.auto()  # It streams to the store, which shows it at `commit` and never at `close`.
+    CLOSE = enum.auto()  # Closing publishes it, even after an error, so it is sent only when complete.
+
+
+class Read(enum.Enum):
+    """How a read keeps to one version of a file that is being replaced."""
+
+    HANDLE = enum.auto()  # An open file goes on giving what it had.
+    WHOLE = enum.auto()  # One request gives all of it.
+    RANGES = enum.auto()  # Each range is a request, after which the version is asked for again.
+
+
+@dataclasses.dataclass(frozen=True)
+class Capabilities:
+    publish: Publish
+    read: Read
+    exclusive_create: bool = False
+    is_local: bool = False  # The os module reaches its paths, and a call that has failed will not land later.
+    create_needs_lock: bool = False  # It checks and then writes, but only this process can see it.
+    has_folders: bool = True  # which have to be made before a file can be put in them
+    requests_at_once: int = 64
+    lists_reliably: bool = True
+    read_arguments: Mapping[str, Any] = dataclasses.field(default_factory=dict)  # for a whole `cat_file`
+
+
+_OBJECTS = Capabilities(Publish.COMMIT, Read.RANGES, exclusive_create=True, has_folders=False)
+_ONE_STREAM = Capabilities(Publish.CLOSE, Read.HANDLE, requests_at_once=1)
+
+# By class name, so that no client has to be imported, and so that subclasses inherit.
+_KNOWN = {
+    "LocalFileSystem": Capabilities(Publish.RENAME, Read.HANDLE, True, is_local=True, requests_at_once=1),
+    "MemoryFileSystem": Capabilities(
+        Publish.CLOSE, Read.WHOLE, True, create_needs_lock=True, has_folders=False
+    ),
+    "S3FileSystem": _OBJECTS,
+    "GCSFileSystem": _OBJECTS,
+    "AzureBlobFileSystem": dataclasses.replace(_OBJECTS, publish=Publish.CLOSE),
+    "HfFileSystem": Capabilities(Publish.CLOSE, Read.RANGES, has_folders=False, requests_at_once=8),
+    "HTTPFileSystem": Capabilities(Publish.CLOSE, Read.RANGES, has_folders=False, lists_reliably=False),
+    "ArrowFSWrapper": Capabilities(Publish.RENAME, Read.HANDLE),
+    "SMBFileSystem": Capabilities(Publish.RENAME, Read.HANDLE, requests_at_once=1),
+    "SFTPFileSystem": Capabilities(Publish.RENAME, Read.HANDLE, requests_at_once=1),
+    "FTPFileSystem": Capabilities(Publish.RENAME, Read.RANGES, requests_at_once=1),
+    "AbstractArchiveFileSystem": _ONE_STREAM,
+    "CachingFileSystem": _ONE_STREAM,
+}
+
+
+def capabilities_of(class_: type[AbstractFileSystem]) -> Capabilities:
+    """A filesystem that is not known is trusted with only what it implements itself."""
+    known = next((_KNOWN[base.__name__] for base in class_.__mro__ if base.__name__ in _KNOWN), None)
+    if known is None:
+        renames = class_.mv is not AbstractFileSystem.mv
+        return Capabilities(
+            Publish.RENAME if renames else Publish.CLOSE,
+            Read.RANGES,
+            exclusive_create="mode" in _own_parameters(class_, "pipe_file"),
+        )
+    if _is(class_, "S3FileSystem") and "max_concurrency" in _own_parameters(class_, "cat_file"):
+        return dataclasses.replace(known, read_arguments={"max_concurrency": 1})  # Else it asks for the size.
+    return known
+
+
+def _is(class_: type, name: str) -> bool:
+    return any(base.__name__ == name for base in class_.__mro__)
+
+
+def _own_parameters(class_: type[AbstractFileSystem], method: str) -> Mapping[str, Any]:
+    """fsspec's own `pipe_file` takes mode="create", but checks and then writes."""
+    function = getattr(class_, f"_{method}" if class_.async_impl else method)
+    is_inherited = function.__module__ in ("fsspec.spec", "fsspec.asyn")
+    return {} if is_inherited else inspect.signature(function).parameters
+
+
+def default_options(class_: type[AbstractFileSystem], given: Mapping[str, Any]) -> dict[str, Any]:
+    """The storage options that a client is made with: the user's, over ours."""
+    options = dict(given)
+    if class_.async_impl:  # A cached listing hides what others have written, even from reads of one key.
+        options.setdefault("use_listings_cache", False)
+    if _is(class_, "S3FileSystem"):  # botocore would allow 10.
+        pool = {"max_pool_connections": capabilities_of(class_).requests_at_once}
+        options["config_kwargs"] = pool | (options.get("config_kwargs") or {})
+    return options
+
+
+def is_cache(fs: AbstractFileSystem) -> bool:
+    """Such a wrapper drops mode="create" and serves old content, so it is used for reading data alone."""
+    return _is(type(fs), "CachingFileSystem")
+
+
+def can_hold_back(fs: AbstractFileSystem, path: str) -> bool:
+    """Whether Publish.COMMIT applies to this path: a zonal GCS bucket shows a file as it is written."""
+    return (
+        not _is(type(fs), "GCSFileSystem") or fs.info(path.partition("/")[0]).get("storageClass") != "RAPID"
+    )
+
+
+def without_selector(fs: AbstractFileSystem, path: str) -> str:
+    """The path alone, less an HTTP query or a GCS generation."""
+    if _is(type(fs), "HTTPFileSystem"):
+        return path.partition("?")[0]
+    name, mark, generation = path.rpartition("#")
+    return name if mark and generation.isdecimal() and _is(type(fs), "GCSFileSystem") else path
+
+
+def is_forbidden(error: BaseException | None) -> bool:
+    """Each client says so in its own way, and fsspec's HTTP one as the cause of a missing file."""
+    if error is None:
+        return False
+    status = getattr(error, "status", None) or getattr(error, "code", None)
+    if isinstance(error, PermissionError) or status in (401, 403):
+        return True
+    if type(error) is FileNotFoundError:
+        return is_forbidden(error.__cause__)
+    return type(error) is OSError and str(error).startswith("Forbidden")

@@ -1,0 +1,82 @@
+"""Threads: an ordered map in bounded memory."""
+
+import collections
+import contextlib
+import os
+from collections.abc import Callable, Generator, Iterable, Iterator
+from concurrent.futures import Executor, Future, ThreadPoolExecutor
+from typing import Any, TypeVar
+
+from .errors import TFRecordError
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+
+def available_cores() -> int:
+    """Within a container's quota, which Dask knows how to read."""
+    from dask.system import CPU_COUNT
+
+    return min(CPU_COUNT, len(os.sched_getaffinity(0))) if hasattr(os, "sched_getaffinity") else CPU_COUNT
+
+
+class _Pool(ThreadPoolExecutor):
+    def submit(self, function: Callable[..., R], /, *arguments: Any, **keywords: Any) -> Future[R]:
+        """Python starts no work on threads once its main thread has ended, as in `atexit`."""
+        with contextlib.suppress(RuntimeError):
+            return super().submit(function, *arguments, **keywords)
+        future: Future[R] = Future()
+        try:
+            future.set_result(function(*arguments, **keywords))
+        except Exception as error:
+            future.set_exception(error)
+        return future
+
+
+@contextlib.contextmanager
+def thread_pool(threads: int) -> Iterator[Executor]:
+    """One that is left without waiting, so that Ctrl-C acts at once."""
+    pool, owner = _Pool(threads, "arrow-tfr"), os.getpid()
+    try:
+        yield pool
+    finally:
+        if os.getpid() == owner:  # A forked child may have inherited its locks held.
+            pool.shutdown(wait=False, cancel_futures=True)
+
+
+def ordered_map(function: Callable[[T], R], items: Iterable[T], threads: int) -> Generator[R, None, None]:
+    """`map` on threads. Items are drawn by the caller's thread, a few ahead.
+
+    Results and errors come in the order that they would have without threads.
+    """
+    owner = os.getpid()
+    results = (function(item) for item in items) if threads == 1 else _ahead(function, items, threads)
+    with contextlib.closing(results):
+        for result in results:
+            yield result
+            del result
+            if os.getpid() != owner:  # The threads are gone here, and open files are the parent's too.
+                raise TFRecordError(
+                    "this read was begun in another process, before a fork. Begin it in the process that "
+                    "uses it."
+                )
+
+
+def _ahead(function: Callable[[T], R], items: Iterable[T], threads: int) -> Generator[R, None, None]:
+    pending: collections.deque[Future[R]] = collections.deque()
+    source = iter(items)
+    with thread_pool(threads) as pool:
+        while True:
+            try:
+                item = next(source)
+            except StopIteration:
+                break
+            except Exception:
+                yield from (future.result() for future in pending)
+                raise
+            pending.append(pool.submit(function, item))
+            del item
+            if len(pending) > threads + 1:
+                yield pending.popleft().result()
+        while pending:
+            yield pending.popleft().result()
