@@ -4,7 +4,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 CORE := pyproject.toml setup.py $(wildcard arrow_tfr/_wire/*.pyx arrow_tfr/_wire/*.pxd arrow_tfr/_wire/*.h)
 
-.PHONY: demo test lint interop bench bench-scale fuzz
+.PHONY: demo test lint interop bench bench-scale bench-remote fuzz
 
 demo: $(VENV)/.installed
 	$(BIN)/python examples/demo.py
@@ -29,6 +29,9 @@ bench: $(VENV)/.installed .venv-peers/.installed
 
 bench-scale: $(VENV)/.test
 	$(BIN)/python benchmarks/scale.py $(ARGS)
+
+bench-remote: $(VENV)/.test
+	PYTHONPATH=tests $(BIN)/python benchmarks/remote.py $(ARGS)
 
 fuzz:
 	PYTHON=$(PYTHON) fuzz/run $(ARGS)

@@ -4,6 +4,8 @@ import tomllib
 from pathlib import Path
 
 project = tomllib.loads(Path("pyproject.toml").read_text())["project"]
-extras = [item for name in ("distributed", "s3", "gcs", "csv") for item in project["optional-dependencies"][name]]
+extras = [
+    item for name in ("distributed", "s3", "gcs", "csv") for item in project["optional-dependencies"][name]
+]
 for requirement in project["dependencies"] + extras:
     print(requirement.replace(">=", "=="))

@@ -83,7 +83,9 @@ _UNGUARDED = pytest.mark.filterwarnings("ignore:.*has no exclusive create")
 _GUARDED = ["local", "memory", "s3", "gcs"]
 
 
-@pytest.fixture(params=[*_GUARDED, *(pytest.param(kind, marks=_UNGUARDED) for kind in ("wrapped", "closing"))])
+@pytest.fixture(
+    params=[*_GUARDED, *(pytest.param(kind, marks=_UNGUARDED) for kind in ("wrapped", "closing"))]
+)
 def store(request, tmp_path):
     return _store(request, tmp_path)
 

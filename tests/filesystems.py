@@ -30,7 +30,9 @@ class Objects:
 
     def listing(self, prefix):
         items = list(self.content.items())
-        return {path: {"size": len(data), "ETag": tag} for path, (data, tag) in items if path.startswith(prefix)}
+        return {
+            path: {"size": len(data), "ETag": tag} for path, (data, tag) in items if path.startswith(prefix)
+        }
 
     def get(self, path):
         if path not in self.content:
@@ -39,7 +41,9 @@ class Objects:
 
     def put(self, path, data, exclusive=False):
         if exclusive and path in self.content:
-            raise OSError(22, "At least one of the pre-conditions you specified did not hold")  # as S3 says it
+            raise OSError(
+                22, "At least one of the pre-conditions you specified did not hold"
+            )  # as S3 says it
         self.content[path] = bytes(data), uuid.uuid4().hex
 
     def delete(self, path):
@@ -51,7 +55,7 @@ class Objects:
 
 
 class Closing(fsspec.AbstractFileSystem):
-    """An object store with no exclusive create, whose files are published by closing, whatever they are told."""
+    """An object store with no exclusive create, whose files are always published by closing."""
 
     protocol = "closing"
     objects = Objects()

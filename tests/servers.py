@@ -1,5 +1,6 @@
 """Real servers on loopback, and a proxy that breaks requests on their way to one."""
 
+import collections
 import contextlib
 import http.client
 import http.server
@@ -14,7 +15,11 @@ import fsspec
 
 # Else the clients would look for credentials, and more, on the network. gcsfs reads these on import.
 os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
-os.environ |= {"GCSFS_NO_TELEMETRY": "1", "GCSFS_EXPERIMENTAL_ZB_HNS_SUPPORT": "false", "NO_GCE_CHECK": "true"}
+os.environ |= {
+    "GCSFS_NO_TELEMETRY": "1",
+    "GCSFS_EXPERIMENTAL_ZB_HNS_SUPPORT": "false",
+    "NO_GCE_CHECK": "true",
+}
 
 
 def free_port():
@@ -45,7 +50,16 @@ def minio(folder):
     address = f"127.0.0.1:{free_port()}"
     settings = {"MINIO_ROOT_USER": "dummy", "MINIO_ROOT_PASSWORD": "dummysecret"}
     settings |= dict.fromkeys(("MINIO_UPDATE", "MINIO_BROWSER", "MINIO_CALLHOME_ENABLE"), "off")
-    command = ["minio", "server", folder / "data", "--address", address, "--certs-dir", folder / "certs", "--quiet"]
+    command = [
+        "minio",
+        "server",
+        folder / "data",
+        "--address",
+        address,
+        "--certs-dir",
+        folder / "certs",
+        "--quiet",
+    ]
     with _running(command, f"http://{address}/minio/health/cluster", settings):
         options = {"key": "dummy", "secret": "dummysecret", "endpoint_url": f"http://{address}"}
         options["client_kwargs"] = {"region_name": "us-east-1"}
@@ -57,7 +71,17 @@ def minio(folder):
 def gcs():
     """The same of fake-gcs-server."""
     address = f"127.0.0.1:{(port := free_port())}"
-    command = ["fake-gcs-server", "-scheme", "http", "-host", "127.0.0.1", "-port", str(port), "-backend", "memory"]
+    command = [
+        "fake-gcs-server",
+        "-scheme",
+        "http",
+        "-host",
+        "127.0.0.1",
+        "-port",
+        str(port),
+        "-backend",
+        "memory",
+    ]
     command += ["-external-url", f"http://{address}", "-public-host", address]
     with _running(command, f"http://{address}/storage/v1/b"):
         options = {"token": "anon", "endpoint_url": f"http://{address}", "project": "test"}
@@ -87,15 +111,18 @@ def http_server(handler):
             server.shutdown()
 
 
+Request = collections.namedtuple("Request", "method path body headers")
+
+
 class Proxy:
-    """`fault(method, path)` says what becomes of each request.
+    """`fault(request)` says what becomes of each request.
 
     None passes it on, and a number answers with that status. "lose" passes it on and hangs up; "hold" hangs
     up and keeps it for `release`.
     """
 
     def __init__(self, upstream):
-        self.fault = lambda method, path: None
+        self.fault = lambda request: None
         self.requests = []
         self._upstream = upstream.removeprefix("http://")
         self._held = []
@@ -112,9 +139,14 @@ class Proxy:
 
     def handle(self, client):
         headers = {name: value for name, value in client.headers.items() if name.lower() != "expect"}
-        request = client.command, client.path, client.rfile.read(int(client.headers["Content-Length"] or 0)), headers
-        self.requests.append(request[:2])
-        fault = self.fault(*request[:2])
+        request = Request(
+            client.command,
+            client.path,
+            client.rfile.read(int(client.headers["Content-Length"] or 0)),
+            headers,
+        )
+        self.requests.append(request)
+        fault = self.fault(request)
         if fault in ("lose", "hold"):
             self._pass_on(*request) if fault == "lose" else self._held.append(request)
             client.close_connection = True

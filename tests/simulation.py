@@ -6,6 +6,8 @@ A schedule is fixed by whom it lets go next and by which requests it breaks, so 
 import contextlib
 import dataclasses
 import itertools
+import random
+import secrets
 import threading
 import uuid
 import warnings
@@ -48,7 +50,11 @@ class RealObjects:
 
     def listing(self, prefix):
         found = self.fs.find(prefix.rpartition("/")[0], detail=True)
-        return {path: details for path, details in found.items() if path.startswith(prefix) and details["type"] == "file"}
+        return {
+            path: details
+            for path, details in found.items()
+            if path.startswith(prefix) and details["type"] == "file"
+        }
 
     def get(self, path):
         return self.fs.cat_file(path)
@@ -70,6 +76,7 @@ def simulating():
         one_by_one = dataclasses.replace(capabilities.capabilities_of(Simulated), requests_at_once=1)
         patch.setitem(capabilities._KNOWN, "Simulated", one_by_one)
         patch.setattr(filesystem, "_CREATE_PAUSES", (0, 1e-9, 1e-9))
+        patch.setattr(secrets, "token_hex", lambda size: Simulated.running.chance.randbytes(size).hex())
         warnings.simplefilter("ignore")
         yield
 
@@ -89,11 +96,14 @@ class Actor:
     @property
     def is_unsure(self):
         """It did not say that it had surely failed, nor that it had succeeded."""
-        return self.error is not None and (isinstance(self.error, KeyboardInterrupt) or "is unknown" in str(self.error))
+        return self.error is not None and (
+            isinstance(self.error, KeyboardInterrupt) or "is unknown" in str(self.error)
+        )
 
 
 class World:
-    def __init__(self, objects=None):
+    def __init__(self, seed=0, objects=None):
+        self.chance = random.Random(seed)  # for the ids of writes, which break ties
         self.objects = objects or Objects()
         self.url = f"sim://bucket/{uuid.uuid4().hex}"
         self.trace = []
@@ -168,13 +178,13 @@ def in_turn(*turns):
     return choose
 
 
-def at_random(random):
+def at_random(chance):
     """Runs of one actor, as well as close interleavings."""
-    last, stickiness = [None], random.choice([0, 0.6, 0.9])
+    last, stickiness = [None], chance.choice([0, 0.6, 0.9])
 
     def choose(waiting):
-        if last[0] not in waiting or random.random() >= stickiness:
-            last[0] = random.choice(waiting)
+        if last[0] not in waiting or chance.random() >= stickiness:
+            last[0] = chance.choice(waiting)
         return last[0]
 
     return choose
@@ -187,5 +197,7 @@ def serial_orders(actors):
     for count in range(len(unsure) + 1):
         for some in itertools.combinations(unsure, count):
             for order in itertools.permutations([*sure, *some]):
-                if not any(b.error is None and b.ended <= a.began for a, b in itertools.combinations(order, 2)):
+                if not any(
+                    b.error is None and b.ended <= a.began for a, b in itertools.combinations(order, 2)
+                ):
                     yield order

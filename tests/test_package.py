@@ -1,11 +1,15 @@
+import ast
+import graphlib
 import inspect
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
 import arrow_tfr as tfr
 import arrow_tfr.dask
+import arrow_tfr_registry
 
 
 def loaded_by(statement):
@@ -22,6 +26,44 @@ def test_imports_point_one_way_and_leave_heavy_libraries_alone():
     assert "arrow_tfr" not in loaded_by(
         "import arrow_tfr_registry.store, arrow_tfr_registry.feature_spec, arrow_tfr_registry.union"
     )
+
+
+LAYERS = ["_wire", "_warnings", "_messages", "_io", "_codec", "_objects", "_dataset", "_scan", "_write"]
+LAYERS += ["_formats", "_upkeep", "_stats", "_training", "_dask", "_api"]
+
+
+def imports():
+    """For each module of both packages, the modules that it imports anywhere in its text."""
+    paths = {
+        ".".join(path.relative_to(root.parent).with_suffix("").parts): path
+        for root in (Path(package.__file__).parent for package in (tfr, arrow_tfr_registry))
+        for path in root.rglob("*.py")
+    }
+    graph = {name: set() for name in paths}
+    for name, path in paths.items():
+        for node in ast.walk(ast.parse(path.read_text())):
+            if isinstance(node, ast.ImportFrom):
+                base = ".".join(
+                    [*name.split(".")[: -node.level] * bool(node.level), *filter(None, [node.module])]
+                )
+                for alias in node.names:
+                    known = (f"{base}.{alias.name}", base, f"{base}.__init__")
+                    graph[name].update([module for module in known if module in paths][:1])
+    return graph
+
+
+def test_no_imports_go_in_a_circle_and_all_point_down():
+    graph = imports()
+    assert "arrow_tfr._scan.plan" in graph["arrow_tfr.dask"]
+    graphlib.TopologicalSorter(graph).prepare()
+
+    def height(module):
+        package, part = module.split(".")[:2]
+        return (
+            -1 if package == "arrow_tfr_registry" else LAYERS.index(part) if part in LAYERS else len(LAYERS)
+        )
+
+    assert [(a, b) for a, others in graph.items() for b in others if height(b) > height(a)] == []
 
 
 @pytest.mark.parametrize(

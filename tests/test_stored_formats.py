@@ -1,5 +1,7 @@
 """What was stored in each format version opens whole. Folders under stored/ are added, never changed."""
 
+import pickle
+import shutil
 from pathlib import Path
 
 import pandas as pd
@@ -8,12 +10,14 @@ import pytest
 import arrow_tfr as tfr
 from oracle import frame_rows
 
-FORMAT_1 = Path(__file__).parent / "stored" / "format-1"
+STORED = Path(__file__).parent / "stored"
+FORMAT_1 = STORED / "format-1"
 
 
 @pytest.mark.parametrize("name", ["file.tfrecord", "shards@2.gz", "dataset"])
-def test_data_and_manifests_of_format_1(name):
-    df = pd.read_tfrecord(FORMAT_1 / name)
+@pytest.mark.parametrize("version", [1, 2])
+def test_data_and_manifests(version, name):
+    df = pd.read_tfrecord(STORED / f"format-{version}" / name)
     assert frame_rows(df.reset_index()) == [
         {"id": 7, "day": "a", "size": "L", "f": 0.1, "n": 1, "steps": [1, 2]},
         {"id": 8, "day": "b", "size": "S", "f": None, "n": 2, "steps": []},
@@ -29,3 +33,39 @@ def test_a_registry_of_format_1():
     registry = tfr.Registry(FORMAT_1 / "registry")
     assert (registry.versions("s"), registry.get_compatibility("s")) == ([1], "FULL")
     assert registry.get("s").schema == tfr.infer_schema(FORMAT_1 / "file.tfrecord")
+
+
+@pytest.mark.parametrize("version", [1, 2])
+def test_a_stored_dataset_takes_new_commits_in_place(tmp_path, version):
+    folder = shutil.copytree(STORED / f"format-{version}" / "dataset", tmp_path / "d")
+    before = pd.read_tfrecord(folder)
+    for _ in range(9):
+        before.to_tfrecord(folder, mode="append")
+    pd.testing.assert_frame_equal(pd.read_tfrecord(folder), pd.concat([before] * 10))
+    before[:1].to_tfrecord(folder, mode="overwrite_partitions")
+    assert pd.read_tfrecord(folder).index.tolist() == [8] * 10 + [7]
+
+
+def test_a_registry_of_format_1_takes_a_new_version(tmp_path):
+    registry = tfr.Registry(shutil.copytree(FORMAT_1 / "registry", tmp_path / "r"))
+    assert (
+        registry.register("s", tfr.Schema([*registry.get("s").schema, tfr.Field("new", "bool")])).version == 2
+    )
+
+
+def test_a_shard_set_that_format_1_left_half_replaced_is_refused_and_can_be_written_again(tmp_path):
+    folder = shutil.copytree(FORMAT_1, tmp_path / "d")
+    df = pd.read_tfrecord(folder / "shards@2.gz")
+    (folder / ".arrow_tfr/pending.shards@2.gz").write_text("... replaced by the write 0123456789ab.")
+    with pytest.raises(tfr.CorruptRecordError, match="half replaced"):
+        pd.read_tfrecord(folder / "shards@2.gz")
+    df.to_tfrecord(folder / "shards@2.gz", mode="overwrite")
+    pd.testing.assert_frame_equal(pd.read_tfrecord(folder / "shards@2.gz"), df)
+
+
+def test_objects_that_the_first_release_pickled():
+    objects = pickle.loads((STORED / "pickles-1/objects.pickle").read_bytes())
+    assert objects["schema"] == objects["result"].schema == tfr.infer_schema(FORMAT_1 / "file.tfrecord")
+    assert objects["field"] == objects["schema"]["size"]
+    assert (objects["example"].features.feature["x"].int64_list.value, objects["error"].column) == ([7], "c")
+    assert objects["registry"].names() == []

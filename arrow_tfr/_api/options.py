@@ -1,6 +1,7 @@
 """The public calls' options, validated once and carried as frozen dataclasses."""
 
 import numbers
+import os
 import re
 from collections.abc import Iterable, Mapping
 from typing import Any
@@ -115,6 +116,8 @@ def spec_of(keywords: Mapping[str, Any]) -> SchemaSpec:
     given = _Given(keywords)
     schema, registry, dynamic = given["schema"], given["registry"], given["dynamic"]
     record_type, reference = given.optional("record_type", choose, RECORD_TYPES), None
+    if not isinstance(registry, Registry | str | os.PathLike | None):
+        raise OptionError(f"registry={registry!r} is not valid. Use a Registry, or its folder or URL.")
     if isinstance(schema, str):
         if not isinstance(registry, Registry):
             registry = Registry(registry, storage_options=given["storage_options"] if registry else None)
@@ -165,7 +168,7 @@ def read_options(keywords: Mapping[str, Any]) -> ReadOptions:
         given.optional("infer", choose, ("sample", "all")),
         path_column,
         whole_number("max_columns", given["max_columns"]),
-        given["storage_options"],
+        _mapping("storage_options", given["storage_options"], '{"anon": True}'),
         _threads(given["threads"]),
     )
 
@@ -184,7 +187,7 @@ def write_options(keywords: Mapping[str, Any]) -> WriteOptions:
         given.optional("max_rows_per_file", whole_number),
         given.optional("max_bytes_per_file", byte_size),
         flag("manifest", given["manifest"]),
-        given["storage_options"],
+        _mapping("storage_options", given["storage_options"], '{"anon": True}'),
         _threads(given["threads"]),
     )
 

@@ -67,6 +67,14 @@ class Encoder:
             if field.default is None:
                 return []
             array = default_array(field).take(np.zeros(rows, np.int32))
+        elif (
+            array.null_count == rows
+            and field.nullable
+            and array.type == field.type
+            and field.type.id in _WIRE_TYPES
+        ):
+            self.diagnostics.with_nulls.update([field.name] * bool(rows))
+            return []  # as most columns of a sparse batch are
         elif source := self._as_it_is(field, array, rows):
             return [source]
         flattener = Flattener()

@@ -21,6 +21,7 @@ from .names import FOLDER, ShardSet
 PENDING = "pending"  # It has begun and not ended.
 SENT = "sent"  # It is creating the commit whose number follows.
 ABANDONED = "abandoned"  # It was given up, and files of it may still appear.
+MOVING = "moving"  # among the staged shards of a write that has a marker and has begun to move them
 
 _SPAN = 8
 _COMMIT = re.compile(r"^commit\.(\d+)\.json$", re.MULTILINE)
@@ -130,16 +131,12 @@ class Log:
         return self.path(name) if shards and self.has(name := manifest.name_of(SHARDS, shards)) else None
 
     def _is_being_replaced(self, shards: ShardSet) -> bool:
-        """A marker whose write has nothing staged is left over: all was moved, or nothing was."""
         if shards not in self._replaced:
             owners = [marker_owner(name) for name in self.shard_markers(shards)]
             self._replaced[shards] = any(
-                not owner or self.store.files_under(self.staging(owner)) for owner in owners
+                not owner or self.store.info(self.path(f"staging.{owner}/{MOVING}")) for owner in owners
             )
         return self._replaced[shards]
-
-    def staging(self, write_id: str) -> str:
-        return self.path(f"staging.{write_id}")
 
     def shard_markers(self, shards: ShardSet) -> list[str]:
         """In the order in which their writes prevail, weakest first."""

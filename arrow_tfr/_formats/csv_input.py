@@ -9,7 +9,7 @@ import itertools
 import re
 import statistics
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -43,7 +43,7 @@ class _Table:
         self._copy = tempfile.NamedTemporaryFile("w", encoding="utf-8", suffix=".csv")  # noqa: SIM115 - lives as long as self
         self._copy.writelines(source.lines(file, 1 << 20))
         self._copy.flush()
-        top = self._sniff()
+        top = self._sniff(lambda width: source.check_width(width, file))
         self._start, header = self._header(top)
         self._is_spaced = all(name.startswith(" ") for name in header[1:])  # "a, b, c"
         self._named = {name.strip(): index for index, name in enumerate(header) if name.strip()}
@@ -52,7 +52,7 @@ class _Table:
                 f"two columns have one name in the header {listing(header, 20)}. Rename one.", path=self.url
             )
 
-    def _sniff(self) -> list[list[str | None]]:
+    def _sniff(self, check_width: Callable[[int], None]) -> list[list[str | None]]:
         """Settle the dialect that most rows have, and return the first rows under it."""
         options = f"{_OPTIONS}, all_varchar=true, ignore_errors=true"
         query = f"SELECT Delimiter, Escape, len(Columns) FROM sniff_csv(?, {options})"
@@ -60,6 +60,7 @@ class _Table:
             self.delimiter, escape, width = duckdb.connect().execute(query, [self._copy.name]).fetchone()
         except duckdb.Error as error:
             raise self._unreadable(error) from None
+        check_width(width)
         self._width = width + _SPARE_COLUMNS
         self._dialect = [self.delimiter, "\\" if escape == "\\" else '"']
         first = itertools.islice(self._cells(_NO_NULLS), 1)
@@ -84,8 +85,10 @@ class _Table:
         )
         try:
             # DuckDB keeps what it has read until it nears its memory limit.
-            connection = duckdb.connect(config={"threads": 1, "memory_limit": "256MB", "temp_directory": ""})
-            yield from connection.sql(query).to_arrow_reader(16_384)
+            # It also sets aside room for 2,048 cells of each column, several times over.
+            limit = f"{256 + self._width // 8}MB"
+            connection = duckdb.connect(config={"threads": 1, "memory_limit": limit, "temp_directory": ""})
+            yield from connection.sql(query).to_arrow_reader(max(min(16_384, (1 << 20) // self._width), 100))
         except (duckdb.Error, OSError, pa.ArrowInvalid) as error:
             raise self._unreadable(error) from None
 

@@ -4,6 +4,7 @@ import dataclasses
 import datetime
 import functools
 import itertools
+import re
 from collections.abc import Callable
 
 import pyarrow as pa
@@ -50,7 +51,11 @@ def _matching(
 def _dated(pattern: str) -> _Reading:
     type_ = pa.timestamp("us", "UTC" if "%z" in pattern else None) if "%M" in pattern else pa.date32()
 
+    marks = set(re.sub(r"%.|[\s\w]", "", pattern))
+
     def read(cells: pa.Array) -> pa.Array:
+        if len(cells) and not marks.issubset(cells[0].as_py() or marks):  # strptime is slow to say so.
+            raise ValueError
         encoded = cells.dictionary_encode()
         moments = [datetime.datetime.strptime(text.as_py(), pattern) for text in encoded.dictionary]
         return pa.array(moments, type_).take(encoded.indices)

@@ -67,10 +67,10 @@ class Input:
         """For the types that text is to be read as."""
         return self.options.spec
 
-    def check_width(self, count: int, file: DataFile, advice: str = "Raise --max-columns.") -> None:
+    def check_width(self, count: int, file: DataFile) -> None:
         if count > self.options.max_columns:
             raise SchemaError(
-                f"it has more than {self.options.max_columns:,} columns. {advice}", path=file.url
+                f"it has more than {self.options.max_columns:,} columns. Raise --max-columns.", path=file.url
             )
 
     @functools.cached_property

@@ -108,8 +108,13 @@ class File:
 F = TypeVar("F", bound=File)
 
 
+def size_of(stream: BinaryIO) -> int:
+    stream.seek(0, os.SEEK_END)
+    return stream.tell()  # paramiko's `seek` returns nothing.
+
+
 def _has_edges(stream: BinaryIO, entry: Entry) -> bool:
-    if stream.seek(0, os.SEEK_END) != entry.bytes:
+    if size_of(stream) != entry.bytes:
         return False
     stream.seek(0)
     head = stream.read(EDGE)

@@ -12,7 +12,7 @@ from arrow_tfr_registry.errors import CorruptRecordError
 from .._wire import crc, framing
 from .._wire.framing import Stop
 from . import compression as compressions
-from .files import File
+from .files import File, size_of
 
 HEADER, FOOTER = 12, 4
 CHUNK = 4 << 20
@@ -141,8 +141,7 @@ def read_frames(
             )
             raise CorruptRecordError(f"{message} Leave the option out.", path=file.url)
         file.check_unchanged(raw)
-        raw.seek(0, 2)
-        size = raw.tell()
+        size = size_of(raw)
         raw.seek(start)
         if compression:
             window = _Window(

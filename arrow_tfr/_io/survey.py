@@ -2,13 +2,12 @@
 
 import dataclasses
 import io
-import os
 from typing import Any, BinaryIO
 
 import numpy as np
 
 from .entry import Entry, Tally
-from .files import File
+from .files import File, size_of
 from .frames import CHUNK, FOOTER, HEADER, Damage, ReadRules, read_frames, sniff
 from .handles import Handle
 
@@ -18,7 +17,7 @@ def survey(file: File, name: str, rules: ReadRules) -> tuple[Entry, list[Damage]
     tally = Tally()
     damage: list[Damage] = []
     with file.open() as stream:
-        tap, size = _Tap(stream, tally), stream.seek(0, os.SEEK_END)
+        tap, size = _Tap(stream, tally), size_of(stream)
         for unverified in read_frames(dataclasses.replace(file, handle=Handle(tap, 0, size)), rules):
             records, error = unverified.verified(rules.skip)
             if error:
@@ -40,7 +39,8 @@ class _Tap(io.RawIOBase):
         self._tally = tally
 
     def seek(self, offset: int, whence: int = 0) -> int:
-        return self._stream.seek(offset, whence)
+        self._stream.seek(offset, whence)
+        return self._stream.tell()
 
     def readinto(self, target: Any) -> int:
         start = self.tell()

@@ -1,15 +1,17 @@
 """Arrow values as plain Python ones, for JSON and for showing."""
 
 import base64
+import dataclasses
 import json
 import math
 from typing import Any
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
-from arrow_tfr_registry.nesting import axes_of, is_temporal
+from arrow_tfr_registry.nesting import axes_of, is_bytes, is_temporal, is_text, shaped
 
-from .._codec.levels import plain, unwrap
+from .._codec.levels import plain, unwrap, wrap
 
 _MEDIA = {
     b"\xff\xd8\xff": "JPEG",
@@ -43,6 +45,36 @@ def python_values(array: pa.Array) -> list[Any]:
             for count in array.cast(pa.int64()).to_pylist()
         ]
     return (array.cast(pa.string()) if is_temporal(array.type) else array).to_pylist()
+
+
+@dataclasses.dataclass(frozen=True)
+class Abridged:
+    """The start of a value that has `length` items, bytes or characters."""
+
+    start: Any
+    length: int
+
+
+def abridged(cell: pa.Array) -> Any:
+    """The one value of an array, with no more of it made into Python objects than a screen can show."""
+    cell = cell if cell.type == pa.uuid() else plain(cell)
+    type_ = cell.type
+    if cell.null_count or cell.nbytes <= 4096:
+        return python_values(cell)[0]
+    if pa.types.is_struct(type_):
+        return dict(zip(type_.names, map(abridged, cell.flatten())))
+    if is_text(type_) or is_bytes(type_):  # Taking it as a scalar would copy it.
+        data = cell.cast(pa.large_binary())
+        head = pc.binary_slice(data, 0, 4096)[0].as_py()
+        length = pc.utf8_length(cell) if is_text(type_) else pc.binary_length(data)
+        return Abridged(head.decode(errors="ignore") if is_text(type_) else head, length[0].as_py())
+    if not (pa.types.is_map(type_) or axes_of(type_)[0]):
+        return python_values(cell)[0]
+    levels, items = unwrap(cell)
+    if len(levels) > 1:  # A tensor, whose items are its rows.
+        items = wrap(shaped(items.type, type_.shape[1:]), levels[1:], items)
+    start = [abridged(items[i : i + 1]) for i in range(min(len(items), 100))]
+    return Abridged(dict(pair.values() for pair in start) if pa.types.is_map(type_) else start, len(items))
 
 
 def rows_of(batch: pa.RecordBatch) -> list[dict[str, Any]]:

@@ -1,7 +1,7 @@
 """A write to a shard set, `name@N`.
 
 The names are fixed, so a set cannot be replaced in one step. All shards are first written under a hidden
-folder, and a marker makes readers refuse the set for as long as they are moved into place.
+folder. A marker leads readers there, and they refuse the set for as long as it says that shards are moving.
 
 Markers also order racing writers, with no lock that a dead one could hold. Each takes a number above those
 that it sees, puts its marker, and looks again. If there is a higher one, it withdraws. Else it deletes what
@@ -20,7 +20,7 @@ from arrow_tfr_registry.filesystem import FileStore, join
 from arrow_tfr_registry.listing import Info
 
 from .._dataset import manifest
-from .._dataset.log import PENDING, Log, marker_owner
+from .._dataset.log import MOVING, PENDING, Log, marker_owner
 from .._dataset.manifest import FILE, SHARDS, Description, Manifest
 from .._dataset.names import FOLDER, ShardSet, escape_glob
 from .._io.entry import Entry
@@ -41,7 +41,6 @@ class ShardDestination(Destination):
         self._store, self._shards = store, shards
         self._root = posixpath.dirname(shards.stem)
         self._write_id = new_write_id()
-        self._own_marker: str | None = None  # while it can be withdrawn
         self._is_cut = False  # `write` has made the shards themselves.
         self._staging = self._staging_of(self._write_id)
         if options.partitions or options.max_rows or options.max_bytes:
@@ -122,25 +121,22 @@ class ShardDestination(Destination):
         store, sidecar = self._store, manifest.path_of(SHARDS, self._shards)
         outcome = self._outcome([join(self._root, entry.path) for entry in entries])
         outcome.description = description
-        log = Log(store, self._root)
         staged = {posixpath.basename(path): info for path, info in store.files_in(self._staging).items()}
-        is_moved = _MANIFEST not in staged and self._write_id.encode() in (
-            store.read_if_there(sidecar) or b""
-        )
-        is_resumed = self._has_marker(log) and (is_moved or _MANIFEST in staged)
         names = [entry.path for entry in entries if entry.path in staged]
-        if not is_resumed:
-            if is_moved and not log.shard_markers(self._shards):
-                return outcome  # An earlier attempt went through.
-            if len(names) < len(entries):
+        if MOVING in staged:  # An earlier attempt broke off.
+            markers = self._markers_if_highest()
+        elif len(names) < len(entries):
+            if self._write_id.encode() not in (store.read_if_there(sidecar) or b"") or self._is_under_way():
                 raise files_removed(self.url)
+            return outcome  # An earlier attempt went through.
+        else:
             stamped = (entry._replace(stamp=staged[entry.path].stamp) for entry in entries)
             store.put(
                 join(self._staging, _MANIFEST), Manifest(description, (*stamped,), self._write_id).to_bytes()
             )
-        markers = self._take_turn(log, is_resumed)
+            markers = self._take_turn()
         try:
-            self._move_into_place(markers, names, has_manifest=not is_moved)
+            self._move_into_place(markers, names, has_manifest=MOVING not in staged or _MANIFEST in staged)
         except ConflictError:
             raise
         except Exception as error:
@@ -155,34 +151,46 @@ class ShardDestination(Destination):
             self._clear_staging(self._write_id)
         return outcome
 
-    def _has_marker(self, log: Log) -> bool:
-        return self._write_id in map(marker_owner, log.shard_markers(self._shards))
+    def _markers(self) -> list[str]:
+        log = Log(self._store, self._root)
+        return [log.path(name) for name in log.shard_markers(self._shards)]
 
-    def _take_turn(self, log: Log, is_resumed: bool) -> list[str]:
-        """The markers up to our own, which is the last. Nothing that a reader sees has been changed."""
-        if not is_resumed:
-            numbers = [int(name[-19:-13]) for name in log.shard_markers(self._shards) if marker_owner(name)]
-            suffix = f".{max(numbers, default=0) + 1:06d}.{self._write_id}"
-            self._own_marker = manifest.path_of(PENDING, self._shards, suffix)
-            self._store.put(self._own_marker, b"The shards of this set are being replaced.\n")
-            log = Log(self._store, self._root)
-        markers = log.shard_markers(self._shards)
-        if not (markers and markers[-1].endswith(self._write_id)) or (not is_resumed and self._came_second()):
+    def _is_under_way(self) -> bool:
+        return any(marker_owner(marker) != self._write_id for marker in self._markers())
+
+    def _markers_if_highest(self) -> list[str]:
+        markers = self._markers()
+        if not markers or marker_owner(markers[-1]) != self._write_id:
             raise overtaken(self.url)
-        self._own_marker = None
-        return [log.path(name) for name in markers]
+        return markers
+
+    def _take_turn(self) -> list[str]:
+        """The markers up to our own, which is the last. Nothing that a reader sees is changed."""
+        numbers = [int(marker.split(".")[-2]) for marker in self._markers() if marker_owner(marker)]
+        suffix = f".{max(numbers, default=0) + 1:06d}.{self._write_id}"
+        self._store.put(
+            manifest.path_of(PENDING, self._shards, suffix), b"A write to this set takes its turn.\n"
+        )
+        markers = self._markers_if_highest()
+        if self._came_second():
+            raise overtaken(self.url)
+        return markers
 
     def _came_second(self) -> bool:
         return self.options.mode != OVERWRITE and len(self._present()) == self._shards.total
 
     def _move_into_place(self, markers: list[str], names: list[str], *, has_manifest: bool) -> None:
         store, sidecar = self._store, manifest.path_of(SHARDS, self._shards)
-        for marker in markers[:-1]:
+        moving, lower = join(self._staging, MOVING), markers[:-1]
+        store.put(moving, b"Readers are to refuse the set.\n")
+        for marker in lower:
             owner = marker_owner(marker) or repr(store.read_if_there(marker))
             for write_id in re.findall(r"[0-9a-f]{12}", owner)[-1:]:
                 self._clear_staging(write_id)
-        if markers[:-1] and len(names) == self._shards.total and self._came_second():
-            self._own_marker = markers[-1]
+        if (
+            lower and len(names) == self._shards.total and self._came_second()
+        ):  # One of them got through first.
+            store.remove([moving])
             raise overtaken(self.url)
         try:
             if has_manifest and self.options.manifest:
@@ -190,22 +198,21 @@ class ShardDestination(Destination):
             elif has_manifest:
                 store.remove([sidecar])
             store.map(lambda name: store.rename(join(self._staging, name), join(self._root, name)), names)
-        except FileNotFoundError:  # A later write has taken over, and replaces all that this one moved.
+        except FileNotFoundError:  # A higher write has taken over, and answers for the set.
+            store.remove([moving])
             raise overtaken(self.url) from None
         alone = {manifest.name_of(FILE, self._shards.shard(index)) for index in range(self._shards.total)}
         folder = posixpath.dirname(
             sidecar
         )  # It may have manifests of shards that were once written one by one.
         store.remove(join(folder, name) for name in alone.intersection(store.names(folder)))
-        store.remove(marker for marker in markers if not marker_owner(marker))
-        store.remove(store.files_under(self._staging))  # From here on the set reads.
+        store.remove([*(marker for marker in lower if not marker_owner(marker)), moving])
 
     def abort(self, error: BaseException | None) -> None:
         """Once the old shards are being replaced, the staged ones are kept for another attempt."""
-        if self._own_marker:
-            self._clear_staging(self._write_id)
-            self._store.remove([self._own_marker])
-        if not self._has_marker(Log(self._store, self._root)):
+        own = [marker for marker in self._markers() if marker_owner(marker) == self._write_id]
+        if not (own and self._store.info(join(self._staging, MOVING))):
+            self._store.remove(own)
             self._clear_staging(self._write_id)
 
     def _clear_staging(self, write_id: str) -> None:

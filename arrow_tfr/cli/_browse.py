@@ -2,15 +2,17 @@
 
 import json
 import shutil
+from collections.abc import Sized
 from typing import Annotated, Any
 
+import pyarrow as pa
 import typer
 
 from arrow_tfr_registry.type_text import format_type
 
 from .._api.options import read_options
 from .._api.reading import count_records, open_reader
-from .._objects.python_values import jsonable, media_kind, rows_of
+from .._objects.python_values import Abridged, abridged, jsonable, media_kind, rows_of
 from .._scan.files import choose_files, compressions_of
 from . import _flags as flags
 from ._output import emit, emit_json, emit_table, printable, size_text
@@ -19,12 +21,14 @@ from ._schema_files import schema_option
 
 def shorten(value: Any, room: int) -> str:
     """A value in about `room` characters."""
+    length = value.length if isinstance(value, Abridged) else len(value) if isinstance(value, Sized) else 0
+    value = value.start if isinstance(value, Abridged) else value
     if isinstance(value, bytes):
         kind = media_kind(value)
         return (
             repr(value)
             if kind is None and len(repr(value)) <= min(room, 40)
-            else f"<{kind or 'bytes'}, {size_text(len(value))}>"
+            else f"<{kind or 'bytes'}, {size_text(length)}>"
         )
     if isinstance(value, list | dict):
         shown: list[str] = []
@@ -37,10 +41,10 @@ def shorten(value: Any, room: int) -> str:
             if shown and sum(map(len, shown)) + 2 * len(shown) + len(part) > room - 20:
                 break
             shown.append(part)
-        rest = [f"... {len(value):,} in all"] if len(shown) < len(value) else []
+        rest = [f"... {length:,} in all"] if len(shown) < length else []
         return ("{%s}" if isinstance(value, dict) else "[%s]") % ", ".join(shown + rest)
     if isinstance(value, str) and len(value) > max(room, 24):
-        return f"{value[: max(room - 18, 12)]}... {len(value):,} chars"
+        return f"{value[: max(room - 18, 12)]}... {length:,} chars"
     return "null" if value is None else f"{value:.7g}" if isinstance(value, float) else str(value)
 
 
@@ -80,7 +84,7 @@ def head(
     label_width = min(max(map(len, names), default=0), width // 2)
     done = 0
     for batch in reader:
-        records = rows_of(batch)
+        records = rows_of(batch) if as_json or batch.nbytes < 1 << 22 else _abridged_rows(batch)
         if as_json:
             lines = [
                 ("," if done + i else "[") + json.dumps(jsonable(record)) for i, record in enumerate(records)
@@ -88,7 +92,8 @@ def head(
         elif _fit_side_by_side(
             names, cells := [[shorten(v, 30) for v in record.values()] for record in records], width
         ):
-            emit_table(names, cells)
+            if not emit_table(names, cells):
+                return
             lines = []
         else:
             lines = [
@@ -109,6 +114,13 @@ def head(
         emit("]" if done else "[]")
     elif not done:
         emit_table(["column", "type"], [(field.name, format_type(field.type)) for field in reader.schema])
+
+
+def _abridged_rows(batch: pa.RecordBatch) -> list[dict[str, Any]]:
+    columns = dict(zip(batch.schema.names, batch.columns))
+    return [
+        {name: abridged(column[i : i + 1]) for name, column in columns.items()} for i in range(len(batch))
+    ]
 
 
 def _fit_side_by_side(names: list[str], cells: list[list[str]], width: int) -> bool:

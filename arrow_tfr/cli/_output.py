@@ -40,8 +40,8 @@ def complain(level: str, message: str) -> None:
     print(f"{level}: " + "\n  - ".join(lines), file=sys.stderr)
 
 
-def emit_table(header: Sequence[str], rows: Iterable[Sequence[object]], right: Sequence[str] = ()) -> None:
-    """Columns named in `right` are aligned so and never wrapped."""
+def emit_table(header: Sequence[str], rows: Iterable[Sequence[object]], right: Sequence[str] = ()) -> bool:
+    """Columns named in `right` are aligned so and never wrapped. Returns what `emit` does."""
     from rich import box
     from rich.console import Console
     from rich.table import Table
@@ -60,7 +60,7 @@ def emit_table(header: Sequence[str], rows: Iterable[Sequence[object]], right: S
     console = Console()
     with console.capture() as capture:
         console.print(table)
-    emit("\n".join(line.rstrip() for line in capture.get().splitlines()))
+    return emit("\n".join(line.rstrip() for line in capture.get().splitlines()))
 
 
 @contextlib.contextmanager

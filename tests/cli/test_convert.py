@@ -194,3 +194,20 @@ def test_a_filter_rounds_its_value_as_the_column_was_rounded(cli, path):
 
 def test_a_suffix_of_another_format_is_not_given_tfrecord(cli, path):
     assert "cannot be written" in cli("convert", save(path, []), "out.xlsx", status=2).err
+
+
+def test_a_csv_reads_up_to_the_column_limit(cli, tmp_path):
+    pytest.importorskip("duckdb")
+    rows = [[f"c{i}" for i in range(4000)], *[map(str, range(4000)) for _ in range(3)]]
+    (tmp_path / "wide.csv").write_text("".join(f"{','.join(row)}\n" for row in rows))
+    cli("convert", "wide.csv", "out")
+    assert tfr.read_table("out").to_pylist() == [{f"c{i}": i for i in range(4000)}] * 3
+    assert "--max-columns" in cli("convert", "wide.csv", "out", "--max-columns", 3999, status=1).err
+
+
+@pytest.mark.parametrize("depth", [200, 900, 5000])
+@pytest.mark.parametrize("brackets", [("[", "]"), ('{"a":', "}")])
+def test_json_nested_past_the_limit_is_refused(cli, tmp_path, depth, brackets):
+    (tmp_path / "in.jsonl").write_text(f'{{"deep": {brackets[0] * depth}1{brackets[1] * depth}}}')
+    error = cli("convert", "in.jsonl", "out", status=1).err
+    assert "'deep' is nested" in error or "in.jsonl: line 1" in error

@@ -36,7 +36,8 @@ def fail_once(monkeypatch, owner, name, call):
     real, calls = getattr(owner, name), []
 
     def failing(*arguments, **options):
-        if name == "_change" or not re.search(r"/part-|/staging.*-of-", arguments[1 + (name == "rename")]):
+        is_preparing = {"put": r"/part-|/staging.*-of-", "rename": r"/staging\.|/pending\."}.get(name)
+        if not (is_preparing and re.search(is_preparing, arguments[1 + (name == "rename")])):
             calls.append(arguments)
             if len(calls) == call:
                 raise TimeoutError("no answer")

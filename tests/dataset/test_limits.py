@@ -1,5 +1,7 @@
 """Hostile input and failing machines, each in a process of its own."""
 
+import cProfile
+import pstats
 import signal
 import subprocess
 import sys
@@ -10,6 +12,7 @@ import pyarrow as pa
 import pytest
 
 import arrow_tfr as tfr
+from arrow_tfr._api.options import read_options, write_options
 from oracle import data_files, example, header, save
 from wire_forms import field
 
@@ -112,3 +115,66 @@ def test_sparse_records_stream_in_batches_of_bounded_size(path):
     sizes = [batch.nbytes for batch in tfr.open_reader(path)]
     assert len(sizes) > 1
     assert max(sizes) < 80 << 20
+
+
+PEAK = "print(next(line.split()[1] for line in open('/proc/self/status') if line.startswith('VmHWM')))"
+CLI = "from arrow_tfr.cli import main\ntry: main()\nexcept SystemExit as end: assert not end.code\n"
+
+
+def peak_mb(code, *arguments):
+    result = run(f"{code}\n{PEAK}", *arguments, limit=("RLIMIT_CORE", 0))
+    assert result.returncode == 0, result.stderr
+    return int(result.stdout.splitlines()[-1]) * 1024 / 10**6
+
+
+@pytest.mark.parametrize("how", ["open_reader", "iter_batches", "convert"])
+def test_a_stream_of_sparse_rows_is_bounded_by_their_size_as_columns(path, how):
+    """All of these rows are one chunk of the file, and 1.4 GB as columns."""
+    save(path, [example({f"k{i % 3000}": i}) for i in range(60_000)])
+    if how == "convert":
+        assert peak_mb(CLI, "convert", path, path.with_suffix(".parquet")) < 500
+    else:
+        assert peak_mb(f"for _ in tfr.{how}(sys.argv[1], batch_size=2000, threads=2): pass", path) < 500
+
+
+def test_an_absent_fixed_shape_is_bounded_too(path):
+    save(path, [example(x=1)] * 20_000)
+    schema = (
+        "tfr.Schema([tfr.Field('v', 'list<float32, 10000>'), tfr.Field('w', 'list<int8, 9000>', default=[0] "
+        "* 9000)])"
+    )
+    assert peak_mb(f"for _ in tfr.open_reader(sys.argv[1], schema={schema}, threads=2): pass", path) < 500
+
+
+@pytest.mark.parametrize(
+    "value",
+    [lambda size: b"\xff" * size, lambda size: "a" * size, lambda size: np.zeros(size // 4, np.float32)],
+)
+def test_head_takes_about_twice_a_large_record(path, value):
+    tfr.write_records([{"x": value(4)}], path, manifest=False)
+    least = peak_mb(CLI, "head", path)
+    tfr.write_records([{"x": value(200_000_000)}], path, manifest=False)
+    assert peak_mb(CLI, "head", path) - least < 2.3 * 200
+
+
+def python_calls(action):
+    """A measure of work that no load on the machine changes."""
+    profile = cProfile.Profile()
+    profile.runcall(action)
+    return pstats.Stats(profile).total_calls
+
+
+def test_a_read_of_one_file_does_not_pay_for_all_of_its_dataset(tmp_path):
+    calls = []
+    for count in (10, 1000):
+        files = tfr.write_table(
+            pa.table({"x": range(count)}), tmp_path / f"{count}", max_rows_per_file=1
+        ).files
+        tfr.read_table(files[0])
+        calls.append(python_calls(lambda file=files[1]: tfr.read_table(file)))
+    assert calls[1] < 1.1 * calls[0]
+
+
+def test_threads_keep_within_a_cpu_quota(monkeypatch):
+    monkeypatch.setattr("dask.system.CPU_COUNT", 1)
+    assert read_options({}).threads == write_options({}).threads == 1

@@ -19,7 +19,11 @@ MODES = {
     "s@2": ["error", "ignore", "overwrite"],
     "f": ["error", "ignore", "overwrite"],
 }
-STARTS = {"d/": ["nothing", "ours", "foreign", "seven commits"], "s@2": ["nothing", "ours"], "f": ["nothing", "ours"]}
+STARTS = {
+    "d/": ["nothing", "ours", "foreign", "seven commits"],
+    "s@2": ["nothing", "ours"],
+    "f": ["nothing", "ours"],
+}
 SCENES = [(name, start) for name in MODES for start in STARTS[name]]
 
 
@@ -37,7 +41,9 @@ class Write:
     def __call__(self, url):
         table = pa.table(dict(zip("px", zip(*self.rows))))
         partitions = ["p"] if self.name == "d/" else None
-        return tfr.write_table(table, f"{url}/{self.name}", mode=self.mode, partition_on=partitions, threads=1)
+        return tfr.write_table(
+            table, f"{url}/{self.name}", mode=self.mode, partition_on=partitions, threads=1
+        )
 
     def applied_to(self, rows, result):
         """None where it cannot have come at this point."""
@@ -96,16 +102,20 @@ def check(world, name, before, actors):
     stored = [path for path in world.objects.listing(f"{world.url[6:]}/") if "/." not in path]
     values = {parse(record)[0]["x"][1][0] for path in stored for record in unframe(world.objects.get(path))}
     for actor in actors:
-        could_tidy = not actor.suffered or (actor.suffered in (["fail"], ["lose"]) and not isinstance(actor.error, FileExistsError))
+        could_tidy = not actor.suffered or (
+            actor.suffered in (["fail"], ["lose"]) and not isinstance(actor.error, FileExistsError)
+        )
         if actor.error and not actor.is_unsure and could_tidy:
             assert not values & {x for _, x in actor.action.rows}, f"a sure failure left files\n{story}"
 
 
-def play(name, start, modes, choose, faults=()):
-    world = World()
+def play(name, start, modes, choose, faults=(), seed=0):
+    world = World(seed)
     before = set_up(world, name, start)
     faults = itertools.chain(faults, itertools.repeat({}))
-    actors = [Actor(Write(name, mode, number), own) for (number, mode), own in zip(enumerate(modes, 1), faults)]
+    actors = [
+        Actor(Write(name, mode, number), own) for (number, mode), own in zip(enumerate(modes, 1), faults)
+    ]
     world.run(actors, choose)
     check(world, name, before, actors)
     return actors
@@ -155,12 +165,17 @@ def test_random_schedules_of_two_or_three_writers(block):
         chance = random.Random(seed)
         name, start = chance.choice(SCENES)
         modes = chance.choices(MODES[name], k=chance.choice([2, 3]))
-        faults = [{chance.randrange(25): chance.choice(FAULTS) for _ in range(chance.choice([0, 0, 1, 2]))} for _ in modes]
-        play(name, start, modes, at_random(chance), faults)
+        faults = [
+            {chance.randrange(25): chance.choice(FAULTS) for _ in range(chance.choice([0, 0, 1, 2]))}
+            for _ in modes
+        ]
+        play(name, start, modes, at_random(chance), faults, seed)
 
 
 def test_it_catches_a_listing_that_is_joined_with_a_later_commit(monkeypatch):
-    monkeypatch.setattr(folders, "_settled", lambda store, list_files, sort_out: sort_out(list_files(), folders.Logs(store)))
+    monkeypatch.setattr(
+        folders, "_settled", lambda store, list_files, sort_out: sort_out(list_files(), folders.Logs(store))
+    )
     with pytest.raises(AssertionError, match="is none of"):
         for point in range(1, 9):
             play("d/", "nothing", ["append", "append"], in_turn((0, point), (1, None)))
