@@ -22,12 +22,18 @@ def draw(ratios):
         parts.append(f'<path d="M{x} 28V{height - 22}" stroke="#ddd"/>')
         parts.append(f'<text x="{x}" y="{height - 8}" text-anchor="middle" fill="#666">{tick}x</text>')
     for (name, direction), ratio in ratios.items():
-        y = 32 + ROW * names.index(name) + (13 if direction == "write" else 0)
+        y = (
+            32
+            + ROW * names.index(name)
+            + (6 if sum(n == name for n, _ in ratios) == 1 else 13 * (direction == "write"))
+        )
         width = max(round(DECADE * math.log10(ratio)), 1)
         parts.append(f'<rect x="{LEFT}" y="{y}" width="{width}" height="12" fill="{COLOURS[direction]}"/>')
         parts.append(f'<text x="{LEFT + width + 4}" y="{y + 10}" font-size="11">{ratio:.1f}</text>')
-        if direction == "read":
-            parts.append(f'<text x="{LEFT - 8}" y="{y + 16}" text-anchor="end">{name}</text>')
+        if direction == "read" or (name, "read") not in ratios:
+            parts.append(
+                f'<text x="{LEFT - 8}" y="{48 + ROW * names.index(name)}" text-anchor="end">{name}</text>'
+            )
     svg = (
         f'<svg xmlns="http://www.w3.org/2000/svg" width="680" height="{height}" font-family="sans-serif" '
         'font-size="13">'

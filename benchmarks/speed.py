@@ -1,43 +1,56 @@
-"""Times reads and writes beside the peers and Parquet, in one run, and prints Markdown tables."""
+"""Times each job in turns with its fastest peer, and prints Markdown tables."""
 
 import argparse
-import json
 import os
-import subprocess
+import shutil
 import sys
 import tempfile
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import crc32c
 import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 import arrow_tfr as tfr
+import workloads
 from chart import draw
-from timing import best_of
+from timing import Peers, median_of, ms, show
 from workloads import WORKLOADS, make
 
 
-def run_peers(python, folder, name, table):
-    with pa.ipc.new_file(folder / f"{name}.arrow", table.schema) as writer:
-        writer.write_table(table)
-    command = [python, Path(__file__).with_name("peers.py"), folder, name]
-    result = subprocess.run(
-        command, capture_output=True, text=True, env=os.environ | {"TF_CPP_MIN_LOG_LEVEL": "3"}
-    )
-    if result.returncode:
-        sys.exit(result.stderr)
-    os.sync()  # Their files are not to be flushed on our time.
-    return json.loads(result.stdout.splitlines()[-1])
+def source(peers, folder, name):
+    if not (path := folder / f"{name}.tfrecord").exists():
+        peers.ask("prepare", name)
+        os.sync()  # It is not to be flushed on anyone's time.
+    return path
 
 
-def run_ours(folder, name, table):
-    path, out, parquet = folder / f"{name}.tfrecord", folder / "ours.tfrecord", folder / "ours.parquet"
+def clear(folder):
+    (folder / "out").unlink(missing_ok=True)
+
+
+def copy_and_checksum(path, out=None):
+    """The floor: each byte goes once between the page cache and a buffer, and is summed once."""
+    size, step = path.stat().st_size, 1 << 19
+    cores = 1 if out else os.cpu_count()
+
+    def half(index):
+        buffer = memoryview(bytearray(step))
+        with open(out or path, "wb" if out else "rb", buffering=0) as file:
+            for start in range(index * step, size, cores * step):
+                crc32c.crc32c(
+                    buffer[: file.write(buffer) if out else os.preadv(file.fileno(), [buffer], start)]
+                )
+
+    with ThreadPoolExecutor(cores) as pool:
+        list(pool.map(half, range(cores)))
+
+
+def whole_table(peers, folder, name):
+    table, path, out = make(name), source(peers, folder, name), folder / "out"
     options = {"record_type": "SequenceExample"} if name == "journeys" else {}
-
-    def clear():
-        out.unlink(missing_ok=True)
-
     read = tfr.read_table(path)
     expected = table.select(read.column_names)
     if name == "journeys":  # Steps of one value read as scalars.
@@ -45,141 +58,154 @@ def run_ours(folder, name, table):
         expected = expected.set_column(0, "id", pa.ListArray.from_arrays(ids.offsets, ids.values.values))
     assert read.equals(expected), f"{name} was misread"
 
-    times = {
-        "read": best_of(lambda: tfr.read_table(path)),
-        "to_pandas": best_of(read.to_pandas),
-        "read pandas": best_of(lambda: pd.read_tfrecord(path)),
-        "write": best_of(lambda: tfr.write_table(table, out, **options), clear),
-    }
-    df = pd.read_tfrecord(path)
-    times["write pandas"] = best_of(lambda: df.to_tfrecord(out), clear)
-    times["write Parquet"] = best_of(
-        lambda: pq.write_table(table, parquet), lambda: parquet.unlink(missing_ok=True)
+    def fresh(action):
+        return median_of(action, lambda: clear(folder))
+
+    found = {"read": peers.against(lambda: tfr.read_table(path), ["read", name])}
+    found["read floor"] = median_of(lambda: copy_and_checksum(path))
+    found["to_pandas"], found["read pandas"] = (
+        median_of(read.to_pandas),
+        median_of(lambda: pd.read_tfrecord(path)),
     )
-    times["read Parquet"] = best_of(lambda: pq.read_table(parquet))
-    if name == "clicks":
-        zipped = folder / "clicks.tfrecord.gz"
-        times["two columns"] = best_of(lambda: tfr.read_table(path, columns=["label", "cat7"]))
-        times["gzip read"] = best_of(lambda: tfr.read_table(zipped))
-        times["gzip write"] = best_of(lambda: tfr.write_table(table, out, compression="gzip"), clear)
-        times["gzip size"] = out.stat().st_size / zipped.stat().st_size
-    return times
-
-
-def show(header, rows):
-    for row in (header, ["---"] * len(header), *rows):
-        print(f"| {' | '.join(map(str, row))} |")
-    print()
-
-
-def ms(seconds):
-    return "-" if seconds is None else f"{seconds * 1000:,.0f}"
-
-
-def fastest(peers, direction):
-    return min((time for key, time in peers.items() if key.startswith(direction)), default=None)
-
-
-def report(results):
-    ratios = {}
-    for direction, others, target in (
-        ("read", ["tf.data", "tfx-bsl"], 2),
-        ("write", ["tfx-bsl", "protobuf loop"], 3),
-    ):
-        rows = []
-        for name, (ours, peers) in results.items():
-            if peer := fastest(peers, direction):
-                ratio = ratios[name, direction] = peer / ours[direction]
-                aim = WORKLOADS[name][target]
-                times = [
-                    ours[direction],
-                    *(peers.get(f"{direction} {other}") for other in others),
-                    ours[f"{direction} Parquet"],
-                ]
-                rows.append(
-                    [
-                        name,
-                        *map(ms, times),
-                        f"{ratio:.1f}",
-                        f"{aim}{'' if ratio >= aim else ' (missed)'}",
-                        f"{times[-1] / times[0]:.1f}",
-                    ]
-                )
-        show(
-            [
-                f"{direction.title()}, ms",
-                "arrow-tfr",
-                *others,
-                "Parquet",
-                "x fastest peer",
-                "Aim",
-                "x Parquet",
-            ],
-            rows,
+    found["write Parquet"] = fresh(lambda: pq.write_table(table, out))
+    found["read Parquet"] = median_of(lambda: pq.read_table(out))
+    if name != "shuffled":
+        df = pd.read_tfrecord(path)
+        found["write"] = peers.against(
+            lambda: tfr.write_table(table, out, **options), ["write_table", name], lambda: clear(folder)
         )
+        found["write floor"], found["write pandas"] = (
+            fresh(lambda: copy_and_checksum(path, out)),
+            fresh(lambda: df.to_tfrecord(out)),
+        )
+    return found
 
-    rows = []
-    for name, (ours, peers) in results.items():
-        peer = fastest(peers, "write")
-        share = ours["read pandas"] / (ours["read"] + ours["to_pandas"])
-        rows.append(
+
+def small_batches(folder):
+    """`iter_batches(32)` of clicks"""
+    return lambda: sum(1 for _ in tfr.iter_batches(folder / "clicks.tfrecord", 32))
+
+
+def small_files(folder):
+    """2,000 files of 30 clicks rows"""
+    table = make("clicks", workloads.SMALL_FILES * workloads.SMALL_ROWS)
+    shutil.rmtree(folder / "small", ignore_errors=True)
+    tfr.write_table(table, folder / "small", max_rows_per_file=workloads.SMALL_ROWS, manifest=False)
+    assert tfr.read_table(folder / "small").select(table.column_names).equals(table)
+    return lambda: tfr.read_table(folder / "small")
+
+
+def dicts(folder):
+    """`write_records` of 20,000 clicks dicts"""
+    rows = workloads.as_dicts(make("clicks", workloads.DICT_ROWS))
+    return lambda: tfr.write_records(rows, folder / "out")
+
+
+def decode_one(folder):
+    """`decode` of one clicks record, 1,000 times"""
+    table = make("clicks", workloads.CALLS)
+    records, schema = tfr.encode(table).to_pylist(), tfr.schema_of(table)
+    return lambda: sum(len(tfr.decode([record], schema=schema)) for record in records)
+
+
+def encode_one(folder):
+    """`encode` of one clicks row, 1,000 times"""
+    table = make("clicks", workloads.CALLS)
+    rows, schema = [table.to_batches()[0][i : i + 1] for i in range(len(table))], tfr.schema_of(table)
+    return lambda: sum(len(tfr.encode(row, schema=schema)) for row in rows)
+
+
+def tensors(folder):
+    """200,000 matrices of 8 x 8 in the `"tensor"` encoding"""
+    table = pa.table({"m": pa.FixedShapeTensorArray.from_numpy_ndarray(workloads.matrices())})
+    schema = tfr.Schema([tfr.Field("m", "tensor<float32, 8, 8>", encoding="tensor")])
+    tfr.write_table(table, path := folder / "tensors.tfrecord", schema=schema)
+    assert tfr.read_table(path)["m"].combine_chunks().storage.equals(table["m"].chunk(0).storage)
+    return lambda: tfr.read_table(path)
+
+
+def gzip_read(folder):
+    """Reading clicks from one gzip file that we wrote"""
+    tfr.write_table(make("clicks"), folder / "clicks.gz")
+    return lambda: tfr.read_table(folder / "clicks.gz")
+
+
+def gzip_write(folder):
+    """Writing that file"""
+    table = make("clicks")
+    return lambda: tfr.write_table(table, folder / "out", compression="gzip")
+
+
+JOBS = {
+    job.__name__: job
+    for job in (small_batches, small_files, dicts, decode_one, encode_one, tensors, gzip_read, gzip_write)
+}
+
+
+def against_peer(found):
+    ours, peer, theirs, ratio = found
+    return [ms(ours), peer, ms(theirs), f"{ratio:.1f}"]
+
+
+def report(tables, jobs):
+    for way in ("read", "write"):
+        rows = [
             [
                 name,
-                ms(ours["read pandas"]),
-                f"{share:.2f}",
-                ms(ours["write pandas"]),
-                f"{peer / ours['write pandas']:.1f}" if peer else "-",
+                *against_peer(found[way]),
+                ms(found[f"{way} floor"]),
+                ms(found[f"{way} Parquet"]),
+                ms(found[f"{way} pandas"]),
             ]
-        )
-    show(
-        ["pandas, ms", "read", "/ (Arrow + to_pandas), aim 1.5 at most", "write", "x fastest peer, aim 1"],
-        rows,
-    )
-
-    if "clicks" in results:
-        ours, peers = results["clicks"]
-        show(
-            ["clicks", "ms", "Ratio", "Aim"],
-            [
-                [
-                    "2 of 40 columns / all",
-                    ms(ours["two columns"]),
-                    f"{ours['two columns'] / ours['read']:.2f}",
-                    "0.6 at most",
-                ],
-                [
-                    "gzip read, x tf.data",
-                    ms(ours["gzip read"]),
-                    f"{peers['gzip read'] / ours['gzip read']:.1f}",
-                    2,
-                ],
-                [
-                    "gzip write, x tfx-bsl and TensorFlow",
-                    ms(ours["gzip write"]),
-                    f"{peers['gzip write'] / ours['gzip write']:.1f}",
-                    5,
-                ],
-                ["gzip size / TensorFlow's", "-", f"{ours['gzip size']:.2f}", "1.35 at most"],
-            ],
-        )
-    return ratios
+            + [ms(found["to_pandas"])] * (way == "read")
+            for name, found in tables.items()
+            if way in found
+        ]
+        header = [
+            f"{way.title()}, ms",
+            "arrow-tfr",
+            "Fastest peer",
+            "Its time",
+            "Ratio",
+            "Floor",
+            "Parquet",
+            "Ours with pandas",
+        ]
+        show(header + ["Arrow's `to_pandas` alone"] * (way == "read"), rows)
+    rows = [[JOBS[name].__doc__, *against_peer(found)] for name, found in jobs.items()]
+    show(["Job, ms", "arrow-tfr", "Fastest peer", "Its time", "Ratio"], rows)
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("peers_python", help="a Python that has tensorflow-cpu and tfx-bsl")
-    parser.add_argument("workloads", nargs="*", default=list(WORKLOADS))
+    parser.add_argument("peers_python", help="a Python that has tensorflow and tfx-bsl")
+    parser.add_argument("names", nargs="*", default=[*WORKLOADS, *JOBS], help="workloads and jobs")
     parser.add_argument("--chart", type=Path, help="also draw the ratios into this SVG file")
+    parser.add_argument("--keep", type=Path, help="a folder in which the input files stay for the next run")
     arguments = parser.parse_args()
-    results = {}
-    for name in arguments.workloads:
-        print(f"timing {name}", file=sys.stderr)
-        with tempfile.TemporaryDirectory() as folder:
-            table = make(name)
-            peers = run_peers(arguments.peers_python, Path(folder), name, table)
-            results[name] = run_ours(Path(folder), name, table), peers
-    ratios = report(results)
+    tables, jobs = {}, {}
+    with tempfile.TemporaryDirectory() as scratch:
+        (folder := arguments.keep or Path(scratch)).mkdir(parents=True, exist_ok=True)
+        with Peers(arguments.peers_python, Path(__file__).with_name("peers.py"), folder) as peers:
+            for name in arguments.names:
+                if name in JOBS:
+                    source(peers, folder, "clicks")
+                    jobs[name] = peers.against(JOBS[name](folder), [name], lambda: clear(folder))
+                else:
+                    tables[name] = whole_table(peers, folder, name)
+                print(name, (tables | jobs)[name], file=sys.stderr)
+    report(tables, jobs)
     if arguments.chart:
+        ratios = {
+            (name, way): found[way][3]
+            for name, found in tables.items()
+            for way in ("read", "write")
+            if way in found
+        }
+        for name, found in jobs.items():
+            ratios[
+                name.replace("_", " "), "write" if name in ("dicts", "encode_one", "gzip_write") else "read"
+            ] = found[3]
         arguments.chart.write_text(draw(ratios))
 
 

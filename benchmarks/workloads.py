@@ -69,20 +69,42 @@ def tiny(random, rows):
     return {"x": random.integers(0, 1000, rows)}
 
 
-# name: (generator, rows, the least ratios to the fastest peer that are aimed for, reading and writing)
+def features(random, rows):
+    columns = {}
+    for i in range(1200):
+        missing = random.random(rows) < 0.6
+        numbers = random.integers(0, 1000, rows) if i % 3 else random.standard_normal(rows, np.float32)
+        name = f"user_profile/{('clicks', 'views', 'purchases')[i % 3]}/window_{i % 30}d/bucket_{i:04d}"
+        columns[name] = _words(random, rows, missing) if i % 10 == 0 else pa.array(numbers, mask=missing)
+    return columns
+
+
+# name: (generator, rows)
 WORKLOADS = {
-    "clicks": (clicks, 200_000, 10, 10),
-    "shuffled": (clicks, 100_000, 8, None),
-    "tokens": (tokens, 60_000, 4, 4),
-    "embeddings": (embeddings, 50_000, 4, 3),
-    "images": (images, 2_000, 3, 1.5),
-    "journeys": (journeys, 40_000, 4, 50),
-    "wide": (wide, 3_000, 1, 1),
-    "sparse": (sparse, 50_000, 1, 1),
-    "tiny": (tiny, 1_000_000, 1, 1),
+    "clicks": (clicks, 200_000),
+    "shuffled": (clicks, 100_000),
+    "tokens": (tokens, 60_000),
+    "embeddings": (embeddings, 50_000),
+    "images": (images, 2_000),
+    "journeys": (journeys, 40_000),
+    "wide": (wide, 3_000),
+    "features": (features, 5_000),
+    "sparse": (sparse, 50_000),
+    "tiny": (tiny, 1_000_000),
 }
 
 
 def make(name, rows=None):
-    generator, default_rows, *_ = WORKLOADS[name]
+    generator, default_rows = WORKLOADS[name]
     return pa.table(generator(np.random.default_rng(0), rows or default_rows))
+
+
+def as_dicts(table):
+    return [{key: value for key, value in row.items() if value is not None} for row in table.to_pylist()]
+
+
+def matrices():
+    return np.random.default_rng(0).standard_normal((200_000, 8, 8), np.float32)
+
+
+DICT_ROWS, SMALL_FILES, SMALL_ROWS, CALLS = 20_000, 2_000, 30, 1_000

@@ -16,6 +16,7 @@ from typing import Any, ClassVar
 import fsspec
 import pytest
 
+from arrow_tfr._write import to_shards
 from arrow_tfr_registry import capabilities, filesystem
 from filesystems import Closing, Objects
 
@@ -34,6 +35,10 @@ class Simulated(Closing):
 
     def request(self, method, *arguments):
         return Simulated.running.request(method, arguments)
+
+    def cp_file(self, source, target):
+        """A copy that has read its source lands even if that is then deleted."""
+        self.request("put", target, self.request("get", source))
 
     def pipe_file(self, path, value, mode="overwrite"):
         self.request("put", path, value, mode == "create")
@@ -65,9 +70,6 @@ class RealObjects:
     def delete(self, path):
         self.fs.rm_file(path)
 
-    def copy(self, source, target):
-        self.fs.cp_file(source, target)
-
 
 @contextlib.contextmanager
 def simulating():
@@ -76,6 +78,7 @@ def simulating():
         one_by_one = dataclasses.replace(capabilities.capabilities_of(Simulated), requests_at_once=1)
         patch.setitem(capabilities._KNOWN, "Simulated", one_by_one)
         patch.setattr(filesystem, "_CREATE_PAUSES", (0, 1e-9, 1e-9))
+        patch.setattr(to_shards, "_PAUSES", (0, 0, 0, 0))
         patch.setattr(secrets, "token_hex", lambda size: Simulated.running.chance.randbytes(size).hex())
         warnings.simplefilter("ignore")
         yield

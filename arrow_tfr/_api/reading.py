@@ -11,7 +11,7 @@ from arrow_tfr_registry.schema import Schema
 
 from .._codec.tables import in_groups, join
 from .._scan.files import choose_files, count_rows
-from .._scan.memory import decode_records
+from .._scan.memory import DecodePlan
 from .._scan.pipeline import verified_records
 from .._scan.plan import open_snapshot, plan_scan, read_whole
 from .._training.stream import stream_arrays
@@ -28,6 +28,9 @@ from .keywords import (
     spelled_out,
 )
 from .options import flag, read_options, whole_number
+from .reuse import Plans
+
+_DECODE_PLANS: Plans[DecodePlan] = Plans()
 
 
 @spelled_out
@@ -139,4 +142,6 @@ def list_files(source: Source, *, filters: Filters | None = None, **options: Unp
 @spelled_out
 def decode(records: Iterable[Any] | pa.Array | pa.ChunkedArray, **options: Unpack[Decoding]) -> pa.Table:
     """Serialized records, as bytes or as an Arrow binary array, into a table. No file is involved."""
-    return decode_records(records, read_options(options))
+    return _DECODE_PLANS.get(options, lambda: DecodePlan(read_options(options)), lambda _: True).decode(
+        records
+    )

@@ -8,6 +8,9 @@ import pyarrow as pa
 
 from arrow_tfr_registry.schema import Schema
 
+from .._codec.diagnostics import Diagnostics
+from .._codec.encoder import Encoder
+from .._codec.planning import plan_encoder
 from .._warnings import warn_all
 from .._write.items import ItemPayload
 from .._write.job import WriteJob
@@ -15,6 +18,9 @@ from .._write.result import WriteResult
 from .._write.tables import TablePayload
 from .keywords import Encoding, Laying, Path, Writing, spelled_out
 from .options import index_option, write_options
+from .reuse import Plans
+
+_ENCODE_PLANS: Plans[tuple[pa.Schema, Encoder]] = Plans()
 
 
 @spelled_out
@@ -40,14 +46,37 @@ def write_records(items: Iterable[Any], path: Path | BinaryIO, **options: Unpack
 @spelled_out
 def encode(data: Any, *, index: bool | None = None, **options: Unpack[Encoding]) -> pa.Array:
     """Each row of a table or frame as a serialized record: a binary array, or past 2 GiB a large one."""
-    payload = TablePayload(data, write_options(options), index_option(index))
-    parts = [
-        pa.Array.from_buffers(pa.large_binary(), len(bounds) - 1, [None, pa.py_buffer(bounds), buffer])
-        for buffer, bounds in payload.records()
+    if (batch := _as_small_batch(data)) is not None:  # as in a serving request
+        types = batch.schema
+
+        def plan() -> tuple[pa.Schema, Encoder]:
+            index_option(index)
+            return types, plan_encoder(types, write_options(options).spec, Diagnostics())
+
+        _, planned = _ENCODE_PLANS.get(
+            {**options, "index": index}, plan, lambda kept: kept[0].equals(types, check_metadata=True)
+        )
+        encoder = planned.afresh()
+        parts, diagnostics = [encoder.encode(batch, framed=False)], encoder.diagnostics
+    else:
+        payload = TablePayload(data, write_options(options), index_option(index))
+        parts, diagnostics = list(payload.records()), payload.diagnostics
+    if diagnostics.losses:
+        warn_all(diagnostics.warnings())
+    is_large = sum(buffer.size + bounds.nbytes for buffer, bounds in parts) >= 2**31 - 1
+    type_, width = (pa.large_binary(), np.int64) if is_large else (pa.binary(), np.int32)
+    arrays = [
+        pa.Array.from_buffers(type_, len(bounds) - 1, [None, pa.py_buffer(bounds.astype(width)), buffer])
+        for buffer, bounds in parts
     ]
-    warn_all(payload.diagnostics.warnings())
-    records = parts[0] if len(parts) == 1 else pa.concat_arrays(parts or [pa.array([], pa.large_binary())])
-    return records.cast(pa.binary()) if records.get_total_buffer_size() < np.iinfo(np.int32).max else records
+    return arrays[0] if len(arrays) == 1 else pa.concat_arrays(arrays or [pa.array([], type_)])
+
+
+def _as_small_batch(data: Any) -> pa.RecordBatch | None:
+    if type(data) not in (pa.Table, pa.RecordBatch) or not 0 < data.num_rows <= 256:
+        return None
+    batches = data.to_batches() if type(data) is pa.Table else [data]
+    return batches[0] if len(batches) == 1 else None
 
 
 @spelled_out

@@ -14,8 +14,9 @@ from arrow_tfr_registry.layout import Leaf, keys_of, leaves_of
 from arrow_tfr_registry.nesting import VARIABLE, axes_of, element_types, is_variable_list, plain_type
 
 from . import encodings
+from .batches import Batch, Feature
 from .casts import from_wire
-from .decoder import LIST_NAMES, Batch, Feature
+from .decoder import LIST_NAMES
 from .flatten import Part
 from .levels import Level, Misfit, first_true, map_of, mask_of, reshape, singletons, spread, unwrap, wrap
 

@@ -15,18 +15,15 @@ from arrow_tfr_registry.layout import Claims, Leaf
 from arrow_tfr_registry.nesting import BYTES, FLOAT, INT64, VARIABLE
 
 from .._wire import decode, framing
-from .._wire.column import Decoded
 from .._wire.decode import Status, Target
+from .batches import KINDS, Batch, Directory, Feature, Features, MapPlace, Place
 
-KINDS = (None, BYTES, FLOAT, INT64)
 LIST_NAMES = {BYTES: "BytesList", FLOAT: "FloatList", INT64: "Int64List"}
-Place = tuple[str, bool]  # a key or a map's prefix, and whether it is among the feature lists
 
 _MAX_SLOTS = 1 << 23  # rows x columns in a batch: sparse records are much larger as columns
 _MAX_CELLS = 1 << 22  # rows x the values that a schema gives each
 _MAX_KEYS = 1 << 20  # A decoder that has met more starts afresh, so that memory stays bounded.
-_NULL, _STRING, _BINARY = pa.null(), pa.string(), pa.binary()
-_TYPES = {2: pa.float32(), 3: pa.int64()}
+SHARES_BLOCKS = True  # The fuzzer gives each buffer its own, where the sanitizer sees its end.
 
 
 class NotAnExampleError(SchemaError):
@@ -61,33 +58,6 @@ class Request:
     raw: bool = False
 
 
-@dataclasses.dataclass(slots=True)
-class Feature:
-    """One key of one batch. For a map, `array` has an element per entry rather than per row."""
-
-    array: pa.Array
-    kind: str | None
-    kind_row: int
-    is_scalar: bool
-    is_text: bool
-    wire_size: int
-    map_offsets: np.ndarray | None = None
-    keys: pa.Array | None = None
-
-
-@dataclasses.dataclass
-class Batch:
-    rows: int
-    features: dict[Place, Feature]
-    maps: dict[tuple[str, bool, str | None], Feature]  # the third item is the kind, for gathered ones
-    is_sequence_example: bool
-    origin: Any  # anything with Payloads.where
-    first: int  # the index in `origin` of row 0
-
-    def where(self, row: int) -> dict[str, Any]:
-        return self.origin.where(self.first + row)
-
-
 class Decoder:
     """Decodes for one request. Threads may share it."""
 
@@ -97,6 +67,7 @@ class Decoder:
         self._local = threading.local()
         # A fixed shape takes its room in every row, even where the key is absent.
         cells = sum(math.prod(itertools.takewhile(VARIABLE.__ne__, leaf.axes)) for leaf in request.leaves)
+        self._row_cells = cells
         self._max_rows = max(_MAX_CELLS // (cells or 1), 1)
 
         claims = Claims([*request.leaves, *request.passed_over])
@@ -111,20 +82,21 @@ class Decoder:
             unclaimed = claims.owner(key, not in_lists) is None and not (request.gather and in_lists)
             if keys[key, in_lists] != Target.SKIP and unclaimed:
                 keys[key, not in_lists] = Target.NEW_COLUMN
+        lists = (leaf for leaf in request.leaves if leaf.shape and not (leaf.is_map or leaf.encoding))
+        keys |= {(key, leaf.in_lists): Target.NEW_LIST for leaf in lists for key in leaf.keys}
         keys |= dict.fromkeys(request.keys, Target.NEW_COLUMN)
         if request.gather or prefixes.get(("", False)) == Target.NEW_COLUMN:
             prefixes["", False] = Target.BY_KIND
 
         self._keys = [(key.encode(), in_lists, target) for (key, in_lists), target in keys.items()]
         self._prefixes = []
-        self._maps: list[tuple[str, bool, str | None]] = []
+        self._maps: list[MapPlace] = []
         for (prefix, in_lists), target in sorted(prefixes.items(), key=lambda item: -len(item[0][0])):
             self._prefixes.append((prefix.encode(), in_lists, target, True))
             kinds = {Target.SKIP: (), Target.NEW_COLUMN: (None,), Target.BY_KIND: KINDS[1:]}[target]
             self._maps += [(prefix, in_lists, kind) for kind in kinds]
         if request.discover:
             self._prefixes += [(b"", in_lists, Target.NEW_COLUMN, False) for in_lists in (False, True)]
-        self._first_map = sum(target != Target.SKIP for target in keys.values())
 
     def batches(self, records: Payloads, origin: Any) -> Iterator[Batch]:
         """`origin` stands for the records in errors, and does not keep their bytes alive."""
@@ -143,24 +115,28 @@ class Decoder:
         data, offsets = framing.join(
             records.data, records.starts[part], records.ends[part], pa.allocate_buffer
         )
-        array = pa.Array.from_buffers(_BINARY, rows, [None, offsets, data])
-        features = {
-            (leaf.key, False): Feature(array, BYTES, 0, True, False, data.size)
-            for leaf in self.request.leaves
-        }
+        array = pa.Array.from_buffers(pa.binary(), rows, [None, offsets, data])
+        features = {(leaf.key, False): Feature(array, BYTES, 0, data.size) for leaf in self.request.leaves}
         return Batch(rows, features, {}, False, origin, first)
 
     def _decode(self, records: Payloads, origin: Any, first: int) -> Batch:
-        core = getattr(self._local, "core", None)
+        core, directory = vars(self._local).get("core") or (None, Directory())
         if core is None or core.num_keys > _MAX_KEYS + len(self._keys):
-            core = self._local.core = decode.Decoder(self._keys, self._prefixes, self.request.max_columns)
+            core, directory = (
+                decode.Decoder(self._keys, self._prefixes, self.request.max_columns),
+                Directory(),
+            )
+            self._local.core = core, directory
         try:
-            rows, columns, has_lists_field, first_list_row = core.decode(
+            columns, has_lists_field, first_list_row = core.decode(
                 records.data,
-                records.starts[first:][: self._max_rows],
-                records.ends[first:],
+                records.starts,
+                records.ends,
+                first,
+                self._max_rows,
                 _MAX_SLOTS,
                 pa.allocate_buffer,
+                SHARES_BLOCKS,
             )
         except decode.DecodeFailure as failure:
             raise self._failure(records, first, *failure.args) from None
@@ -170,14 +146,23 @@ class Decoder:
                 'or pass record_type="SequenceExample".',
                 **records.where(first + first_list_row),
             )
-        batch = Batch(rows, {}, {}, has_lists_field, origin, first)
-        for column in columns:
-            if column.key is None:
-                batch.maps[self._maps[column.index - self._first_map]] = _feature(column, rows)
-            else:
-                batch.features[column.key, column.in_lists] = _feature(column, rows)
-        self.width = max(self.width, len(columns))
-        return batch
+        for place in core.places(len(directory.places)):
+            indexes: dict[Any, int] = directory.maps if place is None else directory.features
+            indexes[place := place or self._maps[len(directory.maps)]] = len(directory.places)
+            directory.places.append(place)
+        self.width = max(self.width, columns.num_seen)
+        features, maps = Features(columns, directory.features), Features(columns, directory.maps)
+        return Batch(columns.rows, features, maps, has_lists_field, origin, first, (columns, directory))
+
+    def chunk_size(self) -> int:
+        """What a core's cache holds, unless each column's overhead outweighs that."""
+        return min(max(1 << 20, self.width << 12), 16 << 20)
+
+    def size_of(self, batch: Batch) -> int:
+        """About how much memory it takes as columns."""
+        starts = batch.origin.starts
+        on_the_wire = int(starts[batch.first + batch.rows - 1] - starts[batch.first])
+        return on_the_wire + 8 * batch.rows * max(self.width, self._row_cells)
 
     def _failure(self, records: Payloads, first: int, status: Status, row: int, *clash: Any) -> SchemaError:
         where = records.where(first + row)
@@ -218,37 +203,3 @@ def too_many_columns(limit: int, where: dict[str, Any]) -> SchemaError:
         'one map with dynamic="features", choose some with columns=, or raise max_columns.',
         **where,
     )
-
-
-def _list_of(child: pa.Array, length: int, validity: Any, offsets: Any) -> pa.Array:
-    return pa.Array.from_buffers(pa.list_(child.type), length, [validity, offsets], children=[child])
-
-
-def _feature(column: Decoded, rows: int) -> Feature:
-    kind, is_scalar = KINDS[column.kind], column.offsets is None
-    validity, nulls = (column.validity, column.num_slots - column.num_cells) if is_scalar else (None, 0)
-    if kind is None:
-        array = pa.nulls(column.num_slots, _NULL)
-    elif kind == BYTES:
-        buffers = [validity, column.value_offsets, column.values]
-        array = pa.Array.from_buffers(
-            _STRING if column.is_utf8 else _BINARY, column.num_values, buffers, nulls
-        )
-    else:
-        array = pa.Array.from_buffers(
-            _TYPES[column.kind], column.num_values, [validity, column.values], nulls
-        )
-    if not is_scalar:
-        array = _list_of(array, column.num_slots, column.validity, column.offsets)
-    if column.in_lists:
-        count = column.num_entries if column.key is None else rows
-        array = _list_of(array, count, column.list_validity, column.list_offsets)
-    feature = Feature(
-        array, kind, column.kind_row, is_scalar, column.is_utf8 and not column.has_nul, column.wire_size
-    )
-    if column.key is None:
-        feature.map_offsets = np.frombuffer(column.map_offsets, np.int32).astype(np.int64)
-        feature.keys = pa.Array.from_buffers(
-            _STRING, column.num_entries, [None, column.key_offsets, column.key_bytes]
-        )
-    return feature

@@ -1,6 +1,7 @@
 """Arrow columns into records, under a schema."""
 
 import dataclasses
+import functools
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
@@ -10,7 +11,7 @@ import pyarrow.compute as pc
 
 from arrow_tfr_registry.errors import SchemaError, listing
 from arrow_tfr_registry.field import Field
-from arrow_tfr_registry.layout import RAW, SEQUENCE_EXAMPLE, Claims, Leaf, keys_of, leaves_of
+from arrow_tfr_registry.layout import RAW, SEQUENCE_EXAMPLE, Claims, Leaf, leaves_of
 from arrow_tfr_registry.nesting import BYTES, FLOAT, INT64, plain_type
 from arrow_tfr_registry.schema import Schema
 
@@ -20,18 +21,16 @@ from . import encodings
 from .assemble import default_array
 from .casts import cast_losslessly, to_float32, to_int64
 from .diagnostics import Diagnostics
+from .direct import KIND_NUMBERS, as_child
 from .flatten import Flattener, Part
 from .levels import Level, Misfit, collapse, first_true, flat_view, mask_of, plain
 
-KIND_NUMBERS = {BYTES: 1, FLOAT: 2, INT64: 3}
 _OFFSET_TYPES = {
     pa.string().id: np.int32,
     pa.binary().id: np.int32,
     pa.large_string().id: np.int64,
     pa.large_binary().id: np.int64,
 }
-_WIRE_TYPES = {pa.int64().id: INT64, pa.float32().id: FLOAT} | dict.fromkeys(_OFFSET_TYPES, BYTES)
-_SAME_VALUES = {(pa.string().id, pa.large_string().id), (pa.binary().id, pa.large_binary().id)}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -42,24 +41,55 @@ class Encoder:
     diagnostics: Diagnostics
     authority: str = "the schema"
     rounding: frozenset[str] = frozenset()
-    claims: Claims = dataclasses.field(init=False)
+    keys_are_distinct: bool = False  # Maps' keys need no check.
+    _bindings: dict[str, "_Binding"] = dataclasses.field(default_factory=dict)  # shared by its copies
 
-    def __post_init__(self) -> None:
-        object.__setattr__(self, "claims", Claims(leaves_of(self.schema)))
+    @functools.cached_property
+    def claims(self) -> Claims:
+        return Claims(leaves_of(self.schema))
 
-    def encode(
-        self, columns: Mapping[str, pa.Array], rows: int, *, framed: bool
-    ) -> tuple[pa.Buffer, np.ndarray]:
+    def afresh(self) -> "Encoder":
+        """For other data, with nothing noticed but what planning did."""
+        diagnostics = Diagnostics(set(self.diagnostics.losses))
+        return Encoder(
+            self.schema, diagnostics, self.authority, self.rounding, self.keys_are_distinct, self._bindings
+        )
+
+    def _binding(self, types: pa.Schema) -> "_Binding":
+        known = self._bindings.get("last")
+        if known is None or not (known.types is types or known.types.equals(types)):
+            known = self._bindings["last"] = _Binding.of(self.schema, types)
+        return known
+
+    def encode(self, batch: pa.RecordBatch, *, framed: bool) -> tuple[pa.Buffer, np.ndarray]:
         """The records end to end, and their boundaries. Errors count rows from the first of these."""
         if self.schema.record_type == RAW:
-            return _raw_records(self.schema.fields[0].name, columns, framed)
+            return _raw_records(self.schema.fields[0].name, batch, framed)
+        binding = self._binding(batch.schema)
+        batch.validate()
+        inputs = binding.inputs
+        if binding.others:
+            inputs = _in_order([*binding.children, *self._sources_of(binding.others, batch)])
+        encoded = _encode(inputs, len(batch), self.schema.record_type, framed, batch._export_to_c)
+        if encoded is None:  # A null where none may be, or only a bitmap for one. The general path tells.
+            return encode_sources(
+                self._sources_of(self.schema.fields, batch),
+                len(batch),
+                self.schema.record_type,
+                framed=framed,
+            )
+        self.diagnostics.with_nulls.update(map(binding.names.__getitem__, encoded[2]))
+        return encoded[0], np.frombuffer(encoded[1], np.int64)
+
+    def _sources_of(self, fields: Sequence[Field], batch: pa.RecordBatch) -> list[tuple[bytes, Any]]:
+        columns = {
+            field.name: batch[field.name] for field in fields if batch.schema.get_field_index(field.name) >= 0
+        }
         sources = [
-            source
-            for field in self.schema.fields
-            for source in self.sources(field, columns.get(field.name), rows)
+            pair for field in fields for pair in self.sources(field, columns.get(field.name), len(batch))
         ]
         self._check_dynamic_maps(columns)
-        return encode_sources(sources, rows, self.schema.record_type, framed=framed)
+        return sources
 
     def sources(self, field: Field, array: pa.Array | None, rows: int) -> list[tuple[bytes, Source]]:
         if array is None:
@@ -67,16 +97,6 @@ class Encoder:
             if field.default is None:
                 return []
             array = default_array(field).take(np.zeros(rows, np.int32))
-        elif (
-            array.null_count == rows
-            and field.nullable
-            and array.type == field.type
-            and field.type.id in _WIRE_TYPES
-        ):
-            self.diagnostics.with_nulls.update([field.name] * bool(rows))
-            return []  # as most columns of a sparse batch are
-        elif source := self._as_it_is(field, array, rows):
-            return [source]
         flattener = Flattener()
         try:
             array = plain(array)
@@ -96,21 +116,6 @@ class Encoder:
         if flattener.missing_children:
             self.diagnostics.add("missing", *(f"{field.name}/{name}" for name in flattener.missing_children))
         return sources
-
-    def _as_it_is(self, field: Field, array: pa.Array, rows: int) -> tuple[bytes, Source] | None:
-        """A flat column in one of the wire's own types. Wide tables are thousands of these."""
-        type_ = array.type
-        kind = _WIRE_TYPES.get(type_.id)
-        if not kind or field.encoding or (array.null_count and not field.nullable):
-            return None
-        if field.type.id != type_.id and (field.type.id, type_.id) not in _SAME_VALUES:
-            return None
-        if array.null_count:
-            self.diagnostics.with_nulls.add(field.name)
-        key, (offsets, data) = keys_of(field)[0].encode(), _value_buffers(array, kind)
-        return key, Source(
-            rows, key, KIND_NUMBERS[kind], data, value_offsets=offsets, mask=_bytes(mask_of(array))
-        )
 
     def _source(self, leaf: Leaf, part: Part, rows: int) -> tuple[bytes, Source]:
         _check_nulls(leaf, part)
@@ -159,7 +164,7 @@ class Encoder:
 
     def _check_keys(self, leaf: Leaf, entries: Level, keys: pa.Array) -> None:
         """Refuse a key that a reader would lose, or give to another column."""
-        if not len(keys):
+        if self.keys_are_distinct or not len(keys):
             return
         encoded = pc.dictionary_encode(keys)
         distinct, codes = encoded.dictionary, encoded.indices.to_numpy()
@@ -200,34 +205,59 @@ class Encoder:
             raise SchemaError(message, record=clash["row"], column=names[0])._in_table()
 
 
-def encode_sources(
-    sources: Iterable[tuple[bytes, Source]], rows: int, record_type: str, *, framed: bool
-) -> tuple[pa.Buffer, np.ndarray]:
-    ordered = [source for _, source in sorted(sources, key=lambda pair: pair[0])]
+@dataclasses.dataclass(frozen=True)
+class _Binding:
+    """Which of a schema's fields the core can take straight from batches of these types."""
+
+    types: pa.Schema
+    names: list[str]
+    children: list[tuple[bytes, Any]]
+    inputs: list[Any]  # those in order
+    others: list[Field]
+
+    @classmethod
+    def of(cls, schema: Schema, types: pa.Schema) -> "_Binding":
+        names, children, others = types.names, [], []
+        found = dict(zip(names, enumerate(types.types)))
+        for field in schema:
+            if field.name in found and (child := as_child(field, *found[field.name])):
+                children.append((leaves_of(field)[0].key.encode(), child))
+            else:
+                others.append(field)
+        return cls(types, names, children, _in_order(children), others)
+
+
+def _in_order(sources: Iterable[tuple[bytes, Any]]) -> list[Any]:
+    return [source for _, source in sorted(sources, key=lambda pair: pair[0])]
+
+
+def _encode(inputs: list[Any], rows: int, record_type: str, framed: bool, export: Any = None) -> Any:
     try:
-        data, bounds = encode(ordered, rows, record_type == SEQUENCE_EXAMPLE, framed, pa.allocate_buffer)
+        return encode(inputs, rows, record_type == SEQUENCE_EXAMPLE, framed, pa.allocate_buffer, export)
     except RecordTooLong as error:
         message = "it would pass protobuf's limit of 2 GiB for one record. Split it into several rows."
         raise SchemaError(message, record=error.args[0])._in_table() from None
+
+
+def encode_sources(
+    sources: Iterable[tuple[bytes, Source]], rows: int, record_type: str, *, framed: bool
+) -> tuple[pa.Buffer, np.ndarray]:
+    data, bounds, _ = _encode(_in_order(sources), rows, record_type, framed)
     return data, np.frombuffer(bounds, np.int64)
 
 
-def frame_payloads(payloads: pa.Array) -> tuple[pa.Buffer, np.ndarray]:
-    """Binary values, none null, as frames."""
-    offsets, data = _bytes_buffers(payloads)
-    frames, bounds = framing.frame(data, offsets[:-1], offsets[1:], pa.allocate_buffer)
+def frame_payloads(data: Any, starts: Any, ends: Any) -> tuple[pa.Buffer, np.ndarray]:
+    frames, bounds = framing.frame(data, starts, ends, pa.allocate_buffer)
     return frames, np.frombuffer(bounds, np.int64)
 
 
-def _raw_records(name: str, columns: Mapping[str, pa.Array], framed: bool) -> tuple[pa.Buffer, np.ndarray]:
-    payloads = plain(columns[name])
+def _raw_records(name: str, batch: pa.RecordBatch, framed: bool) -> tuple[pa.Buffer, np.ndarray]:
+    payloads = plain(batch[name])
     if payloads.null_count:
         row = _null(mask_of(payloads), "", "").index
         raise SchemaError(f"{name!r} is null, and a record cannot be.", record=row, column=name)._in_table()
-    if framed:
-        return frame_payloads(payloads)
     offsets, data = _bytes_buffers(payloads)
-    return pa.py_buffer(data), offsets
+    return frame_payloads(data, offsets[:-1], offsets[1:]) if framed else (pa.py_buffer(data), offsets)
 
 
 def _check_nulls(leaf: Leaf, part: Part) -> None:

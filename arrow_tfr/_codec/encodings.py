@@ -7,8 +7,9 @@ import pyarrow as pa
 
 from arrow_tfr_registry.layout import Leaf
 from arrow_tfr_registry.nesting import BYTES, VARIABLE, counter_type, plain_type, wire_kind
-from arrow_tfr_registry.tensor_proto import parse_tensor, serialize_tensor
+from arrow_tfr_registry.tensor_proto import dtype_number, parse_tensor, serialize_tensor
 
+from .._wire import tensors
 from .casts import from_wire
 from .levels import (
     Level,
@@ -31,27 +32,41 @@ def pack(leaf: Leaf, levels: list[Level], values: pa.Array) -> pa.Array:
     else:
         cells, values = singletons(values)
     values = values.view(counter_type(values.type))
+    if leaf.encoding == "tensor" and wire_kind(values.type) != BYTES:
+        flat = values.to_numpy(zero_copy_only=False)
+        shapes = _shapes(cells, levels, leaf.shape)
+        bounds, data = tensors.join(
+            flat.view(np.uint8), shapes, dtype_number(values.type), flat.itemsize, pa.allocate_buffer
+        )
+        return spread(pa.Array.from_buffers(pa.large_binary(), len(shapes), [None, bounds, data]), cells.mask)
     if leaf.encoding == "tensor":
-        tensors = [
-            serialize_tensor(values[cells.offsets[i] : cells.offsets[i + 1]], _shape(i, levels, leaf.shape))
-            for i in np.flatnonzero(cells.present).tolist()
+        blobs = [
+            serialize_tensor(values[cells.offsets[i] : cells.offsets[i + 1]], shape)
+            for i, shape in zip(
+                np.flatnonzero(cells.present).tolist(), _shapes(cells, levels, leaf.shape).tolist()
+            )
         ]
-        return spread(pa.array(tensors, pa.large_binary()), cells.mask)
+        return spread(pa.array(blobs, pa.large_binary()), cells.mask)
     flat = values.to_numpy(zero_copy_only=False)
     buffers = [bitmap_of(cells.mask), pa.py_buffer(cells.offsets * flat.itemsize), pa.py_buffer(flat)]
     return pa.Array.from_buffers(pa.large_binary(), len(cells), buffers)
 
 
-def _shape(cell: int, levels: list[Level], declared: Sequence[int]) -> list[int]:
-    shape = []
-    start, end = cell, cell + 1
-    for level, size in zip(levels, declared):
-        sizes = np.unique(np.diff(level.offsets[start : end + 1]))
-        if len(sizes) > 1:
-            raise Misfit(cell, "has rows of different lengths", "a tensor", "Pad them, or drop the encoding.")
-        shape.append(int(sizes[0]) if len(sizes) else max(size, 0))
-        start, end = level.offsets[start], level.offsets[end]
-    return shape
+def _shapes(cells: Level, levels: list[Level], declared: Sequence[int]) -> np.ndarray:
+    """A row for each cell that is present."""
+    shapes = np.zeros((len(cells), len(levels)), np.int64)
+    bounds, ragged = np.arange(len(cells) + 1), []  # each cell's parents on this level
+    for axis, (level, size) in enumerate(zip(levels, declared)):
+        counts, lengths = np.diff(bounds), np.append(level.lengths, 0)
+        shapes[:, axis] = np.where(counts > 0, lengths[bounds[:-1]], max(size, 0))
+        if (odd := first_true(lengths[:-1] != np.repeat(shapes[:, axis], counts))) is not None:
+            ragged.append(int(np.searchsorted(bounds, odd, side="right")) - 1)
+        bounds = level.offsets[bounds]
+    if ragged:
+        raise Misfit(
+            min(ragged), "has rows of different lengths", "a tensor", "Pad them, or drop the encoding."
+        )
+    return shapes if cells.mask is None else shapes[cells.mask]
 
 
 def unpack(leaf: Leaf, blobs: pa.Array) -> tuple[list[Level], pa.Array]:
@@ -82,6 +97,42 @@ def _raw(blobs: pa.Array, type_: pa.DataType, shape: tuple[int, ...]) -> tuple[l
 
 
 def _tensors(blobs: pa.Array, type_: pa.DataType, shape: tuple[int, ...]) -> tuple[list[Level], pa.Array]:
+    shapes, values = _canonical_tensors(blobs, type_, shape) or _any_tensors(blobs, type_, shape)
+    levels: list[Level] = []
+    repeats = np.ones(len(blobs), np.int64)
+    for axis, size in enumerate(shape):
+        if axis and size != VARIABLE:
+            levels.append(Level.regular(int(levels[-1].offsets[-1]), size))
+        else:
+            levels.append(
+                Level.of_lengths(np.repeat(shapes[:, axis], repeats), None if axis else mask_of(blobs))
+            )
+        repeats *= shapes[:, axis]
+    return levels, values
+
+
+def _canonical_tensors(
+    blobs: pa.Array, type_: pa.DataType, shape: tuple[int, ...]
+) -> tuple[np.ndarray, pa.Array] | None:
+    """Their shapes and values, if all are as `tf.io.serialize_tensor` writes numbers, and fit."""
+    if wire_kind(type_) == BYTES or not len(blobs):
+        return None
+    dtype, mask = np.dtype(type_.to_pandas_dtype()), mask_of(blobs)
+    data, offsets = np.frombuffer(blobs.buffers()[2] or b"", np.uint8), flat_view(blobs, np.int32, 1)
+    present = None if mask is None else mask.view(np.uint8)
+    found = tensors.split(
+        data, offsets, present, dtype_number(type_), dtype.itemsize, len(shape), pa.allocate_buffer
+    )
+    if found is None:
+        return None
+    shapes = np.frombuffer(found[0], np.int64).reshape(len(blobs), len(shape))
+    given = shapes if mask is None else shapes[mask]
+    if any(size != VARIABLE and (given[:, axis] != size).any() for axis, size in enumerate(shape)):
+        return None
+    return shapes, pa.array(np.frombuffer(found[1], dtype, found[2] // dtype.itemsize))
+
+
+def _any_tensors(blobs: pa.Array, type_: pa.DataType, shape: tuple[int, ...]) -> tuple[np.ndarray, pa.Array]:
     parts = []
     shapes = np.zeros((len(blobs), len(shape)), np.int64)
     for i, blob in enumerate(blobs.to_pylist()):
@@ -95,10 +146,5 @@ def _tensors(blobs: pa.Array, type_: pa.DataType, shape: tuple[int, ...]) -> tup
             raise Misfit(i, f"is a tensor of shape {found}", f"shape {shape}")
         parts.append(values)
         shapes[i] = found
-    levels = []
-    repeats = np.ones(len(blobs), np.int64)
-    for axis in range(len(shape)):
-        levels.append(Level.of_lengths(np.repeat(shapes[:, axis], repeats), None if axis else mask_of(blobs)))
-        repeats *= shapes[:, axis]
     stored = pa.binary() if wire_kind(type_) == BYTES else type_
-    return levels, pa.array(np.concatenate(parts) if parts else [], stored)
+    return shapes, pa.array(np.concatenate(parts) if parts else [], stored)

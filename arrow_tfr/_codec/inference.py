@@ -3,38 +3,52 @@
 import dataclasses
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 
 from arrow_tfr_registry.errors import SchemaError
 from arrow_tfr_registry.field import Field
 from arrow_tfr_registry.nesting import BYTES, FLOAT, INT64
 
-from .decoder import LIST_NAMES, Batch, Feature, Place, too_many_columns, two_kinds
+from .._wire.batch import Trait
+from .batches import KINDS, Batch, Directory, Place
+from .decoder import LIST_NAMES, too_many_columns, two_kinds
 
 LISTS_PREFIX = "feature_lists/"  # names the feature list whose key the context has too
+_LIST, _BINARY = int(Trait.LIST), int(Trait.BINARY)
+_ELEMENTS: dict[tuple[str | None, bool], pa.DataType] = {
+    (None, False): pa.null(),
+    (INT64, False): pa.int64(),
+    (FLOAT, False): pa.float32(),
+    (BYTES, False): pa.binary(),
+    (BYTES, True): pa.string(),
+}
 
 
-@dataclasses.dataclass
+@dataclasses.dataclass(slots=True)
 class _Seen:
     kind: str | None = None
-    where: dict[str, Any] = dataclasses.field(default_factory=dict)  # the first record with a kind
+    first: tuple[Any, int] = (None, 0)  # the origin and the index of the first record with a kind
     is_scalar: bool = True
     is_text: bool = True
 
-    def add(self, key: str, feature: Feature, batch: Batch) -> None:
-        if feature.kind is None:
+    @property
+    def where(self) -> dict[str, Any]:
+        return self.first[0].where(self.first[1])
+
+    def add(self, key: str, traits: int, batch: Batch, row: int) -> None:
+        if (kind := KINDS[(traits & 15).bit_length() - 1]) is None:
             return
         if self.kind is None:
-            self.kind, self.where = feature.kind, batch.where(feature.kind_row)
-        elif self.kind != feature.kind:
-            raise two_kinds(key, feature.kind, batch.where(feature.kind_row), self.kind, self.where)
-        self.is_scalar &= feature.is_scalar
-        self.is_text &= feature.is_text
+            self.kind, self.first = kind, (batch.origin, batch.first + row)
+        elif self.kind != kind:
+            raise two_kinds(key, kind, batch.where(row), self.kind, self.where)
+        self.is_scalar &= not traits & _LIST
+        self.is_text &= not traits & _BINARY
 
     @property
     def type(self) -> pa.DataType:
-        bytes_type = pa.string() if self.is_text else pa.binary()
-        element = {None: pa.null(), INT64: pa.int64(), FLOAT: pa.float32(), BYTES: bytes_type}[self.kind]
+        element = _ELEMENTS[self.kind, self.is_text and self.kind == BYTES]
         return element if self.is_scalar else pa.list_(element)
 
 
@@ -46,20 +60,31 @@ class Observations:
         self._max_columns = max_columns
         self._declared = declared
         self._keys: dict[Place, _Seen] = {}
+        self._known: dict[Directory, int] = {}  # the traits that have been seen, a byte for each column
         self._gathered: dict[str, _Seen] = {}
 
     def add(self, batch: Batch) -> None:
         self.is_sequence_example |= batch.is_sequence_example
-        for place, feature in batch.features.items():
-            if place not in self._declared:
-                if place not in self._keys:
-                    self._keys[place] = _Seen()
-                self._keys[place].add(place[0], feature, batch)
+        if batch.core is None:
+            return
+        columns, directory = batch.core
+        traits, known = int.from_bytes(columns.traits, "little"), self._known.get(directory, 0)
+        if not (news := traits & ~known):
+            return
+        self._known[directory] = known | traits
+        for index in np.flatnonzero(
+            np.frombuffer(news.to_bytes(len(columns.traits), "little"), np.uint8)
+        ).tolist():
+            place = directory.places[index]
+            if len(place) == 2 and place not in self._declared:
+                seen = self._keys.setdefault(place, _Seen())
+            elif len(place) == 3 and place[2]:
+                seen = self._gathered.setdefault(place[2], _Seen())
+            else:
+                continue
+            seen.add(place[0], columns.traits[index], batch, columns.kind_row(index))
         if len(self._keys) > self._max_columns:
             raise too_many_columns(self._max_columns, batch.where(batch.rows - 1))
-        for (_, _, kind), feature in batch.maps.items():
-            if kind:
-                self._gathered.setdefault(kind, _Seen()).add("", feature, batch)
 
     def fields(self) -> list[Field]:
         """A field for each key, sorted by name."""

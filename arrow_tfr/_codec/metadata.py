@@ -9,6 +9,7 @@ import pyarrow as pa
 
 from arrow_tfr_registry.errors import SchemaError
 from arrow_tfr_registry.schema import Schema
+from arrow_tfr_registry.value_json import values_from_json
 
 MAX_CATEGORIES = 10_000  # More are kept only where their order has a meaning.
 
@@ -31,6 +32,21 @@ class TableMetadata:
 
     def to_json(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if value}
+
+
+def category_arrays(metadata: TableMetadata, schema: Schema) -> dict[str, pa.Array]:
+    arrays = {}
+    for name, values in metadata.categories.items():
+        try:
+            if name in schema:
+                arrays[name] = values_from_json(values, schema[name].type)
+        except (ValueError, TypeError, KeyError, ArithmeticError, pa.ArrowException) as error:
+            message = (
+                f"the categories of {name!r} are not of its type ({error!r:.100}). State a plain type with "
+                "types=."
+            )
+            raise SchemaError(message, column=name) from None
+    return arrays
 
 
 def merge_metadata(parts: Sequence[TableMetadata], schema: Schema) -> TableMetadata:

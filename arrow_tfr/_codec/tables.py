@@ -40,6 +40,24 @@ def in_groups(batches: Iterable[pa.RecordBatch], rows: int) -> Iterator[list[pa.
         yield group
 
 
+def in_multiples(batches: Iterable[pa.RecordBatch], rows: int) -> Iterator[pa.RecordBatch]:
+    """Each has a multiple of `rows` rows, but for a last one that has fewer. Only the seams are copied."""
+    seam: list[pa.RecordBatch] = []
+    room = 0  # in the seam
+    for batch in batches:
+        if taken := min(room, len(batch)):
+            seam.append(batch.slice(0, taken))
+            if not (room := room - taken):
+                yield join(seam)
+        whole = (len(batch) - taken) // rows * rows
+        if whole:
+            yield batch.slice(taken, whole)
+        if left := len(batch) - taken - whole:
+            seam, room = [batch.slice(taken + whole, left)], rows - left
+    if room:
+        yield join(seam)
+
+
 def batch_bytes(columns: int) -> int:
-    """How much to convert at a time: what the cache holds, unless each column's overhead outweighs that."""
+    """How much to encode at a time: what the cache holds, unless each column's overhead outweighs that."""
     return min(max(4 << 20, columns << 15), 64 << 20)

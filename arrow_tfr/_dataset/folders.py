@@ -197,7 +197,7 @@ def _pass_over_documents(contents: Contents) -> None:
     def is_document(file: DataFile) -> bool:
         with file.open(512) as stream:
             head = stream.read(512)
-        return compression.resemblance(head) is not None and not begins_with_frame(file)
+        return compression.is_document(head) and not begins_with_frame(file)
 
     named = [f for f in contents.files if not (f.entry or f.sidecar) and is_named_as_document(f.path)]
     documents = {

@@ -93,10 +93,12 @@ class Log:
             return name in self.names
         try:
             return b'"format_version"' in self.store.read(self.path(name), 0, 64)[:64]
-        except ForbiddenError:
-            self.is_doubtful = True
         except FileNotFoundError:
             pass
+        except Exception as error:
+            if not (isinstance(error, ForbiddenError) or getattr(error, "status", None) in (400, 405)):
+                raise
+            self.is_doubtful = True
         return False
 
     def _probe_newest(self) -> int:

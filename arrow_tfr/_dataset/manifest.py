@@ -16,7 +16,6 @@ import pyarrow as pa
 from arrow_tfr_registry.errors import CorruptRecordError, SchemaError, check_format_version, listing
 from arrow_tfr_registry.filesystem import FileStore, join
 from arrow_tfr_registry.schema import Schema
-from arrow_tfr_registry.value_json import values_from_json
 
 from .._codec.metadata import TableMetadata
 from .._io.entry import Entry
@@ -53,9 +52,8 @@ class Description:
         registered = document["registered"]
         schema = None if document["schema"] is None else Schema.from_json(json.dumps(document["schema"]))
         metadata = TableMetadata.from_json(document["notes"])
-        for name, values in metadata.categories.items():
-            if schema and name in schema and pa.types.is_dictionary(schema[name].type):
-                values_from_json(values, schema[name].type)
+        if unknown := set(metadata.index) - set(schema.names if schema else ()):
+            raise ValueError(f"its index {listing(unknown)} is no column")
         reference = registered and f"{registered['name']}:{registered['version']}"
         return cls(schema, reference, metadata, tuple(document["partition_on"]))
 
@@ -119,6 +117,7 @@ def _entry(fields: dict[str, Any], place: int) -> Entry:
     return entry
 
 
+@functools.lru_cache(maxsize=2)  # for a call for each file of a shard set
 def parse(content: bytes, url: str) -> Manifest:
     """Whatever is taken from a manifest has been checked here."""
     try:

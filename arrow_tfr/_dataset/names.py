@@ -20,7 +20,7 @@ _COMPANIONS = (
     *(".md", ".yaml", ".yml", ".labels.txt", "_$folder$", ".spec", "._copying_"),
 )
 _DOCUMENTS = re.compile(
-    r"(^|/)(licen[cs]e|readme|notice|copying|authors|changelog|citation)[^/]*$"
+    r"(^|/)(licen[cs]e|readme|notice|copying|authors|changelog|citation)([-_][a-z]+)?(\.(rst|bib|cff))?$"
     r"|\.(txt|csv|tsv|np[yz]|log|html?|xml|pdf|png|jpe?g|py|sh|ipynb|toml|cfg|ini|vocab|names)$",
     re.IGNORECASE,
 )
@@ -74,8 +74,10 @@ def is_hidden(relative_path: str, pattern: str = "") -> bool:
     asked = [part for part in pattern.split("/") if part.startswith((".", "_", "beam-temp-"))]
     for depth, name in enumerate(names, 1):
         is_folder = depth < len(names)
-        hides = name.startswith(".") or (name.startswith("_") and not (is_folder and "=" in name))
-        hides = hides or (is_folder and name.startswith("beam-temp-"))
+        is_hive = is_folder and "=" in name
+        hides = name.startswith(".") or (
+            name.startswith(("_", "beam-temp-" if is_folder else "_")) and not is_hive
+        )
         if name == FOLDER or (hides and not any(fnmatch.fnmatchcase(name, part) for part in asked)):
             return True
     return False

@@ -37,8 +37,8 @@ def _word(value: Any) -> bool:
     return _text(value) and bool(re.fullmatch(r"[\w.-]{1,200}", value))
 
 
-def _scalar(value: Any) -> bool:
-    return not isinstance(value, list | dict)
+def _label(value: Any) -> bool:
+    return all(map(_label, value)) if type(value) is list else type(value) is not dict
 
 
 def _path(value: Any) -> bool:
@@ -73,7 +73,7 @@ MANIFEST: dict[str, Test] = {
 }
 _NOTES: dict[str, Test] = {
     "index?": _list_of(_text),
-    "labels?": _values_are(lambda label: _scalar(label) or _list_of(_scalar)(label)),
+    "labels?": _values_are(_label),
     "backends?": _values_are(lambda backend: backend in ("numpy_nullable", "pyarrow")),
     "categories?": _values_are(lambda values: type(values) is list),
     "complete?": _list_of(_text),

@@ -19,6 +19,8 @@ from .log import PENDING
 from .names import FOLDER, ShardSet, distinct_sets, glob_base, numbered_sets, shard_sets
 from .snapshot import DataFile, Snapshot
 
+_NO_MANIFEST = "its folder may not be listed, so its manifest cannot be looked for and types are inferred."
+
 
 def take_snapshot(
     source: Any, storage_options: Mapping[str, Any] | None, *, allow_missing: bool = False
@@ -119,8 +121,7 @@ def _named_files(logs: Logs, infos: Mapping[str, Info]) -> Snapshot:
         )
     except ForbiddenError:
         files = [DataFile(store, path, info) for path, info in infos.items()]
-    remark = "its folder may not be listed, so its manifest cannot be looked for and types are inferred."
-    return Snapshot(files, remarks=[f"{files[0].url}: {remark}"])
+    return Snapshot(files, remarks=[f"{files[0].url}: {_NO_MANIFEST}"])
 
 
 def _shards(logs: Logs, shards: ShardSet) -> Snapshot:
@@ -163,10 +164,13 @@ def snapshot_of(contents: Contents, base: str, pattern: str | None = None) -> Sn
             "that "
             "is running or died, or copied in. Remove such files, or read them by name.",
         )
+    remarks = [] if pattern else remarks
+    if any(log.is_doubtful for log in contents.logs.values()):
+        remarks += [f"{url}: {_NO_MANIFEST}"] * any(
+            not (file.entry or file.sidecar) for file in contents.files
+        )
     empty = [state.description] if state and not state.entries else []
-    return Snapshot(
-        contents.files, state.version if state else None, empty, faults, [] if pattern else remarks, missing
-    )
+    return Snapshot(contents.files, state.version if state else None, empty, faults, remarks, missing)
 
 
 def _nothing_there(contents: Contents, base: str, pattern: str | None) -> TFRecordError:

@@ -128,7 +128,7 @@ class Input:
 
         def column(field: pa.Field, batch: pa.RecordBatch, file: DataFile) -> pa.Array:
             if field.name == path_column:
-                return pa.repeat(file.location, len(batch))
+                return pa.repeat(file.url, len(batch))
             own = batch[field.name] if batch.schema.get_field_index(field.name) >= 0 else pa.nulls(len(batch))
             own = pa.nulls(len(batch), field.type) if own.type == pa.null() else own.cast(field.type)
             if field.name not in file.partition or not own.null_count:

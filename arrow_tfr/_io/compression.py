@@ -74,6 +74,14 @@ def resemblance(head: bytes) -> str | None:
     )
 
 
+def is_document(head: bytes) -> bool:
+    """Whether it plainly is text, a picture or an array, and not a pointer to data or packed data."""
+    looks = resemblance(head) or ""
+    return looks.startswith(("text", "HTML", "a PNG", "a JPEG", "a NumPy", "a zip")) or head.startswith(
+        b"%PDF"
+    )
+
+
 def _hadoop_codec(head: bytes) -> str | None:
     """Its blocks begin with two big-endian sizes, and Snappy's then with the first again, as a varint."""
     whole, packed = int.from_bytes(head[:4]), int.from_bytes(head[4:8])
@@ -93,8 +101,10 @@ class Inflater:
     What an inflate call had produced before it failed is lost, so `step` is also the most that damage costs.
     """
 
-    def __init__(self, file: BinaryIO, compression: str, step: int) -> None:
+    def __init__(self, file: BinaryIO, compression: str, step: int, *, is_inside: bool = False) -> None:
+        """`is_inside` is for a file of ours at the start of one of its blocks."""
         self.problem: str | None = None
+        self._bits = -15 if is_inside else 31 if compression == GZIP else 15
         self._pieces = self._inflate(file, compression, step)
         self._piece = memoryview(b"")
 
@@ -110,18 +120,25 @@ class Inflater:
                         return
                     is_padded = True
                     break
-                stream = stream or isal_zlib.decompressobj(31 if compression == GZIP else 15)
+                stream = stream or isal_zlib.decompressobj(self._bits)
                 try:
                     piece = stream.decompress(pending, step)
                 except isal_zlib.error as error:  # type: ignore[misc]
                     self.problem = f"its {compression} stream is damaged ({error})"
                     return
                 yield piece
+                if stream.eof and self._bits < 0:  # The trailer sums all the blocks. Each record has its own.
+                    return
                 pending, stream = (
                     (stream.unused_data, None) if stream.eof else (stream.unconsumed_tail, stream)
                 )
         if stream:
             self.problem = f"its {compression} stream is cut short"
+
+    def skip(self, count: int) -> None:
+        scratch = memoryview(bytearray(count))
+        while count and (done := self.readinto(scratch[:count])):
+            count -= done
 
     def readinto(self, target: memoryview) -> int:
         while not self._piece:

@@ -73,6 +73,9 @@ class File:
         except (OSError, TFRecordError):
             return self
 
+    def without_content(self) -> Self:
+        return self if self.start is None else dataclasses.replace(self, start=None)
+
     @property
     def bears_stamp(self) -> bool:
         """Whether the listing alone shows that it is the file of its entry."""

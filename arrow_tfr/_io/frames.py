@@ -1,7 +1,7 @@
 """The records of one file, or of a byte range of it, a few megabytes at a time."""
 
 import dataclasses
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -41,18 +41,31 @@ class Damage:
         return f"{self.path}, record {self.record}, offset {self.offset}: skipped {amount}: {self.reason}"
 
 
-@dataclasses.dataclass(frozen=True)
+@dataclasses.dataclass(slots=True)
 class Positions:
     """Where some records are, without their bytes. Offsets in a compressed file count inflated bytes."""
 
     file: File
-    numbers: np.ndarray
     starts: np.ndarray  # of the payloads, from `base`
     base: int
+    first: int  # the number in the file of the first record
+    chosen: np.ndarray | None = None  # counted from that, unless they all follow it
+    parts: tuple[Sequence[File], np.ndarray, np.ndarray] | None = (
+        None  # or files, their bases and first indexes
+    )
+
+    @property
+    def numbers(self) -> np.ndarray:
+        return self.first + (np.arange(len(self.starts)) if self.chosen is None else self.chosen)
 
     def where(self, index: int) -> dict[str, Any]:
-        offset = self.base + int(self.starts[index]) - HEADER
-        return {"path": self.file.url, "record": int(self.numbers[index]), "offset": offset}
+        file, base, first = self.file, self.base, self.first
+        if self.parts:
+            files, bases, firsts = self.parts
+            part = int(np.searchsorted(firsts, index, side="right")) - 1
+            file, base, first = files[part], -int(bases[part]), -int(firsts[part])
+        record = first + (index if self.chosen is None else int(self.chosen[index]))
+        return {"path": file.url, "record": record, "offset": base + int(self.starts[index]) - HEADER}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -84,8 +97,11 @@ class Records:
         return np.append(self.starts - HEADER, self.ends[-1] + FOOTER)
 
     def __getitem__(self, rows: Any) -> "Records":
-        numbers, starts = self.positions.numbers[rows], np.ascontiguousarray(self.starts[rows])
-        positions = dataclasses.replace(self.positions, numbers=numbers, starts=starts)
+        chosen, starts = (
+            self.positions.numbers[rows] - self.positions.first,
+            np.ascontiguousarray(self.starts[rows]),
+        )
+        positions = dataclasses.replace(self.positions, chosen=chosen, starts=starts)
         return Records(self.data, np.ascontiguousarray(self.ends[rows]), positions, self.damage)
 
     def verified(self, skip: bool) -> tuple["Records", CorruptRecordError | None]:
@@ -131,7 +147,7 @@ def read_frames(
     chunk_size: Callable[[], int] = lambda: CHUNK,
 ) -> Iterator[Records]:
     """The records whose frames begin from `start`, which must be a boundary, up to `stop`."""
-    with file.open(stop) as raw:
+    with file.open(_stored_offset(file, stop)) as raw:
         compression = compressions.detect(raw.read(HEADER))
         if compression == compressions.UNKNOWN:
             compression = None
@@ -142,14 +158,30 @@ def read_frames(
             raise CorruptRecordError(f"{message} Leave the option out.", path=file.url)
         file.check_unchanged(raw)
         size = size_of(raw)
-        raw.seek(start)
-        if compression:
-            window = _Window(
-                compressions.Inflater(raw, compression, 1 << (12 if rules.skip else 18)), 0, None
-            )
+        step = 1 << (12 if rules.skip else 18)
+        if compression and start:  # at one of its entry's offsets
+            assert file.entry
+            raw.seek(file.entry.blocks[[offset for _, offset in file.entry.offsets].index(start)])
+            inflater = compressions.Inflater(raw, compression, step, is_inside=True)
+            inflater.skip(start % compressions.BLOCK)
+            window = _Window(inflater, start, None)
         else:
-            window = _Window(raw, start, size)
-        yield from _Walker(file, rules, window, first_record).records(stop, chunk_size)
+            raw.seek(start)
+            window = (
+                _Window(compressions.Inflater(raw, compression, step), 0, None)
+                if compression
+                else _Window(raw, start, size)
+            )
+        yield from _Walker(file.without_content(), rules, window, first_record).records(stop, chunk_size)
+
+
+def _stored_offset(file: File, offset: int | None) -> int | None:
+    """About where in the file its frames up to `offset` end."""
+    if not (offset and file.entry and file.entry.blocks):
+        return offset
+    return next(
+        (block for (_, at), block in zip(file.entry.offsets, file.entry.blocks) if at >= offset), None
+    )
 
 
 class _Window:
@@ -238,10 +270,9 @@ class _Walker:
         )
 
     def _take(self, bounds: np.ndarray, damage: tuple[Damage, ...] = ()) -> Records:
-        numbers = np.arange(self.record, self.record + len(bounds) - 1)
-        positions = Positions(self.file, numbers, bounds[:-1] + HEADER, self.window.position)
+        positions = Positions(self.file, bounds[:-1] + HEADER, self.window.position, self.record)
         records = Records(self.window.data, bounds[1:] - FOOTER, positions, damage)
-        self.record += len(numbers)
+        self.record += len(records)
         self.window.drop(int(bounds[-1]))
         return records
 

@@ -1,4 +1,4 @@
-"""Byte ranges of one uncompressed file, for reading it in parallel with no index.
+"""Byte ranges of one file, for reading it in parallel.
 
 A range that no manifest vouches for begins at the first valid header in it. That is a guess, since a
 payload may hold frames, so every range checks that it ends just where the next one's guess begins. The
@@ -14,6 +14,8 @@ from .._wire import framing
 from .files import F, File
 from .frames import CHUNK, HEADER, ReadRules, Records, read_frames, sniff
 
+_END = 2**62  # the stop of a compressed file's last piece
+
 
 class Piece(NamedTuple, Generic[F]):
     """A file, or the records that begin in start..stop of it."""
@@ -25,15 +27,17 @@ class Piece(NamedTuple, Generic[F]):
 
 
 def split(file: F, block_size: int) -> list[Piece[F]]:
-    count = -(-file.size // block_size)
-    if file.entry and len(file.entry.offsets) >= count:
-        cuts = [(0, 0)]
-        for (record, offset), (_, following) in zip(
-            file.entry.offsets, [*file.entry.offsets[1:], (0, file.size)]
-        ):
-            if following - cuts[-1][1] > block_size:
-                cuts.append((record, offset))
-        return [Piece(file, a, b, record) for (record, a), (_, b) in zip(cuts, [*cuts[1:], (0, file.size)])]
+    """Of a plain file, or one whose entry has blocks. `block_size` counts stored bytes."""
+    count, entry = -(-file.size // block_size), file.entry
+    if entry and (entry.blocks or len(entry.offsets) >= count):
+        stored = entry.blocks or [offset for _, offset in entry.offsets]
+        cuts, begun = [(0, 0)], 0
+        for cut, at, following in zip(entry.offsets, stored, [*stored[1:], file.size]):
+            if following - begun > block_size:
+                cuts.append(cut)
+                begun = at
+        stops = [*(offset for _, offset in cuts[1:]), _END if entry.blocks else file.size]
+        return [Piece(file, start, stop, record) for (record, start), stop in zip(cuts, stops)]
     return [Piece(file, file.size * i // count, file.size * (i + 1) // count, None) for i in range(count)]
 
 
@@ -47,6 +51,9 @@ def read_piece(
         return
     if file.store and file.store.info(file.path) != file.info:
         raise file.changed()
+    if file.entry and file.entry.blocks and piece.first_record is not None:
+        yield from _read_blocks(piece, rules, chunk_size)
+        return
     if (
         sniff(file) is not None
     ):  # Planning looks into only a few files. The first range takes all of this one.
@@ -67,6 +74,20 @@ def read_piece(
         for _ in read_frames(file, rules, start=end, stop=end + 1):  # Raises, if damage is the cause.
             pass
         raise _cannot_split(file, piece.stop)
+
+
+def _read_blocks(piece: Piece, rules: ReadRules, chunk_size: Callable[[], int]) -> Iterator[Records]:
+    """It must have just the records that the entry counts there."""
+    file, record = piece.file, piece.first_record or 0
+    for records in read_frames(
+        file, rules, start=piece.start, stop=piece.stop, first_record=record, chunk_size=chunk_size
+    ):
+        record += len(records)
+        yield records
+    if record != next(
+        (first for first, offset in file.entry.offsets if offset == piece.stop), file.entry.rows
+    ):
+        raise file.changed()
 
 
 def _guess(file: File, start: int, stop: int) -> int:

@@ -113,7 +113,7 @@ class Upload:
                 store.fs.put_file(self._file.name, path, **({"mode": "create"} if is_guarded else {}))
         elif not self._exclusive:
             store.put(path, self._file.getvalue())
-        elif not store.create(path, self._file.getvalue()):
+        elif store.info(path) or not store.create(path, self._file.getvalue()):
             raise FileExistsError(path)
 
     def _has_landed(self) -> bool:

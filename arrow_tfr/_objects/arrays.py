@@ -1,14 +1,16 @@
 """Record batches as dicts of NumPy arrays."""
 
 import dataclasses
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
-from arrow_tfr_registry.nesting import VARIABLE, axes_of, is_tensor, is_text, plain_type, wire_kind
+from arrow_tfr_registry.nesting import VARIABLE, axes_of, is_bytes, is_tensor, is_text, plain_type, wire_kind
 
-from .._codec.levels import mask_of, plain, unwrap
+from .._codec.levels import flat_view, mask_of, plain, unwrap
+from .._wire.objects import cut_masked
 from .to_frame import to_cells, to_numpy
 
 
@@ -65,6 +67,57 @@ def to_arrays(batch: pa.RecordBatch) -> dict[str, Any]:
     return {name: _convert(column) for name, column in zip(batch.schema.names, batch.columns)}
 
 
+def cut_arrays(batch: pa.RecordBatch, size: int) -> Iterator[dict[str, Any]]:
+    """What `to_arrays` gives for each `size` rows, at a fraction of the cost: all are converted at once."""
+    for start in range(0, len(batch), step := size * max(_CUT_CELLS // (size * batch.num_columns + 1), 1)):
+        part = batch.slice(start, min(step, len(batch) - start))
+        if len(part) <= size:
+            yield to_arrays(part)
+        else:
+            yield from _cut(to_arrays(part), np.append(np.arange(0, len(part), size), len(part)))
+
+
+def _cut(converted: Any, bounds: np.ndarray, slices: list[slice] | None = None) -> list[Any]:
+    slices = slices or list(map(slice, bounds[:-1].tolist(), bounds[1:].tolist()))
+    if isinstance(converted, dict):
+        columns = [_cut(column, bounds, slices) for column in converted.values()]
+        return [dict(zip(converted, row)) for row in zip(*columns)] if columns else [{} for _ in slices]
+    if isinstance(converted, Ragged):
+        offsets, mask = converted.offsets, converted.mask
+        masks = (
+            [None] * len(slices)
+            if mask is None
+            else [mask[s] if n else None for s, n in zip(slices, _any(mask, bounds))]
+        )
+        parts = zip(_cut(converted.values, offsets[bounds]), slices, masks)
+        return [
+            Ragged(values, offsets[s.start : s.stop + 1] - offsets[s.start], nulls)
+            for values, s, nulls in parts
+        ]
+    if not isinstance(converted, np.ma.MaskedArray):
+        return [converted[part] for part in slices]
+    # NumPy's own slicing of a masked array takes ten times as long, in Python.
+    has_nulls = _any(converted.mask, bounds).view(np.uint8)
+    return cut_masked(
+        converted.data, converted.mask, slices, has_nulls, _Bare, np.ma.MaskedArray, _MASKED_STATE
+    )
+
+
+def _any(mask: Any, bounds: np.ndarray) -> np.ndarray:
+    """Between each two bounds."""
+    rows = np.flatnonzero(mask.any(axis=tuple(range(1, mask.ndim))) if mask.ndim > 1 else mask)
+    return np.diff(np.searchsorted(rows, bounds)) > 0
+
+
+class _Bare(np.ndarray):
+    """An array that has a __dict__, as a masked one does, and no Python in its making."""
+
+
+_MASKED_STATE = vars(np.ma.array([0], mask=True))
+_PLAIN = {pa.int64(): np.int64, pa.float32(): np.float32}
+_CUT_CELLS = 1 << 16  # so that the objects that are made stay in the cache until they are used
+
+
 def _convert(array: pa.Array) -> Any:
     array = plain(array)
     axes = axes_of(array.type)[0]
@@ -74,6 +127,10 @@ def _convert(array: pa.Array) -> Any:
     if pa.types.is_struct(array.type):
         return dict(zip((child.name for child in array.type), map(_convert, array.flatten())))
     if not axes:
+        if mask is not None and (is_text(array.type) or is_bytes(array.type) or array.type in _PLAIN):
+            data = np.array(flat_view(array, _PLAIN[array.type])) if array.type in _PLAIN else to_numpy(array)
+            data[nulls := ~mask] = 0
+            return np.ma.MaskedArray(data, nulls)
         values = array if mask is None else array.drop_null()
         if getattr(values.type, "tz", None):
             values = values.view(pa.timestamp(values.type.unit))

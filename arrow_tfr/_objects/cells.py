@@ -20,6 +20,7 @@ import pyarrow as pa
 from arrow_tfr_registry.nesting import MAX_DEPTH, VARIABLE, axes_of, shaped
 
 from .._codec.levels import Level, Misfit, first_failure, map_of, reshape, spread, wrap
+from .._wire.objects import gather_arrays
 
 _CLASSES: list[tuple[str, Any]] = [
     ("null", (type(None), type(pd.NA), type(pd.NaT), type(np.ma.masked))),
@@ -57,6 +58,12 @@ class CellReader:
     def read(
         self, cells: Sequence[Any], hint: pa.DataType | None = None, *, nan_is_null: bool = True
     ) -> pa.Array:
+        if (gathered := gather_arrays(cells, np.ndarray) if type(cells) is list else None) and gathered[2]:
+            dtype, ends, data = gathered
+            values = numpy_to_arrow(np.frombuffer(data, dtype))
+            return wrap(
+                pa.large_list(values.type), [Level(np.frombuffer(ends, np.int64) // dtype.itemsize)], values
+            )
         types = set(map(type, cells))
         if np.ndarray in types and any(type(cell) is np.ndarray and cell.ndim == 0 for cell in cells):
             cells = [cell[()] if type(cell) is np.ndarray and cell.ndim == 0 else cell for cell in cells]

@@ -5,7 +5,6 @@ work grows with the values, however many different keys there are.
 """
 
 import collections
-import dataclasses
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
@@ -25,21 +24,10 @@ from .._codec.diagnostics import Diagnostics
 from .._codec.encoder import Encoder, encode_sources
 from .._codec.levels import Level, Misfit, map_of, unwrap
 from .._codec.planning import SchemaSpec
+from .._wire.objects import Group, group_values
 from .cells import CellReader, class_of, everyday_type
 
 MAX_STORED_KEYS = 10_000  # With more, no reader would take a column for each, so no schema is stored.
-
-
-@dataclasses.dataclass
-class _Group:
-    rows: list[int] = dataclasses.field(default_factory=list)
-    keys: list[str] = dataclasses.field(default_factory=list)
-    values: list[Any] = dataclasses.field(default_factory=list)
-
-    def add(self, row: int, key: str, value: Any) -> None:
-        self.rows.append(row)
-        self.keys.append(key)
-        self.values.append(value)
 
 
 class KeyTypes(dict[str, pa.DataType]):
@@ -164,25 +152,27 @@ def encode_dicts(
     items: Sequence[Mapping[str, Any]], known: KeyTypes, spec: SchemaSpec, diagnostics: Diagnostics
 ) -> tuple[pa.Buffer, np.ndarray]:
     """The items as frames. `known` learns their keys. Errors count records from the first of these."""
-    groups: dict[tuple[Any, ...], _Group] = collections.defaultdict(_Group)
+    groups: dict[tuple[Any, ...], Group] = collections.defaultdict(Group)
     empties = []
     special = bool(spec.overrides or spec.sequence)
-    for row, item in enumerate(items):
-        for key, value, stated in _features(item, row, spec):
-            if class_of(type(value)) == "null":
-                known.setdefault(key, pa.null())
-                continue
-            apart = key if special and (key in spec.sequence or spec.overrides.covers(key)) else None
-            signature = _signature(value)
-            if (
-                signature is None
-                and stated is None
-                and (apart is None or spec.overrides.type_of(key) is None)
-            ):
-                empties.append((row, key, value, apart))
-            else:
-                groups[apart, stated, signature].add(row, key, value)
 
+    def place(row: int, key: str, value: Any, stated: pa.DataType | None = None) -> Group | None:
+        if class_of(type(value)) == "null":
+            known.setdefault(key, pa.null())
+            return None
+        apart = key if special and (key in spec.sequence or spec.overrides.covers(key)) else None
+        signature = _signature(value)
+        if signature is None and stated is None and (apart is None or spec.overrides.type_of(key) is None):
+            empties.append((row, key, value, apart))
+            return None
+        groups[apart, stated, signature].add(row, key, value)
+        return None if special else groups[apart, stated, signature]
+
+    def place_all(row: int, item: Mapping[str, Any]) -> None:
+        for feature in _features(item, row, spec):
+            place(row, *feature)
+
+    group_values(list(items), (np.ndarray, np.int64, np.float32, np.float64), place, place_all)
     sources = []
     for (apart, stated, _), group in groups.items():
         sources += _sources(group, len(items), apart, stated, known, spec, diagnostics)
@@ -199,7 +189,7 @@ def encode_dicts(
 
 
 def _sources(
-    group: _Group,
+    group: Group,
     rows: int,
     apart: str | None,
     type_: pa.DataType | None,
@@ -208,22 +198,27 @@ def _sources(
     diagnostics: Diagnostics,
 ) -> list[Any]:
     reader = CellReader()
+    row_bytes, key_offsets, key_bytes = group.buffers()
+    row_of = np.frombuffer(row_bytes, np.int64)
+    keys = pa.Array.from_buffers(
+        pa.large_string(), len(row_of), [None, pa.py_buffer(key_offsets), pa.py_buffer(key_bytes)]
+    )
     try:
         values = reader.read(group.values, nan_is_null=False)
     except Misfit as misfit:
-        key = group.keys[misfit.index]
+        key = keys[misfit.index].as_py()
         raise SchemaError(
-            misfit.sentence(key, "a feature"), record=group.rows[misfit.index], column=key
+            misfit.sentence(key, "a feature"), record=int(row_of[misfit.index]), column=key
         ) from None
     is_stated = type_ is not None or (apart is not None and spec.overrides.type_of(apart) is not None)
     type_ = type_ or everyday_type(values.type)
     if apart is not None:
         type_ = spec.overrides.apply(apart, type_)
-    distinct = dict(zip(reversed(group.keys), reversed(group.rows)))
+    distinct = group.first_rows
     owners, flat = _flat_values(values)
     if pa.types.is_signed_integer(flat.type) and (pc.min(flat).as_py() or 0) < 0:
         known.negative.update(distinct)
-    for key, row in reversed(distinct.items()):
+    for key, row in distinct.items():
         if known.get(key) != type_:
             known.add(key, type_, spec, row)
     if reader.mixed_numbers and not is_stated:
@@ -231,24 +226,23 @@ def _sources(
 
     def encode(part: slice, name: str, local: Diagnostics) -> list[Any]:
         field = _field(name, pa.map_(pa.string(), type_), apart in spec.sequence, spec, dynamic=True)
-        encoder = Encoder(Schema([field], record_type=_record_type(spec)), local, "its type")
-        entries = Level.of_lengths(np.bincount(group.rows[part], minlength=rows))
-        return encoder.sources(
-            field, map_of(entries, pa.array(group.keys[part], pa.string()), values[part]), rows
+        encoder = Encoder(
+            Schema([field], record_type=_record_type(spec)), local, "its type", keys_are_distinct=True
         )
+        entries = Level.of_lengths(np.bincount(row_of[part], minlength=rows))
+        return encoder.sources(field, map_of(entries, keys[part], values[part]), rows)
 
     local = Diagnostics()
     try:
-        sources = encode(slice(None), group.keys[0], local)
+        sources = encode(slice(None), keys[0].as_py(), local)
     except SchemaError as error:  # It names the group's first key: find the one at fault.
-        for index, row in enumerate(group.rows):
-            if row == error.record:
-                encode(slice(index, index + 1), group.keys[index], local)
+        for index in np.flatnonzero(row_of == error.record).tolist():
+            encode(slice(index, index + 1), keys[index].as_py(), local)
         raise
     if local.losses and spec.float64 != "float32" and not (is_stated and axes_of(type_)[1] == pa.float32()):
         wide = flat.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)
         changed = np.unique(owners[(wide.astype(np.float32) != wide) & (wide == wide)])
-        diagnostics.add("rounded", *({group.keys[index] for index in changed} or distinct))
+        diagnostics.add("rounded", *(keys.take(changed).unique().to_pylist() or distinct))
     return sources
 
 

@@ -87,10 +87,13 @@ def _own_conversion(column: pa.ChunkedArray, backend: str | None, is_nullable: b
     return None
 
 
+def _as_tuples(label: Any) -> Any:
+    return tuple(map(_as_tuples, label)) if isinstance(label, list) else label
+
+
 def _relabel(df: pd.DataFrame, metadata: TableMetadata) -> pd.DataFrame:
     def label(name: str) -> Any:
-        value = metadata.labels.get(name, name)
-        return tuple(value) if isinstance(value, list) else value
+        return _as_tuples(metadata.labels.get(name, name))
 
     if metadata.index:
         df = df.set_index(metadata.index).rename_axis([label(name) for name in metadata.index])

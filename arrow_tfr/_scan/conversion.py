@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -12,12 +13,13 @@ from arrow_tfr_registry.errors import IncompatibleSchemaError
 from arrow_tfr_registry.field import Field
 from arrow_tfr_registry.layout import RAW, Leaf, leaves_of
 from arrow_tfr_registry.schema import Schema
-from arrow_tfr_registry.value_json import values_from_json
 
 from .._codec.assemble import Assembler
+from .._codec.batches import Batch, Place
 from .._codec.casts import from_wire
-from .._codec.decoder import LIST_NAMES, Batch, Place, Request
-from .._codec.metadata import TableMetadata
+from .._codec.decoder import LIST_NAMES, Request
+from .._codec.direct import Exporter
+from .._codec.metadata import TableMetadata, category_arrays
 from .._codec.tables import batch_of
 from .._dataset.snapshot import DataFile
 from .._io.files import File
@@ -103,22 +105,38 @@ class Conversion:
 
     @functools.cached_property
     def _assembler(self) -> Assembler:
-        categories = {
-            name: values_from_json(values, self.fields[name].type)
-            for name, values in self.metadata.categories.items()
-            if name in self.fields
-        }
-        return Assembler(self.authority, self.advice, categories)
+        return Assembler(self.authority, self.advice, category_arrays(self.metadata, self.fields))
 
     @functools.cached_property
     def _claimed(self) -> frozenset[Place]:
         return frozenset((key, leaf.in_lists) for leaf in leaves_of(self.fields) for key in leaf.keys)
 
+    @functools.cached_property
+    def _exporter(self) -> Exporter:
+        names = dict.fromkeys([*self.columns, *self.fields.names])
+        return Exporter([self.fields[name] for name in names if name in self.fields], self.schema.to_arrow())
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
+
     def convert(self, batch: Batch, file: File | None = None) -> pa.RecordBatch:
-        arrays = {field.name: self._column(field, batch, file) for field in self.fields.fields}
-        self._check_nothing_is_left(batch)
+        arrays, exporter, is_used_up = {}, self._exporter, False
+        if batch.core and exporter.names and (batch.rows < 4096 or len(exporter.names) > 4):
+            exported, misfits, used = exporter.export(*batch.core)
+            is_used_up = used == batch.core[0].num_seen
+            folders = file.partition if file else ()
+            if is_used_up and exporter.is_whole and not (misfits or folders or self.filter.alternatives):
+                return exported
+            arrays = dict(zip(exporter.names, exported.columns))
+            for name in (*map(exporter.names.__getitem__, misfits), *folders):
+                arrays.pop(name, None)
+        for field in self.fields.fields:
+            if field.name not in arrays:
+                arrays[field.name] = self._column(field, batch, file)
+        if not is_used_up:
+            self._check_nothing_is_left(batch)
         if self.path_column and file:
-            arrays[self.path_column] = pa.repeat(pa.scalar(file.location), batch.rows)
+            arrays[self.path_column] = pa.repeat(pa.scalar(file.url), batch.rows)
         result = batch_of([arrays[name] for name in self.columns], self.schema.to_arrow(), batch.rows)
         if not self.filter.alternatives:
             return result
@@ -130,7 +148,7 @@ class Conversion:
 
     def empty_table(self) -> pa.Table:
         """With one chunk, so that dictionary columns have their categories."""
-        nothing = Batch(0, {}, {}, False, None, 0)
+        nothing = Batch(0, {}, {})
         arrays = [self._assembler.column(field, nothing) for field in self.schema]
         return pa.Table.from_batches([batch_of(arrays, self.schema.to_arrow(), 0)])
 

@@ -13,14 +13,17 @@ from .._io.frames import sniff
 from .._io.ranges import Piece
 from .filters import folder_types
 from .options import ReadOptions
-from .pipeline import map_records
+from .pipeline import Pipeline, Result
 
 
 def count_rows(snapshot: Snapshot, options: ReadOptions) -> int:
     """A checked entry answers for its file, unless damage is to be skipped."""
     trusted = [] if options.rules.skip else [file.entry.rows for file in snapshot.files if file.entry]
     others = [Piece(file) for file in snapshot.files if options.rules.skip or not file.entry]
-    return sum(trusted) + sum(map_records(others, lambda records: [len(records)], options, keeps_all=True))
+    pipeline = Pipeline(
+        lambda records: [Result(len(records), len(records))], options, lambda: 1 << 20, keeps_all=True
+    )
+    return sum(trusted) + sum(pipeline.run(others))
 
 
 def choose_files(source: Any, options: ReadOptions) -> Snapshot:

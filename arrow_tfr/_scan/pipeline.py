@@ -1,22 +1,37 @@
-"""The one route from files to results: frames are read, and then verified and processed on threads."""
+"""The one route from files to results: frames are read, verified and processed on threads, in order.
+
+The work is cut into tasks, each the quickest that its files allow. A quick task only notices that something
+is wrong. Its part is then read again with care, which finds the damage or the error and says where it is.
+"""
 
 import contextlib
 import dataclasses
+import functools
 import itertools
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any, TypeVar
+from typing import Any, Generic, NamedTuple, TypeVar
 
+from isal import isal_zlib
+
+from arrow_tfr_registry.errors import TFRecordError
 from arrow_tfr_registry.parallel import ordered_map
 
 from .._io.files import File, fetched_ahead
-from .._io.frames import CHUNK, Damage, Records
-from .._io.ranges import Piece, read_piece
+from .._io.frames import CHUNK, HEADER, Damage, Positions, Records, read_frames, sniff
+from .._io.ranges import Piece, read_piece, split
+from .._io.runs import Irregular, joined, read_run, small_content
 from .._warnings import warn_all
 from .options import ReadOptions
 
 T = TypeVar("T")
 Select = Callable[[Iterable[Records]], Iterable[Records]]
+Task = Callable[[], Iterable[Any]]  # It runs on a thread, and the caller's own goes through what it returns.
+
+_SMALL = 1 << 18  # Files up to this size are read as one.
+_RUN = 8 << 20
+_AHEAD = 32 << 20  # of results that a task may make before their turn
+_TROUBLE: tuple[type[Exception], ...] = (Irregular, TFRecordError, OSError, MemoryError, isal_zlib.error)  # type: ignore[assignment]
 
 
 def report(damage: Sequence[Damage]) -> None:
@@ -38,85 +53,249 @@ def take_first(parts: Iterable[Any], rows: int | None) -> Iterator[Any]:
             return
 
 
+class Result(NamedTuple, Generic[T]):
+    value: T
+    rows: int  # how many of the records it stands for
+    size: int = 0  # about how much memory it holds
+
+
 @dataclasses.dataclass
-class _Work:
-    """What became of one chunk of frames. Rows before an error are delivered before it is raised."""
+class Pipeline(Generic[T]):
+    """`process` makes results of intact records. They are its own: the records' bytes may be used again."""
 
-    results: Iterable[Any]
-    damage: Sequence[Damage] = ()
-    error: Exception | None = None
+    process: Callable[[Records], Iterable[Result[T]]]
+    options: ReadOptions
+    chunk_size: Callable[[], int] = lambda: CHUNK
+    select: Select | None = None  # thins the records out first
+    keeps_all: bool = False  # The caller holds every result anyway, so threads may run further ahead.
+    joins_files: bool = True  # `process` does not mind which file a record is from, but for its partition.
+    on_damage: Callable[[Sequence[Damage]], None] = report
 
+    def run(self, pieces: Sequence[Piece]) -> Iterator[T]:
+        self._ended = threading.Event()
+        files = [piece.file for piece in pieces]
+        fetched = fetched_ahead(files, sparingly=self.options.limit is not None)
+        ahead = (
+            piece if file is piece.file else piece._replace(file=file) for piece, file in zip(pieces, fetched)
+        )
+        threads = self.options.threads if sum(file.size for file in files) > 1 << 16 else 1
+        if self.select or self.options.limit is not None:
+            tasks = self._chunk_tasks(ahead)
+        else:
+            tasks = self._tasks(ahead, self.keeps_all and _go_round(files, threads))
+        with contextlib.closing(ordered_map(lambda task: task(), tasks, threads)) as done:
+            try:
+                for outcome in itertools.chain.from_iterable(done):
+                    if isinstance(outcome, _Skipped):
+                        self.on_damage(outcome.damage)
+                    else:
+                        yield outcome.value
+            finally:
+                self._ended.set()
 
-def map_records(
-    pieces: Sequence[Piece],
-    process: Callable[[Records], Iterable[T]],
-    options: ReadOptions,
-    *,
-    chunk_size: Callable[[], int] = lambda: CHUNK,
-    select: Select | None = None,
-    keeps_all: bool = False,
-    on_damage: Callable[[Sequence[Damage]], None] = report,
-) -> Iterator[T]:
-    """The results of `process` for all the intact records, in order.
+    def _tasks(self, pieces: Iterable[Piece], by_file: bool) -> Iterator[Task]:
+        is_exact = not self.options.rules.skip
 
-    `select` may thin the records out first. A caller that `keeps_all` results lets threads run further ahead.
-    """
-    ended = threading.Event()
+        def family(piece: Piece) -> Any:
+            """Equal for neighbours that can be read as one."""
+            file = piece.file
+            can_join = self.joins_files and is_exact and piece.stop is None and file.size <= _SMALL
+            return can_join and (file.entry or not file.partition) and [file.partition]
 
-    def chunks(some: Iterable[Piece]) -> Iterator[Records]:
-        return (records for piece in some for records in read_piece(piece, options.rules, chunk_size))
+        for is_small, group in itertools.groupby(pieces, family):
+            if is_small:
+                yield from self._joining_tasks(piece.file for piece in group)
+                continue
+            for piece in group:
+                file, can_split = piece.file, is_exact and piece.stop is None and _is_shared(piece.file)
+                if can_split and not file.is_remote and self._is_plain(file):
+                    yield from self._run_tasks(file)
+                elif (
+                    can_split
+                    and file.checked
+                    and file.entry
+                    and file.entry.blocks
+                    and self.options.threads > 1
+                ):
+                    yield from (
+                        functools.partial(self._ahead, self._careful(part)) for part in split(file, 1 << 20)
+                    )
+                elif by_file:
+                    yield functools.partial(self._ahead, self._careful(piece))
+                else:
+                    yield from self._chunk_tasks([piece])
 
-    def work(unverified: Records) -> list[_Work]:
-        records, error = unverified.verified(options.rules.skip)
-        results = iter(process(records))
-        # Sparse records can be thousands of times larger as columns, so later batches wait for their turn.
-        ready = list(results if keeps_all else itertools.islice(results, 1))
-        return [_Work(itertools.chain(ready, results), records.damage, error)]
+    def _is_plain(self, file: File) -> bool:
+        return self.options.rules.compression is None and sniff(file) is None
 
-    def work_through(piece: Piece) -> list[_Work]:
-        works: list[_Work] = []
-        for records in chunks([piece]):
-            works += work(records)
-            if ended.is_set() or works[-1].error:
-                break
-        return works
+    def _chunks(self, piece: Piece) -> Iterator[Records]:
+        return read_piece(piece, self.options.rules, lambda: max(self.chunk_size(), CHUNK))
 
-    files = [piece.file for piece in pieces]
-    fetched = fetched_ahead(files, sparingly=options.limit is not None)
-    ahead = (piece._replace(file=file) for piece, file in zip(pieces, fetched))
-    is_tiny = sum(file.size for file in files) < len(files) << 17  # Threads would only queue for the GIL.
-    threads = 1 if is_tiny else options.threads
-    if keeps_all and select is None and _go_round(files, threads):
-        done = ordered_map(work_through, ahead, threads)
-    else:
-        done = ordered_map(work, select(chunks(ahead)) if select else chunks(ahead), threads)
-    with contextlib.closing(done):
+    def _chunk_tasks(self, pieces: Iterable[Piece]) -> Iterator[Task]:
+        """The caller's thread reads, and the others verify and process."""
+        chunks = itertools.chain.from_iterable(map(self._chunks, pieces))
+        selected = self.select(chunks) if self.select else chunks
+        return (functools.partial(self._ahead, self._outcomes([records])) for records in selected)
+
+    def _careful(self, piece: Piece) -> Iterator[Any]:
+        return self._outcomes(self._chunks(piece))
+
+    def _outcomes(self, chunks: Iterable[Records]) -> Iterator[Any]:
+        """Rows before an error are delivered before it is raised."""
+        for unverified in chunks:
+            records, error = unverified.verified(self.options.rules.skip)
+            if records.damage:
+                yield _Skipped(records.damage)
+            yield from self.process(records)
+            if error:
+                raise error
+
+    def _ahead(self, outcomes: Iterator[Any]) -> Iterable[Any]:
+        """Sparse records can be thousands of times larger as columns, so some may have to wait their turn."""
+        ready, size = [], 0
         try:
-            for finished in itertools.chain.from_iterable(done):
-                on_damage(finished.damage)
-                yield from finished.results
-                if finished.error:
-                    raise finished.error
-        finally:
-            ended.set()
+            for outcome in outcomes:
+                ready.append(outcome)
+                size += outcome.size if isinstance(outcome, Result) and not self.keeps_all else 0
+                if size > _AHEAD or self._ended.is_set():
+                    return itertools.chain(ready, outcomes)
+        except Exception as error:
+            return itertools.chain(ready, _raising(error))
+        return ready
+
+    def _joining_tasks(self, files: Iterable[File]) -> Iterator[Task]:
+        """The caller's thread reads them. Threads that all made such short calls would queue for the GIL."""
+        group: list[File] = []
+        contents: list[bytes] = []
+        size = 0
+        for file in files:
+            try:
+                content = small_content(file, self.options.rules)
+            except _TROUBLE:
+                content = None
+            if group and (content is None or size + len(content) > self.chunk_size()):
+                yield functools.partial(self._ahead, self._joined(group, contents))
+                group, contents, size = [], [], 0
+            if content is None:
+                yield from self._chunk_tasks([Piece(file)])
+            else:
+                group.append(file.without_content())
+                contents.append(content)
+                size += len(content)
+        if group:
+            yield functools.partial(self._ahead, self._joined(group, contents))
+
+    def _joined(self, files: list[File], contents: list[bytes]) -> Iterator[Any]:
+        done = 0
+        try:
+            for result in self.process(joined(files, contents, self.options.rules)):
+                yield result
+                done += result.rows
+        except _TROUBLE:  # Files that read apart may not together: an empty list can have any kind.
+            chunks = itertools.chain.from_iterable(self._chunks(Piece(file)) for file in files)
+            yield from self._outcomes(_skipping(chunks, done))
+
+    def _run_tasks(self, file: File) -> Iterator[Task]:
+        """Each thread reads its own range.
+
+        A guess at where that begins counts only if the last ended there.
+        """
+        count = -(-file.size // max(min(_RUN, file.size // (2 * self.options.threads)), self.chunk_size()))
+        reached = _Progress()
+        for start, stop in itertools.pairwise(file.size * i // max(count, 1) for i in range(count + 1)):
+            yield functools.partial(self._run, file, start, stop, reached)
+
+    def _run(self, file: File, start: int, stop: int, reached: "_Progress") -> Iterable[Any]:
+        def attempt() -> Iterator[Any]:
+            for records in read_run(file, start, stop, self.options.rules, self.chunk_size):
+                yield _Chunk(records.positions, records.end)
+                yield from self.process(records)
+
+        return self._confirmed(self._ahead(attempt()), file, stop, reached)
+
+    def _confirmed(
+        self, outcomes: Iterable[Any], file: File, stop: int, reached: "_Progress"
+    ) -> Iterator[Any]:
+        """On the caller's thread. `outcomes` has each chunk of records before its results."""
+        done = 0  # rows of the present chunk
+        with contextlib.suppress(*_TROUBLE):
+            for outcome in outcomes:
+                if isinstance(outcome, _Chunk):
+                    if outcome.positions.base + int(outcome.positions.starts[0]) - HEADER != reached.offset:
+                        break
+                    chunk, outcome.positions.first = outcome, reached.record
+                    continue
+                yield outcome
+                done += outcome.rows
+                if done == len(chunk.positions.starts):
+                    reached.offset, reached.record, done = chunk.end, reached.record + done, 0
+        if reached.offset < stop:
+            rest = read_frames(
+                file, self.options.rules, start=reached.offset, stop=stop, first_record=reached.record
+            )
+            yield from self._outcomes(_skipping(reached.following(rest), done))
+
+
+@dataclasses.dataclass
+class _Progress:
+    """How far into a file the results have been delivered."""
+
+    offset: int = 0
+    record: int = 0
+
+    def following(self, chunks: Iterable[Records]) -> Iterator[Records]:
+        for records in chunks:
+            self.offset, self.record = records.end, self.record + len(records)
+            yield records
+
+
+@dataclasses.dataclass
+class _Chunk:
+    """Records without their bytes."""
+
+    positions: Positions
+    end: int
+
+
+@dataclasses.dataclass
+class _Skipped:
+    damage: Sequence[Damage]
+
+
+def _raising(error: Exception) -> Iterator[Any]:
+    yield from ()
+    raise error
+
+
+def _skipping(chunks: Iterable[Records], rows: int) -> Iterator[Records]:
+    for records in chunks:
+        yield records[rows:] if rows else records
+        rows = max(rows - len(records), 0)
+
+
+def _is_shared(file: File) -> bool:
+    """Whether threads can read it at once."""
+    return (
+        not file.handle
+        and file.store is not None
+        and (file.store.is_local or file.store.can.requests_at_once > 1)
+    )
 
 
 def _go_round(files: Sequence[File], threads: int) -> bool:
     """Whether each thread can take whole files, which makes inflating parallel too."""
     sizes = [file.size for file in files]
-    can_share = all(
-        file.store and (file.store.is_local or file.store.can.requests_at_once > 1) for file in files
-    )
-    return (
-        can_share
-        and not any(file.handle for file in files)
-        and max(sizes, default=0) * threads <= 1.5 * sum(sizes)
-    )
+    return all(map(_is_shared, files)) and max(sizes, default=0) * threads <= 1.5 * sum(sizes)
 
 
-def verified_records(files: Iterable[File], options: ReadOptions, **more: Any) -> Iterator[Records]:
-    """Up to the limit, with nothing decoded."""
-    chunks = map_records(
-        list(map(Piece, files)), lambda records: [records], dataclasses.replace(options, threads=1), **more
+def verified_records(
+    files: Iterable[File], options: ReadOptions, on_damage: Callable[[Sequence[Damage]], None] = report
+) -> Iterator[Records]:
+    """Up to the limit, with nothing decoded. Each chunk keeps its bytes."""
+    pipeline = Pipeline(
+        lambda records: [Result(records, len(records))],
+        dataclasses.replace(options, threads=1),
+        select=iter,
+        on_damage=on_damage,
     )
-    return take_first(chunks, options.limit)
+    return take_first(pipeline.run(list(map(Piece, files))), options.limit)

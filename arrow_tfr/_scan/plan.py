@@ -11,16 +11,17 @@ import pyarrow as pa
 from arrow_tfr_registry.errors import OptionError, SchemaError
 from arrow_tfr_registry.schema import Schema
 
-from .._codec.decoder import Batch, Decoder, Request
+from .._codec.batches import Batch
+from .._codec.decoder import Decoder, Request
 from .._codec.inference import Observations
-from .._codec.tables import batch_bytes
 from .._dataset.snapshot import DataFile, Snapshot, spread_over
 from .._dataset.sources import take_snapshot
+from .._io.frames import Records
 from .._io.ranges import Piece
 from .conversion import Conversion
 from .filters import folder_types
 from .options import ReadOptions
-from .pipeline import map_records
+from .pipeline import Pipeline, Result
 from .resolver import SchemaResolver, UnknownColumn
 from .sampling import SAMPLE_FILES, observe_sample
 from .splits import Split, cut, read_batches
@@ -134,13 +135,15 @@ class _Planner:
     def observe_all(self, *, keeps_all: bool = False) -> Iterator[Batch]:
         if self._resolver.needs_scan:
             decoder = Decoder(self._resolver.request)
-            for batch in map_records(
-                list(map(Piece, self._sources)),
-                lambda records: decoder.batches(records, records.positions),
-                self._options,
-                chunk_size=lambda: batch_bytes(decoder.width),
-                keeps_all=keeps_all,
-            ):
+
+            def decode(records: Records) -> Iterator[Result[Batch]]:
+                return (
+                    Result(b, b.rows, decoder.size_of(b)) for b in decoder.batches(records, records.positions)
+                )
+
+            options = dataclasses.replace(self._options, limit=None)
+            pipeline = Pipeline(decode, options, decoder.chunk_size, None, keeps_all, not options.path_column)
+            for batch in pipeline.run(list(map(Piece, self._sources))):
                 self._seen.add(batch)
                 yield batch
 

@@ -10,14 +10,13 @@ import pyarrow as pa
 from arrow_tfr_registry.errors import TFRecordError
 
 from .._codec.decoder import Decoder
-from .._codec.tables import batch_bytes
 from .._dataset.snapshot import DataFile, Snapshot
 from .._io import compression
 from .._io.frames import Records, sniff
 from .._io.ranges import Piece, renumber, split
 from .conversion import Conversion, check_readable
 from .options import ReadOptions
-from .pipeline import Select, map_records, take_first
+from .pipeline import Pipeline, Result, Select, take_first
 from .sampling import SAMPLE_FILES
 
 _OPENING_COST = 1 << 17  # A file counts for this much more than its size, so no split gets too many.
@@ -34,23 +33,16 @@ def read_batches(
     """The rows of the pieces, up to the limit."""
     decoder = Decoder(conversion.request)
 
-    def convert(records: Records) -> Iterator[pa.RecordBatch]:
-        return (
-            conversion.convert(batch, records.positions.file)
-            for batch in decoder.batches(records, records.positions)
-        )
+    def convert(records: Records) -> Iterator[Result[pa.RecordBatch]]:
+        for batch in decoder.batches(records, records.positions):
+            yield Result(
+                conversion.convert(batch, records.positions.file), batch.rows, decoder.size_of(batch)
+            )
 
     if options.limit is not None and not (select or conversion.filter.alternatives or options.rules.skip):
         select = lambda chunks: take_first(chunks, options.limit)  # noqa: E731
-    batches = map_records(
-        pieces,
-        convert,
-        options,
-        chunk_size=lambda: batch_bytes(decoder.width),
-        select=select,
-        keeps_all=keeps_all and options.limit is None,
-    )
-    return take_first(batches, options.limit)
+    pipeline = Pipeline(convert, options, decoder.chunk_size, select, keeps_all, not conversion.path_column)
+    return take_first(pipeline.run(pieces), options.limit)
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -99,7 +91,7 @@ def cut(files: Sequence[DataFile], size: int | None, *, can_split: bool) -> Iter
             group, total = [], 0
         if file.size > size and can_split and file.info.is_sized:
             looked_into += 1
-            if _may_be_plain(file, look=looked_into <= SAMPLE_FILES):
+            if (file.entry and file.entry.blocks) or _may_be_plain(file, look=looked_into <= SAMPLE_FILES):
                 yield from ([piece] for piece in split(file, size))
                 continue
         group.append(Piece(file))

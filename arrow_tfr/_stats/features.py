@@ -14,8 +14,9 @@ from arrow_tfr_registry.layout import EXAMPLE, RAW, SEQUENCE_EXAMPLE, Claims, Le
 from arrow_tfr_registry.nesting import BYTES, is_temporal, is_variable_list, plain_type
 from arrow_tfr_registry.type_text import format_type
 
+from .._codec.batches import Batch, Feature
 from .._codec.casts import from_wire
-from .._codec.decoder import LIST_NAMES, Batch, Decoder, Feature, NotAnExampleError, Request
+from .._codec.decoder import LIST_NAMES, Decoder, NotAnExampleError, Request
 from .._codec.inference import Observations
 from .._dataset.snapshot import DataFile, spread_over
 from .._io.frames import Damage

@@ -1,16 +1,17 @@
 """`iter_batches`: one pass over the files, through a shuffle buffer."""
 
+import itertools
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
-from .._codec.tables import batch_of, in_groups, join
+from .._codec.tables import batch_of, in_groups, in_multiples, join
 from .._dataset.snapshot import DataFile
 from .._io.frames import Records
 from .._io.ranges import Piece
-from .._objects.arrays import poolable, to_arrays
+from .._objects.arrays import cut_arrays, poolable
 from .._scan.plan import ScanPlan
 from .._scan.splits import read_batches
 
@@ -28,8 +29,9 @@ def stream_arrays(
     batches = read_batches(
         list(map(Piece, files)), plan.conversion.with_types(poolable), plan.options, select=select
     )
-    groups = in_groups(shuffled(batches, shuffle, random) if shuffle else batches, batch_size)
-    return (to_arrays(batch) for batch in map(join, groups) if len(batch) == batch_size or not drop_last)
+    batches = shuffled(batches, shuffle, random) if shuffle else batches
+    runs = (run for run in in_multiples(batches, batch_size) if len(run) >= batch_size or not drop_last)
+    return itertools.chain.from_iterable(cut_arrays(run, batch_size) for run in runs)
 
 
 def shuffled(

@@ -45,8 +45,38 @@ cdef struct Column:
     int32_t kind_row  # the row that gave the kind
     bint seen
     bint in_lists
+    bint is_list  # even if each cell has one value
     int32_t key  # of a column that is no map
     Buffer entries
+
+
+# The buffers of one column with Arrow's layout. batch.pyi describes them.
+cdef struct Blocks:
+    uint8_t* validity
+    int32_t* offsets
+    uint8_t* values
+    int32_t* value_offsets
+    uint8_t* list_validity
+    int32_t* list_offsets
+    int32_t* map_offsets
+    int32_t* key_offsets
+    uint8_t* key_bytes
+
+
+# Their places in that struct.
+cdef enum:
+    VALIDITY, OFFSETS, VALUES, VALUE_OFFSETS, LIST_VALIDITY, LIST_OFFSETS, MAP_OFFSETS, KEY_OFFSETS, KEY_BYTES
+    PARTS
+
+
+cdef struct Filled:
+    Blocks blocks
+    size_t sizes[<int>PARTS]
+    int parts  # a bit for each buffer that it has
+    int own_parts  # and for each that has a block to itself
+    int32_t kind, kind_row, num_slots, num_cells, num_values, num_entries
+    bint seen, in_lists, is_utf8, has_nul
+    size_t wire_size
 
 
 cdef inline int32_t count_slots(const Column* c) noexcept nogil:
@@ -79,4 +109,5 @@ cdef inline bint measure(int kind, Cursor run, const Cursor* within, Amount* amo
 
 
 cdef void forget_row(Column* c, int32_t row) noexcept nogil
-cdef list spread(Column* columns, size_t count, int32_t rows, KeyTable* tables, object allocate)
+cdef size_t lay_out(const Column* c, int32_t rows, const KeyTable* keys, Filled* f) noexcept nogil
+cdef void fill(const Column* c, int32_t rows, const KeyTable* keys, Filled* f) noexcept nogil

@@ -1,10 +1,8 @@
 """Gathered columns, spread over their rows in exactly sized buffers with Arrow's layout."""
 
-cimport cython
 from libc.stdint cimport int32_t, uint8_t, uint32_t, uint64_t, uintptr_t
 from libc.string cimport memchr, memset
 
-from .buffer cimport new_block
 from .cursor cimport (
     Cursor, cursor_over, is_utf8, long_varint, low_bytes, read_field, read_varints, remaining, squeeze,
 )
@@ -43,32 +41,6 @@ cdef void forget_row(Column* c, int32_t row) noexcept nogil:
     if kept == 0:
         c.kind = NO_KIND
         c.plain_tag = NO_TAG
-
-
-# The blocks of one Decoded, as pointers; NULL where it has none.
-cdef struct Blocks:
-    uint8_t* validity
-    int32_t* offsets
-    uint8_t* values
-    int32_t* value_offsets
-    uint8_t* list_validity
-    int32_t* list_offsets
-    int32_t* map_offsets
-    int32_t* key_offsets
-    uint8_t* key_bytes
-
-
-@cython.final
-@cython.no_gc
-cdef class Decoded:
-    """One column of one batch. column.pyi describes the attributes."""
-
-    cdef readonly object key, validity, offsets, values, value_offsets
-    cdef readonly object list_validity, list_offsets, map_offsets, key_offsets, key_bytes
-    cdef readonly int index, kind, kind_row, num_slots, num_cells, num_values, num_entries
-    cdef readonly bint in_lists, is_utf8, has_nul
-    cdef readonly size_t wire_size
-    cdef Blocks blocks
 
 
 cdef inline void set_bit(uint8_t* bits, uint32_t i) noexcept nogil:
@@ -251,88 +223,61 @@ cdef bint all_utf8(const uint8_t* text, const int32_t* offsets, int32_t count) n
     return True
 
 
-cdef Decoded allocate_for(const Column* c, int32_t rows, const KeyTable* keys, object allocate):
-    cdef Decoded d = Decoded.__new__(Decoded)
-    cdef Blocks* to = &d.blocks
-    cdef Cursor text
-    cdef size_t i, size = 0
-    d.kind, d.kind_row, d.in_lists, d.wire_size = c.kind, c.kind_row, c.in_lists, c.wire_size
-    d.num_entries = c.entries.size // sizeof(Entry)
-    d.num_slots = count_slots(c) if c.in_lists or c.is_map else rows
-    d.num_cells = c.cells.size // sizeof(Cell)
+cdef inline size_t need(Filled* f, int part, size_t size) noexcept nogil:
+    f.parts |= 1 << part
+    f.sizes[part] = size
+    return size
+
+
+cdef size_t lay_out(const Column* c, int32_t rows, const KeyTable* keys, Filled* f) noexcept nogil:
+    """Set the counts and the buffers' sizes, and return the sum of those."""
+    cdef size_t i, size = 0, total = 0
+    f.seen, f.kind, f.kind_row, f.in_lists, f.wire_size = True, c.kind, c.kind_row, c.in_lists, c.wire_size
+    f.num_entries = c.entries.size // sizeof(Entry)
+    f.num_slots = count_slots(c) if c.in_lists or c.is_map else rows
+    f.num_cells = c.cells.size // sizeof(Cell)
 
     if c.is_map:
-        for i in range(<size_t>d.num_entries):
+        for i in range(<size_t>f.num_entries):
             size += key_at(keys, (<Entry*>c.entries.data)[i].key).size
-        d.map_offsets = new_block(allocate, 4 * (<size_t>rows + 1), &to.map_offsets)
-        d.key_offsets = new_block(allocate, 4 * (<size_t>d.num_entries + 1), &to.key_offsets)
-        d.key_bytes = new_block(allocate, size, &to.key_bytes)
-    else:
-        text = key_text(keys, key_at(keys, c.key))
-        d.key = (<const char*>text.at)[:remaining(&text)].decode("utf-8")
+        total += need(f, MAP_OFFSETS, 4 * (<size_t>rows + 1)) + need(f, KEY_BYTES, size)
+        total += need(f, KEY_OFFSETS, 4 * (<size_t>f.num_entries + 1))
     if c.in_lists:
-        size = d.num_entries if c.is_map else rows
-        d.list_offsets = new_block(allocate, 4 * (size + 1), &to.list_offsets)
+        total += need(f, LIST_OFFSETS, 4 * (<size_t>(f.num_entries if c.is_map else rows) + 1))
         if not c.is_map:
-            d.list_validity = new_block(allocate, bitmap_size(rows), &to.list_validity)
+            total += need(f, LIST_VALIDITY, bitmap_size(rows))
     if c.kind == NO_KIND:
-        return d
+        return total
 
-    if d.num_cells < d.num_slots:
-        d.validity = new_block(allocate, bitmap_size(d.num_slots), &to.validity)
-    if c.amount.runs == 0:
-        d.num_values = d.num_slots
+    if f.num_cells < f.num_slots:
+        total += need(f, VALIDITY, bitmap_size(f.num_slots))
+    if c.amount.runs or c.is_list:
+        f.num_values = f.num_cells - c.amount.runs + c.amount.run_values
+        total += need(f, OFFSETS, 4 * (<size_t>f.num_slots + 1))
     else:
-        d.num_values = d.num_cells - c.amount.runs + c.amount.run_values
-        d.offsets = new_block(allocate, 4 * (<size_t>d.num_slots + 1), &to.offsets)
-    size = d.num_values
-    if c.kind == BYTES:
-        d.value_offsets = new_block(allocate, 4 * (size + 1) + SLACK, &to.value_offsets)
-        d.values = new_block(allocate, c.amount.bytes + SLACK, &to.values)
-    else:
-        d.values = new_block(allocate, size * (4 if c.kind == FLOAT else 8), &to.values)
-    return d
+        f.num_values = f.num_slots
+    size = f.num_values
+    if c.kind != BYTES:
+        return total + need(f, VALUES, size * (4 if c.kind == FLOAT else 8))
+    return total + need(f, VALUE_OFFSETS, 4 * (size + 1) + SLACK) + need(f, VALUES, c.amount.bytes + SLACK)
 
 
-cdef void fill(const Column* c, int32_t rows, const KeyTable* keys, Decoded d) noexcept nogil:
+cdef void fill(const Column* c, int32_t rows, const KeyTable* keys, Filled* f) noexcept nogil:
+    cdef Blocks* to = &f.blocks
     if c.in_lists or c.is_map:
-        fill_entries(c, rows, keys, &d.blocks)
+        fill_entries(c, rows, keys, to)
     if c.kind == NO_KIND:
         return
-    if d.num_cells < d.num_slots:
-        fill_validity(<Cell*>c.cells.data, d.num_cells, d.num_slots, d.blocks.validity)
-    if c.amount.runs:
-        fill_lists(c, d.num_slots, d.num_values, &d.blocks)
+    if f.num_cells < f.num_slots:
+        fill_validity(<Cell*>c.cells.data, f.num_cells, f.num_slots, to.validity)
+    if c.amount.runs or c.is_list:
+        fill_lists(c, f.num_slots, f.num_values, to)
     elif c.kind == BYTES:
-        fill_texts(c, d.num_slots, &d.blocks)
+        fill_texts(c, f.num_slots, to)
     else:
-        fill_numbers(c, d.num_slots, &d.blocks)
+        fill_numbers(c, f.num_slots, to)
     if c.kind == BYTES:
-        memset(d.blocks.values + c.amount.bytes, 0, SLACK)
-        memset(d.blocks.value_offsets + d.num_values + 1, 0, SLACK)
-        d.is_utf8 = all_utf8(d.blocks.values, d.blocks.value_offsets, d.num_values)
-        d.has_nul = d.is_utf8 and c.amount.bytes and memchr(d.blocks.values, 0, c.amount.bytes) != NULL
-
-
-cdef extern from "Python.h":
-    # Borrowed, and safe without the GIL for a list that no other thread can reach.
-    void* list_item "PyList_GET_ITEM"(list items, Py_ssize_t i) noexcept nogil
-
-
-cdef list spread(Column* columns, size_t count, int32_t rows, KeyTable* tables, object allocate):
-    """A Decoded for each column that the batch has. All allocation comes first: the GIL goes once."""
-    cdef list result = []
-    cdef Decoded d
-    cdef const Column* c
-    cdef size_t i, found
-    for i in range(count):
-        if columns[i].seen:
-            d = allocate_for(&columns[i], rows, &tables[columns[i].in_lists], allocate)
-            d.index = i
-            result.append(d)
-    found = len(result)
-    with nogil:
-        for i in range(found):
-            c = &columns[(<Decoded>list_item(result, i)).index]
-            fill(c, rows, &tables[c.in_lists], <Decoded>list_item(result, i))
-    return result
+        memset(to.values + c.amount.bytes, 0, SLACK)
+        memset(to.value_offsets + f.num_values + 1, 0, SLACK)
+        f.is_utf8 = all_utf8(to.values, to.value_offsets, f.num_values)
+        f.has_nul = f.is_utf8 and c.amount.bytes and memchr(to.values, 0, c.amount.bytes) != NULL

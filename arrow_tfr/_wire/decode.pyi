@@ -2,7 +2,7 @@ from collections.abc import Callable, Iterable
 from enum import IntEnum
 from typing import Any
 
-from .column import Decoded
+from .batch import Columns
 
 class Status(IntEnum):
     OK = 0
@@ -16,6 +16,7 @@ class Target(IntEnum):
     SKIP = -1
     NEW_COLUMN = -2
     BY_KIND = -3
+    NEW_LIST = -4
 
 class DecodeFailure(Exception):
     """(status, row), followed for TWO_KINDS by (key, kind, earlier kind, earlier row)."""
@@ -34,11 +35,21 @@ class Decoder:
 
     @property
     def num_keys(self) -> int: ...
-    def decode(
-        self, data: Any, starts: Any, ends: Any, max_slots: int, allocate: Callable[[int], Any]
-    ) -> tuple[int, list[Decoded], bool, int]:
-        """Decode records until they end, or rows x columns passes `max_slots`.
+    def places(self, first: int) -> list[tuple[str, bool] | None]:
+        """For each column from this index on, its key and whether it is a feature list; None for a map."""
 
-        Returns the number of rows, the columns that they have, whether any is a SequenceExample, and
-        the first row with a feature list (or -1).
+    def decode(
+        self,
+        data: Any,
+        starts: Any,
+        ends: Any,
+        first: int,
+        max_rows: int,
+        max_slots: int,
+        allocate: Callable[[int], Any],
+        shares_blocks: bool,
+    ) -> tuple[Columns, bool, int]:
+        """Decode records from `first` on, until they end or rows x columns passes `max_slots`.
+
+        Returns also whether any is a SequenceExample, and the first row with a feature list (or -1).
         """

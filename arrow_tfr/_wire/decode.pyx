@@ -11,13 +11,14 @@ from libc.stdint cimport INT32_MAX, int32_t, int64_t, uint8_t, uint32_t, uint64_
 from libc.string cimport memcmp, memset
 
 from . cimport canonical
+from .batch cimport spread
 from .buffer cimport Buffer, push, release, reserve
-from .column cimport Amount, Cell, Column, Entry, count_slots, forget_row, measure, spread
+from .column cimport Amount, Cell, Column, Entry, count_slots, forget_row, measure
 from .cursor cimport (
     Cursor, cursor_over, is_utf8, leading_word, low_bytes, read_field, read_last_field, read_range,
     read_short_entry, remaining,
 )
-from .keys cimport Key, KeyTable, add_key, key_at, key_count, probe, probe_with_head, release_keys, resize
+from .keys cimport Key, KeyTable, add_key, key_at, key_count, key_text, probe, probe_with_head, release_keys, resize
 from .machine cimport likely, load64, prefetch, unlikely
 from .tags cimport (
     BYTES, CONTEXT, ENTRY, FEATURE_LISTS, FLOAT, INT64, ITEM, KEY, NO_KIND, NO_TAG, STEP, VALUE, tag_of,
@@ -37,6 +38,7 @@ cpdef enum Target:
     SKIP = -1
     NEW_COLUMN = -2
     BY_KIND = -3  # into one of three maps
+    NEW_LIST = -4  # a new column, of lists even where each has one value
 
 
 cdef struct Prefix:
@@ -360,12 +362,13 @@ cdef class Decoder:
         s.max_columns = count_columns(s) + max_new_columns
 
     cdef int32_t resolve(self, int32_t target, bint in_lists, bint is_map) except -9:
-        if target != NEW_COLUMN:
+        if target != NEW_COLUMN and target != NEW_LIST:
             return SKIP
-        target = add_column(&self.state, in_lists, is_map)
-        if target < 0:
+        cdef int32_t index = add_column(&self.state, in_lists, is_map)
+        if index < 0:
             raise MemoryError
-        return target
+        (<Column*>self.state.columns.data)[index].is_list = target == NEW_LIST
+        return index
 
     def __dealloc__(self):
         cdef Column* c
@@ -384,6 +387,22 @@ cdef class Decoder:
     @property
     def num_keys(self):
         return key_count(&self.state.tables[0]) + key_count(&self.state.tables[1])
+
+    def places(self, size_t first):
+        cdef Column* c
+        cdef KeyTable* table
+        cdef Cursor text
+        cdef size_t i
+        found = []
+        for i in range(first, count_columns(&self.state)):
+            c = <Column*>self.state.columns.data + i
+            table = &self.state.tables[c.in_lists]
+            if c.is_map:
+                found.append(None)
+            else:
+                text = key_text(table, key_at(table, c.key))
+                found.append(((<const char*>text.at)[:remaining(&text)].decode("utf-8"), c.in_lists))
+        return found
 
     cdef Status retry(self, Cursor record) noexcept nogil:
         cdef size_t i
@@ -445,15 +464,18 @@ cdef class Decoder:
 
     def decode(
         self, const uint8_t[::1] data, const int64_t[::1] starts, const int64_t[::1] ends,
-        size_t max_slots, allocate,
+        Py_ssize_t first, Py_ssize_t max_rows, size_t max_slots, allocate, bint shares_blocks,
     ):
         cdef State* s = &self.state
-        cdef int32_t count = min(starts.shape[0], ends.shape[0], INT32_MAX - 1)
+        cdef Py_ssize_t given = min(starts.shape[0], ends.shape[0])
+        if not 0 <= first < given or max_rows < 1:
+            raise ValueError("there is no record to decode")
+        cdef int32_t count = min(given - first, max_rows, INT32_MAX - 1)
         cdef Status status
         cdef Key* key
         with nogil:
             status = self.read_batch(
-                cursor_over(&data[0], data.shape[0]), &starts[0], &ends[0], count, max_slots
+                cursor_over(&data[0], data.shape[0]), &starts[first], &ends[first], count, max_slots
             )
         if status == NO_MEMORY:
             raise MemoryError
@@ -465,5 +487,5 @@ cdef class Decoder:
             )
         if status != OK:
             raise DecodeFailure(status, s.row)
-        columns = spread(<Column*>s.columns.data, count_columns(s), s.row, s.tables, allocate)
-        return s.row, columns, s.has_lists_field, s.first_list_row
+        columns = spread(<Column*>s.columns.data, count_columns(s), s.row, s.tables, allocate, shares_blocks)
+        return columns, s.has_lists_field, s.first_list_row

@@ -20,12 +20,27 @@ class Source:
         key_offsets: Any = None,
         key_bytes: Any = None,
     ) -> None:
-        """The levels of column.Decoded, with int64 offsets and masks of a byte each (1 is present).
+        """The levels of batch.Decoded, with int64 offsets and masks of a byte each (1 is present).
 
         Offsets and masks must not change while the Source lives.
         """
 
+class Child:
+    def __init__(
+        self, index: int, key: bytes, kind: int, widths: tuple[int, ...], in_lists: bool, nullable: bool
+    ) -> None:
+        """`widths` are those of each list's offsets, or ~size for a fixed one, and last of bytes values."""
+
 def encode(
-    sources: list[Source], rows: int, sequence_example: bool, framed: bool, allocate: Callable[[int], Any]
-) -> tuple[Any, Any]:
-    """The records end to end, and their int64 boundaries."""
+    inputs: list[Source | Child],
+    rows: int,
+    sequence_example: bool,
+    framed: bool,
+    allocate: Callable[[int], Any],
+    export: Callable[[int], Any] | None = None,
+) -> tuple[Any, Any, list[int]] | None:
+    """The records end to end, their int64 boundaries, and the children that have nulls.
+
+    `export` puts a validated batch, of the types that the children describe, into the ArrowArray at an
+    address. The result is None if a child has a null where it may not.
+    """

@@ -6,13 +6,15 @@ does so within a few rows at a time, which keeps its output in cache until it is
 """
 
 cimport cython
-from libc.stdint cimport INT32_MAX, int64_t, uint8_t, uint32_t, uint64_t
+from libc.stdint cimport INT32_MAX, int64_t, uint8_t, uint32_t, uint64_t, uintptr_t
 from libc.stdlib cimport calloc, free
 from libc.string cimport memset
 
+from .arrow cimport ArrowArray
 from .buffer cimport new_block
 from .framing cimport FOOTER, HEADER, seal
 from .machine cimport copy_bytes, likely, store32
+from .source cimport Column, Layout, bind
 from .tags cimport BYTES, CONTEXT, ENTRY, FEATURE_LISTS, FLOAT, INT64, ITEM, KEY, STEP, VALUE, tag_of
 from .varint cimport put_varint, put_varints, varint_size, varints_size
 
@@ -20,25 +22,6 @@ from .varint cimport put_varint, put_varints, varint_size, varints_size
 cdef enum:
     TILE_BYTES = 32768
     TILE_ROWS = 16
-
-
-# An absent offsets array means one child each; an absent mask, that all are present.
-cdef struct Column:
-    int kind
-    bint in_lists
-    const uint8_t* key  # all of it, or what stands before a map's keys
-    size_t key_size
-    const int64_t* map_offsets  # rows to entries
-    const int64_t* key_offsets
-    const uint8_t* key_bytes
-    const uint8_t* list_mask
-    const int64_t* list_offsets  # entries to slots
-    const uint8_t* mask
-    const int64_t* offsets  # slots to values
-    const int64_t* value_offsets
-    const uint8_t* values
-    size_t num_slots
-    uint32_t* payloads  # for each slot, the size of its packed run or of its bytes fields
 
 
 class RecordTooLong(Exception):
@@ -68,13 +51,35 @@ cdef int64_t checked_offsets(const int64_t[::1] offsets, int64_t count, const in
     return offsets[count]
 
 
+cdef class Input:
+    cdef Column column
+    cdef Layout layout
+    cdef tuple owners
+
+
 @cython.final
-cdef class Source:
+cdef class Child(Input):
+    """A column that is a child of whichever batch is given to `encode`."""
+
+    def __cinit__(self, int64_t index, bytes key not None, int kind, tuple widths, bint in_lists, bint nullable):
+        cdef int depth = len(widths) - (kind == BYTES)
+        if index < 0 or not BYTES <= kind <= INT64 or not 0 <= depth - in_lists <= 1:
+            raise ValueError("a child needs a kind, and one list at most in each feature")
+        self.owners = (key,)
+        self.column.kind, self.column.in_lists, self.column.key_size = kind, in_lists, len(key)
+        self.column.key = key
+        self.layout.child, self.layout.depth, self.layout.nullable = index, depth, nullable
+        for level, width in enumerate(widths):
+            if width not in (4, 8) and (width >= 0 or level == depth):
+                raise ValueError("offsets have 4 or 8 bytes")
+            self.layout.widths[level] = width
+
+
+@cython.final
+cdef class Source(Input):
     """One column to encode, checked and kept alive. encode.pyi describes the arguments."""
 
-    cdef Column column
     cdef int64_t rows
-    cdef tuple owners
 
     def __cinit__(
         self, int64_t rows, bytes key not None, int kind, const uint8_t[::1] values not None, *,
@@ -86,7 +91,7 @@ cdef class Source:
             raise ValueError("a column needs a kind, and value offsets exactly if that is bytes")
         if not (map_offsets is None) == (key_offsets is None) == (key_bytes is None):
             raise ValueError("a map needs offsets and keys")
-        self.rows = rows
+        self.rows, self.layout.child = rows, -1
         self.owners = (key, values, value_offsets, offsets, mask, list_offsets, list_mask,
                        map_offsets, key_offsets, key_bytes)
         c.kind, c.in_lists, c.key_size = kind, list_offsets is not None, len(key)
@@ -308,40 +313,76 @@ cdef void put_rows(Batch* b, uint8_t* out) noexcept nogil:
         start = end
 
 
-def encode(list sources not None, int64_t rows, bint sequence_example, bint framed, allocate):
-    cdef Batch b = Batch(NULL, len(sources), rows, sequence_example, framed, [NULL, NULL], NULL)
-    cdef Source source
+cdef int64_t bind_all(Batch* b, const Layout* layouts, const ArrowArray* batch, uint8_t* scratch) noexcept nogil:
+    """As `bind`, for all the columns that are children of the batch."""
+    cdef int64_t size, used = 0
+    cdef size_t i
+    for i in range(b.num_columns):
+        if layouts[i].child >= 0:
+            if layouts[i].child >= batch.n_children or batch.offset:
+                return -1
+            size = bind(&b.columns[i], &layouts[i], batch.children[layouts[i].child], b.rows,
+                        NULL if scratch == NULL else scratch + used)
+            if size < 0:
+                return -1
+            used += size
+    return used
+
+
+def encode(list inputs not None, int64_t rows, bint sequence_example, bint framed, allocate, export=None):
+    cdef Batch b = Batch(NULL, len(inputs), rows, sequence_example, framed, [NULL, NULL], NULL)
+    cdef ArrowArray batch
+    cdef Input source
     cdef uint8_t* out = NULL
     cdef uint32_t* payloads = NULL
-    cdef int64_t too_long
+    cdef int64_t bound, too_long = -1
     cdef size_t i, slots = 0
     if rows < 0:
         raise ValueError("a negative number of rows")
-    for source in sources:
-        if source is None or source.rows != rows or source.column.in_lists > sequence_example:
-            raise ValueError("a column does not belong to these records")
-        slots += source.column.num_slots
-    bounds = new_block(allocate, 8 * (rows + 1), &b.bounds)
-    scratch = new_block(allocate, 16 * rows + 4 * slots, &b.maps[0])
-    b.maps[1] = b.maps[0] + rows
-    payloads = <uint32_t*>(b.maps[1] + rows)
-    b.columns = <Column*>calloc(b.num_columns + 1, sizeof(Column))
+    memset(&batch, 0, sizeof(batch))
+    b.columns = <Column*>calloc(b.num_columns + 1, sizeof(Column) + sizeof(Layout))
     if b.columns == NULL:
         raise MemoryError
+    cdef Layout* layouts = <Layout*>(b.columns + b.num_columns)
     try:
         for i in range(b.num_columns):
-            b.columns[i] = (<Source>sources[i]).column
+            source = inputs[i]
+            if not (type(source) is Child or (type(source) is Source and (<Source>source).rows == rows)) or (
+                source.column.in_lists > sequence_example
+            ):
+                raise ValueError("a column does not belong to these records")
+            b.columns[i], layouts[i] = source.column, source.layout
+        if export is not None:
+            export(<uintptr_t>&batch)
+        bound = bind_all(&b, layouts, &batch, NULL)
+        if bound < 0:
+            return None
+        for i in range(b.num_columns):
+            slots += b.columns[i].num_slots
+        bounds = new_block(allocate, 8 * (rows + 1), &b.bounds)
+        scratch = new_block(allocate, 16 * rows + bound + 4 * slots + 1, &b.maps[0])  # no-cython-lint
+        b.maps[1] = b.maps[0] + rows
+        payloads = <uint32_t*>(<uint8_t*>(b.maps[1] + rows) + bound)
+        for i in range(b.num_columns):
             b.columns[i].payloads = payloads
             payloads += b.columns[i].num_slots
         with nogil:
             memset(b.maps[0], 0, 16 * rows)
-            too_long = lay_out(&b)
+            bound = bind_all(&b, layouts, &batch, <uint8_t*>(b.maps[1] + rows))
+            if bound >= 0:
+                too_long = lay_out(&b)
+        if bound < 0:
+            return None
         if too_long >= 0:
             raise RecordTooLong(too_long)
         data = new_block(allocate, b.bounds[rows], &out)
         with nogil:
             put_rows(&b, out)
+        return data, bounds, [
+            layouts[i].child for i in range(b.num_columns)
+            if layouts[i].child >= 0 and (b.columns[i].mask != NULL or b.columns[i].list_mask != NULL)
+        ]
     finally:
         free(b.columns)
-        del scratch
-    return data, bounds
+        if batch.release != NULL:
+            batch.release(&batch)

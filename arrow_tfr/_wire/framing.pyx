@@ -60,6 +60,39 @@ def walk(const uint8_t[::1] data, uint64_t max_size):
         release(&bounds)
 
 
+def scan(const uint8_t[::1] data, int64_t start, int64_t stop, uint64_t max_size):
+    """The whole frames that begin in start..stop, with both checksums verified, in one pass.
+
+    Returns the int64 starts and ends of their payloads, where the next frame begins, and how many bytes that
+    one has if its header is there. None if there is any damage.
+    """
+    cdef Cursor whole = cursor_over(&data[0], data.shape[0]), c, header, payload, footer
+    cdef Buffer starts = Buffer(NULL, 0, 0), ends = Buffer(NULL, 0, 0)
+    cdef int64_t* first
+    cdef int64_t* last
+    cdef uint64_t size = 0
+    cdef bint is_sound = read_range(whole, start, data.shape[0], &c)
+    with nogil:
+        while is_sound and start < stop and read_bytes(&c, HEADER, &header):
+            size = load64(header.at)
+            is_sound = size <= max_size and size >> 62 == 0 and is_header(&header)
+            if not (is_sound and read_bytes(&c, size, &payload) and read_bytes(&c, FOOTER, &footer)):
+                size += HEADER + FOOTER
+                break
+            first, last = <int64_t*>push(&starts, 8), <int64_t*>push(&ends, 8)
+            is_sound = first != NULL and last != NULL and masked_crc(payload.at, size) == load32(footer.at)
+            if is_sound:
+                first[0], last[0] = payload.at - whole.at, payload.end - whole.at
+                start, size = c.at - whole.at, 0
+    try:
+        if not is_sound:
+            return None
+        return starts.data[:starts.size] if starts.size else b"", ends.data[:ends.size] if ends.size else b"", start, size
+    finally:
+        release(&starts)
+        release(&ends)
+
+
 def find_header(const uint8_t[::1] data, Py_ssize_t start):
     """The first position from `start` on where a length (under 1 TiB) checks out, or -1."""
     cdef Cursor whole = cursor_over(&data[0], data.shape[0]), header

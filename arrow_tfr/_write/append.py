@@ -50,6 +50,8 @@ def inherit(
         state.description if state else Description(partition_on=tuple(partition_values(adopted[0].path)))
     )
     spec = options.spec
+    if not (files or stored.schema):  # No rows and no columns have shown what it will hold.
+        stored = Description(partition_on=stored.partition_on)
     if stored.schema is None and files and spec.record_type != RAW and (is_table or not state):
         try:
             stored = _inferred(stored, files, options)

@@ -3,13 +3,11 @@
 import collections
 from collections.abc import Callable, Iterator
 
-import numpy as np
-import pyarrow as pa
-
 from arrow_tfr_registry.errors import OptionError
 from arrow_tfr_registry.union import union
 
 from .._codec.diagnostics import Diagnostics
+from .._codec.encoder import frame_payloads
 from .._codec.metadata import TableMetadata, merge_metadata
 from .._dataset.snapshot import Snapshot
 from .._io.frames import Damage
@@ -17,7 +15,6 @@ from .._io.writer import Block
 from .._scan.options import ReadOptions
 from .._scan.pipeline import verified_records
 from .._warnings import warn_all
-from .._wire import framing
 from .options import WriteOptions
 from .payload import Content
 
@@ -63,8 +60,7 @@ class CopyPayload:
         for records in verified_records(self._files, self._read, on_damage=self.damage.extend):
             self._copied[records.positions.file.url] += len(records)
             self._advance(len(records))
-            frames, bounds = framing.frame(records.data, records.starts, records.ends, pa.allocate_buffer)
-            yield Block(frames, np.frombuffer(bounds, np.int64))
+            yield Block(*frame_payloads(records.data, records.starts, records.ends))
 
     def content(self) -> Content:
         return Content(

@@ -2,6 +2,7 @@
 
 import dataclasses
 import itertools
+import operator
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
@@ -24,6 +25,7 @@ from .._objects.cells import CellReader, class_of, deepest_key
 from .._objects.dicts import KeyTypes, encode_dicts
 from .._scan.conversion import Conversion
 from .._scan.memory import Serialized, serialize_if_message
+from .._wire.objects import copy_flat
 from .options import WriteOptions
 from .payload import Content, by_folder, check_partition_columns
 from .tables import TablePayload
@@ -51,6 +53,8 @@ def _copy_item(item: Any) -> Any:
 
 
 def _copy(value: Any) -> Any:
+    if type(value) is dict and (copy := copy_flat(value)) is not None:
+        return copy
     class_ = class_of(type(value))
     if class_ == "dict":
         return {key: _copy(item) for key, item in value.items()}
@@ -83,7 +87,9 @@ class ItemPayload:
         done, count = 0, 64
         while batch := list(itertools.islice(self._items, count)):
             size = 0
-            for is_dict, group in itertools.groupby(batch, lambda item: isinstance(item, Mapping)):
+            for is_dict, group in itertools.groupby(
+                batch, lambda item: type(item) is dict or isinstance(item, Mapping)
+            ):
                 items = list(group)
                 try:
                     blocks = self._dicts(items) if is_dict else self._serialized(items)
@@ -98,6 +104,13 @@ class ItemPayload:
 
     def content(self) -> Content:
         spec = self._options.spec
+        shapes_values = spec.overrides or spec.sequence or spec.dynamic or spec.float64 != "warn"
+        if shapes_values and self._has_bytes and not self._keys and self._given is None:
+            raise OptionError(
+                "types=, shapes=, sequence=, dynamic= and float64= need dicts or a schema: serialized "
+                "records are "
+                "written as they are."
+            )
         if self.schema is not None or (self._has_bytes and not self._keys):
             is_raw = self._given is not None and self._given.record_type == RAW
             return Content(None if is_raw else self._given, self._diagnostics)
@@ -115,7 +128,7 @@ class ItemPayload:
             )
             for batch in Decoder(conversion.request).batches(payloads, payloads):
                 conversion.convert(batch)
-        return [Block(*frame_payloads(payloads.array))]
+        return [Block(*frame_payloads(payloads.data, payloads.starts, payloads.ends))]
 
     def _dicts(self, items: list[Mapping[str, Any]]) -> list[Block]:
         spec = self._options.spec
@@ -146,10 +159,11 @@ def _is_bare(field: Field) -> bool:
 
 def _as_frame(items: list[Mapping[str, Any]], schema: Schema) -> pd.DataFrame:
     """Keys that the schema does not name go into its dynamic map, if it has just one."""
-    columns = {field.name: [item.get(field.name, field.default) for item in items] for field in schema}
+    columns = {f.name: list(map(operator.methodcaller("get", f.name, f.default), items)) for f in schema}
     maps = [field.name for field in schema if field.dynamic]
     for row, item in enumerate(items):
-        others = {key: value for key, value in item.items() if key not in schema}
+        is_declared = item.keys() <= columns.keys()
+        others = {} if is_declared else {key: value for key, value in item.items() if key not in columns}
         if others and len(maps) != 1:
             key = str(next(iter(others)))
             raise SchemaError(

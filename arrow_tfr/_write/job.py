@@ -11,7 +11,7 @@ from arrow_tfr_registry.errors import ConflictError, DestinationExistsError, Opt
 from arrow_tfr_registry.filesystem import locate
 from arrow_tfr_registry.schema import Schema
 
-from .._codec.metadata import with_room_for
+from .._codec.metadata import category_arrays, with_room_for
 from .._dataset.manifest import Description
 from .._dataset.names import ShardSet
 from .._io import compression
@@ -169,6 +169,7 @@ class WriteJob:
         if content.schema is None:
             return Description(partition_on=self.options.partitions), list(map(str, warnings))
         schema = with_room_for(content.schema, content.metadata)
+        category_arrays(content.metadata, schema)  # What could not be read back is refused now.
         reference = spec.reference if schema == spec.schema else None
         return Description(schema, reference, content.metadata, self.options.partitions), list(
             map(str, warnings)

@@ -20,7 +20,7 @@ from .._codec.diagnostics import Diagnostics
 from .._codec.levels import Misfit, plain
 from .._codec.metadata import MAX_CATEGORIES, TableMetadata, merge_categories
 from .._codec.planning import plan_encoder
-from .._codec.tables import batch_bytes
+from .._codec.tables import batch_bytes, batch_of
 from .._io.writer import Block
 from .._objects.from_frame import from_frame
 from .options import WriteOptions
@@ -71,7 +71,7 @@ class TablePayload:
 
     def records(self) -> Iterator[tuple[pa.Buffer, np.ndarray]]:
         """Without frames."""
-        return self._map(lambda columns, rows: self.encoder.encode(columns, rows, framed=False))
+        return self._map(lambda batch: self.encoder.encode(batch, framed=False))
 
     def content(self) -> Content:
         if isinstance(self._data, pa.Table):  # A table with no rows has no batches, and still has categories.
@@ -92,14 +92,15 @@ class TablePayload:
     def _map(self, convert: Any) -> Iterator[Any]:
         def work(item: _Work) -> Any:
             first_row, slices = item
-            columns = dict(zip(slices[0].schema.names, slices[0].columns))
+            batch = slices[0]
             if len(slices) > 1:
-                columns = {
-                    name: pa.concat_arrays([plain(s.column(i)) for s in slices])
-                    for i, name in enumerate(columns)
-                }
+                columns = [
+                    pa.concat_arrays([plain(s.column(i)) for s in slices]) for i in range(batch.num_columns)
+                ]
+                types = pa.schema(zip(batch.schema.names, (column.type for column in columns)))
+                batch = batch_of(columns, types, sum(map(len, slices)))
             try:
-                return convert(columns, sum(map(len, slices)))
+                return convert(batch)
             except SchemaError as error:
                 raise error._in_table(first_row) from None
 
@@ -107,13 +108,15 @@ class TablePayload:
         threads = 1 if is_table and self._data.get_total_buffer_size() < 1 << 18 else self._options.threads
         return ordered_map(work, self._cut(self._data.to_batches() if is_table else self._data), threads)
 
-    def _frame(self, columns: dict[str, pa.Array], rows: int) -> list[Block]:
-        data, bounds = self.encoder.encode(columns, rows, framed=True)
+    def _frame(self, batch: pa.RecordBatch) -> list[Block]:
+        data, bounds = self.encoder.encode(batch, framed=True)
         folders = {}
         for name in self._options.partitions:
             field = self.schema[name]
             absent = pa.nulls(1) if field.default is None else default_array(field)
-            column = columns[name] if name in columns else absent.take(np.zeros(rows, np.int32))
+            column = (
+                batch[name] if name in batch.schema.names else absent.take(np.zeros(len(batch), np.int32))
+            )
             folders[name] = cast_losslessly(plain(column), plain_type(field.type))
         return by_folder(data, bounds, folders)
 

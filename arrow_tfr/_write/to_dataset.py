@@ -27,6 +27,7 @@ from .._dataset.names import (
     escape_glob,
     hive_parents,
     is_named_as_data,
+    numbered_sets,
     pattern_for,
     shard_sets,
 )
@@ -119,6 +120,7 @@ class DatasetDestination(Destination):
         groups = [str(shards)[1:] for shards in sets] + [
             name for name in held if not ShardSet.containing(name)
         ][:1]
+        groups += [name[1:] for name in numbered_sets(f"/{name}" for name in held)][1:]
         if others or len(groups) > 1:
             raise DestinationExistsError(
                 f"this folder holds more than one dataset ({listing(sorted(others) or groups)}). Write to "
@@ -164,7 +166,8 @@ class DatasetDestination(Destination):
             ):
                 self._parts(files, 0, packing).write_empty()
             entries = files.entries
-        own = self._own_files()
+        listed = self._listing()
+        own = self._own_files(listed)
         is_whole = own.keys() >= {entry.path for entry in entries}
         entries = [entry._replace(stamp=own[entry.path].stamp) for entry in entries] if is_whole else entries
         if not self.options.manifest:
@@ -177,9 +180,7 @@ class DatasetDestination(Destination):
             change = self._change(log.state, since, entries, description)
             if not warnings:
                 dropped = (
-                    dropped_by_overwrite(log.state, description, self.options)
-                    if self._mode == OVERWRITE
-                    else []
+                    dropped_by_overwrite(log.state, description, self.options) if change.begins_anew else []
                 )
                 warnings.extend(f"{self.url}: {text}" for text in (*self._store.race_warning, *dropped))
                 warn_all(warnings)
@@ -190,7 +191,7 @@ class DatasetDestination(Destination):
         outcome.warnings = warnings
         with outcome.despite_failure(str(self.url), "old files remain to be removed"):
             landed.tidy()
-            self._remove_replaced(landed.commit.removed, outcome)
+            self._remove_replaced([name for name in landed.commit.removed if name in listed], outcome)
             self._remove((self._own_files() if self._in_tasks else own).keys() - landed.commit.by_path.keys())
         return outcome
 
@@ -215,13 +216,18 @@ class DatasetDestination(Destination):
         operation = mode if mode in (APPEND, OVERWRITE, OVERWRITE_PARTITIONS) else "write"
         held = list(state.entries) if state else self._foreign
         stored = state.description if state and since else self._stored
-        if stored is None:
+        if stored and since and (stored.schema is None) != (schema is None) and not self._has_seen(stored):
+            raise overtaken(self.url)  # Neither's records were held against the other's schema.
+        if stored is None or not (held or stored.schema):
             return Change(operation, description, entries, held, begins_anew=True)
         replaced = in_partitions(held, entries, schema) if mode == OVERWRITE_PARTITIONS else []
         adopted = [] if state else [entry for entry in self._adopted if entry.path not in set(replaced)]
         return Change(
             operation, combine(stored, description), [*adopted, *entries], replaced, begins_anew=not state
         )
+
+    def _has_seen(self, stored: Description) -> bool:
+        return self._stored is not None and (self._stored.schema is None) == (stored.schema is None)
 
     def _commit_by_listing(
         self, entries: Sequence[Entry], description: Description, is_whole: bool
@@ -249,10 +255,13 @@ class DatasetDestination(Destination):
                 f"{self.url}: left {listing(sorted(outside), 3)} in place: a link leads out of the folder."
             )
 
-    def _own_files(self) -> Mapping[str, Info]:
-        found = (
-            (relative(self._root, path), info) for path, info in self._store.files_under(self._root).items()
-        )
+    def _listing(self) -> Mapping[str, Info]:
+        return {
+            relative(self._root, path): info for path, info in self._store.files_under(self._root).items()
+        }
+
+    def _own_files(self, listed: Mapping[str, Info] | None = None) -> Mapping[str, Info]:
+        found = (self._listing() if listed is None else listed).items()
         return {
             name: info for name, info in found if self._write_id in name and not name.startswith(f"{FOLDER}/")
         }
@@ -285,7 +294,7 @@ class DatasetDestination(Destination):
             if self._in_tasks:
                 self._remove(self._own_files())
         if not (self._version or self._foreign):
-            store.prune(self._root, itself=self._is_new)
+            store.prune(self._root, FOLDER, itself=self._is_new)
 
     def _outcome(self, names: list[str], state: State | None) -> Outcome:
         pattern = self._store.location(join(escape_glob(self._root), pattern_for(names) or "part-*"))

@@ -4,8 +4,9 @@ The names are fixed, so a set cannot be replaced in one step. All shards are fir
 folder. A marker leads readers there, and they refuse the set for as long as it says that shards are moving.
 
 Markers also order racing writers, with no lock that a dead one could hold. Each takes a number above those
-that it sees, puts its marker, and looks again. If there is a higher one, it withdraws. Else it deletes what
-the lower ones have staged, which leaves them nothing to move, and only then moves its own.
+that it sees and puts its marker. It waits while a lower write is moving, says that it is moving itself, and
+withdraws if it then finds a higher marker; so no two move at once. Only an overwrite stops waiting and takes
+over, by deleting what the other has staged.
 """
 
 import contextlib
@@ -13,6 +14,7 @@ import dataclasses
 import itertools
 import posixpath
 import re
+import time
 from collections.abc import Iterable, Iterator, Sequence
 
 from arrow_tfr_registry.errors import ConflictError, OptionError, UnknownOutcomeError
@@ -32,6 +34,7 @@ from .options import ERROR, OVERWRITE, WriteOptions
 from .parts import NewFiles, PartWriter
 
 MAX_SHARDS = 99_999
+_PAUSES = (0, 0.01, 0.03, 0.1, 0.3, 0.5, 1, 1)  # seconds, while another write is moving its shards
 _MANIFEST = "manifest"  # its name among the staged files
 
 
@@ -171,36 +174,43 @@ class ShardDestination(Destination):
         self._store.put(
             manifest.path_of(PENDING, self._shards, suffix), b"A write to this set takes its turn.\n"
         )
-        markers = self._markers_if_highest()
-        if self._came_second():
+        for pause in _PAUSES:
+            time.sleep(pause)
+            markers = self._markers_if_highest()
+            owners = filter(None, map(marker_owner, markers[:-1]))
+            if not (
+                is_busy := any(self._store.info(join(self._staging_of(owner), MOVING)) for owner in owners)
+            ):
+                break
+        if self.options.mode != OVERWRITE and (is_busy or self._present()):
             raise overtaken(self.url)
         return markers
-
-    def _came_second(self) -> bool:
-        return self.options.mode != OVERWRITE and len(self._present()) == self._shards.total
 
     def _move_into_place(self, markers: list[str], names: list[str], *, has_manifest: bool) -> None:
         store, sidecar = self._store, manifest.path_of(SHARDS, self._shards)
         moving, lower = join(self._staging, MOVING), markers[:-1]
         store.put(moving, b"Readers are to refuse the set.\n")
+        if len(names) == self._shards.total and self._markers()[-1:] != markers[-1:]:
+            store.remove([moving])
+            raise overtaken(self.url)
         for marker in lower:
             owner = marker_owner(marker) or repr(store.read_if_there(marker))
             for write_id in re.findall(r"[0-9a-f]{12}", owner)[-1:]:
                 self._clear_staging(write_id)
-        if (
-            lower and len(names) == self._shards.total and self._came_second()
-        ):  # One of them got through first.
-            store.remove([moving])
-            raise overtaken(self.url)
         try:
             if has_manifest and self.options.manifest:
                 store.rename(join(self._staging, _MANIFEST), sidecar)
             elif has_manifest:
                 store.remove([sidecar])
             store.map(lambda name: store.rename(join(self._staging, name), join(self._root, name)), names)
-        except FileNotFoundError:  # A higher write has taken over, and answers for the set.
-            store.remove([moving])
-            raise overtaken(self.url) from None
+        except FileNotFoundError:
+            if store.info(moving):
+                store.remove([moving])  # An overwrite has begun to take over, and answers for the set.
+                raise overtaken(self.url) from None
+        if not store.info(moving):
+            raise TimeoutError(
+                "an overwrite took this write for dead"
+            )  # A copy of ours may have landed late.
         alone = {manifest.name_of(FILE, self._shards.shard(index)) for index in range(self._shards.total)}
         folder = posixpath.dirname(
             sidecar

@@ -53,7 +53,8 @@ _KNOWN = {
     "HfFileSystem": Capabilities(Publish.CLOSE, Read.RANGES, has_folders=False, requests_at_once=8),
     "HTTPFileSystem": Capabilities(Publish.CLOSE, Read.RANGES, has_folders=False, lists_reliably=False),
     "ArrowFSWrapper": Capabilities(Publish.RENAME, Read.HANDLE),
-    "SMBFileSystem": Capabilities(Publish.RENAME, Read.HANDLE, requests_at_once=1),
+    "SMBFileSystem": _ONE_STREAM,  # Its rename, as the next one's, does not replace a file.
+    "WebHDFS": Capabilities(Publish.CLOSE, Read.RANGES),
     "SFTPFileSystem": Capabilities(Publish.RENAME, Read.HANDLE, requests_at_once=1),
     "FTPFileSystem": Capabilities(Publish.RENAME, Read.RANGES, requests_at_once=1),
     "AbstractArchiveFileSystem": _ONE_STREAM,

@@ -1,6 +1,7 @@
 """FileStore: the few requests that both packages make of a filesystem, alike on all of them."""
 
 import contextlib
+import dataclasses
 import functools
 import os
 import posixpath
@@ -46,7 +47,8 @@ def locate(url: str | os.PathLike[str], options: Mapping[str, Any] | None) -> tu
     before, after = "::".join([*links[:position], ""]), "::".join(["", *links[position + 1 :]])
     if class_._get_kwargs_from_urls(links[position]):  # The URL has a host that the path lacks.
         parts = urllib.parse.urlsplit(links[position])
-        skipped = max(len(path) - len(parts.path.rstrip("/")), 0)
+        rest = links[position].partition(f"://{parts.netloc}")[2]
+        skipped = max(len(path) - len(rest.rstrip("/")), 0)
         store.address = (f"{before}{parts.scheme}://{parts.netloc}", skipped, after)
     elif before or after:
         store.address = (before + ("" if "://" in path else f"{protocol}://"), 0, after)
@@ -69,6 +71,8 @@ class FileStore:
         self._fs, self._owner = fs, os.getpid()
         self.address: tuple[str, int, str] | None = None  # what stands around a path in its URL
         self.can = capabilities_of(type(self.fs))
+        if isinstance(inner := getattr(self.fs, "fs", None), AbstractFileSystem):  # It wraps that one.
+            self.can = dataclasses.replace(self.can, requests_at_once=FileStore(inner).can.requests_at_once)
         self.is_local = self.can.is_local
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -288,12 +292,12 @@ class FileStore:
                     os.rmdir(join(root, folder))
                     folder = posixpath.dirname(folder)
 
-    def prune(self, root: str, *, itself: bool) -> None:
+    def prune(self, root: str, hidden: str, *, itself: bool) -> None:
         """Remove the empty folders that a failed first write has made."""
         for folder, _, _ in os.walk(root, topdown=False) if self.is_local else ():
             if (
                 "=" in folder[len(root) :]
-                or posixpath.basename(folder).startswith(".")
+                or posixpath.basename(folder) == hidden
                 or (itself and folder == root)
             ):
                 os.rmdir(folder)

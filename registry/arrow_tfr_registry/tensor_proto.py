@@ -65,6 +65,10 @@ def _dtype_name(type_: pa.DataType) -> str:
     return "string" if wire_kind(type_) == BYTES else np.dtype(type_.to_pandas_dtype()).name
 
 
+def dtype_number(type_: pa.DataType) -> int:
+    return _DTYPES[_dtype_name(type_)][0]
+
+
 def serialize_tensor(values: pa.Array, shape: Sequence[int]) -> bytes:
     """Flat numbers, bools, strings or bytes as a tensor of this shape."""
     name = _dtype_name(values.type)

@@ -108,3 +108,16 @@ def test_sets_numbered_with_no_total_are_told_apart(tmp_path):
     save(tmp_path / "a/x-test.tfrecord-00000", [example(x=1)])
     with pytest.warns(tfr.TFRecordWarning, match=r"several.*x-test.tfrecord-\*.*x-train.tfrecord-\*"):
         xs(tmp_path / "a")
+    with pytest.raises(FileExistsError, match="more than one dataset"):
+        tfr.write_records([b""], tmp_path / "a", mode="overwrite")
+
+
+@pytest.mark.parametrize("name", ["citations-b.tfrecord", "authors", "data.txt"])
+@pytest.mark.parametrize(
+    "content", [b"version https://git-lfs.github.com/spec/v1\n", b"\x1f\x8b\x08\0damaged gzip"]
+)
+def test_what_may_stand_for_data_is_never_taken_for_a_document(tmp_path, name, content):
+    save(tmp_path / "a", [example(x=1)])
+    (tmp_path / name).write_bytes(content)
+    with pytest.raises(tfr.CorruptRecordError, match=name):
+        xs(tmp_path)

@@ -32,7 +32,7 @@ def blobs(value, rows=300):
 
 
 @contextlib.contextmanager
-def web(folder, *, lists=True, sizes=True, ranges=True, secret=None):
+def web(folder, *, lists=True, sizes=True, ranges=True, secret=None, hidden=None):
     class Handler(http.server.SimpleHTTPRequestHandler):
         def send_header(self, name, value):
             if sizes or name != "Content-Length":
@@ -44,6 +44,8 @@ def web(folder, *, lists=True, sizes=True, ranges=True, secret=None):
         def send_head(self):
             if secret and not self.path.endswith(secret):
                 return self.send_error(403)
+            if hidden and "/." in self.path:
+                return self.send_error(hidden)
             wanted = ranges and re.fullmatch(r"bytes=(\d+)-(\d+)", self.headers["Range"] or "")
             if not (wanted and os.path.isfile(path := self.translate_path(self.path))):
                 return super().send_head()
@@ -98,6 +100,14 @@ def test_a_signature_is_never_shown_and_a_refusal_is_called_that(tmp_path):
             assert "SECRET" not in "".join(traceback.format_exception(error.value, limit=0))
     with web(tmp_path) as url:
         assert tfr.read_table(f"{url}/one?download=true").equals(TIMES)
+
+
+@pytest.mark.parametrize("status", [400, 403, 405])
+@pytest.mark.parametrize("source", ["s@2", "s-*"])
+def test_a_server_that_keeps_its_manifests_back_gives_a_warning(tmp_path, status, source):
+    tfr.write_table(TIMES, tmp_path / "s@2")
+    with web(tmp_path, hidden=status) as url, pytest.warns(tfr.TFRecordWarning, match="types are inferred"):
+        assert tfr.read_table(f"{url}/{source}")["k"].to_pylist() == [1, 2]
 
 
 @pytest.fixture
@@ -171,7 +181,9 @@ def test_a_gcs_object_that_can_be_read_but_not_listed(gcs, status):
 def test_a_gcs_generation_reads_with_its_types(gcs):
     tfr.write_table(TIMES, url := f"gcs://bucket/{uuid.uuid4().hex}/x", storage_options=gcs)
     generation = fsspec.filesystem("gcs", **gcs).info(url)["generation"]
-    assert tfr.read_table(f"{url}#{generation}", storage_options=gcs).equals(TIMES)
+    assert tfr.read_table(
+        tfr.list_files(f"{url}#{generation}", storage_options=gcs), storage_options=gcs
+    ).equals(TIMES)
 
 
 @pytest.mark.parametrize("manifest", [True, False])

@@ -218,15 +218,20 @@ def test_a_large_write_that_fails_leaves_the_old_data_and_one_that_does_not_repl
     assert not store.fs.transaction.files
 
 
-def test_an_overwrite_deletes_nothing_behind_a_link(tmp_path):
+@pytest.mark.filterwarnings("ignore:.*has no exclusive create")
+@pytest.mark.parametrize("is_wrapped", [False, True])
+def test_an_overwrite_deletes_nothing_behind_a_link(tmp_path, is_wrapped):
     (file,) = tfr.write_table(numbers(1), f"{tmp_path}/d/").files
     (tmp_path / "outside").mkdir()
     shutil.copy(file, tmp_path / "outside/notes.txt")
     (tmp_path / "d/link").symlink_to("../outside")
     commit = tmp_path / "d/.arrow_tfr/commit.000001.json"
     commit.write_text(commit.read_text().replace(os.path.basename(file), "link/notes.txt"))
-    with pytest.warns(tfr.TFRecordWarning, match="link/notes.txt.*leads out"):
-        tfr.write_table(numbers(2), tmp_path / "d", mode="overwrite")
+    if is_wrapped:
+        tfr.write_table(numbers(2), f"dir://d::file://{tmp_path}", mode="overwrite")
+    else:
+        with pytest.warns(tfr.TFRecordWarning, match="link/notes.txt.*leads out"):
+            tfr.write_table(numbers(2), tmp_path / "d", mode="overwrite")
     assert (tmp_path / "outside/notes.txt").exists()
 
 
@@ -314,3 +319,35 @@ def test_a_result_shows_in_one_line(tmp_path):
         f"WriteResult(num_rows=240, num_bytes={result.num_bytes}, 240 files, 0 warnings"
     )
     assert len(repr(result)) < 120 + len(str(tmp_path))
+
+
+@pytest.mark.parametrize("bytes_first", [True, False])
+def test_bytes_and_a_table_that_race_to_a_new_folder_are_not_mixed_unchecked(tmp_path, bytes_first):
+    table = pa.table({"t": pa.array([1], pa.timestamp("s"))})
+
+    def items():
+        yield example(other=1) if bytes_first else {"t": np.datetime64(1, "s")}
+        tfr.write_table(table, tmp_path) if bytes_first else tfr.write_records([example(other=1)], tmp_path)
+
+    with pytest.raises(tfr.ConflictError):
+        tfr.write_records(items(), tmp_path, mode="append")
+    assert tfr.read_table(tmp_path).column_names == ["t" if bytes_first else "other"]
+
+
+def test_a_dataset_with_no_columns_takes_those_of_its_first_rows(tmp_path):
+    tfr.write_records([], tmp_path, partition_on="x")
+    assert "/x=1/" in tfr.write_table(numbers(1), tmp_path, mode="append").files[0]
+    assert tfr.read_table(tmp_path).equals(numbers(1))
+
+
+def test_what_a_manifest_could_not_give_back_is_refused_or_kept(tmp_path):
+    df = pd.DataFrame([[1]], columns=pd.Index([("a", ("b", 1))], tupleize_cols=False))
+    df.to_tfrecord(tmp_path / "labels")
+    assert list(pd.read_tfrecord(tmp_path / "labels")) == list(df)
+    with pytest.raises(tfr.SchemaError, match="'c'"):
+        pd.DataFrame({"c": pd.Categorical(pd.period_range("2026", periods=2))}).to_tfrecord(
+            tmp_path / "periods"
+        )
+    with pytest.raises(tfr.OptionError, match="need dicts"):
+        tfr.write_records([b""], tmp_path / "bytes", types={"x": "int8"})
+    assert data_files(tmp_path) == [tmp_path / "labels"]

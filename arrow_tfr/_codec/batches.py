@@ -1,0 +1,116 @@
+"""A decoded batch: features in the wire's own types, made into Arrow arrays only as they are asked for."""
+
+import dataclasses
+from collections.abc import Iterator, Mapping
+from typing import Any, TypeVar
+
+import numpy as np
+import pyarrow as pa
+
+from arrow_tfr_registry.nesting import BYTES, FLOAT, INT64
+
+from .._wire.batch import Columns, Decoded
+
+KINDS = (None, BYTES, FLOAT, INT64)
+Place = tuple[str, bool]  # a key or a map's prefix, and whether it is among the feature lists
+MapPlace = tuple[str, bool, str | None]  # The third item is the kind, for a map that gathers by kind.
+P = TypeVar("P")
+
+_NULL, _STRING, _BINARY = pa.null(), pa.string(), pa.binary()
+_TYPES = {2: pa.float32(), 3: pa.int64()}
+
+
+@dataclasses.dataclass(slots=True)
+class Feature:
+    """One key of one batch. For a map, `array` has an element per entry rather than per row."""
+
+    array: pa.Array
+    kind: str | None
+    kind_row: int
+    wire_size: int
+    map_offsets: np.ndarray | None = None
+    keys: pa.Array | None = None
+
+
+@dataclasses.dataclass(eq=False)
+class Directory:
+    """Which of one core decoder's columns is what. It only grows, so older batches can go on using it."""
+
+    places: list[Any] = dataclasses.field(default_factory=list)  # by index
+    features: dict[Place, int] = dataclasses.field(default_factory=dict)
+    maps: dict[MapPlace, int] = dataclasses.field(default_factory=dict)
+
+
+class Features(Mapping[P, Feature]):
+    """Those of `indexes` that a batch has."""
+
+    def __init__(self, columns: Columns, indexes: dict[P, int]) -> None:
+        self._columns, self._indexes = columns, indexes
+        self._made: dict[P, Feature] = {}
+
+    def _has(self, index: int | None) -> bool:
+        traits = self._columns.traits
+        return index is not None and index < len(traits) and traits[index] != 0
+
+    def __contains__(self, place: Any) -> bool:
+        return self._has(self._indexes.get(place))
+
+    def __getitem__(self, place: P) -> Feature:
+        if place not in self._made:
+            if place not in self:
+                raise KeyError(place)
+            self._made[place] = _feature(self._columns.column(self._indexes[place]), self._columns.rows)
+        return self._made[place]
+
+    def __iter__(self) -> Iterator[P]:
+        return (place for place, index in self._indexes.copy().items() if self._has(index))
+
+    def __len__(self) -> int:
+        return sum(1 for _ in self)
+
+
+@dataclasses.dataclass(slots=True)
+class Batch:
+    rows: int
+    features: Mapping[Place, Feature]
+    maps: Mapping[MapPlace, Feature]
+    is_sequence_example: bool = False
+    origin: Any = None  # anything with Payloads.where
+    first: int = 0  # the index in `origin` of row 0
+    core: tuple[Columns, Directory] | None = None  # unless the records are raw
+
+    def where(self, row: int) -> dict[str, Any]:
+        return self.origin.where(self.first + row)
+
+
+def _list_of(child: pa.Array, length: int, validity: Any, offsets: Any) -> pa.Array:
+    return pa.Array.from_buffers(pa.list_(child.type), length, [validity, offsets], children=[child])
+
+
+def _feature(column: Decoded, rows: int) -> Feature:
+    kind, is_scalar, is_map = KINDS[column.kind], column.offsets is None, column.map_offsets is not None
+    validity, nulls = (column.validity, column.num_slots - column.num_cells) if is_scalar else (None, 0)
+    if kind is None:
+        array = pa.nulls(column.num_slots, _NULL)
+    elif kind == BYTES:
+        buffers = [validity, column.value_offsets, column.values]
+        array = pa.Array.from_buffers(
+            _STRING if column.is_utf8 else _BINARY, column.num_values, buffers, nulls
+        )
+    else:
+        array = pa.Array.from_buffers(
+            _TYPES[column.kind], column.num_values, [validity, column.values], nulls
+        )
+    if not is_scalar:
+        array = _list_of(array, column.num_slots, column.validity, column.offsets)
+    if column.in_lists:
+        array = _list_of(
+            array, column.num_entries if is_map else rows, column.list_validity, column.list_offsets
+        )
+    feature = Feature(array, kind, column.kind_row, column.wire_size)
+    if is_map:
+        feature.map_offsets = np.frombuffer(column.map_offsets, np.int32).astype(np.int64)
+        feature.keys = pa.Array.from_buffers(
+            _STRING, column.num_entries, [None, column.key_offsets, column.key_bytes]
+        )
+    return feature

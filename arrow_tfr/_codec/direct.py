@@ -1,0 +1,112 @@
+"""Columns that are on the wire as they are in Arrow. They cross to and from the core all at once.
+
+That leaves no Python for each column, which is most of the cost of a wide table or of a single row.
+"""
+
+import array
+import math
+import weakref
+from collections.abc import Sequence
+from typing import Any
+
+import pyarrow as pa
+
+from arrow_tfr_registry.field import Field
+from arrow_tfr_registry.layout import leaves_of
+from arrow_tfr_registry.nesting import BYTES, FLOAT, INT64, VARIABLE, axes_of, is_tensor, wire_kind
+
+from .._wire.batch import Columns, Form
+from .._wire.encode import Child
+from .batches import Directory
+
+KIND_NUMBERS = {BYTES: 1, FLOAT: 2, INT64: 3}
+_FORMS = {pa.binary().id: 1, pa.string().id: 1 | Form.WANTS_TEXT, pa.float32().id: 2, pa.int64().id: 3}
+_WIDTHS = {pa.string().id: 4, pa.binary().id: 4, pa.large_string().id: 8, pa.large_binary().id: 8}
+_SAME_VALUES = {(pa.string().id, pa.large_string().id), (pa.binary().id, pa.large_binary().id)}
+
+
+def _form(field: Field) -> int | None:
+    """None for a field that takes more than the decoder's own arrays."""
+    type_, leaves = field.type, leaves_of(field)
+    if len(leaves) > 1 or leaves[0].aliases or leaves[0].encoding:
+        return None
+    form = 0 if field.nullable else Form.WANTS_VALUES
+    for bit in [Form.WANTS_STEPS] * leaves[0].in_lists + [Form.WANTS_LIST] * len(leaves[0].shape):
+        if type(type_) is not pa.ListType or not type_.value_field.nullable:
+            return None
+        form, type_ = form | bit, type_.value_type
+    return form | _FORMS[type_.id] if type_.id in _FORMS and len(leaves[0].shape) < 2 else None
+
+
+class Exporter:
+    """For the fields that it can take, which are `names`."""
+
+    def __init__(self, fields: Sequence[Field], whole: pa.Schema) -> None:
+        """`whole` is the schema to use if it has just those."""
+        chosen = [(field, form) for field in fields if (form := _form(field)) is not None]
+        self.names = [field.name for field, _ in chosen]
+        self.is_whole = self.names == whole.names
+        self._schema = (
+            whole if self.is_whole else pa.schema([(field.name, field.type) for field, _ in chosen])
+        )
+        self._wanted = [
+            (leaves_of(field)[0].key, leaves_of(field)[0].in_lists, form) for field, form in chosen
+        ]
+        self._tables: weakref.WeakKeyDictionary[Directory, tuple[int, bytes]] = weakref.WeakKeyDictionary()
+
+    def export(self, columns: Columns, directory: Directory) -> tuple[pa.RecordBatch, list[int], int]:
+        """As Columns.export."""
+        known, table = self._tables.get(directory, (-1, b""))
+        if known != len(directory.places):
+            known, find = len(directory.places), directory.features.get
+            triples = ((find((key, at), -1), find((key, not at), -1), form) for key, at, form in self._wanted)
+            table = array.array("i", [number for triple in triples for number in triple]).tobytes()
+            self._tables[directory] = known, table
+        return columns.export(table, self._take, pa.allocate_buffer)
+
+    def _take(self, address: int) -> pa.RecordBatch:
+        return pa.RecordBatch._import_from_c(address, self._schema)
+
+
+def as_child(field: Field, index: int, type_: pa.DataType) -> Child | None:
+    """The encoder's input for a column of `type_`, if it can be written under `field` as it is."""
+    leaves = leaves_of(field)
+    leaf = leaves[0]
+    if len(leaves) > 1 or leaf.encoding or leaf.is_map:
+        return None
+    widths: list[Any] = []
+    if is_tensor(type_):
+        if type_ != field.type or leaf.in_lists:
+            return None
+        widths, type_ = [~math.prod(type_.shape)], type_.value_type
+    elif leaf.axes:
+        if (
+            len(leaf.shape) > 1
+            or axes_of(type_)[0] != leaf.axes
+            or pa.types.is_nested(axes_of(field.type)[1])
+        ):
+            return None
+        for size in leaf.axes:
+            widths.append(
+                ~size if size != VARIABLE else {pa.ListType: 4, pa.LargeListType: 8}.get(type(type_))
+            )
+            if widths[-1] is None or is_tensor(type_):
+                return None
+            type_ = type_.value_type
+    elif pa.types.is_nested(field.type):
+        return None
+    if type_.id in _WIDTHS and (
+        type_.id == leaf.value_type.id or (leaf.value_type.id, type_.id) in _SAME_VALUES
+    ):
+        widths.append(_WIDTHS[type_.id])
+    elif not (type_ == leaf.value_type and _is_wire_number(type_)):
+        return None
+    return Child(
+        index, leaf.key.encode(), KIND_NUMBERS[leaf.kind], tuple(widths), leaf.in_lists, field.nullable
+    )
+
+
+def _is_wire_number(type_: pa.DataType) -> bool:
+    if type_.id in (pa.lib.Type_INT64, pa.lib.Type_FLOAT):
+        return True
+    return pa.types.is_primitive(type_) and wire_kind(type_) == INT64 and type_.bit_width == 64

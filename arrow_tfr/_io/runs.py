@@ -1,0 +1,100 @@
+"""Sound records at full speed. These only notice that something is wrong; frames.py then says what."""
+
+import os
+from collections.abc import Callable, Iterator, Sequence
+
+import numpy as np
+import pyarrow as pa
+from isal import isal_zlib
+
+from .._wire import framing
+from . import compression
+from .entry import EDGE, edges_checksum
+from .files import File
+from .frames import HEADER, Positions, ReadRules, Records
+
+_MAX_INFLATED = 64  # times its size, for a small file that is inflated in one call
+
+
+class Irregular(Exception):
+    """The careful reader has to take over."""
+
+
+def read_run(
+    file: File, start: int, stop: int, rules: ReadRules, step: Callable[[], int]
+) -> Iterator[Records]:
+    """The verified records that begin in start..stop of a plain local file, numbered from 0.
+
+    Unless `start` is 0, the first is a guess. Each lies in a buffer that the next one reuses, so that the
+    bytes stay in the processor's cache from the copy to the decoder.
+    """
+    buffer, largest, count, is_guess = memoryview(b""), 0, 0, start > 0
+    with open(file.path, "rb", buffering=0) as stream:
+        file.check_unchanged(stream)
+        if os.fstat(stream.fileno()).st_size != file.size:
+            raise Irregular
+        while start < stop:
+            left = stop - start
+            size = max(step(), largest + HEADER) if left > 1.3 * step() else left + max(2 * largest, 1 << 14)
+            size = min(size, file.size - start)
+            if size > len(buffer):
+                buffer = memoryview(pa.allocate_buffer(size + size // 4 * (size < 1 << 26))).cast("B")
+            data = buffer[: os.preadv(stream.fileno(), [buffer[:size]], start)]
+            skip = framing.find_header(data, 0) if is_guess else 0
+            if skip < 0:
+                start += max(len(data) - HEADER + 1, 1)
+                continue
+            found = framing.scan(data, skip, left, rules.max_record_size)
+            if found is None:
+                raise Irregular
+            starts, ends, used, needed = found
+            if starts:
+                positions = Positions(file, np.frombuffer(starts, np.int64), start, count)
+                yield (records := Records(data, np.frombuffer(ends, np.int64), positions))
+                count += len(records)
+                needed = max(needed, (used - skip) // len(records))
+            elif skip < left and (len(data) < size or start + used + max(needed, HEADER) > file.size):
+                raise Irregular
+            start, largest, is_guess = start + used, max(largest // 2, needed), False
+
+
+def small_content(file: File, rules: ReadRules) -> bytes:
+    """All its frames."""
+    if file.is_remote or file.handle:
+        with file.open() as stream:
+            content = stream.read()
+    else:
+        descriptor = os.open(file.path, os.O_RDONLY)  # A file object would double the cost.
+        try:
+            content = os.read(descriptor, file.size + 1)
+        finally:
+            os.close(descriptor)
+    packing, entry = compression.detect(content[:HEADER]), file.entry if file.checked else None
+    if (
+        len(content) != file.size
+        or packing == compression.UNKNOWN
+        or rules.compression not in (None, packing)
+    ):
+        raise Irregular
+    if entry and edges_checksum(content[:EDGE], content[-EDGE:]) != entry.edges_crc32c:
+        raise Irregular
+    if packing:
+        inflater = isal_zlib.decompressobj(31 if packing == compression.GZIP else 15)
+        content = inflater.decompress(content, _MAX_INFLATED * len(content))
+        if not inflater.eof or inflater.unused_data:
+            raise Irregular
+    return content
+
+
+def joined(files: Sequence[File], contents: Sequence[bytes], rules: ReadRules) -> Records:
+    """The verified records of several files as one run."""
+    data, bases = b"".join(contents), np.cumsum([0, *map(len, contents)])
+    found = framing.scan(data, 0, len(data), rules.max_record_size)
+    if found is None or found[2] != len(data):
+        raise Irregular
+    starts = np.frombuffer(found[0], np.int64)
+    firsts = np.searchsorted(starts, bases)
+    if not np.array_equal(np.append(starts - HEADER, len(data))[firsts], bases):  # A frame spans two files.
+        raise Irregular
+    positions = Positions(files[0], starts, 0, 0, parts=(files, bases, firsts))
+    return Records(memoryview(data), np.frombuffer(found[1], np.int64), positions)

@@ -1,0 +1,66 @@
+from collections.abc import Callable
+from enum import IntEnum
+from typing import Any
+
+class Trait(IntEnum):
+    """Bits 1 to 3 are 1 << kind."""
+
+    SEEN = 1
+    LIST = 16
+    BINARY = 32  # not UTF-8, or with a NUL
+
+class Form(IntEnum):
+    """Added to a kind."""
+
+    WANTS_TEXT = 4
+    WANTS_LIST = 8
+    WANTS_STEPS = 16
+    WANTS_VALUES = 32
+
+class Decoded:
+    """One column of one batch. From the outside in: [map] [feature list] slots [offsets] values.
+
+    Buffers are None where the column has no such level. Offsets are int32; validity is a bitmap.
+    """
+
+    in_lists: bool
+    kind: int  # 0 where no feature had one
+    kind_row: int  # the first row with a kind
+    wire_size: int
+
+    map_offsets: Any  # rows to entries
+    key_offsets: Any
+    key_bytes: Any
+    num_entries: int  # keys in the maps, or else rows that have the feature list
+
+    list_validity: Any
+    list_offsets: Any  # rows, or a map's entries, to slots
+
+    num_slots: int
+    num_cells: int  # slots that are not null
+    validity: Any
+    offsets: Any  # slots to values; None where every cell has one value, which then lies at its slot
+
+    num_values: int
+    values: Any
+    value_offsets: Any
+    is_utf8: bool
+    has_nul: bool
+
+class Columns:
+    """Indexes count the decoder's columns: first its keys', then its prefixes', then new ones."""
+
+    rows: int
+    num_seen: int
+    traits: bytes  # by index; 0 for a column that the batch does not have
+    def column(self, index: int) -> Decoded: ...
+    def kind_row(self, index: int) -> int: ...
+    def export(
+        self, wanted: bytes, take: Callable[[int], Any], allocate: Callable[[int], Any]
+    ) -> tuple[Any, list[int], int]:
+        """`take` gets the address of an ArrowArray, a struct, and may move it.
+
+        `wanted` has three int32 for each child: its column, one that must be absent if that is, and its
+        Form. Returns what `take` did, the children that are null in place of a column that does not fit
+        or has blocks of its own, and the number of columns that were used.
+        """

@@ -1,0 +1,252 @@
+"""A decoded batch: its columns' buffers, and handing them to Arrow one by one or all at once."""
+
+cimport cython
+from cpython.ref cimport Py_DECREF, Py_INCREF
+from libc.stdint cimport int32_t, uint8_t, uintptr_t
+from libc.stdlib cimport calloc, free
+from libc.string cimport memset
+
+from .arrow cimport ArrowArray
+from .buffer cimport new_block
+from .column cimport (
+    KEY_BYTES, KEY_OFFSETS, LIST_OFFSETS, LIST_VALIDITY, MAP_OFFSETS, OFFSETS, PARTS, VALIDITY, VALUE_OFFSETS,
+    VALUES, Blocks, Filled, fill, lay_out,
+)
+from .tags cimport BYTES
+
+
+cdef extern from "Python.h":
+    bint Py_IsInitialized() noexcept nogil
+
+
+# What a column is like, as bits, so that a whole batch can be compared with what is known at once.
+cpdef enum Trait:
+    SEEN = 1  # and 1 << kind
+    LIST = 16
+    BINARY = 32
+
+# What a field wants of a column, above its kind.
+cpdef enum Form:
+    WANTS_TEXT = 4
+    WANTS_LIST = 8
+    WANTS_STEPS = 16
+    WANTS_VALUES = 32  # in every row
+
+
+@cython.final
+@cython.no_gc
+cdef class Decoded:
+    """One column. batch.pyi describes the attributes."""
+
+    cdef readonly object validity, offsets, values, value_offsets
+    cdef readonly object list_validity, list_offsets, map_offsets, key_offsets, key_bytes
+    cdef readonly int kind, kind_row, num_slots, num_cells, num_values, num_entries
+    cdef readonly bint in_lists, is_utf8, has_nul
+    cdef readonly size_t wire_size
+
+
+# An array with room for its own pointers. A field takes up to three.
+cdef struct Node:
+    ArrowArray array
+    const void* buffers[3]
+    ArrowArray* child
+
+
+cdef void release_child(ArrowArray* array) noexcept nogil:
+    array.release = NULL
+
+
+cdef void release_root(ArrowArray* array) noexcept nogil:
+    """Arrow may call this on any thread, and as late as the end of the process."""
+    array.release = NULL
+    if Py_IsInitialized():
+        with gil:
+            Py_DECREF(<object>array.private_data)
+
+
+cdef inline Node* set_node(
+    Node* node, int32_t length, int32_t nulls, const void* validity, const void* second, const void* third,
+    bint is_list,
+) noexcept nogil:
+    """Returns the next node, which is a list's child."""
+    node.buffers[0], node.buffers[1], node.buffers[2] = validity if nulls else NULL, second, third
+    node.child = &node[1].array
+    node.array = ArrowArray(
+        length, nulls, 0, 2 + (third != NULL), is_list, &node.buffers[0], &node.child, NULL, release_child, NULL
+    )
+    return node + 1
+
+
+@cython.final
+@cython.no_gc
+cdef class Export:
+    """The owner of all that an exported batch points to."""
+
+    cdef ArrowArray root
+    cdef const void* no_validity
+    cdef Node* nodes
+    cdef object shared, zeros
+
+    def __dealloc__(self):
+        free(self.nodes)
+        free(self.root.children)
+
+
+@cython.final
+@cython.no_gc
+cdef class Columns:
+    """Small buffers lie in one shared block. A large one has its own, so that it can be freed alone."""
+
+    cdef Filled* filled  # by column index
+    cdef size_t count
+    cdef object shared
+    cdef uint8_t* shared_start
+    cdef dict own  # by column index * PARTS + part
+    cdef readonly int32_t rows
+    cdef readonly int num_seen
+    cdef readonly bytes traits
+
+    def __dealloc__(self):
+        free(self.filled)
+
+    cdef object buffer(self, size_t index, int part):
+        cdef Filled* f = &self.filled[index]
+        if not f.parts >> part & 1:
+            return None
+        if f.own_parts >> part & 1:
+            return self.own[index * PARTS + part]
+        return self.shared.slice((<uint8_t**>&f.blocks)[part] - self.shared_start, f.sizes[part])
+
+    def column(self, size_t index):
+        if index >= self.count or not self.filled[index].seen:
+            raise IndexError(index)
+        cdef Filled* f = &self.filled[index]
+        cdef Decoded d = Decoded.__new__(Decoded)
+        d.kind, d.kind_row, d.in_lists, d.wire_size = f.kind, f.kind_row, f.in_lists, f.wire_size
+        d.num_slots, d.num_cells = f.num_slots, f.num_cells
+        d.num_values, d.num_entries, d.is_utf8, d.has_nul = f.num_values, f.num_entries, f.is_utf8, f.has_nul
+        d.validity, d.offsets = self.buffer(index, VALIDITY), self.buffer(index, OFFSETS)
+        d.values, d.value_offsets = self.buffer(index, VALUES), self.buffer(index, VALUE_OFFSETS)
+        d.list_validity, d.list_offsets = self.buffer(index, LIST_VALIDITY), self.buffer(index, LIST_OFFSETS)
+        d.map_offsets, d.key_offsets = self.buffer(index, MAP_OFFSETS), self.buffer(index, KEY_OFFSETS)
+        d.key_bytes = self.buffer(index, KEY_BYTES)
+        return d
+
+    def kind_row(self, size_t index):
+        return self.filled[index].kind_row if index < self.count else 0
+
+    cdef inline Filled* find(self, int32_t index) noexcept:
+        return &self.filled[index] if 0 <= index < <int32_t>self.count and self.filled[index].seen else NULL
+
+    cdef inline bint fits(self, const Filled* f, int form) noexcept:
+        return not (
+            f.own_parts or f.parts >> MAP_OFFSETS & 1 or f.kind != form & 3
+            or f.in_lists != <bint>(form & WANTS_STEPS != 0) or f.parts >> OFFSETS & 1 != (form & WANTS_LIST != 0)
+            or (form & WANTS_TEXT and not f.is_utf8)
+            or (form & WANTS_VALUES and (f.num_entries if f.in_lists else f.num_cells) < self.rows)
+        )
+
+    def export(self, bytes wanted not None, take, allocate):
+        cdef const int32_t* triples = <const int32_t*><const char*>wanted
+        cdef size_t i, count = len(wanted) // 12
+        cdef Export export = Export.__new__(Export)
+        cdef uint8_t* zeros = NULL
+        cdef Node* node
+        cdef Filled* f
+        cdef Filled nothing
+        cdef int form, used = 0
+        cdef list misfits = []
+        export.shared = self.shared
+        export.nodes = node = <Node*>calloc(3 * count + 1, sizeof(Node))
+        export.root.children = <ArrowArray**>calloc(count + 1, sizeof(ArrowArray*))
+        if node == NULL or export.root.children == NULL:
+            raise MemoryError
+        for i in range(count):
+            f, form = self.find(triples[3 * i]), triples[3 * i + 2]
+            if f != NULL and self.fits(f, form):
+                used += 1
+            else:
+                if f != NULL or form & WANTS_VALUES or self.find(triples[3 * i + 1]) != NULL:
+                    misfits.append(i)
+                if zeros == NULL:
+                    export.zeros = new_block(allocate, 8 * (<size_t>self.rows + 1), &zeros)
+                    memset(zeros, 0, 8 * (<size_t>self.rows + 1))
+                    memset(&nothing, 0, sizeof(Filled))
+                    nothing.blocks = Blocks(zeros, <int32_t*>zeros, zeros, <int32_t*>zeros, zeros, <int32_t*>zeros,
+                                            NULL, NULL, NULL)
+                f = &nothing
+                f.num_slots = 0 if form & WANTS_STEPS else self.rows
+                f.num_values = 0 if form & WANTS_LIST else f.num_slots
+            export.root.children[i] = &node.array
+            node = describe(node, f, form, self.rows)
+
+        cdef ArrowArray root = ArrowArray(
+            self.rows, 0, 0, 1, count, &export.no_validity, export.root.children, NULL, release_root, <void*>export
+        )
+        Py_INCREF(export)
+        try:
+            return take(<uintptr_t>&root), misfits, used
+        finally:
+            if root.release != NULL:
+                root.release(&root)
+
+
+cdef Node* describe(Node* node, const Filled* f, int form, int32_t rows) noexcept nogil:
+    cdef const Blocks* b = &f.blocks
+    cdef int32_t nulls = f.num_slots - f.num_cells
+    if form & WANTS_STEPS:
+        node = set_node(node, rows, rows - f.num_entries, b.list_validity, b.list_offsets, NULL, True)
+    if form & WANTS_LIST:
+        node = set_node(node, f.num_slots, nulls, b.validity, b.offsets, NULL, True)
+        nulls = 0
+    if form & 3 == BYTES:
+        return set_node(node, f.num_values, nulls, b.validity, b.value_offsets, b.values, False)
+    return set_node(node, f.num_values, nulls, b.validity, b.values, NULL, False)
+
+
+cdef inline size_t padded(size_t size) noexcept nogil:
+    return (size + 63) & ~<size_t>63
+
+
+cdef object spread(
+    Column* columns, size_t count, int32_t rows, KeyTable* tables, object allocate, bint shares_blocks
+):
+    """All allocation comes first, so that the GIL goes once."""
+    cdef Columns batch = Columns.__new__(Columns)
+    cdef Filled* f
+    cdef size_t i, size, total = 0, shared = 0
+    cdef int part
+    batch.filled = <Filled*>calloc(count + 1, sizeof(Filled))
+    if batch.filled == NULL:
+        raise MemoryError
+    batch.count, batch.rows, batch.own = count, rows, {}
+    for i in range(count):
+        if columns[i].seen:
+            batch.num_seen += 1
+            total += lay_out(&columns[i], rows, &tables[columns[i].in_lists], &batch.filled[i])
+
+    cdef size_t large = max(<size_t>65536, total // 4) if shares_blocks else 0
+    for i in range(count):
+        f = &batch.filled[i]
+        for part in range(PARTS if f.parts else 0):
+            if f.parts >> part & 1 and f.sizes[part] >= large:
+                f.own_parts |= 1 << part
+                batch.own[i * PARTS + part] = new_block(allocate, f.sizes[part], &(<uint8_t**>&f.blocks)[part])
+            else:
+                shared += padded(f.sizes[part])
+    batch.shared = new_block(allocate, shared + 1, &batch.shared_start)
+    batch.traits = b"\0" * (count + 1) + b"\0"  # of two bytes or more, which Python does not share
+    cdef uint8_t* traits = <uint8_t*><const char*>batch.traits
+    cdef uint8_t* next = batch.shared_start
+    with nogil:
+        for i in range(count):
+            f = &batch.filled[i]
+            if not f.seen:
+                continue
+            for part in range(PARTS):
+                if (f.parts & ~f.own_parts) >> part & 1:
+                    (<uint8_t**>&f.blocks)[part] = next
+                    next += padded(f.sizes[part])
+            fill(&columns[i], rows, &tables[f.in_lists], f)
+            traits[i] = SEEN | 1 << f.kind | LIST * (f.parts >> OFFSETS & 1) | BINARY * (f.has_nul or not f.is_utf8)
+    return batch
