@@ -20,7 +20,7 @@ from .batches import KINDS, Batch, Directory, Feature, Features, MapPlace, Place
 
 LIST_NAMES = {BYTES: "BytesList", FLOAT: "FloatList", INT64: "Int64List"}
 
-_MAX_SLOTS = 1 << 23  # rows x columns in a batch: sparse records are much larger as columns
+_MAX_SLOTS = 1 << 22  # rows x columns in a batch: sparse records are much larger as columns
 _MAX_CELLS = 1 << 22  # rows x the values that a schema gives each
 _MAX_KEYS = 1 << 20  # A decoder that has met more starts afresh, so that memory stays bounded.
 SHARES_BLOCKS = True  # The fuzzer gives each buffer its own, where the sanitizer sees its end.

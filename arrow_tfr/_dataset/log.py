@@ -85,7 +85,9 @@ class Log:
             return self.store.names(join(self.root, FOLDER))
         try:  # Any page would do for a listing of HTTP.
             return [name for name in self.store.names(join(self.root, FOLDER) + "/") if _COMMIT.match(name)]
-        except (OSError, ValueError):
+        except Exception as error:
+            if not (isinstance(error, OSError | ValueError) or _is_refusal(error)):
+                raise
             return []
 
     def has(self, name: str) -> bool:
@@ -96,7 +98,7 @@ class Log:
         except FileNotFoundError:
             pass
         except Exception as error:
-            if not (isinstance(error, ForbiddenError) or getattr(error, "status", None) in (400, 405)):
+            if not _is_refusal(error):
                 raise
             self.is_doubtful = True
         return False
@@ -212,6 +214,10 @@ class Log:
         if first < version:
             whole = combined([*self.changes(first - 1, version - 1), commit])
             self.store.put(self.path(checkpoint_name(first, version)), whole.to_bytes())
+
+
+def _is_refusal(error: Exception) -> bool:
+    return isinstance(error, ForbiddenError) or getattr(error, "status", None) in (400, 405)
 
 
 def marker_owner(name: str) -> str | None:

@@ -1,11 +1,14 @@
 """Sound records at full speed. These only notice that something is wrong; frames.py then says what."""
 
 import os
+import weakref
 from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 import pyarrow as pa
 from isal import isal_zlib
+
+from arrow_tfr_registry.listing import Info
 
 from .._wire import framing
 from . import compression
@@ -20,8 +23,20 @@ class Irregular(Exception):
     """The careful reader has to take over."""
 
 
+class Pinned:
+    """One version of a local file, for any threads. It is closed once nothing refers to it."""
+
+    def __init__(self, file: File) -> None:
+        with file.open() as stream:
+            file.check_unchanged(stream)
+            self.descriptor = os.dup(stream.fileno())
+        weakref.finalize(self, os.close, self.descriptor)
+        self.info = Info.of_local(os.fstat(self.descriptor))
+        self.is_plain = compression.detect(os.pread(self.descriptor, HEADER, 0)) is None
+
+
 def read_run(
-    file: File, start: int, stop: int, rules: ReadRules, step: Callable[[], int]
+    file: File, pinned: Pinned, start: int, stop: int, rules: ReadRules, step: Callable[[], int]
 ) -> Iterator[Records]:
     """The verified records that begin in start..stop of a plain local file, numbered from 0.
 
@@ -29,33 +44,31 @@ def read_run(
     bytes stay in the processor's cache from the copy to the decoder.
     """
     buffer, largest, count, is_guess = memoryview(b""), 0, 0, start > 0
-    with open(file.path, "rb", buffering=0) as stream:
-        file.check_unchanged(stream)
-        if os.fstat(stream.fileno()).st_size != file.size:
+    while start < stop:
+        left = stop - start
+        size = max(step(), largest + HEADER) if left > 1.3 * step() else left + max(2 * largest, 1 << 14)
+        size = min(size, file.size - start)
+        if size > len(buffer):
+            buffer = memoryview(pa.allocate_buffer(size + size // 4 * (size < 1 << 26))).cast("B")
+        data = buffer[: os.preadv(pinned.descriptor, [buffer[:size]], start)]
+        if len(data) < size:
             raise Irregular
-        while start < stop:
-            left = stop - start
-            size = max(step(), largest + HEADER) if left > 1.3 * step() else left + max(2 * largest, 1 << 14)
-            size = min(size, file.size - start)
-            if size > len(buffer):
-                buffer = memoryview(pa.allocate_buffer(size + size // 4 * (size < 1 << 26))).cast("B")
-            data = buffer[: os.preadv(stream.fileno(), [buffer[:size]], start)]
-            skip = framing.find_header(data, 0) if is_guess else 0
-            if skip < 0:
-                start += max(len(data) - HEADER + 1, 1)
-                continue
-            found = framing.scan(data, skip, left, rules.max_record_size)
-            if found is None:
-                raise Irregular
-            starts, ends, used, needed = found
-            if starts:
-                positions = Positions(file, np.frombuffer(starts, np.int64), start, count)
-                yield (records := Records(data, np.frombuffer(ends, np.int64), positions))
-                count += len(records)
-                needed = max(needed, (used - skip) // len(records))
-            elif skip < left and (len(data) < size or start + used + max(needed, HEADER) > file.size):
-                raise Irregular
-            start, largest, is_guess = start + used, max(largest // 2, needed), False
+        skip = framing.find_header(data, 0) if is_guess else 0
+        if skip < 0:
+            start += max(len(data) - HEADER + 1, 1)
+            continue
+        found = framing.scan(data, skip, left, rules.max_record_size)
+        if found is None:
+            raise Irregular
+        starts, ends, used, needed = found
+        if starts:
+            positions = Positions(file, np.frombuffer(starts, np.int64), start, count)
+            yield (records := Records(data, np.frombuffer(ends, np.int64), positions))
+            count += len(records)
+            needed = max(needed, (used - skip) // len(records))
+        elif skip < left and start + used + max(needed, HEADER) > file.size:
+            raise Irregular
+        start, largest, is_guess = start + used, max(largest // 2, needed), False
 
 
 def small_content(file: File, rules: ReadRules) -> bytes:

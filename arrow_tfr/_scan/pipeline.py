@@ -15,12 +15,13 @@ from typing import Any, Generic, NamedTuple, TypeVar
 from isal import isal_zlib
 
 from arrow_tfr_registry.errors import TFRecordError
+from arrow_tfr_registry.filesystem import LOCAL
 from arrow_tfr_registry.parallel import ordered_map
 
 from .._io.files import File, fetched_ahead
-from .._io.frames import CHUNK, HEADER, Damage, Positions, Records, read_frames, sniff
+from .._io.frames import CHUNK, HEADER, Damage, Positions, Records, read_frames
 from .._io.ranges import Piece, read_piece, split
-from .._io.runs import Irregular, joined, read_run, small_content
+from .._io.runs import Irregular, Pinned, joined, read_run, small_content
 from .._warnings import warn_all
 from .options import ReadOptions
 
@@ -108,8 +109,8 @@ class Pipeline(Generic[T]):
                 continue
             for piece in group:
                 file, can_split = piece.file, is_exact and piece.stop is None and _is_shared(piece.file)
-                if can_split and not file.is_remote and self._is_plain(file):
-                    yield from self._run_tasks(file)
+                if can_split and not file.is_remote and (pinned := self._pinned(file)):
+                    yield from self._run_tasks(file, pinned)
                 elif (
                     can_split
                     and file.checked
@@ -125,8 +126,11 @@ class Pipeline(Generic[T]):
                 else:
                     yield from self._chunk_tasks([piece])
 
-    def _is_plain(self, file: File) -> bool:
-        return self.options.rules.compression is None and sniff(file) is None
+    def _pinned(self, file: File) -> Pinned | None:
+        """Of a local file, if it is plain and as it was listed."""
+        pinned = Pinned(file)
+        is_fit = pinned.is_plain and pinned.info.size == file.size and not self.options.rules.compression
+        return pinned if is_fit else None
 
     def _chunks(self, piece: Piece) -> Iterator[Records]:
         return read_piece(piece, self.options.rules, lambda: max(self.chunk_size(), CHUNK))
@@ -195,26 +199,23 @@ class Pipeline(Generic[T]):
             chunks = itertools.chain.from_iterable(self._chunks(Piece(file)) for file in files)
             yield from self._outcomes(_skipping(chunks, done))
 
-    def _run_tasks(self, file: File) -> Iterator[Task]:
-        """Each thread reads its own range.
-
-        A guess at where that begins counts only if the last ended there.
-        """
+    def _run_tasks(self, file: File, pinned: Pinned) -> Iterator[Task]:
+        """Each thread reads its own range. A guess at its start counts only if the last ended there."""
         count = -(-file.size // max(min(_RUN, file.size // (2 * self.options.threads)), self.chunk_size()))
         reached = _Progress()
         for start, stop in itertools.pairwise(file.size * i // max(count, 1) for i in range(count + 1)):
-            yield functools.partial(self._run, file, start, stop, reached)
+            yield functools.partial(self._run, file, pinned, start, stop, reached)
 
-    def _run(self, file: File, start: int, stop: int, reached: "_Progress") -> Iterable[Any]:
+    def _run(self, file: File, pinned: Pinned, start: int, stop: int, reached: "_Progress") -> Iterable[Any]:
         def attempt() -> Iterator[Any]:
-            for records in read_run(file, start, stop, self.options.rules, self.chunk_size):
+            for records in read_run(file, pinned, start, stop, self.options.rules, self.chunk_size):
                 yield _Chunk(records.positions, records.end)
                 yield from self.process(records)
 
-        return self._confirmed(self._ahead(attempt()), file, stop, reached)
+        return self._confirmed(self._ahead(attempt()), file, pinned, stop, reached)
 
     def _confirmed(
-        self, outcomes: Iterable[Any], file: File, stop: int, reached: "_Progress"
+        self, outcomes: Iterable[Any], file: File, pinned: Pinned, stop: int, reached: "_Progress"
     ) -> Iterator[Any]:
         """On the caller's thread. `outcomes` has each chunk of records before its results."""
         done = 0  # rows of the present chunk
@@ -230,6 +231,8 @@ class Pipeline(Generic[T]):
                 if done == len(chunk.positions.starts):
                     reached.offset, reached.record, done = chunk.end, reached.record + done, 0
         if reached.offset < stop:
+            if LOCAL.info(file.path) not in (pinned.info, None):
+                raise file.changed()
             rest = read_frames(
                 file, self.options.rules, start=reached.offset, stop=stop, first_record=reached.record
             )

@@ -72,7 +72,8 @@ cdef inline Node* set_node(
     node.buffers[0], node.buffers[1], node.buffers[2] = validity if nulls else NULL, second, third
     node.child = &node[1].array
     node.array = ArrowArray(
-        length, nulls, 0, 2 + (third != NULL), is_list, &node.buffers[0], &node.child, NULL, release_child, NULL
+        length, nulls, 0, 2 + (third != NULL), is_list, &node.buffers[0], &node.child, NULL,
+        release_child, NULL,
     )
     return node + 1
 
@@ -141,7 +142,8 @@ cdef class Columns:
     cdef inline bint fits(self, const Filled* f, int form) noexcept:
         return not (
             f.own_parts or f.parts >> MAP_OFFSETS & 1 or f.kind != form & 3
-            or f.in_lists != <bint>(form & WANTS_STEPS != 0) or f.parts >> OFFSETS & 1 != (form & WANTS_LIST != 0)
+            or f.in_lists != <bint>(form & WANTS_STEPS != 0)
+            or f.parts >> OFFSETS & 1 != (form & WANTS_LIST != 0)
             or (form & WANTS_TEXT and not f.is_utf8)
             or (form & WANTS_VALUES and (f.num_entries if f.in_lists else f.num_cells) < self.rows)
         )
@@ -172,8 +174,8 @@ cdef class Columns:
                     export.zeros = new_block(allocate, 8 * (<size_t>self.rows + 1), &zeros)
                     memset(zeros, 0, 8 * (<size_t>self.rows + 1))
                     memset(&nothing, 0, sizeof(Filled))
-                    nothing.blocks = Blocks(zeros, <int32_t*>zeros, zeros, <int32_t*>zeros, zeros, <int32_t*>zeros,
-                                            NULL, NULL, NULL)
+                    nothing.blocks = Blocks(zeros, <int32_t*>zeros, zeros, <int32_t*>zeros, zeros,
+                                            <int32_t*>zeros, NULL, NULL, NULL)
                 f = &nothing
                 f.num_slots = 0 if form & WANTS_STEPS else self.rows
                 f.num_values = 0 if form & WANTS_LIST else f.num_slots
@@ -181,7 +183,8 @@ cdef class Columns:
             node = describe(node, f, form, self.rows)
 
         cdef ArrowArray root = ArrowArray(
-            self.rows, 0, 0, 1, count, &export.no_validity, export.root.children, NULL, release_root, <void*>export
+            self.rows, 0, 0, 1, count, &export.no_validity, export.root.children, NULL,
+            release_root, <void*>export,
         )
         Py_INCREF(export)
         try:
@@ -214,7 +217,7 @@ cdef object spread(
     """All allocation comes first, so that the GIL goes once."""
     cdef Columns batch = Columns.__new__(Columns)
     cdef Filled* f
-    cdef size_t i, size, total = 0, shared = 0
+    cdef size_t i, total = 0, shared = 0
     cdef int part
     batch.filled = <Filled*>calloc(count + 1, sizeof(Filled))
     if batch.filled == NULL:
@@ -231,7 +234,8 @@ cdef object spread(
         for part in range(PARTS if f.parts else 0):
             if f.parts >> part & 1 and f.sizes[part] >= large:
                 f.own_parts |= 1 << part
-                batch.own[i * PARTS + part] = new_block(allocate, f.sizes[part], &(<uint8_t**>&f.blocks)[part])
+                block = new_block(allocate, f.sizes[part], &(<uint8_t**>&f.blocks)[part])
+                batch.own[i * PARTS + part] = block
             else:
                 shared += padded(f.sizes[part])
     batch.shared = new_block(allocate, shared + 1, &batch.shared_start)
@@ -248,5 +252,6 @@ cdef object spread(
                     (<uint8_t**>&f.blocks)[part] = next
                     next += padded(f.sizes[part])
             fill(&columns[i], rows, &tables[f.in_lists], f)
-            traits[i] = SEEN | 1 << f.kind | LIST * (f.parts >> OFFSETS & 1) | BINARY * (f.has_nul or not f.is_utf8)
+            traits[i] = SEEN | 1 << f.kind | LIST * (f.parts >> OFFSETS & 1)
+            traits[i] |= BINARY * (f.has_nul or not f.is_utf8)
     return batch

@@ -2,6 +2,7 @@
 # the caller's allocator, which has one owner and never grows.
 
 from cpython.buffer cimport PyBUF_WRITABLE, PyBuffer_Release, PyObject_GetBuffer
+from cpython.bytes cimport PyBytes_FromStringAndSize
 from libc.stdint cimport uint8_t
 from libc.stdlib cimport free, realloc
 
@@ -43,6 +44,10 @@ cdef inline bint append(Buffer* b, const uint8_t* source, size_t size) noexcept 
         return False
     copy_bytes(to, source, size)
     return True
+
+
+cdef inline bytes content(const Buffer* b):
+    return PyBytes_FromStringAndSize(<const char*>b.data, b.size)
 
 
 cdef inline void release(Buffer* b) noexcept nogil:

@@ -18,7 +18,9 @@ from .cursor cimport (
     Cursor, cursor_over, is_utf8, leading_word, low_bytes, read_field, read_last_field, read_range,
     read_short_entry, remaining,
 )
-from .keys cimport Key, KeyTable, add_key, key_at, key_count, key_text, probe, probe_with_head, release_keys, resize
+from .keys cimport (
+    Key, KeyTable, add_key, key_at, key_count, key_text, probe, probe_with_head, release_keys, resize,
+)
 from .machine cimport likely, load64, prefetch, unlikely
 from .tags cimport (
     BYTES, CONTEXT, ENTRY, FEATURE_LISTS, FLOAT, INT64, ITEM, KEY, NO_KIND, NO_TAG, STEP, VALUE, tag_of,

@@ -61,7 +61,9 @@ cdef class Input:
 cdef class Child(Input):
     """A column that is a child of whichever batch is given to `encode`."""
 
-    def __cinit__(self, int64_t index, bytes key not None, int kind, tuple widths, bint in_lists, bint nullable):
+    def __cinit__(
+        self, int64_t index, bytes key not None, int kind, tuple widths, bint in_lists, bint nullable
+    ):
         cdef int depth = len(widths) - (kind == BYTES)
         if index < 0 or not BYTES <= kind <= INT64 or not 0 <= depth - in_lists <= 1:
             raise ValueError("a child needs a kind, and one list at most in each feature")
@@ -313,7 +315,9 @@ cdef void put_rows(Batch* b, uint8_t* out) noexcept nogil:
         start = end
 
 
-cdef int64_t bind_all(Batch* b, const Layout* layouts, const ArrowArray* batch, uint8_t* scratch) noexcept nogil:
+cdef int64_t bind_all(
+    Batch* b, const Layout* layouts, const ArrowArray* batch, uint8_t* scratch
+) noexcept nogil:
     """As `bind`, for all the columns that are children of the batch."""
     cdef int64_t size, used = 0
     cdef size_t i

@@ -5,7 +5,7 @@ A set of records is one buffer with the `starts` and `ends` of the payloads in i
 
 from libc.stdint cimport INT32_MAX, int32_t, int64_t, uint8_t, uint64_t
 
-from .buffer cimport Buffer, new_block, push, release
+from .buffer cimport Buffer, content, new_block, push, release
 from .crc cimport masked_crc
 from .cursor cimport Cursor, cursor_over, read_bytes, read_range
 from .machine cimport copy_bytes, load32, load64, prefetch
@@ -87,7 +87,7 @@ def scan(const uint8_t[::1] data, int64_t start, int64_t stop, uint64_t max_size
     try:
         if not is_sound:
             return None
-        return starts.data[:starts.size] if starts.size else b"", ends.data[:ends.size] if ends.size else b"", start, size
+        return content(&starts), content(&ends), start, size
     finally:
         release(&starts)
         release(&ends)

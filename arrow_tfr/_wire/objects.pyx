@@ -1,18 +1,18 @@
-"""Loops over Python objects, which hold the GIL. Each takes only the plainest forms, and else answers None."""
+"""Loops over Python objects, which hold the GIL. Each takes the plainest forms, or answers None."""
 
 cimport cython
 from cpython.buffer cimport PyBUF_C_CONTIGUOUS, PyBuffer_Release, PyObject_GetBuffer
-from cpython.bytes cimport PyBytes_FromStringAndSize
 from cpython.long cimport PyLong_AsLongLongAndOverflow
 from cpython.unicode cimport PyUnicode_AsUTF8AndSize
 from libc.stdint cimport int64_t, uint8_t
 
-from .buffer cimport Buffer, append, release
+from .buffer cimport Buffer, append, content, release
 
 
 cdef inline bint is_immutable(object value):
     cdef type class_ = type(value)
-    return class_ is int or class_ is str or class_ is float or class_ is bytes or class_ is bool or value is None
+    return (class_ is int or class_ is str or class_ is float or class_ is bytes or class_ is bool
+            or value is None)
 
 
 def copy_flat(dict item):
@@ -32,10 +32,6 @@ cdef int push_number(Buffer* b, int64_t number) except -1:
     if not append(b, <const uint8_t*>&number, 8):
         raise MemoryError
     return 0
-
-
-cdef inline bytes content(const Buffer* b):
-    return PyBytes_FromStringAndSize(<const char*>b.data, b.size)
 
 
 @cython.final
@@ -149,7 +145,8 @@ def gather_arrays(list cells, type array_type):
                 PyObject_GetBuffer(cell, &view, PyBUF_C_CONTIGUOUS)
             except ValueError:
                 return None
-            is_kept = view.ndim == 1 and view.len <= 1024 and append(&data, <const uint8_t*>view.buf, view.len)
+            is_kept = view.ndim == 1 and view.len <= 1024
+            is_kept = is_kept and append(&data, <const uint8_t*>view.buf, view.len)
             PyBuffer_Release(&view)
             if not is_kept:
                 return None
@@ -160,7 +157,7 @@ def gather_arrays(list cells, type array_type):
         release(&ends)
 
 
-def cut_masked(object data, object mask, list slices, const uint8_t[::1] has_nulls, type bare, type class_, dict state):
+def cut_masked(data, mask, list slices, const uint8_t[::1] has_nulls, type bare, type class_, dict state):
     cdef Py_ssize_t i
     cdef dict own
     cdef list parts = []

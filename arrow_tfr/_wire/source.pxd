@@ -57,7 +57,9 @@ cdef inline bint copy_offsets(
     return bad >= 0
 
 
-cdef inline bint copy_validity(const uint8_t* bits, int64_t start, int64_t count, uint8_t* out) noexcept nogil:
+cdef inline bint copy_validity(
+    const uint8_t* bits, int64_t start, int64_t count, uint8_t* out
+) noexcept nogil:
     """As a byte each. Returns whether any is null."""
     cdef int64_t i = 0
     cdef uint8_t common = 255
@@ -100,7 +102,9 @@ cdef inline int64_t bind(
     c.num_slots = rows
     for level in range(layout.depth + (c.kind == BYTES)):
         width, offsets = layout.widths[level], NULL if scratch == NULL else <int64_t*>(scratch + used)
-        if array.n_children != (level < layout.depth) or array.n_buffers != 1 + (width >= 0) + (level == layout.depth):
+        if array.n_children != (level < layout.depth):
+            return -1
+        if array.n_buffers != 1 + (width >= 0) + (level == layout.depth):
             return -1
         used += 8 * (count + 1)
         end = start + count
@@ -117,7 +121,8 @@ cdef inline int64_t bind(
                 return -1
         count = end - start
         if level == layout.depth:
-            c.value_offsets, c.values = offsets, <const uint8_t*>array.buffers[2] + start if count else scratch
+            c.value_offsets = offsets
+            c.values = <const uint8_t*>array.buffers[2] + start if count else scratch
             return used
         if level == 0 and c.in_lists:
             c.list_offsets, c.num_slots = offsets, count

@@ -45,8 +45,8 @@ cdef inline bint read_tensor(
 
 
 def split(
-    const uint8_t[::1] data, const int32_t[::1] offsets, const uint8_t[::1] mask, int dtype, int width, size_t rank,
-    allocate,
+    const uint8_t[::1] data, const int32_t[::1] offsets, const uint8_t[::1] mask, int dtype, int width,
+    size_t rank, allocate,
 ):
     cdef Py_ssize_t i, count = offsets.shape[0] - 1
     cdef Cursor whole = cursor_over(&data[0], data.shape[0]), blob, content

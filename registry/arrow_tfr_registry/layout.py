@@ -149,7 +149,8 @@ def _leaf(
     shared_axes: int,
 ) -> Leaf:
     plain = plain_type(value_type)
-    foreign = isinstance(value_type, pa.BaseExtensionType) and value_type not in (pa.uuid(), pa.json_())
+    values = value_type.value_type if pa.types.is_dictionary(value_type) else value_type
+    foreign = isinstance(values, pa.BaseExtensionType) and values not in (pa.uuid(), pa.json_())
     if (
         foreign
         or pa.types.is_run_end_encoded(value_type)
