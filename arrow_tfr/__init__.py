@@ -19,6 +19,8 @@ from arrow_tfr_registry.field import Field
 from arrow_tfr_registry.schema import Schema
 from arrow_tfr_registry.store import Entry, Registry
 
+from ._api.dataset import Dataset, open_dataset
+from ._api.loader import Loader
 from ._api.pandas_calls import read_tfrecord, to_tfrecord
 from ._api.reading import (
     count_records,
@@ -39,10 +41,12 @@ __version__ = "0.1.0"
 __all__ = [
     "ConflictError",
     "CorruptRecordError",
+    "Dataset",
     "Entry",
     "Example",
     "Field",
     "IncompatibleSchemaError",
+    "Loader",
     "OptionError",
     "PrecisionWarning",
     "Ragged",
@@ -59,6 +63,7 @@ __all__ = [
     "infer_schema",
     "iter_batches",
     "list_files",
+    "open_dataset",
     "open_reader",
     "read_examples",
     "read_records",

@@ -6,7 +6,9 @@ import os
 import statistics
 import subprocess
 import sys
+import tempfile
 import time
+from pathlib import Path
 
 
 def timed(action):
@@ -47,6 +49,27 @@ def in_turns(ours, theirs, before=lambda: None, rounds=7, seconds=12.0):
         before()
         pairs.append((mine, theirs()))
     return [statistics.median(column) for column in zip(*((a, b, b / a) for a, b in pairs))]
+
+
+def against(action, peers, before=lambda: None):
+    """As cells: our time, the name and time of the fastest of the peers in this process, and the ratio."""
+    first = {name: (before(), timed(peer))[1] for name, peer in (peers | {"": action}).items()}
+    fastest = min(peers, key=first.get)
+    ours, theirs, ratio = in_turns(lambda: timed(action), lambda: timed(peers[fastest]), before)
+    return [ms(ours), fastest, ms(theirs), f"{ratio:.2g}" if ratio < 1 else f"{ratio:.1f}"]
+
+
+def peak_of(code):
+    """The most memory, in MB, of a new process that runs it."""
+    report = "print(next(line.split()[1] for line in open('/proc/self/status') if 'VmHWM' in line))"
+    command = [sys.executable, "-c", f"import arrow_tfr as tfr\n{code}\n{report}"]
+    return int(subprocess.run(command, capture_output=True, check=True).stdout.split()[-1]) * 1024 / 1e6
+
+
+def run_with_folder(main):
+    with tempfile.TemporaryDirectory() as folder:
+        os.environ["XDG_CACHE_HOME"] = f"{folder}/cache"
+        main(Path(folder))
 
 
 def serve(jobs, folder):

@@ -12,8 +12,10 @@ import numpy as np
 import pyarrow as pa
 
 import arrow_tfr as tfr
-from arrow_tfr._wire import framing
-from oracle import assert_rows_match, frames
+from arrow_tfr._codec import decoder
+from arrow_tfr._wire import crc, framing, rows, tensors
+from arrow_tfr_registry.tensor_proto import serialize_tensor
+from oracle import assert_rows_match, frames, sequence_example
 from wire_forms import Forms, compare_after_a_sound_record, compare_with_protobuf, reencode
 
 # Arrow's pool pads its blocks, which would hide a step past their end from the sanitizer.
@@ -21,32 +23,57 @@ pa.allocate_buffer = lambda size: pa.py_buffer(np.empty(size, np.uint8))
 MAPS = {"\0b": "list<binary>", "\0f": "list<float32>", "\0i": "list<int64>"}
 
 
+def check_picking(payload, turn):
+    """Under marks that may be wrong, a record is picked as it is or not at all."""
+    data = np.frombuffer(frames([payload, b"", payload]), np.uint8).copy()
+    marks = np.array([(0, 0), (3 - (turn & 1), len(data) - (turn & 2) * (turn >> 24))], np.int64)
+    numbers, spans, found = np.array([0, 2]), np.zeros(2, np.int64), np.zeros((3, 2), np.int64)
+    out = np.empty(max(rows.room(marks, numbers, spans), 0), np.uint8)
+    status = rows.pick(-1, data, 0, marks, numbers, spans, 1 << 30, out, 0, found, 0)[0]
+    assert status or [out[start:end].tobytes() for start, end in found[:2].T] == [payload] * 2
+
+
 def check(payload):
     exact = np.frombuffer(payload, np.uint8).copy()
     framing.walk(exact, 1 << 30)
     framing.find_header(exact, 0)
+    framing.scan(exact, 0, len(exact), 1 << 30)
+    turn = zlib.crc32(payload)
+    decoder.SHARES_BLOCKS = bool(turn & 16)  # Shared blocks cross to Arrow at once, and hide their ends.
+    crc.use_hardware(bool(turn & 96))
+    tensors.split(exact, np.array([0, len(exact)], np.int32), None, 1, 4, turn >> 8 & 3, pa.allocate_buffer)
+    check_picking(payload, turn)
     table = compare_with_protobuf(payload)
     compare_after_a_sound_record(payload, table)
     if table is None:
         return
     # Repeats meet known keys and kinds, and so take the decoder's short path.
     file = frames([payload] * 3 + [b""] * 10)
-    turn = zlib.crc32(payload) % 4
-    if turn == 0:
+    if (turn := turn % 4) == 0:
         reencode(table)
     elif turn == 1:
         with contextlib.suppress(tfr.SchemaError):  # A key may be one of the maps' own names.
             tfr.read_table(io.BytesIO(file), dynamic=MAPS, threads=1).validate(full=True)
     else:
-        rows = tfr.read_table(io.BytesIO(file), threads=1)
-        assert repr(rows[:3].to_pylist()) == repr(table.to_pylist() * 3)
-        assert_rows_match(rows[3:].to_pylist() or [{}] * 10, [b""] * 10)
+        read = tfr.read_table(io.BytesIO(file), threads=1)
+        assert repr(read[:3].to_pylist()) == repr(table.to_pylist() * 3)
+        assert_rows_match(read[3:].to_pylist() or [{}] * 10, [b""] * 10)
+        if turn == 2:
+            assert list(tfr.open_dataset(io.BytesIO(file), threads=1)[2]) == read.column_names
+            assert sum(1 for _ in tfr.iter_batches(io.BytesIO(file), 2, threads=1)) == 7
 
 
 def seed(folder):
     for number in range(300):
         record = Forms(random.Random(number), number % 3 * 0.1).record(is_sequence=number % 2)
         (folder / f"seed-{number}").write_bytes(record)
+    chance = np.random.default_rng(0)
+    for bits in range(7, 64, 7):  # Long runs reach the vector loops; many steps and long keys, their own.
+        numbers = chance.integers(0, 1 << bits, 150).tolist()
+        steps = {"s": [[number] for number in numbers[:20]], "f": [[0.5] * bits] * 4}
+        record = sequence_example({"k" * 2 * bits: numbers[0], "run": numbers}, steps)
+        (folder / f"run-{bits}").write_bytes(record.SerializeToString())
+    (folder / "tensor").write_bytes(serialize_tensor(pa.array([0.5] * 6, pa.float32()), (2, 3)))
 
 
 if __name__ == "__main__":

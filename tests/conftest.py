@@ -1,6 +1,9 @@
+import dataclasses
 import importlib.util
+import json
 import os
 import shutil
+import sys
 import uuid
 
 import fsspec
@@ -8,13 +11,14 @@ import pytest
 
 import filesystems  # noqa: F401 - registers their protocols
 import servers
+from arrow_tfr.cli import main
 
 os.environ["PYTHONSAFEPATH"] = "1"  # Subprocesses are to import the installed package, not the checkout.
 
 
 def pytest_addoption(parser):
     parser.addoption(
-        "--require", default="", help="fail, not skip, where these are absent: minio,gcs,tensorflow,torch"
+        "--require", default="", help="fail, not skip, where these are absent: minio,gcs,frameworks"
     )
 
 
@@ -30,8 +34,9 @@ def require(request):
 
 
 @pytest.fixture(autouse=True)
-def private_registry(tmp_path_factory, monkeypatch):
+def private_folders(tmp_path_factory, monkeypatch):
     monkeypatch.setenv("ARROW_TFR_REGISTRY", str(tmp_path_factory.mktemp("registry")))
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.mktemp("cache")))
 
 
 @pytest.fixture
@@ -100,3 +105,31 @@ def guarded_store(request, tmp_path):
 def shared_store(request, tmp_path):
     """One that other processes can reach."""
     return _store(request, tmp_path)
+
+
+@dataclasses.dataclass
+class Outcome:
+    status: int
+    out: str
+    err: str
+
+    @property
+    def json(self):
+        return json.loads(self.out, parse_constant=pytest.fail)
+
+
+@pytest.fixture
+def cli(capsys, monkeypatch, tmp_path):
+    """Runs the command in this process, at 80 columns, in an empty folder, and checks its exit status."""
+    monkeypatch.setenv("COLUMNS", "80")
+    monkeypatch.chdir(tmp_path)
+
+    def run(*arguments, status=0):
+        monkeypatch.setattr(sys, "argv", ["arrow-tfr", *map(str, arguments)])
+        with pytest.raises(SystemExit) as caught:
+            main()
+        outcome = Outcome(caught.value.code or 0, *capsys.readouterr())
+        assert status is None or outcome.status == status, outcome
+        return outcome
+
+    return run

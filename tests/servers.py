@@ -124,6 +124,7 @@ class Proxy:
     def __init__(self, upstream):
         self.fault = lambda request: None
         self.requests = []
+        self.sent = 0  # bytes in the bodies of its answers
         self._upstream = upstream.removeprefix("http://")
         self._held = []
 
@@ -157,6 +158,7 @@ class Proxy:
         for name, value in ({"Content-Length": len(body)} | headers).items():
             client.send_header(name, value)
         client.end_headers()
+        self.sent += len(body)
         client.wfile.write(body)
 
 

@@ -71,7 +71,7 @@ def convert_source(
             keeps_columns = not (given.get("columns") or given.get("include_path_column"))
             reading, typing = _share_out(typing, writes, keeps_columns=keeps_columns)
             plan = plan_scan(snapshot, read_options(only(_READING) | reading), infer="all")
-            reader = pa.RecordBatchReader.from_batches(plan.schema.to_arrow(), filter(len, plan.batches()))
+            reader = plan.reader()
         counted = pa.RecordBatchReader.from_batches(reader.schema, _counted(reader, advance))
         if writes != TFRECORD:
             return write_output(

@@ -12,8 +12,10 @@ import pyarrow as pa
 from arrow_tfr_registry.schema import Schema
 from arrow_tfr_registry.store import Registry
 
+from .._dataset.snapshot import Resolved
+
 Path: TypeAlias = str | os.PathLike[str]
-Source: TypeAlias = Path | Sequence[Path] | BinaryIO
+Source: TypeAlias = Path | Resolved | Sequence[Path | Resolved] | BinaryIO
 Names: TypeAlias = Sequence[str] | str
 Test: TypeAlias = tuple[str, str, Any]
 Filters: TypeAlias = Sequence[Test] | Sequence[Sequence[Test]]

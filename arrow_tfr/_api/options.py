@@ -59,7 +59,7 @@ def _names(option: str, value: Any) -> tuple[str, ...]:
     return names
 
 
-def _mapping(option: str, value: Any, example: str) -> Mapping[str, Any]:
+def mapping(option: str, value: Any, example: str) -> Mapping[str, Any]:
     if not isinstance(value, Mapping | None):
         raise OptionError(f"{option}={value!r} is not valid. Use a dict such as {example}.")
     return {str(name): item for name, item in (value or {}).items()}
@@ -130,11 +130,11 @@ def spec_of(keywords: Mapping[str, Any]) -> SchemaSpec:
             f'schema= takes a Schema, a pyarrow.Schema or "name:version", not {type(schema).__name__}.'
         )
 
-    maps = _mapping(
+    maps = mapping(
         "dynamic", {dynamic: None} if isinstance(dynamic, str) else dynamic, '{"num": pa.float32()}'
     )
-    types = _mapping("types", given["types"], '{"x": pa.int32()}')
-    shapes = _mapping("shapes", given["shapes"], '{"xyz": (-1, 3)}')
+    types = mapping("types", given["types"], '{"x": pa.int32()}')
+    shapes = mapping("shapes", given["shapes"], '{"xyz": (-1, 3)}')
     return SchemaSpec(
         schema,
         reference,
@@ -168,7 +168,7 @@ def read_options(keywords: Mapping[str, Any]) -> ReadOptions:
         given.optional("infer", choose, ("sample", "all")),
         path_column,
         whole_number("max_columns", given["max_columns"]),
-        _mapping("storage_options", given["storage_options"], '{"anon": True}'),
+        mapping("storage_options", given["storage_options"], '{"anon": True}'),
         _threads(given["threads"]),
     )
 
@@ -187,7 +187,7 @@ def write_options(keywords: Mapping[str, Any]) -> WriteOptions:
         given.optional("max_rows_per_file", whole_number),
         given.optional("max_bytes_per_file", byte_size),
         flag("manifest", given["manifest"]),
-        _mapping("storage_options", given["storage_options"], '{"anon": True}'),
+        mapping("storage_options", given["storage_options"], '{"anon": True}'),
         _threads(given["threads"]),
     )
 

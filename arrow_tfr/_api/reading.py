@@ -54,8 +54,11 @@ def open_reader(
     """
     rows = None if batch_size is None else whole_number("batch_size", batch_size)
     plan = plan_scan(source, read_options(options))
-    sized = filter(len, plan.batches()) if rows is None else map(join, in_groups(plan.batches(), rows))
-    return pa.RecordBatchReader.from_batches(plan.schema.to_arrow(), sized)
+    if rows is None:
+        return plan.reader()
+    return pa.RecordBatchReader.from_batches(
+        plan.schema.to_arrow(), map(join, in_groups(plan.batches(), rows))
+    )
 
 
 @spelled_out

@@ -67,7 +67,7 @@ class Decoder:
         self._local = threading.local()
         # A fixed shape takes its room in every row, even where the key is absent.
         cells = sum(math.prod(itertools.takewhile(VARIABLE.__ne__, leaf.axes)) for leaf in request.leaves)
-        self._row_cells = cells
+        self.row_cells = cells
         self._max_rows = max(_MAX_CELLS // (cells or 1), 1)
 
         claims = Claims([*request.leaves, *request.passed_over])
@@ -156,13 +156,13 @@ class Decoder:
 
     def chunk_size(self) -> int:
         """What a core's cache holds, unless each column's overhead outweighs that."""
-        return min(max(1 << 20, self.width << 12), 16 << 20)
+        return min(max(1 << 20, self.width << 13), 16 << 20)
 
     def size_of(self, batch: Batch) -> int:
         """About how much memory it takes as columns."""
         starts = batch.origin.starts
         on_the_wire = int(starts[batch.first + batch.rows - 1] - starts[batch.first])
-        return on_the_wire + 8 * batch.rows * max(self.width, self._row_cells)
+        return on_the_wire + 8 * batch.rows * max(self.width, self.row_cells)
 
     def _failure(self, records: Payloads, first: int, status: Status, row: int, *clash: Any) -> SchemaError:
         where = records.where(first + row)

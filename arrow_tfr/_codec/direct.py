@@ -56,13 +56,16 @@ class Exporter:
 
     def export(self, columns: Columns, directory: Directory) -> tuple[pa.RecordBatch, list[int], int]:
         """As Columns.export."""
+        return columns.export(self.table(directory), self._take, pa.allocate_buffer)
+
+    def table(self, directory: Directory) -> bytes:
         known, table = self._tables.get(directory, (-1, b""))
         if known != len(directory.places):
             known, find = len(directory.places), directory.features.get
             triples = ((find((key, at), -1), find((key, not at), -1), form) for key, at, form in self._wanted)
             table = array.array("i", [number for triple in triples for number in triple]).tobytes()
             self._tables[directory] = known, table
-        return columns.export(table, self._take, pa.allocate_buffer)
+        return table
 
     def _take(self, address: int) -> pa.RecordBatch:
         return pa.RecordBatch._import_from_c(address, self._schema)

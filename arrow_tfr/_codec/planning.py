@@ -11,6 +11,7 @@ from arrow_tfr_registry.field import Field
 from arrow_tfr_registry.layout import EXAMPLE, RAW, SEQUENCE_EXAMPLE, Leaf, leaves_of
 from arrow_tfr_registry.nesting import (
     BYTES,
+    PLAINEST,
     VARIABLE,
     axes_of,
     check_depth,
@@ -58,8 +59,9 @@ class SchemaSpec:
 
 def plan_encoder(data: pa.Schema, spec: SchemaSpec, diagnostics: Diagnostics) -> Encoder:
     """An encoder for batches of `data`. Whatever the types alone rule out is refused here."""
-    for column in data:
-        check_depth(column.name, column.type)
+    for name, type_ in zip(data.names, data.types):
+        if type_.num_fields:
+            check_depth(name, type_)
     present = collections.Counter(data.names)
     if len(present) < len(data):
         name = present.most_common(1)[0][0]
@@ -80,13 +82,15 @@ def plan_encoder(data: pa.Schema, spec: SchemaSpec, diagnostics: Diagnostics) ->
         field.name
         for field in schema
         if spec.float64 == "float32"
-        or (not spec.inherited and not any(map(_is_wide, (leaf.value_type for leaf in leaves_of(field)))))
+        or (not spec.inherited and not any(_is_wide(leaf.value_type) for leaf in leaves_of(field)))
     ]
     return Encoder(schema, diagnostics, spec.authority, frozenset(accepted))
 
 
 def _is_wide(type_: pa.DataType) -> bool:
-    return pa.types.is_float64(plain_type(type_)) or pa.types.is_decimal(plain_type(type_))
+    return type_.id not in PLAINEST and (
+        pa.types.is_float64(plain := plain_type(type_)) or pa.types.is_decimal(plain)
+    )
 
 
 def _amend(schema: Schema, data: pa.Schema, spec: SchemaSpec) -> Schema:
@@ -154,6 +158,14 @@ def _field(
     column: pa.Field, was: Field | None, record_type: str, spec: SchemaSpec, diagnostics: Diagnostics
 ) -> Field:
     name, type_ = column.name, column.type
+    is_unnamed = not (spec.schema is not None or spec.overrides or spec.sequence or spec.dynamic)
+    if (
+        type_.id in PLAINEST
+        and is_unnamed
+        and (was is None or was._is_bare)
+        and (was is None or was.type == type_)
+    ):
+        return Field(name, type_, column.nullable)  # as most of a wide table are
     declared = spec.declared(name)
     if declared is not None:
         type_ = declared.type

@@ -19,6 +19,15 @@ def table_of(columns: list[Any], schema: pa.Schema, rows: int) -> pa.Table:
     return pa.Table.from_batches([batch_of([], schema, rows)])
 
 
+def rows_at(data: Any, rows: Any) -> Any:
+    """Of a batch or a table, even one that has no columns or has views, which Arrow cannot take from."""
+    if not data.num_columns:
+        return (batch_of if isinstance(data, pa.RecordBatch) else table_of)([], data.schema, len(rows))
+    if any("_view" in str(type_) for type_ in data.schema.types):
+        return pa.concat_tables([data.slice(row, 1) for row in rows])
+    return data.take(rows)
+
+
 def join(batches: list[pa.RecordBatch]) -> pa.RecordBatch:
     return batches[0] if len(batches) == 1 else pa.concat_batches(batches)
 
@@ -40,24 +49,21 @@ def in_groups(batches: Iterable[pa.RecordBatch], rows: int) -> Iterator[list[pa.
         yield group
 
 
-def in_multiples(batches: Iterable[pa.RecordBatch], rows: int) -> Iterator[pa.RecordBatch]:
-    """Each has a multiple of `rows` rows, but for a last one that has fewer. Only the seams are copied."""
-    seam: list[pa.RecordBatch] = []
-    room = 0  # in the seam
+def in_multiples(batches: Iterable[pa.RecordBatch], rows: int) -> Iterator[list[pa.RecordBatch]]:
+    """Groups that have a multiple of `rows` rows, but for a last one that has fewer."""
+    group: list[pa.RecordBatch] = []
+    held = 0
     for batch in batches:
-        if taken := min(room, len(batch)):
-            seam.append(batch.slice(0, taken))
-            if not (room := room - taken):
-                yield join(seam)
-        whole = (len(batch) - taken) // rows * rows
-        if whole:
-            yield batch.slice(taken, whole)
-        if left := len(batch) - taken - whole:
-            seam, room = [batch.slice(taken + whole, left)], rows - left
-    if room:
-        yield join(seam)
+        if (held := held + len(batch)) >= rows:
+            cut, held = len(batch) - held % rows, held % rows
+            yield [*group, batch.slice(0, cut)]
+            group = [batch.slice(cut, held)] if held else []
+        elif len(batch):
+            group.append(batch)
+    if group:
+        yield group
 
 
 def batch_bytes(columns: int) -> int:
     """How much to encode at a time: what the cache holds, unless each column's overhead outweighs that."""
-    return min(max(4 << 20, columns << 15), 64 << 20)
+    return min(max(4 << 20, columns << 13), 64 << 20)

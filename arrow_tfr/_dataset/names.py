@@ -2,6 +2,7 @@
 
 import collections
 import fnmatch
+import hashlib
 import itertools
 import os
 import posixpath
@@ -13,6 +14,7 @@ from typing import NamedTuple
 from arrow_tfr_registry.errors import SchemaError, listing
 
 FOLDER = ".arrow_tfr"
+INDEXES = f"{FOLDER}/index"
 NULL_PARTITION = "__HIVE_DEFAULT_PARTITION__"
 _LONGEST_NAME = 255  # on common filesystems, to which a dataset may be copied from anywhere
 _COMPANIONS = (
@@ -174,6 +176,12 @@ def partition_values(relative_path: str) -> dict[str, str | None]:
     return {
         unquote(name): None if v == NULL_PARTITION else unquote(v) for name, sign, v in pairs if sign and name
     }
+
+
+def index_name(name: str) -> str:
+    """Of the index of the data file `name`, from the folder that has its manifest."""
+    digest = hashlib.sha256(name.encode(errors="surrogateescape")).hexdigest()[:16]
+    return f"{INDEXES}/{digest}.{posixpath.basename(name)[-50:]}.index"
 
 
 def glob_base(pattern: str) -> str:

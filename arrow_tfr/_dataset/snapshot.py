@@ -38,12 +38,13 @@ class Snapshot:
     faults: Sequence[str] = ()  # stray files and incomplete sets
     remarks: Sequence[str] = ()
     missing: Sequence[str] = ()  # errors, for callers that put those off
+    root: str | None = None  # the location of the dataset folder that has `version`
 
     @classmethod
     def joined(cls, parts: Sequence["Snapshot"]) -> "Snapshot":
         if len(parts) == 1:
             return parts[0]
-        names = [field.name for field in dataclasses.fields(cls) if field.name != "version"]
+        names = [field.name for field in dataclasses.fields(cls) if field.default is not None]
         return cls(**{name: [item for part in parts for item in getattr(part, name)] for name in names})  # type: ignore[arg-type]
 
     @property
@@ -98,6 +99,14 @@ class Snapshot:
             if files[i].sidecar in replaced:
                 files[i] = dataclasses.replace(files[i], description=None, entry=None, checked=True)
         return self.with_files(files)
+
+
+class Resolved:
+    """A source that has its snapshot already."""
+
+    @property
+    def _snapshot(self) -> Snapshot:
+        raise NotImplementedError
 
 
 def _has_wrong_size(file: DataFile) -> bool:

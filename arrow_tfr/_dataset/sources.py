@@ -17,7 +17,7 @@ from .._io.handles import Handle
 from .folders import Contents, Logs, folder_contents, glob_contents
 from .log import PENDING
 from .names import FOLDER, ShardSet, distinct_sets, glob_base, numbered_sets, shard_sets
-from .snapshot import DataFile, Snapshot
+from .snapshot import DataFile, Resolved, Snapshot
 
 _NO_MANIFEST = "its folder may not be listed, so its manifest cannot be looked for and types are inferred."
 
@@ -32,13 +32,15 @@ def take_snapshot(
     stores: dict[Any, Logs] = {}
 
     def place(item: Any) -> tuple[Logs, str] | None:
-        if hasattr(item, "read"):
+        if hasattr(item, "read") or isinstance(item, Resolved):
             return None
         store, path = locate(item, storage_options)
         return stores.setdefault((id(store.data_fs), store.address), Logs(store)), path
 
     def resolve(pair: tuple[Any, tuple[Logs, str] | None]) -> Snapshot:
         item, found = pair
+        if isinstance(item, Resolved):
+            return item._snapshot
         return _open_file(item) if found is None else _find(*found)
 
     pairs = [(item, place(item)) for item in items]
@@ -58,9 +60,10 @@ def _flattened(source: Any) -> list[Any]:
         if not source:
             raise MissingFileError("the list of sources is empty.")
         return [item for part in source for item in _flattened(part)]
-    elif not hasattr(source, "read"):
+    elif not (hasattr(source, "read") or isinstance(source, Resolved)):
         raise OptionError(
-            f"a source is a path, a list of paths or an open binary file, not {type(source).__name__}. "
+            "a source is a path, a Dataset, a list of those or an open binary file, not "
+            f"{type(source).__name__}. "
             "Serialized records go to decode()."
         )
     return [source]
@@ -170,7 +173,10 @@ def snapshot_of(contents: Contents, base: str, pattern: str | None = None) -> Sn
             not (file.entry or file.sidecar) for file in contents.files
         )
     empty = [state.description] if state and not state.entries else []
-    return Snapshot(contents.files, state.version if state else None, empty, faults, remarks, missing)
+    snapshot = Snapshot(contents.files, None, empty, faults, remarks, missing)
+    return (
+        dataclasses.replace(snapshot, version=state.version, root=store.location(base)) if state else snapshot
+    )
 
 
 def _nothing_there(contents: Contents, base: str, pattern: str | None) -> TFRecordError:

@@ -135,10 +135,11 @@ class Inflater:
         if stream:
             self.problem = f"its {compression} stream is cut short"
 
-    def skip(self, count: int) -> None:
-        scratch = memoryview(bytearray(count))
-        while count and (done := self.readinto(scratch[:count])):
-            count -= done
+    def read(self, count: int) -> memoryview:
+        data, done = memoryview(bytearray(count)), 0
+        while done < count and (more := self.readinto(data[done:])):
+            done += more
+        return data[:done]
 
     def readinto(self, target: memoryview) -> int:
         while not self._piece:

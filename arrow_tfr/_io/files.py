@@ -1,19 +1,21 @@
 """One file as a listing found it, and opening that version of it."""
 
+import contextlib
 import dataclasses
 import io
 import os
 from collections.abc import Iterable, Iterator, Mapping
 from typing import BinaryIO, Self, TypeVar, cast
 
-from arrow_tfr_registry.errors import MissingFileError, TFRecordError
+from arrow_tfr_registry.errors import CorruptRecordError, MissingFileError, TFRecordError
 from arrow_tfr_registry.filesystem import FileStore
 from arrow_tfr_registry.listing import Info
 from arrow_tfr_registry.parallel import ordered_map
 
+from .chosen import Chosen
 from .entry import EDGE, Entry, edges_checksum
 from .handles import Handle, View
-from .remote import RangeFile, fetch_start, open_remote
+from .remote import RangeFile, fetch_range, fetch_start, open_remote
 
 _SMALL = 8 << 20  # A remote file up to this size is fetched ahead, whole.
 _AHEAD = 64 << 20
@@ -29,6 +31,20 @@ class File:
     checked: bool = False  # It was held against its manifest, and has an entry only if it passed.
     handle: Handle | None = None
     start: bytes | None = None  # its first bytes or all of them, if they were fetched ahead
+    chosen: Chosen | None = None  # if the source has only some of its records
+    promised: int | None = (
+        None  # how many records it has, where not an entry but its folder's own list says so
+    )
+
+    @property
+    def total(self) -> int | None:
+        """How many records it has, if that is known."""
+        return self.entry.rows if self.entry else self.promised
+
+    @property
+    def count(self) -> int | None:
+        """How many of them the source has."""
+        return self.chosen.count if self.chosen else self.total
 
     @property
     def size(self) -> int:
@@ -52,6 +68,48 @@ class File:
     @property
     def is_remote(self) -> bool:
         return self.store is not None and self.handle is None and not self.store.is_local
+
+    @property
+    def is_local(self) -> bool:
+        return self.store is not None and self.handle is None and self.store.is_local
+
+    def descriptor(self) -> int:
+        """Of a local file, as it was listed. The caller closes it."""
+        with contextlib.suppress(FileNotFoundError):
+            descriptor = os.open(self.path, os.O_RDONLY)
+            status = os.fstat(descriptor)
+            if (status.st_size, (status.st_mtime_ns, status.st_ino)) == self.info[:2]:
+                return descriptor
+            os.close(descriptor)
+        with self.open() as stream:
+            if not (self.entry and _has_edges(stream, self.entry)):
+                raise self.changed()
+            return os.dup(stream.fileno())
+
+    def read(self, start: int, stop: int) -> bytes:
+        """A range of it as it was listed, in one request."""
+        if self.is_local:
+            with open(self.descriptor(), "rb") as stream:
+                stream.seek(start)
+                return stream.read(stop - start)
+        if (
+            self.store
+            and self.is_remote
+            and (content := fetch_range(self.store, self.path, self.info, start, stop))
+        ):
+            return content
+        with self.open(stop) as opened:
+            self.check_unchanged(opened)
+            if not self.entry and self.store and self.is_remote and self.store.info(self.path) != self.info:
+                raise self.changed()
+            opened.seek(start)
+            return opened.read(stop - start)
+
+    def edges(self) -> int:
+        if self.entry:
+            return self.entry.edges_crc32c
+        with self.open(stop=EDGE) as stream:
+            return _edges(stream)
 
     def open(self, stop: int | None = None) -> BinaryIO:
         """`stop` is about where the reading will end."""
@@ -104,6 +162,14 @@ class File:
             "this file has changed since the read was planned. Read it again.", path=self.url
         )
 
+    def miscounted(self, found: int) -> TFRecordError:
+        if self.promised is None:
+            return self.changed()
+        message = (
+            f"this shard has {found:,} records, and dataset_info.json says {self.promised:,}. Fetch it again."
+        )
+        return CorruptRecordError(message, path=self.url)
+
     def gone(self) -> TFRecordError:
         return MissingFileError("this file has gone since the read began. Read again.", path=self.url)
 
@@ -117,12 +183,15 @@ def size_of(stream: BinaryIO) -> int:
 
 
 def _has_edges(stream: BinaryIO, entry: Entry) -> bool:
-    if size_of(stream) != entry.bytes:
-        return False
+    return size_of(stream) == entry.bytes and _edges(stream) == entry.edges_crc32c
+
+
+def _edges(stream: BinaryIO) -> int:
+    size = size_of(stream)
     stream.seek(0)
     head = stream.read(EDGE)
-    stream.seek(max(entry.bytes - EDGE, 0))
-    return edges_checksum(head, stream.read(EDGE + 1)) == entry.edges_crc32c
+    stream.seek(max(size - EDGE, 0))
+    return edges_checksum(head, stream.read(EDGE + 1))
 
 
 def requests_at_once(files: Iterable[File]) -> int:

@@ -16,7 +16,7 @@ from .files import File, size_of
 
 HEADER, FOOTER = 12, 4
 CHUNK = 4 << 20
-_WAY_OUT = 'Pass on_corrupt="skip", or run `arrow-tfr repair`, to keep the records that are intact.'
+WAY_OUT = 'Pass on_corrupt="skip", or run `arrow-tfr repair`, to keep the records that are intact.'
 
 
 @dataclasses.dataclass(frozen=True)
@@ -111,7 +111,7 @@ class Records:
             return self, None
         reason = "the record does not match its checksum"
         if not skip:
-            return self[: damaged[0]], CorruptRecordError(f"{reason}. {_WAY_OUT}", **self.where(damaged[0]))
+            return self[: damaged[0]], CorruptRecordError(f"{reason}. {WAY_OUT}", **self.where(damaged[0]))
         sizes = self.ends - self.starts + HEADER + FOOTER
         damage = [Damage(**self.where(i), size=int(sizes[i]), reason=reason) for i in damaged]
         intact = self[np.delete(np.arange(len(self)), damaged)]
@@ -163,7 +163,7 @@ def read_frames(
             assert file.entry
             raw.seek(file.entry.blocks[[offset for _, offset in file.entry.offsets].index(start)])
             inflater = compressions.Inflater(raw, compression, step, is_inside=True)
-            inflater.skip(start % compressions.BLOCK)
+            inflater.read(start % compressions.BLOCK)
             window = _Window(inflater, start, None)
         else:
             raw.seek(start)
@@ -313,7 +313,7 @@ class _Walker:
             reason = problem or f"the file is truncated {left} bytes into a record's header"
         if not self.rules.skip:
             raise foreign or self._error(
-                f"{reason}. {'Raise that if it is real.' if why == Stop.TOO_LARGE else _WAY_OUT}"
+                f"{reason}. {'Raise that if it is real.' if why == Stop.TOO_LARGE else WAY_OUT}"
             )
 
         if why == Stop.TOO_LARGE:

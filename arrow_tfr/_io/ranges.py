@@ -25,6 +25,10 @@ class Piece(NamedTuple, Generic[F]):
     stop: int | None = None
     first_record: int | None = 0  # None where the bounds are not known to be boundaries
 
+    @property
+    def is_all(self) -> bool:
+        return self.stop is None and self.file.chosen is None
+
 
 def split(file: F, block_size: int) -> list[Piece[F]]:
     """Of a plain file, or one whose entry has blocks. `block_size` counts stored bytes."""
@@ -47,7 +51,8 @@ def read_piece(
     """In a guessed range, records are numbered from its first: see `renumber`."""
     file = piece.file
     if piece.stop is None:
-        yield from read_frames(file, rules, chunk_size=chunk_size)
+        chunks = read_frames(file, rules, chunk_size=chunk_size)
+        yield from file.chosen.among(chunks) if file.chosen else chunks
         return
     if file.store and file.store.info(file.path) != file.info:
         raise file.changed()

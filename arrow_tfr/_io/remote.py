@@ -33,6 +33,14 @@ def fetch_start(store: FileStore, path: str, info: Info, size: int) -> bytes | N
     return _fetch(store, path, info, 0, size) if info.is_sized and store.can.lists_reliably else None
 
 
+def fetch_range(store: FileStore, path: str, info: Info, start: int, stop: int) -> bytes | None:
+    """None where the file has to be opened for it, or is no longer as it was listed."""
+    if _how(store) == Read.RANGES and info.is_sized and store.can.lists_reliably:
+        with contextlib.suppress(TFRecordError):
+            return _fetch(store, path, info, start, stop)
+    return None
+
+
 def open_remote(store: FileStore, path: str, info: Info, start: bytes | None, stop: int | None) -> BinaryIO:
     """`start` is what fetch_start gave."""
     if start is not None:

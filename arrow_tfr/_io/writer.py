@@ -10,8 +10,9 @@ import numpy as np
 
 from arrow_tfr_registry.parallel import thread_pool
 
-from .compression import Deflater
+from .compression import BLOCK, Deflater
 from .entry import Entry, Tally
+from .index import SMALL, Marker
 
 
 @dataclasses.dataclass(frozen=True)
@@ -56,6 +57,7 @@ class FileWriter:
 
     def __init__(self, file: Any, packing: Packing) -> None:
         self.tally = Tally()
+        self._marker = Marker(BLOCK.bit_length() - 1) if packing.compression else Marker()
         self._file = file
         self._compression = packing.compression
         self._deflater = None
@@ -64,13 +66,20 @@ class FileWriter:
             self._emit([self._deflater.header])
 
     def write(self, block: Block) -> None:
+        self._marker.add(block.bounds, self.tally.rows, self.tally.frame_bytes)
         self.tally.add_frames(block.bounds)
         data = memoryview(block.data).cast("B")[block.bounds[0] : block.bounds[-1]]
         self._emit(self._deflater.feed(data) if self._deflater else [data])
 
-    def finish(self, path: str) -> Entry:
+    def finish(self, path: str) -> tuple[Entry, bytes | None]:
+        """Its entry, and its index if it is large enough for one."""
         self._emit(self._deflater.finish() if self._deflater else [])
-        return self.tally.entry(path, self._compression, self._deflater.starts if self._deflater else ())
+        blocks = self._deflater.starts if self._deflater else ()
+        entry = self.tally.entry(path, self._compression, blocks)
+        if entry.bytes < SMALL:
+            return entry, None
+        index = self._marker.index(bool(self._compression), blocks)
+        return entry, index.to_bytes(entry.bytes, entry.edges_crc32c, entry.crc32c)
 
     def _emit(self, pieces: Iterable[Any]) -> None:
         for piece in pieces:
@@ -78,7 +87,9 @@ class FileWriter:
             self.tally.add_bytes(piece)
 
 
-def write_blocks(file: Any, name: str, blocks: Iterable[Block], packing: Packing) -> Entry:
+def write_blocks(
+    file: Any, name: str, blocks: Iterable[Block], packing: Packing
+) -> tuple[Entry, bytes | None]:
     writer = FileWriter(file, packing)
     for block in blocks:
         writer.write(block)

@@ -1,16 +1,18 @@
 """Record batches as dicts of NumPy arrays."""
 
 import dataclasses
-from collections.abc import Iterator
+import sys
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
-from arrow_tfr_registry.nesting import VARIABLE, axes_of, is_bytes, is_tensor, is_text, plain_type, wire_kind
+from arrow_tfr_registry.nesting import VARIABLE, axes_of, is_tensor, is_text, plain_type, wire_kind
 
 from .._codec.levels import flat_view, mask_of, plain, unwrap
-from .._wire.objects import cut_masked
+from .._codec.tables import join
+from .._wire.objects import cut_masked, texts
 from .to_frame import to_cells, to_numpy
 
 
@@ -41,10 +43,38 @@ class Ragged:
 
     @property
     def lengths(self) -> np.ndarray:
-        return np.diff(self.offsets)
+        return self.offsets[1:] - self.offsets[:-1]
 
-    def to_padded(self, fill: Any = None, length: int | None = None) -> np.ndarray:
-        """A dense array, each row filled up to `length` or to the longest with `fill` (zero, or "")."""
+    def _mapped(self, change: Callable[[Any], Any], change_text: Callable[[Any], Any] = list) -> "Ragged":
+        """Of one that has tensors, and text in lists."""
+        if isinstance(self.values, Ragged):
+            return Ragged(self.values._mapped(change, change_text), change(self.offsets))
+        return Ragged(
+            (change_text if type(self.values) is list else change)(self.values), change(self.offsets)
+        )
+
+    def to(self, *arguments: Any, **keywords: Any) -> "Ragged":
+        """Of PyTorch tensors: on another device."""
+        return self._mapped(lambda tensor: tensor.to(*arguments, **keywords))
+
+    def pin_memory(self) -> "Ragged":
+        return self._mapped(lambda tensor: tensor.pin_memory())
+
+    def to_padded(self, fill: Any = None, length: int | None = None) -> Any:
+        """A dense array or tensor, each row filled up to `length` or to the longest with `fill` (zero, or
+        "").
+        """
+        if hasattr(self.offsets, "new_tensor"):
+            arrays = self._mapped(
+                lambda tensor: tensor.numpy(force=True), lambda text: np.array(text, object)
+            )
+            padded = arrays.to_padded(fill, length)
+            is_text = padded.dtype == object
+            return (
+                padded.tolist()
+                if is_text
+                else sys.modules["torch"].from_numpy(padded).to(self.offsets.device)
+            )
         values = (
             self.values.to_padded(fill) if isinstance(self.values, Ragged) else np.asanyarray(self.values)
         )
@@ -71,10 +101,11 @@ def cut_arrays(batch: pa.RecordBatch, size: int) -> Iterator[dict[str, Any]]:
     """What `to_arrays` gives for each `size` rows, at a fraction of the cost: all are converted at once."""
     for start in range(0, len(batch), step := size * max(_CUT_CELLS // (size * batch.num_columns + 1), 1)):
         part = batch.slice(start, min(step, len(batch) - start))
-        if len(part) <= size:
-            yield to_arrays(part)
-        else:
-            yield from _cut(to_arrays(part), np.append(np.arange(0, len(part), size), len(part)))
+        yield from arrays_between(part, np.append(np.arange(0, len(part), size), len(part)))
+
+
+def arrays_between(batch: pa.RecordBatch, bounds: np.ndarray) -> list[dict[str, Any]]:
+    return _cut(to_arrays(batch), bounds) if len(bounds) > 2 else [to_arrays(batch)]
 
 
 def _cut(converted: Any, bounds: np.ndarray, slices: list[slice] | None = None) -> list[Any]:
@@ -87,7 +118,10 @@ def _cut(converted: Any, bounds: np.ndarray, slices: list[slice] | None = None) 
         masks = (
             [None] * len(slices)
             if mask is None
-            else [mask[s] if n else None for s, n in zip(slices, _any(mask, bounds))]
+            else [
+                mask[s] if n else None
+                for s, n in zip(slices, np.diff(np.searchsorted(np.flatnonzero(mask), bounds)))
+            ]
         )
         parts = zip(_cut(converted.values, offsets[bounds]), slices, masks)
         return [
@@ -97,16 +131,7 @@ def _cut(converted: Any, bounds: np.ndarray, slices: list[slice] | None = None) 
     if not isinstance(converted, np.ma.MaskedArray):
         return [converted[part] for part in slices]
     # NumPy's own slicing of a masked array takes ten times as long, in Python.
-    has_nulls = _any(converted.mask, bounds).view(np.uint8)
-    return cut_masked(
-        converted.data, converted.mask, slices, has_nulls, _Bare, np.ma.MaskedArray, _MASKED_STATE
-    )
-
-
-def _any(mask: Any, bounds: np.ndarray) -> np.ndarray:
-    """Between each two bounds."""
-    rows = np.flatnonzero(mask.any(axis=tuple(range(1, mask.ndim))) if mask.ndim > 1 else mask)
-    return np.diff(np.searchsorted(rows, bounds)) > 0
+    return cut_masked(converted.data, converted.mask, bounds, slices, _Bare, np.ma.MaskedArray, _MASKED_STATE)
 
 
 class _Bare(np.ndarray):
@@ -114,7 +139,13 @@ class _Bare(np.ndarray):
 
 
 _MASKED_STATE = vars(np.ma.array([0], mask=True))
-_PLAIN = {pa.int64(): np.int64, pa.float32(): np.float32}
+_PLAIN = {pa.int64().id: np.int64, pa.float32().id: np.float32}
+_OFFSETS = {
+    pa.string().id: np.int32,
+    pa.binary().id: np.int32,
+    pa.large_string().id: np.int64,
+    pa.large_binary().id: np.int64,
+}
 _CUT_CELLS = 1 << 16  # so that the objects that are made stay in the cache until they are used
 
 
@@ -127,10 +158,8 @@ def _convert(array: pa.Array) -> Any:
     if pa.types.is_struct(array.type):
         return dict(zip((child.name for child in array.type), map(_convert, array.flatten())))
     if not axes:
-        if mask is not None and (is_text(array.type) or is_bytes(array.type) or array.type in _PLAIN):
-            data = np.array(flat_view(array, _PLAIN[array.type])) if array.type in _PLAIN else to_numpy(array)
-            data[nulls := ~mask] = 0
-            return np.ma.MaskedArray(data, nulls)
+        if array.type.id in _PLAIN or array.type.id in _OFFSETS:
+            return _plain_values(array, None if mask is None else ~mask)
         values = array if mask is None else array.drop_null()
         if getattr(values.type, "tz", None):
             values = values.view(pa.timestamp(values.type.unit))
@@ -149,6 +178,18 @@ def _convert(array: pa.Array) -> Any:
     return rows(_convert(child))
 
 
+def _plain_values(array: pa.Array, nulls: np.ndarray | None) -> np.ndarray:
+    if (id_ := array.type.id) in _OFFSETS:
+        data, offsets = np.empty(len(array), object), flat_view(array, _OFFSETS[id_], 1).astype(np.int64)
+        content = np.frombuffer(array.buffers()[2] or b"", np.uint8)
+        texts(content, offsets, None if nulls is None else nulls.view(np.uint8), is_text(array.type), data)
+    elif nulls is not None:
+        data = np.where(nulls, 0, flat_view(array, _PLAIN[id_]))
+    elif not ((data := flat_view(array, _PLAIN[id_])).flags.writeable and data.nbytes > 1 << 16):
+        data = data.copy()  # A large buffer that may be written to was decoded for these rows alone.
+    return data if nulls is None else np.ma.MaskedArray(data, nulls)
+
+
 def _with_nulls(present: np.ndarray, mask: np.ndarray | None) -> np.ndarray:
     if mask is None:
         return present
@@ -157,17 +198,29 @@ def _with_nulls(present: np.ndarray, mask: np.ndarray | None) -> np.ndarray:
     return result
 
 
-def poolable(type_: pa.DataType) -> pa.DataType:
-    """The same values in a type whose arrays can be joined and taken from at any size."""
+def pooled(batches: list[pa.RecordBatch]) -> pa.RecordBatch:
+    """One batch of those in poolable types, with 64-bit offsets if it may need them."""
+    if len(batches) > 1 and (
+        sum(batch.get_total_buffer_size() for batch in batches) > 1 << 30
+        or not all(batch.schema.equals(batches[0].schema) for batch in batches)
+    ):
+        schema = pa.schema([field.with_type(poolable(field.type, True)) for field in batches[0].schema])
+        batches = [batch.cast(schema) for batch in batches]
+    return join(batches)
+
+
+def poolable(type_: pa.DataType, is_large: bool = False) -> pa.DataType:
+    """The same values in a type whose arrays can be joined and taken from."""
     type_ = plain_type(type_)
     if pa.types.is_struct(type_):
-        return pa.struct([(child.name, poolable(child.type)) for child in type_])
+        return pa.struct([(child.name, poolable(child.type, is_large)) for child in type_])
     if pa.types.is_map(type_):
-        return pa.map_(pa.string(), poolable(type_.item_type))
+        return pa.map_(pa.string(), poolable(type_.item_type, is_large))
     if pa.types.is_fixed_size_list(type_):
-        return pa.list_(poolable(type_.value_type), type_.list_size)
+        return pa.list_(poolable(type_.value_type, is_large), type_.list_size)
     if axes_of(type_)[0] and not is_tensor(type_):
-        return pa.large_list(poolable(type_.value_type))
+        return (pa.large_list if is_large else pa.list_)(poolable(type_.value_type, is_large))
     if wire_kind(type_) == "bytes":
-        return pa.large_string() if is_text(type_) else pa.large_binary()
+        text, binary = (pa.large_string(), pa.large_binary()) if is_large else (pa.string(), pa.binary())
+        return text if is_text(type_) else binary
     return type_

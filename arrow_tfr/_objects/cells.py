@@ -9,6 +9,7 @@ import decimal
 import functools
 import itertools
 import operator
+import sys
 import uuid
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -42,10 +43,20 @@ _dtype, _shape, _ndim = map(operator.attrgetter, ("dtype", "shape", "ndim"))
 
 
 def _class_of(type_: type) -> str:
+    if issubclass(type_, getattr(sys.modules.get("torch"), "Tensor", ())):
+        return "tensor"
     return next((name for name, types in _CLASSES if issubclass(type_, types)), type_.__name__)
 
 
 class_of: Callable[[type], str] = functools.cache(_class_of)
+
+
+def as_array(value: Any) -> Any:
+    """A PyTorch tensor as NumPy's array or scalar, and any other value as it is."""
+    if class_of(type(value)) != "tensor":
+        return value
+    is_narrow = value.is_floating_point() and value.element_size() < 4 and str(value.dtype) != "torch.float16"
+    return (value.float() if is_narrow else value).numpy(force=True)[()]
 
 
 class CellReader:
@@ -65,6 +76,8 @@ class CellReader:
                 pa.large_list(values.type), [Level(np.frombuffer(ends, np.int64) // dtype.itemsize)], values
             )
         types = set(map(type, cells))
+        if "tensor" in map(class_of, types):
+            return self.read(list(map(as_array, cells)), hint, nan_is_null=nan_is_null)
         if np.ndarray in types and any(type(cell) is np.ndarray and cell.ndim == 0 for cell in cells):
             cells = [cell[()] if type(cell) is np.ndarray and cell.ndim == 0 else cell for cell in cells]
             types = set(map(type, cells))
@@ -84,6 +97,12 @@ class CellReader:
         except Misfit as misfit:
             misfit.index = misfit.index if mask is None else int(np.flatnonzero(mask)[misfit.index])
             raise
+
+    def read_alike(self, cells: Sequence[Any]) -> pa.Array:
+        """Cells that are not null, and are all of one class if the first is a plain scalar."""
+        if (type_ := type(cells[0])) in (int, float, str, bytes):
+            return _scalars(cells, {type_}, class_of(type_))
+        return self.read(cells, nan_is_null=False)
 
     def _present(
         self, cells: Sequence[Any], types: set[type], classes: set[str], hint: pa.DataType | None

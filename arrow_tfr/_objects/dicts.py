@@ -25,7 +25,7 @@ from .._codec.encoder import Encoder, encode_sources
 from .._codec.levels import Level, Misfit, map_of, unwrap
 from .._codec.planning import SchemaSpec
 from .._wire.objects import Group, group_values
-from .cells import CellReader, class_of, everyday_type
+from .cells import CellReader, as_array, class_of, everyday_type
 
 MAX_STORED_KEYS = 10_000  # With more, no reader would take a column for each, so no schema is stored.
 
@@ -105,7 +105,7 @@ def _flatten(item: Mapping[Any, Any], row: int, prefix: str = "") -> Iterator[tu
         if class_of(type(value)) == "dict":
             yield from _flatten(value, row, f"{prefix}{key}/")
         else:
-            yield prefix + key, value
+            yield prefix + key, as_array(value)
 
 
 def _features(
@@ -129,7 +129,7 @@ def _features(
 
 def _signature(value: Any) -> Any:
     """Equal only for values of one Arrow type. None for lists with no value to tell a type."""
-    class_ = class_of(type(value))
+    class_ = class_of(type(value := as_array(value)))
     if class_ == "int":
         return type(value), value < 0, value >= 2**63
     if class_ == "decimal":
@@ -204,7 +204,7 @@ def _sources(
         pa.large_string(), len(row_of), [None, pa.py_buffer(key_offsets), pa.py_buffer(key_bytes)]
     )
     try:
-        values = reader.read(group.values, nan_is_null=False)
+        values = reader.read_alike(group.values)
     except Misfit as misfit:
         key = keys[misfit.index].as_py()
         raise SchemaError(

@@ -112,7 +112,7 @@ def _masked_integers(column: pa.ChunkedArray) -> Any:
     values = np.frombuffer(pa.allocate_buffer(len(column) * dtype.itemsize), dtype)
     missing = np.zeros(len(column), bool)
     start = 0
-    for chunk in column.chunks:
+    for chunk in column.chunks if len(column) > column.num_chunks << 14 else [column.combine_chunks()]:
         end = start + len(chunk)
         values[start:end] = flat_view(chunk, dtype)
         if (mask := mask_of(chunk)) is not None:
@@ -122,11 +122,15 @@ def _masked_integers(column: pa.ChunkedArray) -> Any:
 
 
 def to_objects(chunks: Iterable[pa.Array], count: int) -> np.ndarray:
-    return np.fromiter(itertools.chain.from_iterable(map(to_cells, chunks)), object, count)
+    return np.fromiter(itertools.chain.from_iterable(map(_cells, chunks)), object, count)
 
 
 def to_cells(array: pa.Array) -> list[Any]:
     """A Python object for each row: lists as ndarrays in their shape, structs and maps as dicts."""
+    return list(_cells(array))
+
+
+def _cells(array: pa.Array) -> Iterable[Any]:
     type_ = array.type
     axes = axes_of(type_)[0]
     if pa.types.is_struct(type_):
@@ -149,7 +153,7 @@ def to_cells(array: pa.Array) -> list[Any]:
             flat = to_numpy(inner).reshape(int(levels[0].offsets[-1]), *axes[1:])
             size = len(flat) // max(len(array), 1)
             if levels[0].mask is None and (levels[0].lengths == size).all():  # NumPy cuts these faster.
-                return list(flat.reshape(len(array), size, *axes[1:]))
+                return flat.reshape(len(array), size, *axes[1:])
             return _cut(lambda start, end: flat[start:end], levels[0].offsets, levels[0].mask)
     rows = to_objects([values], len(values))
     return _cut(lambda start, end: rows[start:end], levels[0].offsets, levels[0].mask)

@@ -140,11 +140,15 @@ class Conversion:
         result = batch_of([arrays[name] for name in self.columns], self.schema.to_arrow(), batch.rows)
         if not self.filter.alternatives:
             return result
+        mask = self.mask(arrays)
+        return result.filter(mask) if self.columns else batch_of([], result.schema, mask.true_count)
+
+    def mask(self, arrays: dict[str, pa.Array]) -> pa.Array:
+        """Which rows pass the filter."""
         for name in self.filter.columns:
             if name in self.fields and arrays[name].type == pa.float64() and not self.fields[name].encoding:
                 arrays[name] = arrays[name].cast(pa.float32())  # as it was stored
-        mask = self.filter.mask(arrays)
-        return result.filter(mask) if self.columns else batch_of([], result.schema, mask.true_count)
+        return self.filter.mask(arrays)
 
     def empty_table(self) -> pa.Table:
         """With one chunk, so that dictionary columns have their categories."""

@@ -18,8 +18,8 @@ from .pipeline import Pipeline, Result
 
 def count_rows(snapshot: Snapshot, options: ReadOptions) -> int:
     """A checked entry answers for its file, unless damage is to be skipped."""
-    trusted = [] if options.rules.skip else [file.entry.rows for file in snapshot.files if file.entry]
-    others = [Piece(file) for file in snapshot.files if options.rules.skip or not file.entry]
+    trusted = [] if options.rules.skip else [file.count or 0 for file in snapshot.files]
+    others = [Piece(file) for file in snapshot.files if options.rules.skip or file.count is None]
     pipeline = Pipeline(
         lambda records: [Result(len(records), len(records))], options, lambda: 1 << 20, keeps_all=True
     )

@@ -21,3 +21,24 @@ class ReadOptions:
     max_columns: int = 10_000
     storage_options: Mapping[str, Any] | None = None
     threads: int = 1
+
+    @property
+    def settles_types(self) -> bool:
+        """Whether it has a say in the schema, beyond a choice of columns."""
+        return self.spec != SchemaSpec() or self.infer is not None or self.path_column is not None
+
+    @property
+    def chooses(self) -> bool:
+        """Whether it asks for anything but all the rows as they are."""
+        narrows = self.columns is not None or self.limit is not None or bool(self.filter.alternatives)
+        return narrows or self.settles_types or self.rules != ReadRules()
+
+    def over(self, earlier: "ReadOptions") -> "ReadOptions":
+        """For a source that was opened with the earlier ones."""
+        unset = ReadOptions()
+        names = [
+            name
+            for name in ("spec", "rules", "columns", "path_column")
+            if getattr(self, name) == getattr(unset, name)
+        ]
+        return dataclasses.replace(self, **{name: getattr(earlier, name) for name in names})

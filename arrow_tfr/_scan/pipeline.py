@@ -100,7 +100,7 @@ class Pipeline(Generic[T]):
         def family(piece: Piece) -> Any:
             """Equal for neighbours that can be read as one."""
             file = piece.file
-            can_join = self.joins_files and is_exact and piece.stop is None and file.size <= _SMALL
+            can_join = self.joins_files and is_exact and piece.is_all and file.size <= _SMALL
             return can_join and (file.entry or not file.partition) and [file.partition]
 
         for is_small, group in itertools.groupby(pieces, family):
@@ -108,7 +108,7 @@ class Pipeline(Generic[T]):
                 yield from self._joining_tasks(piece.file for piece in group)
                 continue
             for piece in group:
-                file, can_split = piece.file, is_exact and piece.stop is None and _is_shared(piece.file)
+                file, can_split = piece.file, is_exact and piece.is_all and _is_shared(piece.file)
                 if can_split and not file.is_remote and (pinned := self._pinned(file)):
                     yield from self._run_tasks(file, pinned)
                 elif (
@@ -201,10 +201,12 @@ class Pipeline(Generic[T]):
 
     def _run_tasks(self, file: File, pinned: Pinned) -> Iterator[Task]:
         """Each thread reads its own range. A guess at its start counts only if the last ended there."""
-        count = -(-file.size // max(min(_RUN, file.size // (2 * self.options.threads)), self.chunk_size()))
-        reached = _Progress()
-        for start, stop in itertools.pairwise(file.size * i // max(count, 1) for i in range(count + 1)):
+        reached, start = _Progress(), 0
+        while start < file.size:  # Ranges shrink towards the end, so that the threads finish together.
+            size = max(min(_RUN, (file.size - start) // (2 * self.options.threads)), self.chunk_size())
+            stop = start + size if start + 1.3 * size < file.size else file.size
             yield functools.partial(self._run, file, pinned, start, stop, reached)
+            start = stop
 
     def _run(self, file: File, pinned: Pinned, start: int, stop: int, reached: "_Progress") -> Iterable[Any]:
         def attempt() -> Iterator[Any]:

@@ -14,7 +14,7 @@ from arrow_tfr_registry.schema import Schema
 from .._codec.batches import Batch
 from .._codec.decoder import Decoder, Request
 from .._codec.inference import Observations
-from .._dataset.snapshot import DataFile, Snapshot, spread_over
+from .._dataset.snapshot import DataFile, Resolved, Snapshot, spread_over
 from .._dataset.sources import take_snapshot
 from .._io.frames import Records
 from .._io.ranges import Piece
@@ -41,6 +41,27 @@ class ScanPlan:
         pieces = list(map(Piece, self.snapshot.files))
         return read_batches(pieces, self.conversion, self.options, keeps_all=keeps_all)
 
+    def reader(self) -> pa.RecordBatchReader:
+        return pa.RecordBatchReader.from_batches(self.schema.to_arrow(), filter(len, self.batches()))
+
+    def narrowed(self, options: ReadOptions, keep_index: bool = False) -> "ScanPlan":
+        """The same types for the columns, filter and limit of `options`."""
+        conversion = self.conversion
+        for name in (*(options.columns or ()), *options.filter.columns):
+            if name not in conversion.columns:
+                raise UnknownColumn(name, conversion.columns, False).error([], None)
+        index = conversion.metadata.index if keep_index else []
+        index = [] if set(index) & set(options.columns or ()) else index
+        columns = conversion.columns if options.columns is None else [*index, *options.columns]
+        metadata = dataclasses.replace(conversion.metadata, index=index)
+        conversion = dataclasses.replace(conversion, filter=options.filter, metadata=metadata).project(
+            columns
+        )
+        folders = folder_types(self.snapshot.files)
+        folders |= {name: conversion.fields[name].type for name in folders if name in conversion.fields}
+        files = options.filter.prune(self.snapshot.files, folders)
+        return ScanPlan(self.snapshot.with_files(files), conversion, options.over(self.options))
+
     def splits(self, size: int | None) -> list[Split]:
         """At least one, each of about `size` bytes."""
         files, options = self.snapshot.files, self.options
@@ -52,6 +73,30 @@ class ScanPlan:
         if options.limit is None:
             groups = list(cut(files, size, can_split=not options.rules.skip)) or groups
         return [Split(pieces, self.conversion, options) for pieces in groups]
+
+
+class PlannedSource(Resolved):
+    """A source that has been opened: its options hold unless a reader states its own."""
+
+    @property
+    def _plan(self) -> ScanPlan:
+        raise NotImplementedError
+
+    @property
+    def _snapshot(self) -> Snapshot:
+        return self._plan.snapshot
+
+
+def _with_own_options(source: Any, options: ReadOptions) -> ReadOptions:
+    parts = source if isinstance(source, list | tuple) else [source]
+    merged = [
+        options.over(part._plan.options) if isinstance(part, PlannedSource) else options for part in parts
+    ]
+    if any(other != merged[0] for other in merged):
+        raise OptionError(
+            "these sources were opened with different options. Open them alike, or read them apart."
+        )
+    return merged[0] if merged else options
 
 
 def open_snapshot(source: Any, options: ReadOptions) -> Snapshot:
@@ -70,6 +115,8 @@ def plan_scan(
     lazily: bool = False,
 ) -> ScanPlan:
     """`infer` applies unless the options say. `lazily` leaves most files' checks to the splits."""
+    if isinstance(source, PlannedSource) and not options.settles_types:
+        return source._plan.narrowed(options, keep_index)
     planner = _Planner(source, options, keep_index, lazily)
     if (options.infer or infer) == "all":
         for _ in planner.observe_all():
@@ -80,7 +127,7 @@ def plan_scan(
 
 def read_whole(source: Any, options: ReadOptions, *, keep_index: bool = False) -> tuple[pa.Table, ScanPlan]:
     """Where the schema is inferred from all the records, what that pass has decoded is not decoded again."""
-    if options.limit is not None or options.infer == "sample":
+    if options.limit is not None or options.infer == "sample" or isinstance(source, PlannedSource):
         plan, decoded = plan_scan(source, options, keep_index=keep_index), []
     else:
         planner = _Planner(source, options, keep_index, False)
@@ -99,7 +146,7 @@ def _checked(snapshot: Snapshot, options: ReadOptions) -> Snapshot:
     """Files that the limit will not reach are left unopened, where a commit says how far that is."""
     files = snapshot.files
     if options.limit is not None and not options.rules.skip and all(file.entry for file in files):
-        counts = itertools.accumulate(file.entry.rows for file in files if file.entry)
+        counts = itertools.accumulate(file.count or 0 for file in files)
         reach = next((n for n, rows in enumerate(counts, 1) if rows >= options.limit), len(files))
         if not options.filter.alternatives:
             snapshot = snapshot.checked(options.rules, range(reach))
@@ -110,6 +157,7 @@ def _checked(snapshot: Snapshot, options: ReadOptions) -> Snapshot:
 
 class _Planner:
     def __init__(self, source: Any, options: ReadOptions, keep_index: bool, lazily: bool) -> None:
+        options = _with_own_options(source, options)
         whole = take_snapshot(source, options.storage_options)
         whole.warn()
         self._options = options

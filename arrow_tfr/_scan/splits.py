@@ -72,7 +72,10 @@ class Split:
 
     def fingerprint(self) -> str:
         """Of what it reads, with each file's version, so that a rewritten file never passes for the old."""
-        facts = [(p.file.location, p.file.info, p.file.partition, p.start, p.stop) for p in self.pieces]
+        facts = [
+            (p.file.location, p.file.info, p.file.partition, p.file.chosen, p.start, p.stop)
+            for p in self.pieces
+        ]
         stores = list(dict.fromkeys(piece.file.store for piece in self.pieces))
         return hashlib.sha256(pickle.dumps((facts, stores))).hexdigest()
 
@@ -89,7 +92,7 @@ def cut(files: Sequence[DataFile], size: int | None, *, can_split: bool) -> Iter
         if group and total + cost > size:
             yield group
             group, total = [], 0
-        if file.size > size and can_split and file.info.is_sized:
+        if file.size > size and can_split and file.info.is_sized and not file.chosen:
             looked_into += 1
             if (file.entry and file.entry.blocks) or _may_be_plain(file, look=looked_into <= SAMPLE_FILES):
                 yield from ([piece] for piece in split(file, size))

@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from .._codec.tables import batch_of, in_groups, in_multiples, join
+from .._codec.tables import in_groups, in_multiples, rows_at
 from .._dataset.snapshot import DataFile
 from .._io.frames import Records
 from .._io.ranges import Piece
-from .._objects.arrays import cut_arrays, poolable
+from .._objects.arrays import cut_arrays, poolable, pooled
 from .._scan.plan import ScanPlan
 from .._scan.splits import read_batches
 
@@ -30,7 +30,11 @@ def stream_arrays(
         list(map(Piece, files)), plan.conversion.with_types(poolable), plan.options, select=select
     )
     batches = shuffled(batches, shuffle, random) if shuffle else batches
-    runs = (run for run in in_multiples(batches, batch_size) if len(run) >= batch_size or not drop_last)
+    runs = (
+        run
+        for run in map(pooled, in_multiples(batches, batch_size))
+        if len(run) >= batch_size or not drop_last
+    )
     return itertools.chain.from_iterable(cut_arrays(run, batch_size) for run in runs)
 
 
@@ -40,15 +44,11 @@ def shuffled(
     """Each round mixes as many new rows with the `size` that were kept, and keeps `size` again."""
     kept: list[pa.RecordBatch] = []
     for group in in_groups(batches, size):
-        pool = join([*kept, *group])
+        pool = pooled([*kept, *group])
         order = random.permutation(pool.num_rows)
-        yield _take(pool, order[size:])
-        kept = [_take(pool, order[:size])]
+        yield rows_at(pool, order[size:])
+        kept = [rows_at(pool, order[:size])]
     yield from kept
-
-
-def _take(batch: pa.RecordBatch, rows: np.ndarray) -> pa.RecordBatch:
-    return batch.take(rows) if batch.num_columns else batch_of([], batch.schema, len(rows))
 
 
 def share_files(files: Sequence[DataFile], count: int) -> list[list[DataFile]] | None:

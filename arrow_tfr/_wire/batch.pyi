@@ -55,6 +55,9 @@ class Columns:
     traits: bytes  # by index; 0 for a column that the batch does not have
     def column(self, index: int) -> Decoded: ...
     def kind_row(self, index: int) -> int: ...
+    def first_row(self, wanted: bytes, names: list[str], from_buffer: Any) -> dict[str, Any] | None:
+        """A batch of one row as Python values, if it has just the columns that `export` would take."""
+
     def export(
         self, wanted: bytes, take: Callable[[int], Any], allocate: Callable[[int], Any]
     ) -> tuple[Any, list[int], int]:

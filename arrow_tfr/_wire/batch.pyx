@@ -1,8 +1,9 @@
 """A decoded batch: its columns' buffers, and handing them to Arrow one by one or all at once."""
 
 cimport cython
+from cpython.bytearray cimport PyByteArray_FromStringAndSize
 from cpython.ref cimport Py_DECREF, Py_INCREF
-from libc.stdint cimport int32_t, uint8_t, uintptr_t
+from libc.stdint cimport int32_t, int64_t, uint8_t, uintptr_t
 from libc.stdlib cimport calloc, free
 from libc.string cimport memset
 
@@ -12,7 +13,7 @@ from .column cimport (
     KEY_BYTES, KEY_OFFSETS, LIST_OFFSETS, LIST_VALIDITY, MAP_OFFSETS, OFFSETS, PARTS, VALIDITY, VALUE_OFFSETS,
     VALUES, Blocks, Filled, fill, lay_out,
 )
-from .tags cimport BYTES
+from .tags cimport BYTES, FLOAT
 
 
 cdef extern from "Python.h":
@@ -141,12 +142,29 @@ cdef class Columns:
 
     cdef inline bint fits(self, const Filled* f, int form) noexcept:
         return not (
-            f.own_parts or f.parts >> MAP_OFFSETS & 1 or f.kind != form & 3
+            f.parts >> MAP_OFFSETS & 1 or f.kind != form & 3
             or f.in_lists != <bint>(form & WANTS_STEPS != 0)
             or f.parts >> OFFSETS & 1 != (form & WANTS_LIST != 0)
             or (form & WANTS_TEXT and not f.is_utf8)
             or (form & WANTS_VALUES and (f.num_entries if f.in_lists else f.num_cells) < self.rows)
         )
+
+    def first_row(self, bytes wanted not None, list names not None, from_buffer):
+        cdef const int32_t* triples = <const int32_t*><const char*>wanted
+        cdef Py_ssize_t i
+        cdef int form, used = 0
+        cdef Filled* f
+        cdef dict row = {}
+        for i in range(min(len(wanted) // 12, len(names))):
+            f, form = self.find(triples[3 * i]), triples[3 * i + 2]
+            if f == NULL and not (form & WANTS_VALUES or self.find(triples[3 * i + 1]) != NULL):
+                row[names[i]] = None
+            elif f == NULL or form & WANTS_STEPS or self.rows != 1 or not (f.num_cells and self.fits(f, form)):
+                return None
+            else:
+                row[names[i]] = only_cell(f, form, from_buffer)
+                used += 1
+        return row if used == self.num_seen else None
 
     def export(self, bytes wanted not None, take, allocate):
         cdef const int32_t* triples = <const int32_t*><const char*>wanted
@@ -165,7 +183,7 @@ cdef class Columns:
             raise MemoryError
         for i in range(count):
             f, form = self.find(triples[3 * i]), triples[3 * i + 2]
-            if f != NULL and self.fits(f, form):
+            if f != NULL and not f.own_parts and self.fits(f, form):
                 used += 1
             else:
                 if f != NULL or form & WANTS_VALUES or self.find(triples[3 * i + 1]) != NULL:
@@ -192,6 +210,23 @@ cdef class Columns:
         finally:
             if root.release != NULL:
                 root.release(&root)
+
+
+cdef object only_cell(const Filled* f, int form, object from_buffer):
+    cdef const char* values = <const char*>f.blocks.values
+    cdef const int32_t* at = f.blocks.value_offsets
+    cdef int32_t i
+    if f.kind == BYTES:
+        cells = []
+        for i in range(f.num_values):
+            cells.append(values[at[i]:at[i + 1]].decode() if form & WANTS_TEXT else values[at[i]:at[i + 1]])
+        return cells if form & WANTS_LIST else cells[0]
+    if form & WANTS_LIST:
+        copy = PyByteArray_FromStringAndSize(values, f.sizes[<int>VALUES])
+        return from_buffer(copy, "f4" if f.kind == FLOAT else "i8")
+    if f.kind == FLOAT:
+        return (<const float*>values)[0]
+    return (<const int64_t*>values)[0]
 
 
 cdef Node* describe(Node* node, const Filled* f, int form, int32_t rows) noexcept nogil:

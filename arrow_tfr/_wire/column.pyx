@@ -3,11 +3,12 @@
 from libc.stdint cimport int32_t, uint8_t, uint32_t, uint64_t, uintptr_t
 from libc.string cimport memchr, memset
 
+from .crc cimport vectors
 from .cursor cimport (
     Cursor, cursor_over, is_utf8, long_varint, low_bytes, read_field, read_varints, remaining, squeeze,
 )
 from .keys cimport key_at, key_text
-from .machine cimport copy_bytes, likely, prefetch, store64, top_bits
+from .machine cimport copy_bytes, likely, prefetch, read_varints_wide, store64, top_bits
 from .tags cimport INT64, NO_KIND, NO_TAG
 
 
@@ -157,6 +158,8 @@ cdef void fill_lists(const Column* c, int32_t slots, int32_t limit, Blocks* to) 
         fetch_ahead(cell, last)
         span = span_of(cell)
         if c.kind == INT64:
+            if vectors and remaining(&span) > 16:
+                count = read_varints_wide(&span.at, span.end, integers + count, integers + limit) - integers
             count = read_varints(span, integers + count, integers + limit) - integers
         elif c.kind == FLOAT:
             copy_bytes(to.values + 4 * <size_t>count, span.at, remaining(&span))

@@ -2,7 +2,7 @@
 
 from libc.stdint cimport uint8_t, uint32_t, uint64_t
 
-from .machine cimport crc_one_lane, crc_three_lanes, has_crc_instruction, load64
+from .machine cimport crc_one_lane, crc_three_lanes, has_crc_instruction, has_vectors, load64
 
 
 # Advances a CRC over `size` zero bytes, which is how the results of parallel lanes are joined.
@@ -13,7 +13,6 @@ cdef struct Lane:
 
 cdef uint32_t TABLE[8][256]
 cdef Lane LANES[2]
-cdef bint hardware = has_crc_instruction()
 
 
 cdef void build_tables() noexcept:
@@ -74,15 +73,8 @@ cdef uint32_t in_lanes(uint32_t crc, const uint8_t* p, size_t n) noexcept nogil:
     return crc_one_lane(crc, p, n)
 
 
-cdef uint32_t masked_crc(const uint8_t* p, size_t n) noexcept nogil:
-    cdef uint32_t crc
-    if not hardware:
-        crc = ~by_table(0xFFFFFFFFU, p, n)
-    elif n < 3 * LANES[1].size:
-        crc = ~crc_one_lane(0xFFFFFFFFU, p, n)
-    else:
-        crc = ~in_lanes(0xFFFFFFFFU, p, n)
-    return ((crc >> 15) | (crc << 17)) + 0xA282EAD8U
+cdef uint32_t any_crc(const uint8_t* p, size_t n) noexcept nogil:
+    return in_lanes(0xFFFFFFFFU, p, n) if hardware else by_table(0xFFFFFFFFU, p, n)
 
 
 def checksum(const uint8_t[::1] data):
@@ -91,10 +83,11 @@ def checksum(const uint8_t[::1] data):
 
 
 def use_hardware(bint wanted):
-    """Choose the implementation, so that tests reach both. Returns whether hardware is in use."""
-    global hardware
-    hardware = wanted and has_crc_instruction()
+    """Choose for checksums and varints, so that tests reach both forms. Returns whether hardware is in use."""
+    global hardware, vectors
+    hardware, vectors = wanted and has_crc_instruction(), wanted and has_vectors()
     return hardware
 
 
 build_tables()
+use_hardware(True)

@@ -98,6 +98,18 @@ cdef inline bint read_short_entry(
     return True
 
 
+cdef inline bint read_short_step(Cursor* c, const Cursor* within, int tag, Cursor* item) noexcept nogil:
+    """A short step of numbers, whose feature has this tag: 0a size+4 TAG size+2 0a size ITEM."""
+    if unlikely(within.end - c.at < 16 or tag <= 0x0A):
+        return False
+    cdef uint64_t size = c.at[5], expected = 0x0A0200040AULL + (tag << 16) + size * 0x010001000100ULL
+    if unlikely(size > 123 or load64(c.at) & 0xFFFFFFFFFFFFULL != expected or size + 6 > remaining(c)):
+        return False
+    item[0] = cursor_over(c.at + 6, size)
+    c.at = item.end
+    return True
+
+
 cdef inline uint64_t squeeze(uint64_t word) noexcept nogil:
     """The value of a varint of up to 8 bytes, given with zeros above it."""
     word = (word & 0x007F007F007F007FULL) | ((word & 0x7F007F007F007F00ULL) >> 1)

@@ -16,7 +16,7 @@ from .buffer cimport Buffer, push, release, reserve
 from .column cimport Amount, Cell, Column, Entry, count_slots, forget_row, measure
 from .cursor cimport (
     Cursor, cursor_over, is_utf8, leading_word, low_bytes, read_field, read_last_field, read_range,
-    read_short_entry, remaining,
+    read_short_entry, read_short_step, remaining,
 )
 from .keys cimport (
     Key, KeyTable, add_key, key_at, key_count, key_text, probe, probe_with_head, release_keys, resize,
@@ -152,29 +152,6 @@ cdef inline Status read_feature(
     return add_cell(c, run, slot, within)
 
 
-cdef Status read_entry(State* s, Column* c, int32_t key, Cursor value, const Cursor* within) noexcept nogil:
-    """A feature list, or a feature that goes into a map."""
-    cdef Cursor feature = value
-    cdef Status status
-    cdef int32_t slots = count_slots(c)
-    if not c.in_lists and value.at == value.end:
-        return OK  # A feature with no kind is null, and a map leaves nulls out.
-    while value.at < value.end:
-        if not c.in_lists:
-            value.at = value.end
-        elif unlikely(not read_field(&value, STEP, &feature)):
-            return IRREGULAR
-        status = read_feature(s, c, feature, slots, within)
-        if unlikely(status != OK):
-            return status
-        slots += 1
-    cdef Entry* entry = <Entry*>push(&c.entries, sizeof(Entry))
-    if entry == NULL:
-        return NO_MEMORY
-    entry[0] = Entry(s.row, key, slots)
-    return OK
-
-
 # Whether an item of some kind and size is exactly one value, told by its first word alone.
 cdef struct Test:
     uint64_t mask
@@ -200,15 +177,67 @@ cdef void build_tables() noexcept:
 build_tables()
 
 
-cdef inline void read_short_features(State* s, Cursor* entries, Cursor within) noexcept nogil:
-    """The features that are short, one item, and of a known key and kind. Stops before any other.
+cdef inline bint add_number(Column* c, Cursor item, int32_t slot) noexcept nogil:
+    """False unless the item is one short number and there is room. 8 bytes can be loaded at it."""
+    cdef size_t size = remaining(&item)
+    cdef uint64_t word = load64(item.at)
+    cdef const Test* test = &IS_ONE_VALUE[size][c.kind]
+    if word & test.mask != test.expected or c.cells.capacity - c.cells.size <= sizeof(Cell):
+        return False
+    (<Cell*>(c.cells.data + c.cells.size))[0] = Cell(word, size, slot)
+    c.cells.size += sizeof(Cell)
+    c.amount.bytes += size
+    return True
+
+
+cdef Status read_entry(State* s, Column* c, int32_t key, Cursor value, const Cursor* within) noexcept nogil:
+    """A feature list, or a feature that goes into a map."""
+    cdef Cursor feature = value
+    cdef Status status
+    cdef int32_t slots = count_slots(c)
+    if not c.in_lists and value.at == value.end:
+        return OK  # A feature with no kind is null, and a map leaves nulls out.
+    while value.at < value.end:
+        if not c.in_lists:
+            value.at = value.end
+        elif read_short_step(&value, within, c.plain_tag, &feature):
+            if unlikely(not add_number(c, feature, slots)):
+                status = add_cell(c, feature, slots, within)
+                if unlikely(status != OK):
+                    return status
+            slots += 1
+            continue
+        elif unlikely(not read_field(&value, STEP, &feature)):
+            return IRREGULAR
+        status = read_feature(s, c, feature, slots, within)
+        if unlikely(status != OK):
+            return status
+        slots += 1
+    cdef Entry* entry = <Entry*>push(&c.entries, sizeof(Entry))
+    if entry == NULL:
+        return NO_MEMORY
+    entry[0] = Entry(s.row, key, slots)
+    return OK
+
+
+cdef Status add_run(
+    Column* c, const uint8_t* start, const uint8_t* stop, int32_t slot, const uint8_t* limit
+) noexcept nogil:
+    """add_cell, for a caller whose cursors are to stay in registers."""
+    cdef Cursor within = Cursor(start, limit)
+    return add_cell(c, Cursor(start, stop), slot, &within)
+
+
+cdef const uint8_t* read_short_features(
+    State* s, const uint8_t* start, const uint8_t* stop, const uint8_t* limit
+) noexcept nogil:
+    """The features that are short, one item, and of a known key and kind. Returns where any other begins.
 
     This is most of the work on tabular data, so a single value takes no call and no branch on its kind.
     """
     cdef KeyTable table = s.tables[0]
     cdef Column* columns = <Column*>s.columns.data
-    cdef Cursor rest = entries[0], text, item
-    cdef const uint8_t* start = rest.at
+    cdef Cursor rest = Cursor(start, stop), within = Cursor(start, limit), text, item
     cdef uint64_t word, stamp = s.stamp
     cdef int32_t row = s.row
     cdef uint8_t tag = 0
@@ -217,7 +246,7 @@ cdef inline void read_short_features(State* s, Cursor* entries, Cursor within) n
     cdef const Test* test
     cdef Key* key
     cdef Column* c
-    while read_short_entry(&rest, &within, &text, &item, &tag):
+    while rest.at < stop and read_short_entry(&rest, &within, &text, &item, &tag):
         prefetch(rest.at, 512)
         found = probe_with_head(&table, text, load64(text.at) & HEAD_MASKS[remaining(&text)])[0]
         if unlikely(not found):
@@ -242,18 +271,19 @@ cdef inline void read_short_features(State* s, Cursor* entries, Cursor within) n
             (<Cell*>(c.cells.data + end))[0] = Cell(word if size <= 8 else <uintptr_t>item.at, size, row)
             c.cells.size = end + sizeof(Cell)
             c.amount.bytes += size
-        elif add_cell(c, item, row, &within) != OK:  # several numbers, or a long one
+        elif add_run(c, item.at, item.end, row, limit) != OK:  # several numbers, or a long one
             break
         c.wire_size += rest.at - start
         key.seen_in = stamp
         start = rest.at
-    entries.at = start
+    return start
 
 
 cdef Status read_map(State* s, bint in_lists, Cursor entries, const Cursor* within) noexcept nogil:
+    """From an entry that read_short_features does not take, if these are features."""
     cdef KeyTable* table = &s.tables[in_lists]
     cdef Cursor entry, text, value
-    cdef const uint8_t* start
+    cdef const uint8_t* start = NULL
     cdef Key* key
     cdef Key* learned = NULL
     cdef Column* c
@@ -261,8 +291,8 @@ cdef Status read_map(State* s, bint in_lists, Cursor entries, const Cursor* with
     cdef int32_t target
     cdef uint32_t found
     while True:
-        if not in_lists:
-            read_short_features(s, &entries, within[0])
+        if not (in_lists or start == NULL):
+            entries.at = read_short_features(s, entries.at, entries.end, within.end)
         if entries.at == entries.end:
             return OK
         start = entries.at
@@ -312,7 +342,9 @@ cdef inline Status read_record(State* s, Cursor record, const Cursor* within) no
         in_lists = rest.at[0] == FEATURE_LISTS
         if unlikely(not read_field(&rest, FEATURE_LISTS if in_lists else CONTEXT, &entries)):
             return IRREGULAR
-        status = read_map(s, in_lists, entries, within)
+        if likely(not in_lists):
+            entries.at = read_short_features(s, entries.at, entries.end, within.end)
+        status = OK if entries.at == entries.end else read_map(s, in_lists, entries, within)
         if unlikely(status != OK):
             return status
         if in_lists:

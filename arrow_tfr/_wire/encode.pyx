@@ -13,15 +13,15 @@ from libc.string cimport memset
 from .arrow cimport ArrowArray
 from .buffer cimport new_block
 from .framing cimport FOOTER, HEADER, seal
-from .machine cimport copy_bytes, likely, store32
+from .machine cimport copy_bytes, likely, prefetch, store32
 from .source cimport Column, Layout, bind
 from .tags cimport BYTES, CONTEXT, ENTRY, FEATURE_LISTS, FLOAT, INT64, ITEM, KEY, STEP, VALUE, tag_of
-from .varint cimport put_varint, put_varints, varint_size, varints_size
+from .varint cimport end_with_varint, put_varint, put_varints, varint_size, varints_size
 
 
 cdef enum:
     TILE_BYTES = 32768
-    TILE_ROWS = 16
+    TILE_ROWS = 32
 
 
 class RecordTooLong(Exception):
@@ -148,7 +148,10 @@ cdef inline size_t value_size(const Column* c, int64_t entry) noexcept nogil:
     if not c.in_lists:
         return field_size(values_size(c, entry))
     for slot in range(c.list_offsets[entry], c.list_offsets[entry + 1]):
-        size += field_size(feature_size(c, slot))
+        if likely(c.payloads[slot] - 1 < 123 and c.kind != BYTES and c.mask == NULL):
+            size += c.payloads[slot] + 6
+        else:
+            size += field_size(feature_size(c, slot))
     return size
 
 
@@ -160,27 +163,48 @@ cdef inline bint is_scalar(const Column* c) noexcept nogil:
     return c.offsets == NULL and c.map_offsets == NULL and not c.in_lists
 
 
-cdef inline size_t scalar_size(const Column* c, int64_t row) noexcept nogil:
-    if c.kind == BYTES:
-        return c.value_offsets[row + 1] - c.value_offsets[row]
-    return 4 if c.kind == FLOAT else varint_size((<const uint64_t*>c.values)[row])
+cdef inline bint measure_short_scalars(const Column* column, int64_t rows, int64_t* row_sizes) noexcept nogil:
+    """With no branch on a value. False, with nothing added, if an entry may have 128 bytes or more."""
+    cdef uint32_t* payloads = column.payloads
+    cdef const uint8_t* mask = column.mask
+    cdef const int64_t* offsets = column.value_offsets
+    cdef const uint64_t* values = <const uint64_t*>column.values
+    cdef int64_t row, largest = 10, overhead = column.key_size + (8 if column.kind == BYTES else 10)
+    if column.kind == BYTES:
+        for row in range(rows):
+            payloads[row] = offsets[row + 1] - offsets[row] + 2
+            largest = max(largest, offsets[row + 1] - offsets[row])
+    elif column.kind == FLOAT:
+        for row in range(rows):
+            payloads[row] = 4
+    else:
+        for row in range(rows):
+            payloads[row] = varint_size(values[row])
+    if largest >= 120 - <int64_t>column.key_size:
+        return False
+    if mask == NULL:
+        for row in range(rows):
+            row_sizes[row] += payloads[row] + overhead
+    else:
+        for row in range(rows):
+            row_sizes[row] += (payloads[row] + overhead) & -<int64_t>(mask[row] != 0)
+    return True
 
 
-cdef void measure(Column c, int64_t rows, int64_t* row_sizes) noexcept nogil:
+cdef void measure(Column* column, int64_t rows, int64_t* row_sizes) noexcept nogil:
+    column.is_short = is_scalar(column) and measure_short_scalars(column, rows, row_sizes)
+    if column.is_short:
+        return
+    cdef Column c = column[0]
     cdef const uint8_t* entry_mask = c.list_mask if c.in_lists else c.mask
     cdef int64_t slot, row, entry, i, start, end
     cdef size_t size
-    if is_scalar(&c):
-        for row in range(rows):
-            if present(c.mask, row):
-                size = scalar_size(&c, row)
-                c.payloads[row] = min(size if c.kind != BYTES else field_size(size), <size_t>INT32_MAX)
-                row_sizes[row] += field_size(field_size(c.key_size) + field_size(value_size(&c, row)))
-        return
     for slot in range(<int64_t>c.num_slots):
         start = first(c.offsets, slot)
         end = first(c.offsets, slot + 1)
-        if c.kind == INT64:
+        if c.kind == INT64 and end == start + 1:
+            size = varint_size((<const uint64_t*>c.values)[start])
+        elif c.kind == INT64:
             size = varints_size(<const uint64_t*>c.values + start, end - start)
         elif c.kind == FLOAT:
             size = 4 * (end - start)
@@ -216,23 +240,80 @@ cdef inline uint8_t* put_feature(uint8_t* p, const Column* c, int64_t slot) noex
     return p
 
 
-cdef inline uint8_t* put_short_entry(uint8_t* p, const Column* c, int64_t row) noexcept nogil:
-    """One scalar whose lengths all take one byte; see read_short_entry."""
-    cdef size_t size = c.payloads[row] - (2 if c.kind == BYTES else 0)
-    store32(p, ENTRY | (c.key_size + size + 8) << 8 | KEY << 16 | c.key_size << 24)
-    copy_bytes(p + 4, c.key, c.key_size)
-    p += 4 + c.key_size
-    store32(p, VALUE | (size + 4) << 8 | tag_of(c.kind) << 16 | (size + 2) << 24)
+cdef inline void put_short_head(uint8_t* p, uint8_t tag, int kind, size_t size) noexcept nogil:
+    """The six bytes of a field that holds a feature of one item, whose lengths all take one byte."""
+    store32(p, tag | (size + 4) << 8 | tag_of(kind) << 16 | (size + 2) << 24)
     p[4] = ITEM
     p[5] = size
-    p += 6
-    if c.kind == BYTES:
-        copy_bytes(p, c.values + c.value_offsets[row], size)
-    elif c.kind == FLOAT:
-        copy_bytes(p, c.values + 4 * row, 4)
+
+
+cdef inline void put_short_scalars(
+    Column c, int kind, const int64_t* rows, int64_t count, uint8_t* out, int64_t* positions
+) noexcept nogil:
+    """See read_short_entry. `kind` is a constant, so that each gets a loop of its own."""
+    cdef int64_t i, row
+    cdef size_t size
+    cdef uint8_t* p
+    cdef uint8_t* value
+    for i in range(count):
+        row = rows[i]
+        p, size = out + positions[row], 4 if kind == FLOAT else c.payloads[row] - (2 if kind == BYTES else 0)
+        value = p + c.key_size + 10
+        positions[row] = value + size - out
+        prefetch(value, 128)
+        if kind == BYTES:
+            copy_bytes(value, c.values + c.value_offsets[row], size)
+        elif kind == FLOAT:
+            copy_bytes(value, c.values + 4 * row, 4)
+        elif likely(size <= 8):
+            end_with_varint(value + size, (<const uint64_t*>c.values)[row], size)
+        else:
+            put_varints(value, value + size, <const uint64_t*>c.values + row, 1)
+        store32(p, ENTRY | (c.key_size + size + 8) << 8 | KEY << 16 | c.key_size << 24)
+        copy_bytes(p + 4, c.key, c.key_size)
+        put_short_head(value - 6, VALUE, kind, size)
+
+
+cdef void put_short_column(Column c, int64_t start, int64_t end, uint8_t* out, int64_t* at) noexcept nogil:
+    """The rows that have a value are listed first: a branch on each would be mispredicted."""
+    cdef int64_t[64] rows
+    cdef int64_t row, count
+    cdef const uint8_t* values = c.values + (c.value_offsets[end] if c.kind == BYTES else
+                                             end * (4 if c.kind == FLOAT else 8))
+    for row in range(min(end - start, 64) // 8 + 1):  # for the next turn: too many columns for the processor
+        prefetch(values, 64 * row)
+        prefetch(<const uint8_t*>(c.payloads + end), 32 * row)
+        if c.kind == BYTES:
+            prefetch(<const uint8_t*>(c.value_offsets + end), 64 * row)
+    while start < end:
+        count = 0
+        for row in range(start, min(start + 64, end)):
+            rows[count] = row
+            count += present(c.mask, row) != 0
+        if c.kind == BYTES:
+            put_short_scalars(c, BYTES, rows, count, out, at)
+        elif c.kind == FLOAT:
+            put_short_scalars(c, FLOAT, rows, count, out, at)
+        else:
+            put_short_scalars(c, INT64, rows, count, out, at)
+        start += 64
+
+
+cdef inline uint8_t* put_step(uint8_t* p, const Column* c, int64_t slot) noexcept nogil:
+    cdef size_t size = c.payloads[slot]
+    cdef int64_t start = first(c.offsets, slot), end = first(c.offsets, slot + 1)
+    if not present(c.mask, slot):
+        return open_field(p, STEP, 0)
+    if c.kind == BYTES or not 0 < size < 124:
+        return put_feature(open_field(p, STEP, feature_size(c, slot)), c, slot)
+    if c.kind == FLOAT:
+        copy_bytes(p + 6, c.values + 4 * start, size)
+    elif 2 <= size <= 8 and end == start + 1:
+        end_with_varint(p + 6 + size, (<const uint64_t*>c.values)[start], size)
     else:
-        put_varints(p, p + size, <const uint64_t*>c.values + row, 1)
-    return p + size
+        put_varints(p + 6, p + 6 + size, <const uint64_t*>c.values + start, end - start)
+    put_short_head(p, STEP, c.kind, size)
+    return p + 6 + size
 
 
 cdef void put_column(Column c, int64_t start, int64_t end, uint8_t* out, int64_t* positions) noexcept nogil:
@@ -240,14 +321,11 @@ cdef void put_column(Column c, int64_t start, int64_t end, uint8_t* out, int64_t
     cdef int64_t row, entry, slot
     cdef size_t key, value
     cdef uint8_t* p
-    cdef bint scalar = is_scalar(&c)
+    if c.is_short:
+        put_short_column(c, start, end, out, positions)
+        return
     for row in range(start, end):
-        if scalar and not present(c.mask, row):
-            continue
         p = out + positions[row]
-        if scalar and likely(c.key_size + c.payloads[row] + 8 < 128):
-            positions[row] = put_short_entry(p, &c, row) - out
-            continue
         for entry in range(first(c.map_offsets, row), first(c.map_offsets, row + 1)):
             if not present(entry_mask, entry):
                 continue
@@ -262,9 +340,7 @@ cdef void put_column(Column c, int64_t start, int64_t end, uint8_t* out, int64_t
                 p = put_feature(p, &c, entry)
                 continue
             for slot in range(c.list_offsets[entry], c.list_offsets[entry + 1]):
-                p = open_field(p, STEP, feature_size(&c, slot))
-                if present(c.mask, slot):
-                    p = put_feature(p, &c, slot)
+                p = put_step(p, &c, slot)
         positions[row] = p - out
 
 
@@ -283,7 +359,7 @@ cdef int64_t lay_out(Batch* b) noexcept nogil:
     cdef int64_t row, size
     cdef size_t i
     for i in range(b.num_columns):
-        measure(b.columns[i], b.rows, b.maps[b.columns[i].in_lists])
+        measure(&b.columns[i], b.rows, b.maps[b.columns[i].in_lists])
     b.bounds[0] = 0
     for row in range(b.rows):
         size = field_size(b.maps[0][row]) + (field_size(b.maps[1][row]) if b.sequence_example else 0)
@@ -299,7 +375,7 @@ cdef void put_rows(Batch* b, uint8_t* out) noexcept nogil:
     cdef size_t i
     while start < b.rows:
         while end < b.rows and b.bounds[end] - b.bounds[start] < TILE_BYTES * (
-            8 if end - start < TILE_ROWS else 1
+            16 if end - start < TILE_ROWS else 1
         ):
             size = b.maps[0][end]
             p = open_field(out + b.bounds[end] + (HEADER if b.framed else 0), CONTEXT, size)

@@ -41,12 +41,19 @@ cdef inline uint64_t mix(uint64_t hashed, uint64_t word, uint64_t seed) noexcept
     return (hashed ^ (hashed >> 32) ^ word) * seed
 
 
+cdef inline uint64_t word_at(const uint8_t* text, size_t size, size_t at) noexcept nogil:
+    return load64(text + min(at, size - 8))
+
+
 cdef inline bint same_middle(const uint8_t* a, const uint8_t* b, size_t size) noexcept nogil:
     """What lies between head and tail. No memcmp: a call would cost the caller's loop its registers."""
-    cdef size_t i = 8
-    while i + 8 < size and load64(a + i) == load64(b + i):
-        i += 8
-    return i + 8 >= size
+    cdef size_t i = 8, k
+    cdef uint64_t difference = 0
+    while i + 8 < size:  # Three words a turn, so that keys of about one length take as many turns.
+        for k in range(3):
+            difference |= word_at(a, size, i + 8 * k) ^ word_at(b, size, i + 8 * k)
+        i += 24
+    return difference == 0
 
 
 cdef inline uint32_t* probe(const KeyTable* t, Cursor text, const Cursor* within) noexcept nogil:
@@ -56,13 +63,14 @@ cdef inline uint32_t* probe(const KeyTable* t, Cursor text, const Cursor* within
 
 cdef inline uint32_t* probe_with_head(const KeyTable* t, Cursor text, uint64_t head) noexcept nogil:
     cdef size_t i = 8, size = remaining(&text)
-    cdef uint64_t tail = 0, hashed = (head + size) * t.seed
+    cdef uint64_t word, tail = 0, hashed = (head + size) * t.seed
     cdef const Key* key
     if size > 8:
         tail = load64(text.end - 8)
         while i + 8 < size:
-            hashed = mix(hashed, load64(text.at + i), t.seed)
-            i += 8
+            word = mix(word_at(text.at, size, i + 8) * t.seed, word_at(text.at, size, i + 16), t.seed)
+            hashed = mix(mix(hashed, word_at(text.at, size, i), t.seed), word, t.seed)
+            i += 24
         hashed = mix(hashed, tail, t.seed)
     i = hashed >> (64 - t.bits)
     while likely(t.slots[i]):
@@ -94,7 +102,7 @@ cdef inline Key* add_key(KeyTable* t, Cursor text, int32_t target) noexcept nogi
     """Add a key that is not there yet. NULL where memory has run out."""
     cdef size_t size = remaining(&text), start = t.text.size
     # Small tables stay very sparse: a second probe is a mispredicted branch in every record.
-    if key_count(t) << (5 if t.bits < 16 else 2) >> t.bits and not resize(t, t.bits + 1):
+    if key_count(t) << (5 if t.bits < 13 else 3 if t.bits < 16 else 2) >> t.bits and not resize(t, t.bits + 1):
         return NULL
     cdef Key* key = <Key*>push(&t.keys, sizeof(Key)) if append(&t.text, text.at, size) else NULL
     if key != NULL:

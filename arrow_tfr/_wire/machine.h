@@ -22,8 +22,14 @@ static inline void prefetch(const uint8_t *p, size_t ahead) {
 
 /* memcpy, without the call for the short values that most features hold. */
 static inline void copy_bytes(uint8_t *to, const uint8_t *from, size_t n) {
-    if (n > 16) {
+    if (n > 64) {
         memcpy(to, from, n);
+    } else if (n > 16) {
+        size_t half = n > 32 ? 16 : 0;
+        memcpy(to, from, 16);
+        memcpy(to + half, from + half, 16);
+        memcpy(to + n - 16 - half, from + n - 16 - half, 16);
+        memcpy(to + n - 16, from + n - 16, 16);
     } else if (n >= 8) {
         store64(to, load64(from));
         store64(to + n - 8, load64(from + n - 8));
@@ -73,6 +79,23 @@ CRC_TARGET static inline uint32_t crc_one_lane(uint32_t start, const uint8_t *p,
     if (n >= 4) crc = CRC_HALF(crc, load32(p)), n -= 4, p += 4;
     for (; n; n--, p++) crc = CRC_BYTE(crc, *p);
     return (uint32_t)crc;
+}
+
+/* For a short record, to which a call would add half. Assembly needs no target of its caller. */
+static inline uint32_t crc_inline(const uint8_t *p, size_t n) {
+#if defined(__x86_64__)
+    uint64_t wide = 0xFFFFFFFFU;
+    for (; n >= 8; n -= 8, p += 8) __asm__("crc32q %1, %0" : "+r"(wide) : "r"(load64(p)));
+    uint32_t crc = (uint32_t)wide;
+    if (n >= 4) {
+        __asm__("crc32l %1, %0" : "+r"(crc) : "r"(load32(p)));
+        n -= 4, p += 4;
+    }
+    for (; n; n--, p++) __asm__("crc32b %1, %0" : "+r"(crc) : "q"(*p));
+    return crc;
+#else
+    return crc_one_lane(0xFFFFFFFFU, p, n);
+#endif
 }
 
 /* Three neighbouring runs of `lane` bytes at once: the instruction takes three cycles to answer. */

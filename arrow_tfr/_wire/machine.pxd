@@ -18,3 +18,11 @@ cdef extern from "machine.h" nogil:
     bint has_crc_instruction()
     uint32_t crc_one_lane(uint32_t crc, const uint8_t* p, size_t n)
     void crc_three_lanes(uint32_t* crc, const uint8_t* p, size_t lane)
+    uint32_t crc_inline(const uint8_t* p, size_t n)
+
+
+cdef extern from "vectors.h" nogil:
+    bint has_vectors()
+    uint64_t* read_varints_wide(const uint8_t** at, const uint8_t* end, uint64_t* out, const uint64_t* limit)
+    size_t varints_size_wide(const uint64_t* values, size_t count)
+    size_t put_varints_wide(uint8_t** at, const uint8_t* end, const uint64_t* values, size_t count)

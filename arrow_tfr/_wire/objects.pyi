@@ -25,7 +25,10 @@ def group_values(
 def gather_arrays(cells: list[Any], array_type: type) -> tuple[Any, bytes, bytes] | None:
     """Of short arrays of one axis and one dtype: that, their int64 boundaries in bytes, and their bytes."""
 
+def texts(data: Any, offsets: Any, nulls: Any, is_text: bool, out: Any) -> None:
+    """Fills an object array with str or bytes, and with 0 where `nulls` is set."""
+
 def cut_masked(
-    data: Any, mask: Any, slices: list[slice], has_nulls: Any, bare: type, class_: type, state: dict[str, Any]
+    data: Any, mask: Any, bounds: Any, slices: list[slice], bare: type, class_: type, state: dict[str, Any]
 ) -> list[Any]:
     """Each slice of `data`. One that has nulls is made as a `bare` array and turned into `class_`."""

@@ -3,10 +3,13 @@
 cimport cython
 from cpython.buffer cimport PyBUF_C_CONTIGUOUS, PyBuffer_Release, PyObject_GetBuffer
 from cpython.long cimport PyLong_AsLongLongAndOverflow
-from cpython.unicode cimport PyUnicode_AsUTF8AndSize
+from cpython.unicode cimport PyUnicode_AsUTF8AndSize, PyUnicode_DATA, PyUnicode_New
 from libc.stdint cimport int64_t, uint8_t
+from libc.string cimport memchr
 
 from .buffer cimport Buffer, append, content, release
+from .cursor cimport Cursor, cursor_over, read_range
+from .machine cimport copy_bytes
 
 
 cdef inline bint is_immutable(object value):
@@ -157,13 +160,42 @@ def gather_arrays(list cells, type array_type):
         release(&ends)
 
 
-def cut_masked(data, mask, list slices, const uint8_t[::1] has_nulls, type bare, type class_, dict state):
-    cdef Py_ssize_t i
+def texts(const uint8_t[::1] data, const int64_t[::1] offsets, const uint8_t[::1] nulls, bint is_text, out):
+    cdef object[::1] cells = out
+    cdef Cursor whole = cursor_over(&data[0], data.shape[0]), value
+    cdef Py_ssize_t i, size, count = min(offsets.shape[0] - 1, cells.shape[0])
+    cdef uint8_t bits = 0
+    if count < 0 or not read_range(whole, offsets[0], offsets[count], &value):
+        raise ValueError("the offsets lie outside their buffer")
+    for i in range(value.end - value.at if is_text else 0):
+        bits |= value.at[i]
+    for i in range(count):
+        if nulls is not None and i < nulls.shape[0] and nulls[i]:
+            cells[i] = 0
+            continue
+        if not read_range(whole, offsets[i], offsets[i + 1], &value):
+            raise ValueError("the offsets lie outside their buffer")
+        size = value.end - value.at
+        if not is_text:
+            cells[i] = (<const char*>value.at)[:size]
+        elif bits < 128 and size > 1:
+            cells[i] = text = PyUnicode_New(size, 127)
+            copy_bytes(<uint8_t*>PyUnicode_DATA(text), value.at, size)
+        else:
+            cells[i] = (<const char*>value.at)[:size].decode()
+
+
+def cut_masked(data, mask, const int64_t[::1] bounds, list slices, type bare, type class_, dict state):
+    cdef const uint8_t[::1] flat = mask.reshape(-1).view("u1")
+    cdef Py_ssize_t i, width = flat.shape[0] // max(len(mask), 1)
+    cdef Cursor nulls, whole = cursor_over(&flat[0], flat.shape[0])
     cdef dict own
     cdef list parts = []
     shells = data.view(bare)
-    for i in range(min(len(slices), has_nulls.shape[0])):
-        if has_nulls[i]:
+    for i in range(min(len(slices), bounds.shape[0] - 1)):
+        if read_range(whole, width * bounds[i], width * bounds[i + 1], &nulls) and (
+            nulls.at < nulls.end and memchr(nulls.at, 1, nulls.end - nulls.at)
+        ):
             part, own = shells[slices[i]], state.copy()
             own["_mask"] = mask[slices[i]]
             part.__dict__ = own

@@ -23,6 +23,7 @@ cdef struct Column:
     const int64_t* value_offsets
     const uint8_t* values
     size_t num_slots
+    bint is_short  # It is a scalar, and all its entries have under 128 bytes.
     uint32_t* payloads  # for each slot, the size of its packed run or of its bytes fields
 
 

@@ -2,7 +2,8 @@
 
 from libc.stdint cimport uint8_t, uint64_t
 
-from .machine cimport leading_zeros, likely, store64
+from .crc cimport vectors
+from .machine cimport leading_zeros, likely, put_varints_wide, store64, varints_size_wide
 
 
 cdef inline size_t varint_size(uint64_t value) noexcept nogil:
@@ -25,6 +26,9 @@ cdef inline uint64_t union_of_eight(const uint64_t* v) noexcept nogil:
 cdef inline size_t varints_size(const uint64_t* values, size_t count) noexcept nogil:
     cdef size_t i, size = 0
     cdef uint64_t bits, seventh, fourteenth
+    if count >= 8 and vectors:
+        size = varints_size_wide(values, count)
+        values, count = values + (count & ~<size_t>7), count & 7
     while count >= 8:
         bits = union_of_eight(values)
         if bits < 128:
@@ -45,12 +49,22 @@ cdef inline size_t varints_size(const uint64_t* values, size_t count) noexcept n
     return size
 
 
-cdef inline uint8_t* put_varint_wide(uint8_t* p, uint64_t value) noexcept nogil:
-    """put_varint without a branch on the size. It may write all of the next 10 bytes."""
-    cdef size_t size = varint_size(value)
+cdef inline uint64_t spread_bits(uint64_t value) noexcept nogil:
+    """Its low 56 bits, seven to a byte."""
     cdef uint64_t word = (value & 0x000000000FFFFFFFULL) | ((value & 0x00FFFFFFF0000000ULL) << 4)
     word = (word & 0x00003FFF00003FFFULL) | ((word & 0x0FFFC0000FFFC000ULL) << 2)
-    word = (word & 0x007F007F007F007FULL) | ((word & 0x3F803F803F803F80ULL) << 1)
+    return (word & 0x007F007F007F007FULL) | ((word & 0x3F803F803F803F80ULL) << 1)
+
+
+cdef inline void end_with_varint(uint8_t* end, uint64_t value, size_t size) noexcept nogil:
+    """One of up to 8 bytes. It spoils the rest of the 8 bytes before `end`, so those are written after it."""
+    store64(end - 8, spread_bits(value) << (64 - 8 * size) | 0x0080808080808080ULL)
+
+
+cdef inline uint8_t* put_varint_whole(uint8_t* p, uint64_t value) noexcept nogil:
+    """put_varint without a branch on the size. It may write all of the next 10 bytes."""
+    cdef size_t size = varint_size(value)
+    cdef uint64_t word = spread_bits(value)
     if likely(size <= 8):
         store64(p, word | (0x0080808080808080ULL >> (64 - 8 * size)))
     else:
@@ -64,6 +78,9 @@ cdef inline void put_varints(uint8_t* p, uint8_t* end, const uint64_t* values, s
     """Fill p..end with the values, never writing past it, even if they changed since they were sized."""
     cdef uint64_t bits, value, second, third
     cdef size_t i
+    if count >= 8 and vectors:
+        i = put_varints_wide(&p, end, values, count)
+        values, count = values + i, count - i
     while count >= 8 and end - p >= 80:
         bits = union_of_eight(values)
         if bits < 128:
@@ -81,12 +98,12 @@ cdef inline void put_varints(uint8_t* p, uint8_t* end, const uint64_t* values, s
                 p += 1 + second + third
         else:
             for i in range(8):
-                p = put_varint_wide(p, values[i])
+                p = put_varint_whole(p, values[i])
         values += 8
         count -= 8
     for i in range(count):
         value = values[i]
         if end - p >= 10:
-            p = put_varint_wide(p, value)
+            p = put_varint_whole(p, value)
         elif <size_t>(end - p) >= varint_size(value):
             p = put_varint(p, value)

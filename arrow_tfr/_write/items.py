@@ -21,7 +21,7 @@ from .._codec.diagnostics import Diagnostics
 from .._codec.encoder import frame_payloads
 from .._codec.planning import SchemaSpec, plan_encoder
 from .._io.writer import Block
-from .._objects.cells import CellReader, class_of, deepest_key
+from .._objects.cells import CellReader, as_array, class_of, deepest_key
 from .._objects.dicts import KeyTypes, encode_dicts
 from .._scan.conversion import Conversion
 from .._scan.memory import Serialized, serialize_if_message
@@ -55,7 +55,7 @@ def _copy_item(item: Any) -> Any:
 def _copy(value: Any) -> Any:
     if type(value) is dict and (copy := copy_flat(value)) is not None:
         return copy
-    class_ = class_of(type(value))
+    class_ = class_of(type(value := as_array(value)))
     if class_ == "dict":
         return {key: _copy(item) for key, item in value.items()}
     if class_ != "list":

@@ -17,6 +17,7 @@ from .._io.entry import Entry
 from .._io.upload import Upload
 from .._io.writer import Block, FileWriter, Packing
 
+Namer = Callable[[str], str]
 _MAX_OPEN = 64
 _MAX_HELD = 128 << 20  # Rows for Hive folders wait, so that mixed ones do not end up in many tiny files.
 _MAX_SENDING = 64 << 20
@@ -29,18 +30,25 @@ class LostUploadError(StorageError):
 class NewFiles:
     """Files with fresh names under one folder. Each is sent while the next is being made."""
 
-    def __init__(self, store: FileStore, root: str, submit: Callable[..., Future[None]]) -> None:
+    def __init__(
+        self, store: FileStore, root: str, submit: Callable[..., Future[None]], name_index: Namer | None
+    ) -> None:
         self.entries: list[Entry] = []
+        self._name_index = name_index
+        self._closed: list[str] = []
         self._store, self._root, self._submit = store, root, submit
         self._open: dict[str, Upload] = {}
         self._sending: collections.deque[tuple[Future[None], Upload]] = collections.deque()
 
     @classmethod
     @contextlib.contextmanager
-    def under(cls, store: FileStore, root: str) -> Iterator["NewFiles"]:
-        """When the block ends they all exist or, after an error, none does."""
+    def under(cls, store: FileStore, root: str, name_index: Namer | None = None) -> Iterator["NewFiles"]:
+        """When the block ends they all exist or, after an error, none does.
+
+        With no namer, no index is kept.
+        """
         with thread_pool(store.can.requests_at_once) as pool:
-            files = cls(store, root, pool.submit)
+            files = cls(store, root, pool.submit, name_index)
             try:
                 yield files
                 while files._sending:
@@ -56,14 +64,21 @@ class NewFiles:
         self._open[name] = Upload(self._store, join(self._root, name))
         return self._open[name]
 
-    def close(self, entry: Entry) -> None:
+    def close(self, entry: Entry, index: bytes | None) -> None:
         self.entries.append(entry)
-        upload, at_once = self._open[entry.path], self._store.can.requests_at_once
+        self._send(entry.path)
+        if index and self._name_index:
+            self.open(name := self._name_index(entry.path)).write(index)
+            self._send(name)
+
+    def _send(self, name: str) -> None:
+        self._closed.append(name)
+        upload, at_once = self._open[name], self._store.can.requests_at_once
         if at_once == 1:
             upload.publish()
         else:
             self._sending.append((self._submit(upload.publish), upload))
-        del self._open[entry.path]
+        del self._open[name]
         while (
             len(self._sending) > at_once
             or sum(sent.tell() for _, sent in list(self._sending)[1:]) > _MAX_SENDING
@@ -80,7 +95,7 @@ class NewFiles:
         for upload in (*self._open.values(), *(upload for _, upload in self._sending)):
             upload.discard()
         with contextlib.suppress(Exception):  # Whatever went wrong first is the error to show.
-            self._store.remove(join(self._root, entry.path) for entry in self.entries)
+            self._store.remove(join(self._root, name) for name in self._closed)
         return next((error for error in errors if isinstance(error, UnknownOutcomeError)), None)
 
 
@@ -155,4 +170,4 @@ class PartWriter:
 
     def _close(self, folder: str) -> None:
         name, writer = self._open.pop(folder)
-        self._files.close(writer.finish(name))
+        self._files.close(*writer.finish(name))

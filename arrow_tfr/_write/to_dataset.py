@@ -22,10 +22,12 @@ from .._dataset.log import ABANDONED, PENDING, Log, State
 from .._dataset.manifest import Description, Manifest
 from .._dataset.names import (
     FOLDER,
+    INDEXES,
     ShardSet,
     distinct_sets,
     escape_glob,
     hive_parents,
+    index_name,
     is_named_as_data,
     numbered_sets,
     pattern_for,
@@ -147,11 +149,11 @@ class DatasetDestination(Destination):
         )
 
     def write(self, blocks: Iterable[Block], task: int, packing: Packing, rows: int | None) -> list[Entry]:
-        with NewFiles.under(self._store, self._root) as files:
+        with NewFiles.under(self._store, self._root, index_name if self.options.manifest else None) as files:
             self._parts(files, task, packing).write(blocks)
         if self._in_tasks and self.options.manifest and not self._store.info(self._marker(PENDING)):
             # The write was committed or given up while this ran. Its commit knows which.
-            self._remove(entry.path for entry in files.entries)
+            self._remove(_with_indexes(entry.path for entry in files.entries))
         return sorted(files.entries, key=lambda entry: entry.path)
 
     def written_file(self, entry: Entry) -> File:
@@ -191,8 +193,13 @@ class DatasetDestination(Destination):
         outcome.warnings = warnings
         with outcome.despite_failure(str(self.url), "old files remain to be removed"):
             landed.tidy()
-            self._remove_replaced([name for name in landed.commit.removed if name in listed], outcome)
-            self._remove((self._own_files() if self._in_tasks else own).keys() - landed.commit.by_path.keys())
+            self._remove_replaced(
+                [name for name in _with_indexes(landed.commit.removed) if name in listed], outcome
+            )
+            self._remove(
+                (self._own_files() if self._in_tasks else own).keys()
+                - set(_with_indexes(landed.commit.by_path))
+            )
         return outcome
 
     def _change(
@@ -263,7 +270,9 @@ class DatasetDestination(Destination):
     def _own_files(self, listed: Mapping[str, Info] | None = None) -> Mapping[str, Info]:
         found = (self._listing() if listed is None else listed).items()
         return {
-            name: info for name, info in found if self._write_id in name and not name.startswith(f"{FOLDER}/")
+            name: info
+            for name, info in found
+            if self._write_id in name and (name.startswith(INDEXES) or not name.startswith(f"{FOLDER}/"))
         }
 
     def _remove(self, names: Iterable[str]) -> None:
@@ -309,3 +318,7 @@ class DatasetDestination(Destination):
     def as_it_is(self) -> Outcome:
         state = Log(self._store, self._root).state
         return self._outcome(list(state.entries) if state else self._foreign, state)
+
+
+def _with_indexes(names: Iterable[str]) -> list[str]:
+    return [path for name in names for path in (name, index_name(name))]

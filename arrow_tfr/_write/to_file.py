@@ -5,11 +5,11 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from arrow_tfr_registry.errors import OptionError
-from arrow_tfr_registry.filesystem import FileStore
+from arrow_tfr_registry.filesystem import FileStore, join
 
 from .._dataset import manifest
 from .._dataset.manifest import FILE, Description, Manifest
-from .._dataset.names import escape_glob
+from .._dataset.names import escape_glob, index_name
 from .._io.entry import Entry
 from .._io.upload import Upload
 from .._io.writer import Block, Packing, write_blocks
@@ -32,6 +32,7 @@ class FileDestination(Destination):
         self.url, self.options, self.holds_data = store.url(path), options, exists
         self._store, self._path = store, path
         self._uploads: list[Upload] = []
+        self._index: bytes | None = None
         if exists:
             refuse_pipe(store, path)
         if exists and options.mode == ERROR:
@@ -49,7 +50,7 @@ class FileDestination(Destination):
     def write(self, blocks: Iterable[Block], task: int, packing: Packing, rows: int | None) -> list[Entry]:
         is_first = self.options.mode in (ERROR, IGNORE) or self.options.adds_to_data
         upload = self._upload(self._path, exclusive=is_first)
-        entry = write_blocks(upload, posixpath.basename(self._path), blocks, packing)
+        entry, self._index = write_blocks(upload, posixpath.basename(self._path), blocks, packing)
         upload.close()
         return [entry]
 
@@ -73,6 +74,12 @@ class FileDestination(Destination):
                 self.abort(None)
                 self._store.remove([sidecar])  # The old one might seem to fit.
                 raise
+        with outcome.despite_failure(str(self.url), "its index is not up to date. Run `arrow-tfr index`"):
+            path = join(posixpath.dirname(self._path), index_name(entries[0].path))
+            if self._index and self.options.manifest:
+                self._store.put(path, self._index)
+            elif self.holds_data:
+                self._store.remove([path])
         return outcome
 
     def abort(self, error: BaseException | None) -> None:
@@ -92,7 +99,7 @@ class StreamDestination(Destination):
         self.url, self.options, self._file = None, options, file
 
     def write(self, blocks: Iterable[Block], task: int, packing: Packing, rows: int | None) -> list[Entry]:
-        return [write_blocks(self._file, "", blocks, packing)]
+        return [write_blocks(self._file, "", blocks, packing)[0]]
 
     def commit(self, entries: Sequence[Entry], description: Description) -> Outcome:
         return Outcome([], "", description)

@@ -15,7 +15,7 @@ import itertools
 import posixpath
 import re
 import time
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Container, Iterable, Iterator, Sequence
 
 from arrow_tfr_registry.errors import ConflictError, OptionError, UnknownOutcomeError
 from arrow_tfr_registry.filesystem import FileStore, join
@@ -24,7 +24,7 @@ from arrow_tfr_registry.listing import Info
 from .._dataset import manifest
 from .._dataset.log import MOVING, PENDING, Log, marker_owner
 from .._dataset.manifest import FILE, SHARDS, Description, Manifest
-from .._dataset.names import FOLDER, ShardSet, escape_glob
+from .._dataset.names import FOLDER, ShardSet, escape_glob, index_name
 from .._io.entry import Entry
 from .._io.files import File
 from .._io.frames import ReadRules, read_frames
@@ -69,7 +69,7 @@ class ShardDestination(Destination):
         return [path for path in paths if ShardSet.containing(path) == self._shards]
 
     def write(self, blocks: Iterable[Block], task: int, packing: Packing, rows: int | None) -> list[Entry]:
-        with NewFiles.under(self._store, self._staging) as files:
+        with NewFiles.under(self._store, self._staging, None if rows is None else _staged_index) as files:
             if rows is None:  # They are cut into shards once they have been counted.
                 plain = dataclasses.replace(packing, compression=None)
                 PartWriter(files, f"part-{task:05d}", self._write_id, plain, None, None).write(blocks)
@@ -88,7 +88,7 @@ class ShardDestination(Destination):
 
     def _write_shard(self, files: NewFiles, index: int, blocks: Iterable[Block], packing: Packing) -> None:
         name = posixpath.basename(self._shards.shard(index))
-        files.close(write_blocks(files.open(name), name, blocks, packing))
+        files.close(*write_blocks(files.open(name), name, blocks, packing))
 
     def written_file(self, entry: Entry) -> File:
         return File(self._store, join(self._staging, entry.path), Info(entry.bytes))
@@ -98,7 +98,7 @@ class ShardDestination(Destination):
 
     def finish(self, entries: Sequence[Entry], step: int, packing: Packing) -> Entry:
         start, end = self._bounds(sum(entry.rows for entry in entries), range(step, step + 2))
-        with NewFiles.under(self._store, self._staging) as files:
+        with NewFiles.under(self._store, self._staging, _staged_index) as files:
             self._write_shard(files, step, self._staged_rows(entries, start, end), packing)
         return files.entries[0]
 
@@ -149,10 +149,20 @@ class ShardDestination(Destination):
                 'replaced, and then does not read until it is written again with mode="overwrite".',
                 path=self.url,
             ) from error
+        with outcome.despite_failure(str(self.url), "its indexes are not up to date. Run `arrow-tfr index`"):
+            store.map(lambda entry: self._place_index(entry.path, staged), entries)
         with outcome.despite_failure(str(self.url), "hidden files of it remain"):
             store.remove(markers)
             self._clear_staging(self._write_id)
         return outcome
+
+    def _place_index(self, name: str, staged: Container[str]) -> None:
+        path = join(self._root, index_name(name))
+        if _staged_index(name) in staged and self.options.manifest:
+            self._store.make_parent(path)
+            self._store.rename(join(self._staging, _staged_index(name)), path)
+        elif self.holds_data:
+            self._store.remove([path])
 
     def _markers(self) -> list[str]:
         log = Log(self._store, self._root)
@@ -240,6 +250,10 @@ class ShardDestination(Destination):
 
     def as_it_is(self) -> Outcome:
         return self._outcome(self._present())
+
+
+def _staged_index(name: str) -> str:
+    return posixpath.basename(index_name(name))
 
 
 def _shares(blocks: Iterable[Block], bounds: list[int]) -> Iterator[Iterator[Block]]:

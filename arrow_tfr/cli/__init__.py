@@ -8,7 +8,7 @@ import typer
 from arrow_tfr_registry.errors import OptionError, TFRecordError, TFRecordWarning
 
 from .. import __version__
-from . import _browse, _convert, _inspect, _schema, _verify
+from . import _browse, _convert, _index, _inspect, _schema, _verify
 from ._output import complain, emit
 
 __all__ = ["main"]
@@ -30,6 +30,7 @@ for _command in (
     _browse.count,
     _browse.ls,
     _convert.convert,
+    _index.index,
     _verify.verify,
     _verify.repair,
 ):

@@ -117,7 +117,7 @@ def listing(items: Iterable[object], limit: int = 8) -> str:
 
 
 def plural(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+    return f"{count:,} {noun}{'' if count == 1 else 'es' if noun.endswith(('ch', 'x')) else 's'}"
 
 
 def redact(url: str) -> str:

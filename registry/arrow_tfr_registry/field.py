@@ -11,9 +11,12 @@ import pyarrow as pa
 
 from .errors import SchemaError, choose, near_matches
 from .layout import ENCODINGS, Leaf, keys_of, lay_out
-from .nesting import VARIABLE, axes_of, is_text
+from .nesting import PLAINEST, VARIABLE, axes_of, is_text
 from .type_text import format_type, parse_type
 from .value_json import values_from_json, values_to_json
+
+_to_json = json.JSONEncoder(ensure_ascii=False).encode
+_BARE_NAMES = {type_.id: format_type(type_) for type_ in (pa.int64(), pa.float32(), pa.string(), pa.binary())}
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
@@ -46,6 +49,9 @@ class Field:
 
     def __post_init__(self) -> None:
         normalize = functools.partial(object.__setattr__, self)
+        if self._is_bare:  # as most of a wide table are
+            vars(self).update(key=None, _leaves=lay_out(self))
+            return
         if isinstance(self.type, str):
             normalize("type", parse_type(self.type))
         normalize("aliases", (self.aliases,) if isinstance(self.aliases, str) else tuple(self.aliases))
@@ -64,6 +70,21 @@ class Field:
             normalize("nullable", False)
             normalize("default", _nest(self._default[0].to_pylist(), self._default[1], tuple))
             del self.__dict__["_leaves"]  # They were worked out for a nullable field.
+
+    @property
+    def _is_bare(self) -> bool:
+        """Whether it is a name and one of the wire's own types, and no more."""
+        return (
+            type(self.name) is str
+            and type(self.type) is pa.DataType
+            and self.type.id in PLAINEST
+            and self.key in (None, self.name)
+            and self.nullable is True
+            and self.sequence is self.dynamic is False
+            and self.default is self.encoding is None
+            and type(self.aliases) is tuple
+            and not self.aliases
+        )
 
     def _check_arguments(self) -> None:
         words = (self.name, *self.aliases, *([] if self.key is None else [self.key]))
@@ -124,7 +145,9 @@ class Field:
 
     @functools.cached_property
     def _json(self) -> str:
-        return json.dumps(self._to_dict(), ensure_ascii=False)
+        if self._is_bare:
+            return f'{{"name": {_to_json(self.name)}, "type": "{_BARE_NAMES[self.type.id]}"}}'
+        return _to_json(self._to_dict())
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Field) and self._json == other._json

@@ -8,14 +8,25 @@ from typing import Protocol
 import pyarrow as pa
 
 from .errors import SchemaError
-from .nesting import BYTES, INT64, VARIABLE, axes_of, check_depth, is_tensor, is_text, plain_type, wire_kind
+from .nesting import (
+    BYTES,
+    INT64,
+    PLAINEST,
+    VARIABLE,
+    axes_of,
+    check_depth,
+    is_tensor,
+    is_text,
+    plain_type,
+    wire_kind,
+)
 from .type_text import format_type
 
 ENCODINGS = ("raw", "tensor", "exact")
 EXAMPLE, SEQUENCE_EXAMPLE, RAW = RECORD_TYPES = ("Example", "SequenceExample", "raw")
 
 
-@dataclasses.dataclass(frozen=True)
+@dataclasses.dataclass(unsafe_hash=True, slots=True)  # It never changes, but freezing would triple its cost.
 class Leaf:
     """One key, or for a map all the keys that begin with `key`."""
 
@@ -107,6 +118,9 @@ def keys_of(field: Column) -> tuple[str, ...]:
 
 def lay_out(field: Column) -> tuple[Leaf, ...]:
     """The field's leaves, in the order of its type. Raises if some part has no encoding."""
+    if field.type.id in PLAINEST and not (field.encoding or field.sequence):  # as most of a wide table are
+        key, *aliases = keys_of(field)
+        return (Leaf(field.name, key, (*aliases,), False, None, (), field.type, None, not field.nullable, 0),)
     check_depth(field.name, field.type)
     leaves = tuple(_walk(field, field.type, "", (), not field.nullable))
     if field.sequence and not any(leaf.in_lists for leaf in leaves):

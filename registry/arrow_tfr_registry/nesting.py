@@ -11,6 +11,7 @@ VARIABLE = -1  # an axis whose length differs from row to row
 MAX_DEPTH = 128  # Python's own stack gives out at a few times this.
 
 INT64, FLOAT, BYTES = "int64", "float", "bytes"  # the kinds of feature
+PLAINEST = {pa.int64().id: INT64, pa.float32().id: FLOAT, pa.string().id: BYTES, pa.binary().id: BYTES}
 
 
 def check_depth(name: str, type_: pa.DataType) -> None:
@@ -51,7 +52,7 @@ def is_bytes(type_: pa.DataType) -> bool:
 def axes_of(type_: pa.DataType) -> tuple[tuple[int, ...], pa.DataType]:
     """The list and tensor axes at the outside of a type, and what lies under them."""
     axes: list[int] = []
-    while True:
+    while type(type_) is not pa.DataType:
         if is_tensor(type_):
             axes += type_.shape
         elif pa.types.is_fixed_size_list(type_):
@@ -59,8 +60,9 @@ def axes_of(type_: pa.DataType) -> tuple[tuple[int, ...], pa.DataType]:
         elif is_variable_list(type_):
             axes.append(VARIABLE)
         else:
-            return tuple(axes), type_
+            break
         type_ = type_.value_type
+    return tuple(axes), type_
 
 
 def element_types(type_: pa.DataType) -> list[pa.DataType]:
@@ -82,6 +84,8 @@ def shaped(element: pa.DataType, shape: Sequence[int]) -> pa.DataType:
 
 def plain_type(type_: pa.DataType) -> pa.DataType:
     """A value's type without the dictionary, run-end or extension type around it."""
+    if type(type_) is pa.DataType:
+        return type_
     if pa.types.is_dictionary(type_) or pa.types.is_run_end_encoded(type_):
         return plain_type(type_.value_type)
     if isinstance(type_, pa.BaseExtensionType) and not is_tensor(type_):
@@ -91,6 +95,8 @@ def plain_type(type_: pa.DataType) -> pa.DataType:
 
 def wire_kind(type_: pa.DataType) -> str | None:
     """The kind of feature that holds values of this type; None if there is none."""
+    if kind := PLAINEST.get(type_.id):
+        return kind
     type_ = plain_type(type_)
     if pa.types.is_floating(type_) or pa.types.is_decimal(type_):
         return FLOAT

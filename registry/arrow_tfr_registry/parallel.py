@@ -3,6 +3,7 @@
 import collections
 import contextlib
 import os
+import threading
 from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import Executor, Future, ThreadPoolExecutor
 from typing import Any, TypeVar
@@ -34,23 +35,31 @@ class _Pool(ThreadPoolExecutor):
 
 
 @contextlib.contextmanager
-def thread_pool(threads: int) -> Iterator[Executor]:
-    """One that is left without waiting, so that Ctrl-C acts at once."""
+def thread_pool(threads: int, *, waits: bool = False) -> Iterator[Executor]:
+    """It is left without waiting for its threads, unless it `waits`; and always on Ctrl-C."""
     pool, owner = _Pool(threads, "arrow-tfr"), os.getpid()
     try:
         yield pool
+    except KeyboardInterrupt:
+        waits = False
+        raise
     finally:
         if os.getpid() == owner:  # A forked child may have inherited its locks held.
-            pool.shutdown(wait=False, cancel_futures=True)
+            is_own = threading.current_thread().name.startswith(
+                "arrow-tfr"
+            )  # as when the collector runs there
+            pool.shutdown(wait=waits and not is_own, cancel_futures=True)
 
 
-def ordered_map(function: Callable[[T], R], items: Iterable[T], threads: int) -> Generator[R, None, None]:
+def ordered_map(
+    function: Callable[[T], R], items: Iterable[T], threads: int, *, waits: bool = False
+) -> Generator[R, None, None]:
     """`map` on threads. Items are drawn by the caller's thread, a few ahead.
 
     Results and errors come in the order that they would have without threads.
     """
     owner = os.getpid()
-    results = (function(item) for item in items) if threads == 1 else _ahead(function, items, threads)
+    results = (function(item) for item in items) if threads == 1 else _ahead(function, items, threads, waits)
     with contextlib.closing(results):
         for result in results:
             yield result
@@ -62,10 +71,12 @@ def ordered_map(function: Callable[[T], R], items: Iterable[T], threads: int) ->
                 )
 
 
-def _ahead(function: Callable[[T], R], items: Iterable[T], threads: int) -> Generator[R, None, None]:
+def _ahead(
+    function: Callable[[T], R], items: Iterable[T], threads: int, waits: bool
+) -> Generator[R, None, None]:
     pending: collections.deque[Future[R]] = collections.deque()
     source = iter(items)
-    with thread_pool(threads) as pool:
+    with thread_pool(threads, waits=waits) as pool:
         while True:
             try:
                 item = next(source)

@@ -4,6 +4,21 @@ import pytest
 
 
 @pytest.fixture(scope="session")
-def tf(require):
-    require("tensorflow", importlib.util.find_spec("tensorflow"))
-    return importlib.import_module("tensorflow")
+def framework(require):
+    def load(name):
+        require("frameworks", importlib.util.find_spec(name))
+        return importlib.import_module(name)
+
+    return load
+
+
+@pytest.fixture(scope="session")
+def tf(framework):
+    return framework("tensorflow")
+
+
+@pytest.fixture(scope="session")
+def torch(framework):
+    module = framework("torch")
+    importlib.import_module("arrow_tfr.torch")
+    return module

@@ -1,0 +1,170 @@
+"""Finding a file's index: stored with it, in an `.idx` beside it, in the user's cache, or by walking it."""
+
+import contextlib
+import dataclasses
+import hashlib
+import os
+import posixpath
+from collections.abc import Iterator
+
+import crc32c
+import numpy as np
+
+from arrow_tfr_registry.errors import ForbiddenError, OptionError, TFRecordError
+from arrow_tfr_registry.filesystem import LOCAL, FileStore, join
+
+from .._io.files import File
+from .._io.frames import ReadRules, read_frames, sniff
+from .._io.index import SMALL, Index, Marker
+from .._io.picking import is_seekable, no_random_access
+from .._io.upload import replacing
+from .._warnings import warn_all
+from .names import index_name
+
+_NO_WITNESS = -1
+
+
+def index_of(file: File, rules: ReadRules) -> Index:
+    """Of a file that has been checked against its manifest. One that does not fit warns, and is made anew."""
+    entry = file.entry
+    if rules.skip or file.store is None or file.size < SMALL:
+        if entry and file.is_remote and not (rules.skip or entry.compression):
+            return Index(np.array([(0, 0), (entry.rows, file.size)], np.int64))
+        return _walked(file, rules)
+    if found := _stored(file, file.store, _stored_path(file)):
+        return found
+    if (cached := _cached_path(file)) and (found := _stored(file, LOCAL, cached, is_cached=True)):
+        return found
+    listed, is_newer = _beside(file, file.store)
+    if listed and is_newer:
+        return listed
+    found = _walked(file, rules)
+    if listed and not np.array_equal(listed.marks, found.marks):
+        _warn_of(str(listed.origin), "it is not of this file", " --dali")
+    if cached:
+        with contextlib.suppress(OSError):  # A cache is only a saving.
+            LOCAL.put(cached, found.to_bytes(file.size, 0, _NO_WITNESS))
+    return found
+
+
+def _stored_path(file: File) -> str:
+    name = file.entry.path if file.entry else posixpath.basename(file.path)
+    return join(file.path[: -len(name)].rstrip("/"), index_name(name))
+
+
+def _cached_path(file: File) -> str | None:
+    """None where nothing would show that the file has changed."""
+    key = hashlib.sha256(ascii((file.location, file.size, file.info.version)).encode()).hexdigest()
+    folder = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
+    return os.path.join(folder, "arrow-tfr", "index", key) if file.info.version else None
+
+
+def _witness(file: File) -> int:
+    """More than its size and edges say of which file it is: all its bytes, or else the store's stamp."""
+    if file.entry:
+        return file.entry.crc32c
+    return crc32c.crc32c(file.info.stamp.encode()) | 1 << 32 if file.info.stamp else _NO_WITNESS
+
+
+def _read(store: FileStore, path: str) -> bytes | None:
+    with contextlib.suppress(FileNotFoundError, NotADirectoryError, PermissionError, ForbiddenError):
+        return store.read(path)
+    return None
+
+
+def _is_newer(path: str, file: File) -> bool:
+    """Than the data, as far as the store tells."""
+    return not file.is_local or os.stat(path).st_mtime_ns >= file.info.version[0]
+
+
+def _stored(file: File, store: FileStore, path: str, *, is_cached: bool = False) -> Index | None:
+    if (content := _read(store, path)) is None:
+        return None
+    try:
+        index, size, edges, witness = Index.from_bytes(content, store.url(path))
+        if size != file.size or not (is_cached or edges == file.edges()):
+            raise ValueError("it is of an earlier version of the file")
+        if file.entry and (index.rows != file.entry.rows or not (is_cached or witness == _witness(file))):
+            raise ValueError("it is of an earlier version of the file")
+    except ValueError as error:
+        if not is_cached:
+            _warn_of(store.url(path), str(error))
+        return None
+    # A copy of both has other times and stamps. Nothing is wrong with that, but it cannot be relied on.
+    is_vouched_for = is_cached or file.entry or (_is_newer(path, file) and _witness(file) in (witness, -1))
+    return index if is_vouched_for or index.blocks is not None else None
+
+
+def _beside(file: File, store: FileStore) -> tuple[Index | None, bool]:
+    """From DALI's text: the offset and the length of each frame."""
+    stem = posixpath.splitext(file.path)[0]
+    for path in dict.fromkeys([f"{file.path}.idx", f"{stem}.idx", f"{file.path}.index", f"{stem}.index"]):
+        if (content := _read(store, path)) is None:
+            continue
+        try:
+            offsets, lengths = np.fromstring(content, np.int64, sep=" ").reshape(-1, 2).T
+        except ValueError:
+            offsets = lengths = np.zeros(0, np.int64)
+        bounds = np.append(offsets, file.size)
+        if (
+            len(offsets)
+            and not bounds[0]
+            and np.array_equal(np.diff(bounds), lengths)
+            and lengths.min() >= 16
+        ):
+            (marker := Marker()).add(bounds, 0, 0)
+            return dataclasses.replace(marker.index(), origin=store.url(path)), _is_newer(path, file)
+        if path == f"{file.path}.idx":  # Another name may well be another file's.
+            _warn_of(store.url(path), "its frames do not add up to this file", " --dali")
+    return None, False
+
+
+def _warn_of(url: str, reason: str, flag: str = "") -> None:
+    warn_all(
+        [f"{url}: this index is stale or damaged ({reason}), and is not used. Run `arrow-tfr index{flag}`."]
+    )
+
+
+def _frames(file: File, rules: ReadRules) -> Iterator[tuple[np.ndarray, int, int]]:
+    """As Marker.add takes them."""
+    for records in filter(len, read_frames(file, rules, chunk_size=lambda: 1 << 20)):
+        bounds = records.frame_bounds()
+        yield bounds, records.positions.first, records.positions.base + int(bounds[0])
+
+
+def _walked(file: File, rules: ReadRules) -> Index:
+    is_compressed = bool(file.entry.compression if file.entry else sniff(file) in ("gzip", "zlib"))
+    marker = Marker(20 if is_compressed else 10, keeps_all=rules.skip)
+    for frames in _frames(file, rules):
+        marker.add(*frames)
+    index = marker.index(is_compressed)
+    if file.entry and not rules.skip and index.rows != file.entry.rows:
+        raise file.changed()
+    return index
+
+
+def store_index(file: File, rules: ReadRules, *, dali: bool) -> tuple[int, str | None]:
+    """Returns its records, and the URL of its index if it needs one."""
+    if file.store is None:
+        raise OptionError("an index lies beside its file, so the source cannot be a pipe.")
+    if (file.entry and file.entry.compression) or sniff(file) in ("gzip", "zlib"):
+        index = index_of(file, rules)
+        if dali:
+            raise TFRecordError(
+                "an .idx is for a plain file. Unpack this with `arrow-tfr convert`.", path=file.url
+            )
+        if not is_seekable(file, index):
+            raise no_random_access(file)
+        return index.rows, index.origin
+    if not dali:
+        index, path = _walked(file, rules), _stored_path(file)
+        if file.size >= SMALL:
+            file.store.put(path, index.to_bytes(file.size, file.edges(), _witness(file)))
+        return index.rows, file.store.url(path) if file.size >= SMALL else None
+    count = 0
+    with replacing(file.store, f"{file.path}.idx") as text:
+        for bounds, _, offset in _frames(file, rules):
+            pairs = zip((bounds - bounds[0] + offset).tolist(), np.diff(bounds).tolist())
+            text.write("".join(f"{start} {length}\n" for start, length in pairs).encode())
+            count += len(bounds) - 1
+    return count, file.store.url(f"{file.path}.idx")

@@ -1,0 +1,205 @@
+"""A scan plan whose rows have numbers."""
+
+import bisect
+import dataclasses
+import functools
+import hashlib
+import itertools
+import posixpath
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from arrow_tfr_registry.errors import OptionError, SchemaError
+from arrow_tfr_registry.layout import leaves_of
+from arrow_tfr_registry.parallel import ordered_map
+
+from .._codec.decoder import Decoder
+from .._codec.tables import rows_at
+from .._dataset.indexes import index_of
+from .._io.chosen import Chosen
+from .._io.files import requests_at_once
+from .._io.frames import Records
+from .._io.index import Index
+from .._io.picking import Picks, Streams, Wanted, is_seekable, no_random_access, pick
+from .._io.ranges import Piece
+from .conversion import Conversion
+from .filters import Filter
+from .pipeline import Pipeline, Result
+from .plan import ScanPlan
+from .selection import Bits, Selection, set_bits
+
+_MOST_MARKS = 12 << 20  # of all files together, at 16 bytes each
+
+
+class Numbered:
+    """Rows are counted through the plan's files, whatever its filter and limit. Threads may share it."""
+
+    def __init__(self, plan: ScanPlan, counts: Sequence[int] | None = None) -> None:
+        self.plan, self.files = plan, plan.snapshot.files
+        self._rules = plan.options.rules
+        self._indexes: dict[int, Index] = {}
+        self._bytes = sum(file.size for file in self.files)
+        if counts is None:
+            known = [None if self._rules.skip else file.total for file in self.files]
+            self.load_indexes([number for number, count in enumerate(known) if count is None])
+            counts = [
+                self.index(number).rows if count is None else count for number, count in enumerate(known)
+            ]
+        self._firsts = list(itertools.accumulate(counts, initial=0))
+        self.firsts = np.array(self._firsts, np.int64)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Numbered, (self.plan, np.diff(self.firsts).tolist())
+
+    def load_indexes(self, numbers: Sequence[int]) -> None:
+        numbers = [number for number in numbers if number not in self._indexes]
+        files = [self.files[number] for number in numbers]
+        is_local = all(file.is_local for file in files)
+        threads = self.plan.options.threads if is_local else min(requests_at_once(files), 16)
+        list(ordered_map(self.index, numbers, min(threads, len(files)) or 1))
+
+    def index(self, number: int) -> Index:
+        if (index := self._indexes.get(number)) is None:
+            file = self.files[number]
+            index = index_of(file, self._rules)
+            if not self._rules.skip:
+                index = index.thinned(_MOST_MARKS * file.size // max(self._bytes, 1))
+                if hasattr(self, "firsts") and index.rows != self._firsts[number + 1] - self._firsts[number]:
+                    raise file.miscounted(index.rows)
+            self._indexes[number] = index
+        return index
+
+    def is_compressed(self, number: int) -> bool:
+        entry = self.files[number].entry
+        return bool(entry.compression) if entry else self.index(number).is_compressed
+
+    @functools.cached_property
+    def fingerprint(self) -> str:
+        """Of the data, wherever it lies."""
+        edges = ordered_map(lambda file: file.edges(), self.files, min(requests_at_once(self.files), 16))
+        facts = [
+            (
+                posixpath.basename(file.url) * bool(file.store),
+                file.size,
+                checksum,
+                file.entry and file.entry.crc32c,
+            )
+            for file, checksum in zip(self.files, edges)
+        ]
+        return hashlib.sha256(ascii((facts, self._firsts)).encode()).hexdigest()
+
+    def selection(self) -> Selection:
+        """The rows that the plan would read with no limit.
+
+        A filter that folders do not settle costs a scan.
+        """
+        options, conversion = self.plan.options, self.plan.conversion
+        selection = Selection((range(self._firsts[-1]),))
+        is_settled = all(name in file.partition for name in conversion.filter.columns for file in self.files)
+        must_scan = options.rules.skip or not is_settled
+        if not (must_scan or any(file.chosen for file in self.files)):
+            return selection
+        bits = np.zeros(self._firsts[-1] // 8 + 1, np.uint8)
+        pipeline = Pipeline(self._passing(conversion), dataclasses.replace(options, limit=None), select=iter)
+        for file, first, stop in zip(self.files, self._firsts, self._firsts[1:]):
+            chosen = file.chosen or Chosen(0, stop - first, stop - first)
+            if chosen.is_reversed:
+                raise OptionError("a reversed view takes no further options. Reverse the result instead.")
+            for numbers in pipeline.run([Piece(file)]) if must_scan else chosen.numbers():
+                set_bits(bits, first + numbers)
+        return selection.then(Bits(bits.tobytes()))
+
+    @staticmethod
+    def _passing(conversion: Conversion) -> Any:
+        test = conversion.filter
+        tested = dataclasses.replace(conversion, filter=Filter()).project(test.columns)
+        decoder = Decoder(tested.request)
+
+        def passing(records: Records) -> Iterator[Result[np.ndarray]]:
+            numbers = records.positions.numbers
+            if not test.alternatives:
+                yield Result(numbers, len(numbers))
+                return
+            for batch in decoder.batches(records, records.positions):
+                values = tested.convert(batch, records.positions.file)
+                mask = conversion.mask(dict(zip(test.columns, values.columns))).fill_null(False)
+                yield Result(numbers[batch.first :][: batch.rows][mask.to_numpy(False)], batch.rows)
+
+        return passing
+
+    @functools.cached_property
+    def is_packed(self) -> bool:
+        """Whether any file is remote or compressed, and so best read in large parts."""
+        return any(file.is_remote or self.is_compressed(number) for number, file in enumerate(self.files))
+
+    @functools.cached_property
+    def row_bytes(self) -> float:
+        """About, and inflated as the first file is."""
+        ratio = self.index(0).frame_bytes / self.files[0].size if self._bytes and self.is_compressed(0) else 1
+        return self._bytes * max(ratio, 1) / max(self._firsts[-1], 1)
+
+    def check_seekable(self) -> None:
+        self.load_indexes(numbers := [n for n in range(len(self.files)) if self.is_compressed(n)])
+        for number in numbers:
+            if self.index(number).rows and not is_seekable(self.files[number], self.index(number)):
+                raise no_random_access(self.files[number])
+
+    def pick_one(self, row: int) -> Picks:
+        number = bisect.bisect_right(self._firsts, row) - 1
+        numbers = np.array([row - self._firsts[number]])
+        return pick([Wanted(self.files[number], self.index(number), numbers)], self._rules)
+
+    def pick(self, rows: np.ndarray, streams: Streams | None = None) -> Picks:
+        """At least one, in any order, and any of them more than once."""
+        distinct, order = np.unique(rows, return_inverse=True)
+        owners = np.searchsorted(self.firsts, distinct, "right") - 1
+        cuts = [0, *(np.flatnonzero(np.diff(owners)) + 1).tolist(), len(distinct)]
+        numbers, files = distinct - self.firsts[owners], owners[cuts[:-1]].tolist()
+        self.load_indexes(files)
+        wanted = [
+            Wanted(self.files[file], self.index(file), numbers[start:stop])
+            for file, start, stop in zip(files, cuts, cuts[1:])
+        ]
+        return pick(wanted, self._rules, streams)[order]
+
+
+class PickReader:
+    """Picked records as rows. Threads may share it."""
+
+    def __init__(self, conversion: Conversion) -> None:
+        self.conversion = conversion
+        self.decoder = Decoder(conversion.request)
+
+    def table(self, picks: Picks) -> pa.Table:
+        """Records of several files are decoded together, unless what they mean depends on their file."""
+        files = [part.file for part in picks.wanted]
+        try:
+            batches = list(self.decoder.batches(picks, picks))
+            if len(files) == 1 or self._are_whole(batches, files):
+                file = files[0] if len(files) == 1 else None
+                return pa.Table.from_batches([self.conversion.convert(batch, file) for batch in batches])
+        except SchemaError:  # An empty list can have any kind in another file.
+            if len(files) == 1:
+                raise
+        owners = picks.owners()
+        order = np.argsort(owners, kind="stable")
+        groups = np.split(order, np.flatnonzero(np.diff(owners[order])) + 1)
+        converted = [
+            self.conversion.convert(batch, files[owners[rows[0]]])
+            for rows, part in zip(groups, map(picks.__getitem__, groups))
+            for batch in self.decoder.batches(part, part)
+        ]
+        return rows_at(pa.Table.from_batches(converted), np.argsort(order))
+
+    def _are_whole(self, batches: Sequence[Any], files: Sequence[Any]) -> bool:
+        fields = self.conversion.fields
+        folders = {name for file in files for name in file.partition if name in fields}
+        places = [(leaves_of(fields[name])[0].key, False) for name in folders]
+        return not self.conversion.path_column and all(
+            place in batch.features and not batch.features[place].array.null_count
+            for batch in batches
+            for place in places
+        )

@@ -1,0 +1,25 @@
+"""Storing indexes with files."""
+
+from collections.abc import Callable
+from typing import Any
+
+from arrow_tfr_registry.parallel import ordered_map
+
+from .._dataset.indexes import store_index
+from .._io.files import requests_at_once
+from .._scan.options import ReadOptions
+from .._scan.plan import open_snapshot
+
+
+def store_indexes(
+    source: Any, options: ReadOptions, advance: Callable[[int], None], *, dali: bool
+) -> tuple[int, list[str | None]]:
+    """The records, and for each file the URL of its index if it needs one."""
+    files = open_snapshot(source, options).files
+    threads = options.threads if all(file.is_local for file in files) else min(requests_at_once(files), 16)
+    total, urls = 0, []
+    for rows, url in ordered_map(lambda file: store_index(file, options.rules, dali=dali), files, threads):
+        advance(rows)
+        total += rows
+        urls.append(url)
+    return total, urls

@@ -1,0 +1,37 @@
+"""index."""
+
+from typing import Annotated
+
+from arrow_tfr_registry.errors import plural
+
+from .._api.options import read_options
+from .._upkeep.indexing import store_indexes
+from . import _flags as flags
+from ._output import emit, emit_json, progress
+
+
+def index(
+    source: flags.Source,
+    dali: Annotated[
+        bool, flags.option("Write FILE.idx beside each file, as DALI reads it.", "--dali")
+    ] = False,
+    max_record_size: flags.MaxRecordSize = "1GiB",
+    storage: flags.Storage = None,
+    as_json: flags.Json = False,
+) -> None:
+    """Store indexes with files that have none, so that no reader has to walk them.
+
+    Example: arrow-tfr index s3://bucket/train.tfrecord@1000
+    """
+    options = read_options(
+        {"max_record_size": max_record_size, "storage_options": flags.storage_options(storage)}
+    )
+    with progress("indexing") as advance:
+        rows, indexes = store_indexes(source, options, advance, dali=dali)
+    stored = [url for url in indexes if url]
+    if as_json:
+        emit_json({"rows": rows, "files": len(indexes), "indexes": stored})
+        return
+    small = len(indexes) - len(stored)
+    rest = f"; {small:,} too small to need one" * bool(small)
+    emit(f"{plural(rows, 'record')} in {plural(len(indexes), 'file')}: {plural(len(stored), 'index')}{rest}")

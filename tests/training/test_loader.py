@@ -1,0 +1,252 @@
+"""Each row once, equal steps, and an exact resume."""
+
+import collections
+import itertools
+import json
+import pickle
+import threading
+
+import numpy as np
+import pyarrow as pa
+import pytest
+
+import arrow_tfr as tfr
+from arrow_tfr._training import epochs, orders
+from oracle import example, save
+from servers import proxied
+
+
+def numbered(path, rows, start=0, **options):
+    tfr.write_table(pa.table({"id": np.arange(start, start + rows)}), path, **options)
+    return path
+
+
+def ids(batches):
+    return [batch["id"].tolist() for batch in batches]
+
+
+def flat(batches):
+    return [row for batch in batches for row in batch]
+
+
+def ranks(source, size, world, state=None, **options):
+    loaders = [tfr.Loader(source, size, rank=rank, world_size=world, **options) for rank in range(world)]
+    for loader in loaders if state else ():
+        loader.load_state_dict(json.loads(json.dumps(state)))
+    return loaders
+
+
+@pytest.mark.parametrize("seed", range(120))
+def test_each_row_once_in_equal_steps_across_any_stops_and_world_sizes(tmp_path, monkeypatch, seed):
+    chance = np.random.default_rng(seed)
+    monkeypatch.setattr(epochs, "_WINDOW_ROWS", int(chance.choice([7, 40, 1000])))
+    monkeypatch.setattr(orders, "_FINE", int(chance.choice([0, 1 << 20])))
+    monkeypatch.setattr(orders, "SMALL", 0)
+    shuffle, drop_last, total = [False, "rows", "blocks"][seed % 3], bool(seed // 3 % 2), 0
+    for number, rows in enumerate([40, *chance.integers(0, 90, chance.integers(4)).tolist()]):
+        if chance.random() < 0.5:
+            numbered(tmp_path / f"f{number}{chance.choice(['', '.gz'])}", rows, total)
+        else:
+            packing = None if shuffle == "rows" else chance.choice([None, "gzip"])
+            save(tmp_path / f"f{number}", [example(id=total + i) for i in range(rows)], packing)
+        total += rows
+    ds, expected = tfr.open_dataset(tmp_path), range(total)
+    ds, expected = (ds[3::2], expected[3::2]) if seed % 5 == 0 else (ds, expected)
+    options = {"shuffle": shuffle, "drop_last": drop_last, "seed": seed, "threads": 1 + seed % 2}
+    seen, state = [], None
+    for is_last in (False, False, True):
+        world, size = int(chance.integers(1, 5)), int(chance.integers(2, 5))
+        if not drop_last and 0 < len(expected) - len(seen) < world:
+            with pytest.raises(tfr.OptionError, match="drop_last"):
+                ranks(ds, size, world, state, **options)
+            world = 1
+        whole = list(map(ids, ranks(ds, size, world, state, **options)))
+        assert len(set(map(len, whole))) == 1
+        assert all(len(batch) == size if drop_last else 0 < len(batch) <= size for batch in flat(whole))
+        stop = len(whole[0]) if is_last else int(chance.integers(len(whole[0]) + 1))
+        loaders = ranks(ds, size, world, state, **options)
+        assert state or len(loaders[0]) == len(whole[0])
+        seen += flat(flat(ids(itertools.islice(loader, stop)) for loader in loaders))
+        state = loaders[0].state_dict()
+        assert all(loader.state_dict() == state for loader in loaders)
+        assert list(map(ids, ranks(ds, size, world, state, **options))) == [own[stop:] for own in whole]
+    assert len(set(seen)) == len(seen)
+    assert set(seen) <= set(expected)
+    assert len(expected) - len(seen) < (world * size if drop_last else 1)
+
+
+def test_a_step_of_all_ranks_has_the_same_rows_for_any_world_size(path):
+    numbered(path, 2047)
+    steps = [list(map(flat, zip(*map(ids, ranks(path, 128 // world, world))))) for world in (1, 2, 4)]
+    assert steps[0] == steps[1] == steps[2]
+    assert [len(list(loader)) for loader in ranks(path, 32, 4, drop_last=True)] == [15] * 4
+    assert flat(ids(tfr.Loader(path, 100, shuffle=False))) == list(range(2047))
+
+
+def test_orders_stay_as_saved_states_know_them(path):
+    numbered(path, 1000)
+    assert [ids(tfr.Loader(path, 5, shuffle=how))[0] for how in ("rows", "blocks")] == [
+        [908, 707, 663, 374, 995],
+        [762, 787, 163, 448, 631],
+    ]
+
+
+def test_a_permutation_sends_each_row_anywhere_alike(path):
+    loader = tfr.Loader(numbered(path, 6), 6, threads=1)
+    counts = np.zeros((6, 6))
+    for epoch in range(1200):
+        loader.set_epoch(epoch)
+        counts[range(6), ids(loader)[0]] += 1
+    assert 150 < counts.min() < counts.max() < 250
+
+
+@pytest.mark.parametrize("shuffle", ["rows", "blocks"])
+def test_label_sorted_shards_give_each_rank_all_labels_early_and_other_rows_each_epoch(tmp_path, shuffle):
+    tfr.write_table(pa.table({"id": range(80_000), "label": np.arange(80_000) // 8000}), tmp_path / "s@8")
+    loader, firsts = tfr.Loader(tmp_path / "s@8", 1000, shuffle=shuffle, rank=0, world_size=4), []
+    for epoch in range(3):
+        loader.set_epoch(epoch)
+        batches = list(loader)
+        assert np.abs(np.bincount(batches[0]["label"]) / 1000 - 0.1).max() < 0.04
+        firsts.append(set(flat(ids(batches))))
+    assert len(firsts[0] & firsts[1]) < 0.4 * len(firsts[0])
+
+
+@pytest.mark.parametrize("suffix", ["", ".gz"])
+def test_blocks_fetch_each_byte_about_once_across_ranks(minio, suffix):
+    chance, url = np.random.default_rng(0), f"s3://bucket/blocks{suffix}/s@4{suffix}"
+    table = pa.table({"id": range(12_000), "b": [chance.bytes(2000) for _ in range(12_000)]})
+    size = tfr.write_table(table, url, storage_options=minio).num_bytes
+    with proxied(minio) as (proxy, options):
+        loaders = ranks(url, 64, 4, storage_options=options)
+        assert sorted(flat(flat(map(ids, loaders)))) == list(range(12_000))
+    assert size <= proxy.sent < 1.15 * size
+    assert (loaders[0].shuffle, sum(request.method == "GET" for request in proxy.requests) < 400) == (
+        "blocks",
+        True,
+    )
+
+
+def test_an_epoch_is_fixed_by_its_number_and_a_state_resumes_once(path):
+    loader = tfr.Loader(numbered(path, 20), 4)
+    first = ids(loader)
+    at_end = loader.state_dict()
+    assert ids(pickle.loads(pickle.dumps(loader))) == first != ids(tfr.Loader(path, 4, seed=1))
+    loader.set_epoch(3)
+    third = ids(loader)
+    next(iter(loader))
+    resumed = tfr.Loader(path, 4)
+    resumed.load_state_dict(loader.state_dict())
+    resumed.set_epoch(resumed.epoch)
+    assert (ids(resumed), ids(resumed), third != first) == (third[1:], third, True)
+    resumed.load_state_dict(at_end)
+    assert ids(resumed) == []
+    resumed.load_state_dict(at_end)
+    resumed.set_epoch(3)
+    assert ids(resumed) == third
+
+
+def test_a_state_from_other_data_or_options_is_refused(tmp_path):
+    state = tfr.Loader(numbered(tmp_path, 20), 4).state_dict()
+    pinned = tfr.open_dataset(tmp_path)
+    for options, message in [
+        ({"seed": 1}, "seed=0"),
+        ({"shuffle": False}, "shuffle='rows'"),
+        ({"limit": 9}, "other data"),
+    ]:
+        with pytest.raises(tfr.OptionError, match=message):
+            tfr.Loader(tmp_path, 4, **options).load_state_dict(state)
+    for broken in ({}, state | {"legs": [[1, 4, False, 6]]}, state | {"format_version": 2}):
+        with pytest.raises(tfr.TFRecordError, match="state"):
+            tfr.Loader(tmp_path, 4).load_state_dict(broken)
+    numbered(tmp_path, 20, 20, mode="append")
+    with pytest.raises(tfr.OptionError, match="version=1"):
+        tfr.Loader(tmp_path, 4).load_state_dict(state)
+    tfr.Loader(pinned, 4).load_state_dict(state)
+    halves = [tfr.iter_batches(pinned, 4, shard=(i, 2)) for i in range(2)]
+    assert sorted(flat(flat(map(ids, halves)))) == list(range(20))
+
+
+@pytest.mark.parametrize("shuffle", [False, "rows", "blocks"])
+def test_weights_hold_throughout_and_a_source_that_runs_out_begins_again(tmp_path, shuffle):
+    sources = [numbered(tmp_path / "a", 900), numbered(tmp_path / "b", 100, 1000)]
+    loader = tfr.Loader(sources, 100, shuffle=shuffle, weights=[7, 3])
+    batches = ids(loader)
+    assert all(abs(sum(row >= 1000 for row in batch) - 30) <= 15 * (shuffle == "blocks") for batch in batches)
+    counts = collections.Counter(flat(batches))
+    assert ({counts[row] for row in range(1000, 1100)}, len(counts), len(batches)) == ({3}, 800, 10)
+    head = ids(itertools.islice(loader, 3))
+    rest = map(ids, ranks(sources, 7, 3, loader.state_dict(), shuffle=shuffle, weights=[0.7, 0.3]))
+    assert collections.Counter(flat(head) + flat(flat(rest))) == counts
+
+
+def test_a_column_has_one_type_in_every_batch(path):
+    table = pa.table(
+        {
+            "age": [1, None],
+            "cat_a": [None, "x"],
+            "v": [None, [1]],
+            "xy": pa.array([[1, 2], None], pa.list_(pa.float32(), 2)),
+            "o": [{"k": None}, {"k": True}],
+            "steps": [[[1], None], [[2]]],
+        }
+    )
+    tfr.write_table(table, path, record_type="SequenceExample")
+    fill = {"age": -1, "cat_*": "", "v": [], "xy": 9, "o/k": False, "steps": [7]}
+    (batch,) = tfr.Loader(path, 2, shuffle=False, fill=fill)
+    dense = [batch["age"], batch["cat_a"], batch["xy"], batch["o"]["k"], batch["steps"].values.values]
+    assert [array.tolist() for array in dense] == [
+        [1, -1],
+        ["", "x"],
+        [[1, 2], [9, 9]],
+        [False, True],
+        [1, 7, 2],
+    ]
+    assert ({type(array) for array in dense}, batch["v"].mask, batch["v"].lengths.tolist()) == (
+        {np.ndarray},
+        None,
+        [0, 1],
+    )
+    for name in fill:
+        with pytest.raises(tfr.SchemaError, match=f"{name.strip('*')}.*fill=") as caught:
+            list(tfr.Loader(path, 2, fill={key: value for key, value in fill.items() if key != name}))
+        assert (caught.value.path, caught.value.record) == (str(path), int(name in ("age", "xy")))
+    for wrong in ({"age": 0.5}, {"agee": 0}, {"v": ["a"]}, {"cat_a": 1}):
+        with pytest.raises(tfr.OptionError, match="fill="):
+            tfr.Loader(path, 2, fill=wrong)
+
+
+def test_what_cannot_be_loaded_is_refused_at_once(tmp_path):
+    three = numbered(tmp_path / "three", 3)
+    for source, options, message in [
+        (numbered(tmp_path / "none", 0), {}, "no rows"),
+        (three, {"world_size": 4}, "3 rows.*4 ranks.*drop_last"),
+        (three, {"world_size": 2}, "drop_last"),
+        (three, {"world_size": 4, "drop_last": True}, "drop them all"),
+        (three, {"rank": 1}, "rank"),
+        (three, {"shuffle": 1000}, "shuffle"),
+        ([three], {"weights": [1, 1]}, "weights"),
+        ([three], {"weights": [-1]}, "weights"),
+        (save(tmp_path / "g", [example(id=1)], "gzip"), {"shuffle": "rows"}, "convert"),
+    ]:
+        with pytest.raises(tfr.TFRecordError, match=message):
+            tfr.Loader(source, 1, **options)
+
+
+@pytest.mark.parametrize("shuffle", ["rows", "blocks"])
+def test_errors_reach_the_loop_and_no_thread_outlives_it(path, shuffle):
+    before = set(threading.enumerate())
+    loader = tfr.Loader(
+        numbered(path, 50_000, threads=1), 100, shuffle=shuffle, threads=3, transform=lambda b: b["id"].size
+    )
+    for size in loader:
+        assert (size, set(threading.enumerate()) > before) == (100, True)
+        break
+    with pytest.raises(ZeroDivisionError):
+        list(tfr.Loader(path, 100, shuffle=shuffle, transform=lambda _: 1 / 0))
+    content = bytearray(path.read_bytes())
+    content[content.index(example(id=25_000).SerializeToString()) + 3] ^= 1
+    path.write_bytes(content)
+    with pytest.raises(tfr.CorruptRecordError, match="record 25000"):
+        list(tfr.Loader(path, 100, shuffle=shuffle))
+    assert set(threading.enumerate()) <= before

@@ -1,0 +1,63 @@
+"""Each fast path of the core, at the sizes where it gives way to the general one, against protobuf."""
+
+import numpy as np
+import pyarrow as pa
+import pytest
+
+import arrow_tfr as tfr
+from arrow_tfr._wire import crc
+from oracle import example, parse, sequence_example
+
+
+@pytest.fixture(params=["hardware", "portable"], autouse=True)
+def instructions(request):
+    crc.use_hardware(request.param == "hardware")
+    yield
+    crc.use_hardware(True)
+
+
+def assert_both_ways(table, messages, **options):
+    for message in messages:  # We write the empty map too.
+        getattr(message, message.DESCRIPTOR.fields[0].name).SetInParent()
+    records = [message.SerializeToString(deterministic=True) for message in messages]
+    ours = tfr.encode(table, **options).to_pylist()
+    assert list(map(parse, ours)) == list(map(parse, records))
+    assert list(map(len, ours)) == list(map(len, records))
+    assert tfr.decode(records, schema=tfr.schema_of(table, **options)).to_pylist() == table.to_pylist()
+
+
+@pytest.mark.parametrize("bits", [1, 7, 8, 14, 21, 28, 35, 49, 56, 57, 64])
+def test_runs_of_varints_of_every_length(bits):
+    chance = np.random.default_rng(bits)
+    lists = []
+    for length in [*range(1, 20), 63, 64, 65, 127, 128, 129, 500]:
+        values = chance.integers(0, 1 << bits, length, np.uint64)
+        lists += [values, values >> chance.integers(0, bits, length, np.uint64)]
+    lists = [values.view(np.int64).tolist() for values in lists]
+    assert_both_ways(pa.table({"x": lists}), [example(x=values) for values in lists])
+
+
+@pytest.mark.parametrize("key_size", [0, 1, 8, 9, 16, 17, 32, 33, 40, 41, 64, 65, *range(106, 121), 127, 128])
+def test_scalars_under_keys_of_every_size(key_size):
+    numbers = [None, 0, 127, 128, 2**49, 2**56 - 1, 2**56, -1, None] * 15
+    texts = [None if n % 5 == 0 else "é" * (n % 2) + "t" * (n % 12) for n in range(len(numbers))]
+    floats = [None if n % 3 == 0 else n / 2 for n in range(len(numbers))]
+    for values in (pa.array(numbers), pa.array(texts), pa.array(floats, pa.float32())):
+        key = "k" * key_size
+        messages = [example({} if value is None else {key: value}) for value in values.to_pylist()]
+        assert_both_ways(pa.table({key: values}), messages)
+
+
+@pytest.mark.parametrize("size", [17, 24, 25, 40, 41, 48, 64, 65, 100])
+def test_long_keys_that_differ_in_any_one_byte_are_told_apart(size):
+    keys = sorted("k" * i + "x" + "k" * (size - i - 1) for i in range(size))
+    rows = [{key: 100 * row + i for i, key in enumerate(keys)} for row in range(4)]
+    assert_both_ways(pa.Table.from_pylist(rows), list(map(example, rows)))
+
+
+def test_steps_of_every_size():
+    integers = [[[2 ** (7 * n) - 1] for n in range(9)] + [[-1], [1] * 123, [1] * 124, None, [300, 2]]] * 3
+    floats = [[[0.5] * n for n in range(1, 35)]] * 3
+    table = pa.table({"f": pa.array(floats, pa.list_(pa.list_(pa.float32()))), "i": integers})
+    messages = [sequence_example({}, row) for row in table.to_pylist()]
+    assert_both_ways(table, messages, record_type="SequenceExample")
