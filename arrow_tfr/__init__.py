@@ -33,8 +33,11 @@ from ._api.reading import (
     read_records,
     read_table,
 )
+from ._api.tfds import write_tfds
+from ._api.upkeep import compact, delete_rows, history, restore, vacuum
 from ._api.writing import encode, schema_of, write_records, write_table
 from ._objects.arrays import Ragged
+from ._upkeep.vacuum import VacuumResult
 from ._write.result import WriteResult
 
 __version__ = "0.1.0"
@@ -56,10 +59,14 @@ __all__ = [
     "SequenceExample",
     "TFRecordError",
     "TFRecordWarning",
+    "VacuumResult",
     "WriteResult",
+    "compact",
     "count_records",
     "decode",
+    "delete_rows",
     "encode",
+    "history",
     "infer_schema",
     "iter_batches",
     "list_files",
@@ -69,10 +76,13 @@ __all__ = [
     "read_records",
     "read_table",
     "read_tfrecord",
+    "restore",
     "schema_of",
     "to_tfrecord",
+    "vacuum",
     "write_records",
     "write_table",
+    "write_tfds",
 ]
 
 Example: Any

@@ -154,3 +154,11 @@ def frame_rows(df):
 
 def data_files(folder):
     return sorted(p for p in Path(folder).rglob("*") if p.is_file() and ".arrow_tfr" not in p.parts)
+
+
+TFDS = CORPUS.parent / "tfds"
+needs_tfds = pytest.mark.skipif(not TFDS.is_dir(), reason="the TFDS fixtures are absent")
+TFDS_FOLDERS = {
+    path.parts[len(CORPUS.parent.parts) + 1]: path.parent
+    for path in sorted([*TFDS.glob("**/dataset_info.json"), *CORPUS.glob("**/dataset_info.json")])
+}

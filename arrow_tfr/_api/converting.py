@@ -1,6 +1,7 @@
 """From one table format to another, where one of them is TFRecord."""
 
 import contextlib
+import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
@@ -8,8 +9,16 @@ import pyarrow as pa
 
 from arrow_tfr_registry.errors import CorruptRecordError, OptionError
 
-from .._dataset.sources import take_snapshot
-from .._formats.dispatch import TEXT, TFRECORD, destination_format, open_input, source_format, write_output
+from .._dataset.snapshot import Snapshot
+from .._formats.dispatch import (
+    TEXT,
+    TFDS,
+    TFRECORD,
+    destination_format,
+    open_input,
+    source_format,
+    write_output,
+)
 from .._formats.inputs import Input
 from .._scan.pipeline import report
 from .._scan.plan import plan_scan
@@ -17,16 +26,22 @@ from .._write.copy import CopyPayload
 from .._write.job import WriteJob
 from .._write.result import WriteResult
 from .._write.tables import TablePayload
-from .keywords import DEFAULTS, Encoding, Reading, Typing, Writing
+from .keywords import DEFAULTS, Encoding, Reading, TfdsWriting, Typing, Writing
 from .options import read_options, write_options
+from .tfds import write_tfds
 
 _TYPING = Typing.__annotations__.keys()
 _WRITING = Writing.__annotations__.keys() - _TYPING
 _READING = Reading.__annotations__.keys() - _TYPING - {"compression"}
 _ONLY_WRITING = _WRITING - {"storage_options", "threads"}
-_CHANGING = {*Encoding.__annotations__, "columns", "filters", "partition_on", "include_path_column"} - {
-    "threads"
-}
+_CHANGING = {
+    *Encoding.__annotations__,
+    "columns",
+    "filters",
+    "partition_on",
+    "include_path_column",
+    "on_mismatch",
+} - {"threads"}
 
 
 def convert_source(
@@ -44,18 +59,20 @@ def convert_source(
 
     read_options(only({*_READING, *_TYPING}))  # A bad value is refused before any file is looked at.
     reads, writes = (
-        source_format(source, from_, given["storage_options"]),
+        TFRECORD
+        if "split" in given and not from_
+        else source_format(source, from_, given["storage_options"]),
         destination_format(destination, to),
     )
     _check_applies(given, reads, writes)
-    typing = only(_TYPING)
+    typing, snapshot = only(_TYPING), Snapshot()
     with _other_formats_suggested(from_ is None):
         if reads != TFRECORD:
             read = read_options(only({*_READING, *_TYPING}))
             reader = open_input(Input(source, reads, read, given.get("encoding"), given.get("date_format")))
         else:
-            snapshot = take_snapshot(source, given["storage_options"])
-            write = write_options(only(_WRITING))
+            snapshot = read_options(only(_READING)).snapshot_of(source)
+            write = write_options(only(_WRITING)).reading(snapshot)
             is_changed = (
                 "limit" in given
                 or any(only(_CHANGING).values())
@@ -73,11 +90,20 @@ def convert_source(
             plan = plan_scan(snapshot, read_options(only(_READING) | reading), infer="all")
             reader = plan.reader()
         counted = pa.RecordBatchReader.from_batches(reader.schema, _counted(reader, advance))
+        if writes == TFDS:
+            split = re.fullmatch(r"\s*(?!all\s*$)([\w-]+)\s*(\[[^+]*)?", given.get("split", ""))
+            options = only(TfdsWriting.__annotations__.keys() - (_TYPING if reads == TFRECORD else set()))
+            return write_tfds(
+                {given.get("as_split") or (split[1] if split else "train"): counted},
+                destination,
+                name=given.get("name"),
+                **options,
+            )
         if writes != TFRECORD:
             return write_output(
                 writes, counted, destination, given["storage_options"], "keep_formulas" in given
             )
-        job = WriteJob(destination, write_options(only(_WRITING) | typing), is_table=True)
+        job = WriteJob(destination, write_options(only(_WRITING) | typing).reading(snapshot), is_table=True)
         return job.run(lambda settled: TablePayload(counted, settled))
 
 
@@ -88,11 +114,19 @@ def _counted(batches: Iterable[pa.RecordBatch], advance: Callable[[int], None]) 
 
 
 def _check_applies(given: Mapping[str, Any], reads: str, writes: str) -> None:
-    if TFRECORD not in (reads, writes):
+    if TFRECORD not in (reads, writes) and writes != TFDS:
         raise OptionError(f"one side must be TFRecord, and this is {reads} to {writes}. See --from and --to.")
     limits = {
         **dict.fromkeys(_ONLY_WRITING, ("writing TFRecord", writes, writes == TFRECORD)),
-        **dict.fromkeys(("on_corrupt", "max_record_size"), ("reading TFRecord", reads, reads == TFRECORD)),
+        **dict.fromkeys(
+            _ONLY_WRITING & TfdsWriting.__annotations__.keys(),
+            ("writing TFRecord", writes, writes in (TFRECORD, TFDS)),
+        ),
+        **dict.fromkeys(("name", "as_split"), ("writing TFDS", writes, writes == TFDS)),
+        **dict.fromkeys(
+            ("on_corrupt", "max_record_size", "version", "split", "on_mismatch"),
+            ("reading TFRecord", reads, reads == TFRECORD),
+        ),
         "infer": ("reading TFRecord", reads, reads == TFRECORD or given.get("infer", "").lower() == "all"),
         "encoding": ("reading text", reads, reads in TEXT),
         "date_format": ("reading CSV", reads, reads == "csv"),
@@ -126,6 +160,6 @@ def _share_out(
     record_type = typing.get("record_type")
     is_raw = str(record_type).lower() == "raw"
     reading = typing | {"record_type": record_type if is_raw or writes != TFRECORD else None}
-    is_unchanged = keeps_columns and not any(map(typing.get, ("types", "shapes", "dynamic")))
+    is_unchanged = keeps_columns and not any(map(typing.get, ("types", "shapes", "dynamic", "encodings")))
     kept = ("record_type", "schema", "registry") if is_unchanged else ("record_type",)
     return reading, {name: value for name, value in typing.items() if name in kept}

@@ -108,8 +108,10 @@ class Dataset(PlannedSource):
         picks = self._rows.pick_one(self._selection.one_at(position % count))
         batch = next(self._reader.decoder.batches(picks, picks))
         file = picks.wanted[0].file
-        row = self._row_maker.row(batch, file.partition)
-        return dicts_of([self._reader.conversion.convert(batch, file)])[0] if row is None else row
+        if (row := self._row_maker.row(batch, file.partition)) is None:
+            row = dicts_of([self._reader.convert(batch, file)])[0]
+            self._reader.warn()
+        return row
 
     def __getitems__(self, rows: Iterable[int]) -> list[dict[str, Any]]:
         return dicts_of(self.take(rows).to_batches())
@@ -131,7 +133,9 @@ class Dataset(PlannedSource):
                 raise self._no_row(position)
         numbers = self._selection.at(positions.astype(np.int64) % len(self))
         parts = np.split(numbers, range(_TAKE, len(numbers), _TAKE))
-        return pa.concat_tables(self._reader.table(self._rows.pick(part)) for part in parts)
+        table = pa.concat_tables(self._reader.table(self._rows.pick(part)) for part in parts)
+        self._reader.warn()
+        return table
 
     def _no_row(self, position: int) -> RowIndexError:
         return RowIndexError(f"there is no row {position:,}: this dataset has {len(self):,}.")

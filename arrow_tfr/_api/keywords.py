@@ -1,5 +1,6 @@
 """The options that many calls share, each typed once. docs/api.md describes them."""
 
+import datetime
 import functools
 import inspect
 import os
@@ -32,6 +33,11 @@ class Storage(TypedDict, total=False):
     storage_options: Mapping[str, Any] | None
 
 
+class Finding(Storage, total=False):
+    version: int | str | datetime.date | None
+    split: str | None
+
+
 class Typing(TypedDict, total=False):
     schema: Schema | pa.Schema | str | None
     registry: Registry | Path | None
@@ -39,9 +45,10 @@ class Typing(TypedDict, total=False):
     dynamic: str | Mapping[str, pa.DataType | str | None] | None
     types: Mapping[str, pa.DataType | str] | None
     shapes: Mapping[str, Sequence[int] | int] | None
+    encodings: Mapping[str, str] | None
 
 
-class Framing(Storage, total=False):
+class Framing(Finding, total=False):
     on_corrupt: Literal["error", "skip"]
     max_record_size: int | str
     compression: Compression
@@ -55,6 +62,7 @@ class Decoding(Typing, Threads, total=False):
     columns: Names | None
     filters: Filters | None
     max_columns: int
+    on_mismatch: Literal["error", "null"]
 
 
 class Inferring(Decoding, Framing, total=False):
@@ -83,16 +91,38 @@ class Writing(Encoding, Storage, total=False):
     manifest: bool
     compression: Compression
     compression_level: int | None
+    if_version: int | None
+    keep_history: bool
+
+
+class TfdsWriting(Storage, Threads, total=False):
+    schema: Schema | pa.Schema | str | None
+    registry: Registry | Path | None
+    types: Mapping[str, pa.DataType | str] | None
+    shapes: Mapping[str, Sequence[int] | int] | None
+    encodings: Mapping[str, str] | None
+    float64: Literal["warn", "float32", "exact"] | None
+    mode: Literal["error", "overwrite", "ignore"] | None
+    max_rows_per_file: int | None
+    max_bytes_per_file: int | str | None
+
+
+class Upkeep(Storage, Threads, total=False):
+    dry_run: bool
+    progress: Callable[[int], None] | None
 
 
 # Any other option is None unless it is given.
 DEFAULTS: dict[str, Any] = {
     "on_corrupt": "error",
+    "on_mismatch": "error",
     "max_record_size": 1 << 30,
     "max_columns": 10_000,
     "compression": "infer",
     "include_path_column": False,
     "manifest": True,
+    "dry_run": False,
+    "keep_history": False,
 }
 
 C = TypeVar("C", bound=Callable[..., Any])

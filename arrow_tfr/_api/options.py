@@ -1,15 +1,18 @@
 """The public calls' options, validated once and carried as frozen dataclasses."""
 
+import datetime
 import numbers
 import os
 import re
 from collections.abc import Iterable, Mapping
 from typing import Any
 
+import numpy as np
 import pandas as pd
 import pyarrow as pa
 
 from arrow_tfr_registry.errors import OptionError, choose
+from arrow_tfr_registry.field import encoding_named
 from arrow_tfr_registry.layout import RECORD_TYPES
 from arrow_tfr_registry.nesting import VARIABLE
 from arrow_tfr_registry.parallel import available_cores
@@ -19,6 +22,7 @@ from arrow_tfr_registry.type_text import parse_type
 
 from .._codec.overrides import Overrides
 from .._codec.planning import SchemaSpec
+from .._dataset.versions import Version
 from .._io.compression import COMPRESSIONS
 from .._io.frames import ReadRules
 from .._scan.filters import Filter
@@ -42,6 +46,39 @@ def byte_size(option: str, value: Any) -> int:
         raise OptionError(f'{option}={value!r} is not valid. Use a number of bytes, or text such as "128MB".')
     unit = (1024 if match[3] else 1000) ** " kmgt".index(match[2] or " ")
     return whole_number(option, int(float(match[1]) * unit))
+
+
+def version_of(option: str, value: Any) -> Version:
+    """A number, or a time, which is in UTC unless it has a zone."""
+    if isinstance(value, str) and value.strip().isdecimal():
+        value = int(value)
+    if not isinstance(value, str | datetime.date | np.datetime64):
+        return whole_number(option, value)
+    try:  # Only ISO text, since 01/02/2026 has two readings.
+        time = pd.Timestamp(
+            datetime.datetime.fromisoformat(value.strip()) if isinstance(value, str) else value
+        )
+        if time is not pd.NaT:
+            return (time if time.tzinfo else time.tz_localize("UTC")).to_pydatetime(warn=False)
+    except ValueError:
+        pass
+    raise OptionError(f'{option}={value!r} is not valid. Use a number, or a time such as "2026-01-31 18:00".')
+
+
+def duration(option: str, value: Any) -> datetime.timedelta:
+    if isinstance(value, datetime.timedelta) and value >= datetime.timedelta():
+        return value
+    units = {"seconds": "s|secs?", "minutes": "m|mins?", "hours": "h|hrs?", "days": "d", "weeks": "w"}
+    for unit, short in units.items():
+        if match := re.fullmatch(
+            rf"\s*(\d{{1,7}}(?:\.\d+)?)\s*({short}|{unit}?)\s*|(0)", str(value), re.IGNORECASE
+        ):
+            if match[2] == "M":  # It may mean months.
+                break
+            return datetime.timedelta(**{unit: float(match[1] or 0)})
+    raise OptionError(
+        f'{option}={value!r} is not valid. Use a timedelta, or text such as "7d", "12h" or "0s".'
+    )
 
 
 def flag(option: str, value: Any) -> bool:
@@ -84,6 +121,12 @@ def _shape(name: str, value: Any) -> tuple[int, ...]:
             f"shapes= gives {name!r} {value!r}. Use whole numbers, of which the first may be -1."
         )
     return tuple(map(int, sizes))
+
+
+def _split(option: str, value: Any) -> str:
+    if not (isinstance(value, str) and value.strip()):
+        raise OptionError(f'{option}={value!r} is not valid. Use text such as "train" or "train[:10%]".')
+    return value
 
 
 def _compression(value: Any) -> str | None:
@@ -140,7 +183,12 @@ def spec_of(keywords: Mapping[str, Any]) -> SchemaSpec:
         reference,
         record_type,
         Overrides(
-            {n: _type("types", n, v) for n, v in types.items()}, {n: _shape(n, v) for n, v in shapes.items()}
+            {n: _type("types", n, v) for n, v in types.items()},
+            {n: _shape(n, v) for n, v in shapes.items()},
+            {
+                n: encoding_named(v)
+                for n, v in mapping("encodings", given["encodings"], '{"boxes": "ragged"}').items()
+            },
         ),
         None
         if dynamic is None
@@ -170,6 +218,9 @@ def read_options(keywords: Mapping[str, Any]) -> ReadOptions:
         whole_number("max_columns", given["max_columns"]),
         mapping("storage_options", given["storage_options"], '{"anon": True}'),
         _threads(given["threads"]),
+        given.optional("version", version_of),
+        given.optional("split", _split),
+        choose("on_mismatch", given["on_mismatch"], ("error", "null")) == "null",
     )
 
 
@@ -189,6 +240,8 @@ def write_options(keywords: Mapping[str, Any]) -> WriteOptions:
         flag("manifest", given["manifest"]),
         mapping("storage_options", given["storage_options"], '{"anon": True}'),
         _threads(given["threads"]),
+        given.optional("if_version", whole_number, 0),
+        flag("keep_history", given["keep_history"]),
     )
 
 

@@ -19,12 +19,12 @@ from .keywords import (
     Counting,
     Decoding,
     Filters,
+    Finding,
     Framing,
     Inferring,
     Reading,
     RecordType,
     Source,
-    Storage,
     spelled_out,
 )
 from .options import flag, read_options, whole_number
@@ -135,7 +135,7 @@ def infer_schema(source: Source, **options: Unpack[Inferring]) -> Schema:
 
 
 @spelled_out
-def list_files(source: Source, *, filters: Filters | None = None, **options: Unpack[Storage]) -> list[str]:
+def list_files(source: Source, *, filters: Filters | None = None, **options: Unpack[Finding]) -> list[str]:
     """The committed data files, in reading order. `filters` choose among Hive folders."""
     return [
         file.location for file in choose_files(source, read_options({**options, "filters": filters})).files

@@ -1,6 +1,6 @@
 """The public calls that write."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any, BinaryIO, Unpack
 
 import numpy as np
@@ -11,9 +11,11 @@ from arrow_tfr_registry.schema import Schema
 from .._codec.diagnostics import Diagnostics
 from .._codec.encoder import Encoder
 from .._codec.planning import plan_encoder
+from .._dataset.snapshot import Resolved
 from .._warnings import warn_all
 from .._write.items import ItemPayload
 from .._write.job import WriteJob
+from .._write.options import WriteOptions
 from .._write.result import WriteResult
 from .._write.tables import TablePayload
 from .keywords import Encoding, Laying, Path, Writing, spelled_out
@@ -30,7 +32,7 @@ def write_table(data: Any, path: Path | BinaryIO, **options: Unpack[Writing]) ->
     `name@N` makes N shards. A folder, or a path that ends in "/", makes a dataset; so do `partition_on`
     and the limits per file. Any other path makes one file, which is replaced in one step.
     """
-    return WriteJob(path, write_options(options), is_table=True).run(
+    return WriteJob(path, _options_for(data, options), is_table=True).run(
         lambda settled: TablePayload(data, settled)
     )
 
@@ -38,9 +40,14 @@ def write_table(data: Any, path: Path | BinaryIO, **options: Unpack[Writing]) ->
 @spelled_out
 def write_records(items: Iterable[Any], path: Path | BinaryIO, **options: Unpack[Writing]) -> WriteResult:
     """Write bytes as they are, protobuf messages of any library, or dicts with keys of their own."""
-    return WriteJob(path, write_options(options), is_table=False).run(
+    return WriteJob(path, _options_for(items, options), is_table=False).run(
         lambda settled: ItemPayload(items, settled)
     )
+
+
+def _options_for(data: Any, options: Mapping[str, Any]) -> WriteOptions:
+    write = write_options(options)
+    return write.reading(data._snapshot) if isinstance(data, Resolved) else write
 
 
 @spelled_out

@@ -8,16 +8,26 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from arrow_tfr_registry.compatibility import reads_across
 from arrow_tfr_registry.errors import SchemaError
 from arrow_tfr_registry.field import Field
 from arrow_tfr_registry.layout import Leaf, keys_of, leaves_of
-from arrow_tfr_registry.nesting import VARIABLE, axes_of, element_types, is_variable_list, plain_type
+from arrow_tfr_registry.nesting import (
+    BYTES,
+    INT64,
+    VARIABLE,
+    axes_of,
+    element_types,
+    is_variable_list,
+    plain_type,
+)
 
-from . import encodings
+from . import encodings, nested
 from .batches import Batch, Feature
 from .casts import from_wire
 from .decoder import LIST_NAMES
 from .flatten import Part
+from .leniency import NULL_ADVICE, Leniency, across, misfits, rows_with_values, without
 from .levels import Level, Misfit, first_true, map_of, mask_of, reshape, singletons, spread, unwrap, wrap
 
 
@@ -28,13 +38,15 @@ class Assembler:
     authority: str
     advice: str = ""
     categories: Mapping[str, pa.Array] = dataclasses.field(default_factory=dict)
+    leniency: Leniency = dataclasses.field(default_factory=Leniency)
+    max_value_size: int = 1 << 30
 
     def column(self, field: Field, batch: Batch) -> pa.Array:
         leaves = leaves_of(field)
         if len(leaves) == 1 and not leaves[0].aliases:  # Most columns are done as they were decoded.
             leaf = leaves[0]
             feature = batch.features.get((leaf.key, leaf.in_lists))
-            if feature and not leaf.encoding and feature.array.type == field.type:
+            if feature and leaf.is_direct and feature.array.type == field.type:
                 array = feature.array
                 if field.nullable or not array.null_count:
                     return array
@@ -44,7 +56,7 @@ class Assembler:
         try:
             parts = []
             for leaf in leaves:
-                name = field.name if leaf.is_map else leaf.key
+                name = field.name if leaf.is_map else leaf.base(leaf.key)
                 parts.append(self._map_part(leaf, batch) if leaf.is_map else self._part(leaf, field, batch))
             name = field.name
             array = build(field.type, parts)
@@ -59,22 +71,73 @@ class Assembler:
         return SchemaError(f"{message} {self.advice}".rstrip(), column=column, **batch.where(row))
 
     def _part(self, leaf: Leaf, field: Field, batch: Batch) -> Part:
-        features = [
-            batch.features[key, leaf.in_lists] for key in leaf.keys if (key, leaf.in_lists) in batch.features
+        owned = len(leaf.all_keys) // len(leaf.keys)
+        groups = [
+            [
+                batch.features[key, leaf.in_lists]
+                for key in leaf.all_keys[place::owned]
+                if (key, leaf.in_lists) in batch.features
+            ]
+            for place in range(owned)
         ]
-        if not features and (moved := batch.features.get((leaf.key, not leaf.in_lists))):
+        if not groups[0] and (moved := batch.features.get((leaf.key, not leaf.in_lists))):
             found, expected = ("a context feature", "a feature list")[:: 1 if leaf.in_lists else -1]
             advice = f"Declare it with sequence={not leaf.in_lists}."
             raise Misfit(moved.kind_row if moved.kind else 0, f"is {found}", expected, advice)
-        for feature in features:
-            _check_kind(leaf, feature)
-        part = self._fit(leaf, _coalesce(features) if features else pa.nulls(batch.rows))
+        nulled: set[int] = set()
+        groups[0] = [self._of_its_kind(leaf, feature, nulled) for feature in groups[0]]
+        for feature in (feature for group in groups[1:] for feature in group):
+            if feature.kind != INT64 and len(rows := rows_with_values(feature.array)):
+                raise Misfit(rows[0], "has lengths or a shape that are not integers", "an Int64List")
+        arrays = [_coalesce(group) if group else pa.nulls(batch.rows) for group in groups]
+        try:
+            part = self._fit(leaf, *([without(a, np.array([*nulled])) for a in arrays] if nulled else arrays))
+        except Misfit:
+            if not self.leniency.nulls:
+                raise
+            arrays = [without(array, np.array([*nulled], np.int64)) for array in arrays]
+            if not (leaf.shape or leaf.in_lists) and is_variable_list(arrays[0].type):
+                nulled.update(np.flatnonzero(_as_lists(arrays[0])[0].lengths > 1).tolist())
+                arrays[0] = without(arrays[0], np.array([*nulled], np.int64))
+            nulled.update(
+                misfits(lambda start, stop: self._fit(leaf, *(a[start:stop] for a in arrays)), 0, batch.rows)
+            )
+            part = self._fit(leaf, *(without(array, np.array([*nulled])) for array in arrays))
+        if nulled:
+            batch.nulled[field.name] = batch.nulled.get(field.name, 0) + len(nulled)
         mask = part.levels[0].mask if part.levels else mask_of(part.values)
         if leaf.required and field.default is None and mask is not None:
             raise Misfit(
                 mask.argmin(), "has no value", "one", "Make the field nullable, or give it a default."
             )
         return part
+
+    def _of_its_kind(self, leaf: Leaf, feature: Feature, nulled: set[int]) -> Feature:
+        """`nulled` gets the rows that are to be null."""
+        if feature.kind in (None, leaf.kind) and not leaf.is_untyped:
+            return feature
+        type_, is_lenient = plain_type(leaf.value_type), leaf.column in self.leniency.columns
+        if is_lenient and feature.kind and BYTES not in (feature.kind, leaf.kind) and reads_across(type_):
+            array, changed = across(
+                feature.array,
+                pa.int64() if leaf.kind == INT64 else pa.float64() if type_ == pa.float64() else pa.float32(),
+            )
+            if pa.types.is_uint64(type_):  # It is stored by bit pattern, which a float is not.
+                changed = np.union1d(changed, rows_with_values(feature.array, negative=True))
+            if len(changed) and not self.leniency.nulls:
+                raise Misfit(
+                    changed[0],
+                    f"holds {feature.array[changed[0]].as_py()!r:.60}",
+                    leaf.describe(),
+                    NULL_ADVICE,
+                )
+            nulled.update(changed.tolist())
+            return dataclasses.replace(feature, array=array)
+        if self.leniency.nulls and len(rows := rows_with_values(feature.array)):
+            nulled.update(rows.tolist())
+            return dataclasses.replace(feature, array=without(feature.array, rows))
+        _check_kind(leaf, feature)
+        return feature
 
     def _map_part(self, leaf: Leaf, batch: Batch) -> Part:
         by_kind = leaf.kind if leaf.is_dynamic and not leaf.in_lists else None
@@ -104,8 +167,8 @@ class Assembler:
             raise misfit.under([entries]) from None
         return Part([entries, *part.levels], part.values, all_keys)
 
-    def _fit(self, leaf: Leaf, array: pa.Array) -> Part:
-        """A decoded array in the leaf's axes and value type."""
+    def _fit(self, leaf: Leaf, array: pa.Array, *others: pa.Array) -> Part:
+        """A decoded array, with those of any lengths and shapes, in the leaf's axes and value type."""
         levels: list[Level] = []
         try:
             if leaf.steps is not None:
@@ -117,8 +180,10 @@ class Assembler:
                     raise Misfit(bad, f"has {level.lengths[bad]} steps", str(leaf.steps), "Declare a list.")
                 levels.append(level)
             categories = self.categories.get(leaf.column)
-            if leaf.encoding in ("raw", "tensor"):
-                cell, values = encodings.unpack(leaf, _as_scalars(array))
+            if leaf.nesting is not None:
+                cell, values = nested.nest(leaf, list(map(_as_lists, (array, *others))), self.max_value_size)
+            elif leaf.is_packed:
+                cell, values = encodings.unpack(leaf, _as_scalars(array), self.max_value_size)
             elif leaf.shape:
                 level, values = _as_lists(array)
                 cell = reshape(level, leaf.shape)
@@ -162,9 +227,13 @@ def _check_kind(leaf: Leaf, feature: Feature) -> None:
         expected = (
             "no values" if leaf.is_untyped else f"{leaf.describe()}, which is a {LIST_NAMES[leaf.kind]}"
         )
-        raise Misfit(
-            feature.kind_row, f"is a {LIST_NAMES[feature.kind]}", expected, "Declare the type that it has."
-        )
+        advice = "Declare the type that it has."
+        if feature.kind == BYTES and not leaf.is_untyped:
+            advice += (
+                f' If those bytes are its numbers, pass encodings={{{leaf.column!r}: "raw"}}, "zlib" or '
+                '"tensor".'
+            )
+        raise Misfit(feature.kind_row, f"is a {LIST_NAMES[feature.kind]}", expected, advice)
 
 
 def _as_lists(array: pa.Array) -> tuple[Level, pa.Array]:

@@ -78,6 +78,7 @@ class Batch:
     origin: Any = None  # anything with Payloads.where
     first: int = 0  # the index in `origin` of row 0
     core: tuple[Columns, Directory] | None = None  # unless the records are raw
+    nulled: dict[str, int] = dataclasses.field(default_factory=dict)  # values that did not fit, by column
 
     def where(self, row: int) -> dict[str, Any]:
         return self.origin.where(self.first + row)

@@ -1,5 +1,6 @@
 """Records into features: Arrow arrays in the wire's own types, before any schema is applied."""
 
+import bisect
 import dataclasses
 import itertools
 import math
@@ -10,13 +11,16 @@ from typing import Any, Protocol
 import numpy as np
 import pyarrow as pa
 
+from arrow_tfr_registry.compatibility import reads_across
 from arrow_tfr_registry.errors import SchemaError
 from arrow_tfr_registry.layout import Claims, Leaf
-from arrow_tfr_registry.nesting import BYTES, FLOAT, INT64, VARIABLE
+from arrow_tfr_registry.nesting import BYTES, FLOAT, INT64, VARIABLE, axes_of, plain_type, wire_kind
+from arrow_tfr_registry.type_text import format_type
 
 from .._wire import decode, framing
 from .._wire.decode import Status, Target
 from .batches import KINDS, Batch, Directory, Feature, Features, MapPlace, Place
+from .leniency import NULL_ADVICE, Conformed, Leniency
 
 LIST_NAMES = {BYTES: "BytesList", FLOAT: "FloatList", INT64: "Int64List"}
 
@@ -28,6 +32,11 @@ SHARES_BLOCKS = True  # The fuzzer gives each buffer its own, where the sanitize
 
 class NotAnExampleError(SchemaError):
     """A sound frame that holds something else."""
+
+
+class _TwoKinds(Exception):
+    def __init__(self, key: str, error: SchemaError) -> None:
+        self.key, self.error = key, error
 
 
 class Payloads(Protocol):
@@ -56,6 +65,7 @@ class Request:
     max_columns: int = 10_000
     refuse_lists: bool = False
     raw: bool = False
+    leniency: Leniency = dataclasses.field(default_factory=Leniency)
 
 
 class Decoder:
@@ -70,19 +80,19 @@ class Decoder:
         self.row_cells = cells
         self._max_rows = max(_MAX_CELLS // (cells or 1), 1)
 
-        claims = Claims([*request.leaves, *request.passed_over])
+        self._claims = claims = Claims([*request.leaves, *request.passed_over])
         keys: dict[Place, Target] = {}
         prefixes: dict[Place, Target] = {}
         for leaves, target in ((request.passed_over, Target.SKIP), (request.leaves, Target.NEW_COLUMN)):
             for leaf in leaves:
-                for key in leaf.keys:
+                for key in leaf.all_keys:
                     (prefixes if leaf.is_map else keys)[key, leaf.in_lists] = target
         for key, in_lists in list(keys):
             # Watched for, so that a field in the wrong place is an error and not a column of nulls.
             unclaimed = claims.owner(key, not in_lists) is None and not (request.gather and in_lists)
             if keys[key, in_lists] != Target.SKIP and unclaimed:
                 keys[key, not in_lists] = Target.NEW_COLUMN
-        lists = (leaf for leaf in request.leaves if leaf.shape and not (leaf.is_map or leaf.encoding))
+        lists = (leaf for leaf in request.leaves if leaf.shape and leaf.is_direct and not leaf.is_map)
         keys |= {(key, leaf.in_lists): Target.NEW_LIST for leaf in lists for key in leaf.keys}
         keys |= dict.fromkeys(request.keys, Target.NEW_COLUMN)
         if request.gather or prefixes.get(("", False)) == Target.NEW_COLUMN:
@@ -100,11 +110,42 @@ class Decoder:
 
     def batches(self, records: Payloads, origin: Any) -> Iterator[Batch]:
         """`origin` stands for the records in errors, and does not keep their bytes alive."""
-        first = 0
+        first, source = 0, records
+        kinds: dict[str, str] = {}
         while first < len(records.starts):
-            batch = (self._raw if self.request.raw else self._decode)(records, origin, first)
+            try:
+                batch = (self._raw if self.request.raw else self._decode)(source, origin, first)
+            except _TwoKinds as clash:
+                if clash.key in kinds or not (kind := self._declared(clash.key)[1]):
+                    raise clash.error from None
+                source = Conformed.of(records, first, kinds := kinds | {clash.key: kind})
+                continue
+            if isinstance(source, Conformed):
+                self._note_misfits(source, batch)
             yield batch
             first += batch.rows
+
+    def _declared(self, key: str) -> tuple[str, str | None, str]:
+        """Its column, the kind that the user has declared if any, and that type."""
+        leniency = self.request.leniency
+        if leaf := self._claims.owner(key, False) or self._claims.owner(key, True):
+            is_own = leaf.column in leniency.columns and key in leaf.keys and not leaf.is_untyped
+            column, type_, kind = leaf.column, leaf.value_type, leaf.kind if is_own else None
+        else:
+            column, type_ = key, axes_of(leniency.stated.type_of(key) or pa.null())[1]
+            kind = wire_kind(type_)
+        return column, kind if kind == BYTES or reads_across(plain_type(type_)) else None, format_type(type_)
+
+    def _note_misfits(self, records: Conformed, batch: Batch) -> None:
+        for key, rows in records.misfits.items():
+            column, _, type_ = self._declared(key)
+            if count := bisect.bisect_left(rows, batch.first + batch.rows) - bisect.bisect_left(
+                rows, batch.first
+            ):
+                if not self.request.leniency.nulls:
+                    message = f"{key!r} {records.found[key]}, but its declared type is {type_}. {NULL_ADVICE}"
+                    raise SchemaError(message, column=column, **records.where(rows[0]))
+                batch.nulled[column] = batch.nulled.get(column, 0) + count
 
     def _raw(self, records: Payloads, origin: Any, first: int) -> Batch:
         sizes = np.cumsum(records.ends[first:] - records.starts[first:])
@@ -139,7 +180,10 @@ class Decoder:
                 SHARES_BLOCKS,
             )
         except decode.DecodeFailure as failure:
-            raise self._failure(records, first, *failure.args) from None
+            error = self._failure(records, first, *failure.args)
+            raise (
+                _TwoKinds(failure.args[2], error) if failure.args[0] == Status.TWO_KINDS else error
+            ) from None
         if self.request.refuse_lists and first_list_row >= 0:
             raise SchemaError(
                 "it has feature lists, which reading it as an Example would drop. Leave record_type out, "
@@ -190,7 +234,8 @@ def two_kinds(
     other_file = f" of {earlier['path']}" if earlier["path"] != where["path"] else ""
     return SchemaError(
         f"{key!r} is a {LIST_NAMES[kind]} here, but its column is a {LIST_NAMES[earlier_kind]} in record "
-        f"{earlier['record']}{other_file}. A column has one kind: leave it out with columns=, or gather "
+        f"{earlier['record']}{other_file}. A column has one kind: declare it with types=, leave it out with "
+        "columns=, or gather "
         'a map for each kind with dynamic={"ints": pa.int64(), "floats": pa.float32(), "text": pa.string()}.',
         column=key,
         **where,

@@ -28,7 +28,7 @@ _SAME_VALUES = {(pa.string().id, pa.large_string().id), (pa.binary().id, pa.larg
 def _form(field: Field) -> int | None:
     """None for a field that takes more than the decoder's own arrays."""
     type_, leaves = field.type, leaves_of(field)
-    if len(leaves) > 1 or leaves[0].aliases or leaves[0].encoding:
+    if len(leaves) > 1 or leaves[0].aliases or not leaves[0].is_direct:
         return None
     form = 0 if field.nullable else Form.WANTS_VALUES
     for bit in [Form.WANTS_STEPS] * leaves[0].in_lists + [Form.WANTS_LIST] * len(leaves[0].shape):
@@ -75,7 +75,7 @@ def as_child(field: Field, index: int, type_: pa.DataType) -> Child | None:
     """The encoder's input for a column of `type_`, if it can be written under `field` as it is."""
     leaves = leaves_of(field)
     leaf = leaves[0]
-    if len(leaves) > 1 or leaf.encoding or leaf.is_map:
+    if len(leaves) > 1 or not leaf.is_direct or leaf.is_map or leaf.labels:
         return None
     widths: list[Any] = []
     if is_tensor(type_):

@@ -12,12 +12,12 @@ import pyarrow.compute as pc
 from arrow_tfr_registry.errors import SchemaError, listing
 from arrow_tfr_registry.field import Field
 from arrow_tfr_registry.layout import RAW, SEQUENCE_EXAMPLE, Claims, Leaf, leaves_of
-from arrow_tfr_registry.nesting import BYTES, FLOAT, INT64, plain_type
+from arrow_tfr_registry.nesting import BYTES, FLOAT, INT64, is_text, plain_type
 from arrow_tfr_registry.schema import Schema
 
 from .._wire import framing
 from .._wire.encode import RecordTooLong, Source, encode
-from . import encodings
+from . import encodings, nested
 from .assemble import default_array
 from .casts import cast_losslessly, to_float32, to_int64
 from .diagnostics import Diagnostics
@@ -107,7 +107,11 @@ class Encoder:
                         mask_of(array), "a value in every row", "Fill it, or make the field nullable."
                     )
             parts = list(flattener.parts(array, field.type))
-            sources = [self._source(leaf, part, rows) for leaf, part in zip(leaves_of(field), parts)]
+            sources = [
+                pair
+                for leaf, part in zip(leaves_of(field), parts)
+                for pair in self._leaf_sources(leaf, part, rows)
+            ]
         except Misfit as misfit:
             message = misfit.sentence(field.name, self.authority)
             raise SchemaError(message, record=misfit.index, column=field.name)._in_table() from None
@@ -117,8 +121,29 @@ class Encoder:
             self.diagnostics.add("missing", *(f"{field.name}/{name}" for name in flattener.missing_children))
         return sources
 
-    def _source(self, leaf: Leaf, part: Part, rows: int) -> tuple[bytes, Source]:
+    def _leaf_sources(self, leaf: Leaf, part: Part, rows: int) -> list[tuple[bytes, Source]]:
+        try:
+            part = Part(part.levels, _numbered(part.values, leaf.labels)) if leaf.labels else part
+        except Misfit as misfit:
+            raise misfit.under(part.levels) from None
         _check_nulls(leaf, part)
+        try:
+            values = self._wire_values(leaf, part.values)
+        except Misfit as misfit:
+            raise misfit.under(part.levels) from None
+        if leaf.nesting is None:
+            return [self._source(leaf, part, values, rows)]
+        sources = []
+        for number, (key, (level, flat)) in enumerate(
+            zip(leaf.all_keys, nested.flatten(leaf, part.levels, values))
+        ):
+            kind = INT64 if number else leaf.kind
+            offsets, data = _value_buffers(flat, kind)
+            arguments = {"value_offsets": offsets, "offsets": level.offsets, "mask": _bytes(level.mask)}
+            sources.append((key.encode(), Source(rows, key.encode(), KIND_NUMBERS[kind], data, **arguments)))
+        return sources
+
+    def _source(self, leaf: Leaf, part: Part, values: pa.Array, rows: int) -> tuple[bytes, Source]:
         depth = leaf.is_map + leaf.in_lists
         outer, cell = part.levels[:depth], part.levels[depth:]
         arguments: dict[str, Any] = {}
@@ -129,11 +154,7 @@ class Encoder:
         if leaf.in_lists:
             arguments["list_offsets"], arguments["list_mask"] = outer[-1].offsets, _bytes(outer[-1].mask)
 
-        try:
-            values = self._wire_values(leaf, part.values)
-        except Misfit as misfit:
-            raise misfit.under(part.levels) from None
-        if leaf.encoding in ("raw", "tensor"):
+        if leaf.is_packed:
             try:
                 cell, values = [], encodings.pack(leaf, cell, values)
             except Misfit as misfit:
@@ -258,6 +279,26 @@ def _raw_records(name: str, batch: pa.RecordBatch, framed: bool) -> tuple[pa.Buf
         raise SchemaError(f"{name!r} is null, and a record cannot be.", record=row, column=name)._in_table()
     offsets, data = _bytes_buffers(payloads)
     return frame_payloads(data, offsets[:-1], offsets[1:]) if framed else (pa.py_buffer(data), offsets)
+
+
+def _numbered(values: pa.Array, labels: Sequence[str]) -> pa.Array:
+    """Names as their numbers, where a null name is -1: no label."""
+    if is_text(values.type):
+        numbers = pc.index_in(values, value_set=pa.array(labels, values.type)).fill_null(-1).cast(pa.int64())
+        is_wrong = (numbers.to_numpy() < 0) & values.is_valid().to_numpy(False)
+    else:
+        numbers = cast_losslessly(values, pa.int64())
+        flat = numbers.fill_null(0).to_numpy()
+        is_wrong = (flat < -1) | (flat >= len(labels))
+    if (bad := first_true(is_wrong)) is not None:
+        expected = f"one of its {len(labels):,} labels, or their numbers: {listing(labels, 5)}"
+        raise Misfit(
+            bad,
+            f"holds {values[bad].as_py()!r:.60}",
+            expected,
+            "Change the labels, or drop them with types=.",
+        )
+    return numbers
 
 
 def _check_nulls(leaf: Leaf, part: Part) -> None:

@@ -1,9 +1,12 @@
-"""The "raw" and "tensor" encodings: a whole cell as one bytes value."""
+"""The "raw", "zlib" and "tensor" encodings: a whole cell as one bytes value."""
 
+import math
+import zlib
 from collections.abc import Sequence
 
 import numpy as np
 import pyarrow as pa
+from isal import isal_zlib
 
 from arrow_tfr_registry.layout import Leaf
 from arrow_tfr_registry.nesting import BYTES, VARIABLE, counter_type, plain_type, wire_kind
@@ -34,7 +37,7 @@ def pack(leaf: Leaf, levels: list[Level], values: pa.Array) -> pa.Array:
     values = values.view(counter_type(values.type))
     if leaf.encoding == "tensor" and wire_kind(values.type) != BYTES:
         flat = values.to_numpy(zero_copy_only=False)
-        shapes = _shapes(cells, levels, leaf.shape)
+        shapes = shapes_of(cells, levels, leaf.shape)
         bounds, data = tensors.join(
             flat.view(np.uint8), shapes, dtype_number(values.type), flat.itemsize, pa.allocate_buffer
         )
@@ -43,16 +46,23 @@ def pack(leaf: Leaf, levels: list[Level], values: pa.Array) -> pa.Array:
         blobs = [
             serialize_tensor(values[cells.offsets[i] : cells.offsets[i + 1]], shape)
             for i, shape in zip(
-                np.flatnonzero(cells.present).tolist(), _shapes(cells, levels, leaf.shape).tolist()
+                np.flatnonzero(cells.present).tolist(), shapes_of(cells, levels, leaf.shape).tolist()
             )
         ]
         return spread(pa.array(blobs, pa.large_binary()), cells.mask)
     flat = values.to_numpy(zero_copy_only=False)
+    if leaf.is_halved:
+        if (bad := first_true(flat.view(np.uint32) & 0xFFFF != 0)) is not None:
+            raise Misfit(bad, f"holds {flat[bad]}", "values that bfloat16 holds exactly").under([cells])
+        flat = (flat.view(np.uint32) >> 16).astype(np.uint16)
     buffers = [bitmap_of(cells.mask), pa.py_buffer(cells.offsets * flat.itemsize), pa.py_buffer(flat)]
-    return pa.Array.from_buffers(pa.large_binary(), len(cells), buffers)
+    blobs = pa.Array.from_buffers(pa.large_binary(), len(cells), buffers)
+    if leaf.encoding != "zlib":
+        return blobs
+    return pa.array([None if blob is None else zlib.compress(blob) for blob in blobs.to_pylist()], blobs.type)
 
 
-def _shapes(cells: Level, levels: list[Level], declared: Sequence[int]) -> np.ndarray:
+def shapes_of(cells: Level, levels: list[Level], declared: Sequence[int]) -> np.ndarray:
     """A row for each cell that is present."""
     shapes = np.zeros((len(cells), len(levels)), np.int64)
     bounds, ragged = np.arange(len(cells) + 1), []  # each cell's parents on this level
@@ -69,12 +79,23 @@ def _shapes(cells: Level, levels: list[Level], declared: Sequence[int]) -> np.nd
     return shapes if cells.mask is None else shapes[cells.mask]
 
 
-def unpack(leaf: Leaf, blobs: pa.Array) -> tuple[list[Level], pa.Array]:
-    """The inverse of pack, with the values in the leaf's plain type."""
+def unpack(
+    leaf: Leaf, blobs: pa.Array, most: int, shapes: np.ndarray | None = None
+) -> tuple[list[Level], pa.Array]:
+    """The inverse of pack, with the values in the leaf's plain type. A value may inflate to `most` bytes."""
     type_ = plain_type(leaf.value_type)
-    stored = counter_type(type_)
+    stored = pa.uint16() if leaf.is_halved else counter_type(type_)
     blobs = from_wire(blobs, pa.binary())
-    levels, values = (_tensors if leaf.encoding == "tensor" else _raw)(blobs, stored, leaf.shape)
+    if leaf.encoding == "tensor":
+        shapes, values = _canonical_tensors(blobs, stored, leaf.shape) or _any_tensors(
+            blobs, stored, leaf.shape
+        )
+        levels = _levels_of(shapes, leaf.shape, mask_of(blobs))
+    else:
+        levels, values = _raw(
+            _inflated(blobs, most) if leaf.encoding == "zlib" else blobs, stored, leaf.cell, shapes
+        )
+        values = pa.array(values.to_numpy().astype(np.uint32) << 16) if leaf.is_halved else values
     try:
         values = from_wire(values, type_) if wire_kind(type_) == BYTES else values.view(type_)
     except Misfit as misfit:
@@ -82,33 +103,75 @@ def unpack(leaf: Leaf, blobs: pa.Array) -> tuple[list[Level], pa.Array]:
     return levels, values if levels else spread(values, mask_of(blobs))
 
 
-def _raw(blobs: pa.Array, type_: pa.DataType, shape: tuple[int, ...]) -> tuple[list[Level], pa.Array]:
+def _inflated(blobs: pa.Array, most: int) -> pa.Array:
+    parts, room = blobs.to_pylist(), 2**31 - 2
+    for row, blob in enumerate(parts):
+        if blob is None:
+            continue
+        stream, limit = isal_zlib.decompressobj(), min(most, room)
+        try:
+            parts[row] = stream.decompress(blob, limit + 1)
+        except isal_zlib.error as error:  # type: ignore[misc]
+            raise Misfit(row, f"does not inflate ({error})", "the zlib encoding") from None
+        if len(parts[row]) > limit:
+            limit_text = f"max_record_size={most:,}" if limit == most else "2 GiB, with its neighbours"
+            raise Misfit(
+                row, f"inflates past {limit_text}", "less", "Raise that if it is real." * (limit == most)
+            )
+        if not stream.eof or stream.unused_data:
+            raise Misfit(row, "is not one whole zlib stream", "the zlib encoding")
+        room -= len(parts[row])
+    return pa.array(parts, pa.binary())
+
+
+def _raw(
+    blobs: pa.Array, type_: pa.DataType, shape: tuple[int, ...], shapes: np.ndarray | None
+) -> tuple[list[Level], pa.Array]:
     dtype = np.dtype(type_.to_pandas_dtype())
     offsets = flat_view(blobs, np.int32, 1).astype(np.int64)
     sizes = np.diff(offsets)
     if (bad := first_true(sizes % dtype.itemsize != 0)) is not None:
         raise Misfit(bad, f"has {sizes[bad]} bytes", f"raw {dtype} values of {dtype.itemsize} bytes each")
     cells = Level((offsets - offsets[0]) // dtype.itemsize, mask_of(blobs))
-    levels = reshape(cells, shape or (1,))
+    levels = cut(cells, shape or (1,), shapes)
     data = np.frombuffer(blobs.buffers()[2] or b"", np.uint8)[offsets[0] : offsets[-1]]
     if dtype.kind == "b" and (bad := first_true(data > 1)) is not None:
         raise Misfit(bad, f"holds the byte {data[bad]}", "raw bools").under([cells])
     return levels if shape else [], pa.array(np.require(data.view(dtype), requirements="A"))
 
 
-def _tensors(blobs: pa.Array, type_: pa.DataType, shape: tuple[int, ...]) -> tuple[list[Level], pa.Array]:
-    shapes, values = _canonical_tensors(blobs, type_, shape) or _any_tensors(blobs, type_, shape)
+def cut(cells: Level, shape: tuple[int, ...], shapes: np.ndarray | None = None) -> list[Level]:
+    """As `reshape`, also where the axis that varies is not the first, or each cell states its shape."""
+    if VARIABLE not in shape[1:]:
+        return reshape(cells, shape)
+    declared = np.array(shape)
+    if shapes is None:
+        shapes = np.where(declared == VARIABLE, cells.lengths[:, None] // -math.prod(shape), declared)
+    shapes = shapes * cells.present[:, None]
+    counts = np.cumprod(shapes, axis=1, dtype=float)
+    is_wrong = ((shapes < 0) | ((declared != VARIABLE) & (shapes != declared))).any(axis=1)
+    is_wrong |= (counts[:, -1] != cells.lengths) | (
+        counts.max(axis=1, initial=0) > np.maximum(cells.lengths, 1 << 16)
+    )
+    if (bad := cells.first_where(is_wrong)) is not None:
+        raise Misfit(
+            bad,
+            f"has {cells.lengths[bad]} values for the shape {tuple(shapes[bad].tolist())}",
+            f"shape {shape}",
+        )
+    return _levels_of(shapes, shape, cells.mask)
+
+
+def _levels_of(shapes: np.ndarray, shape: tuple[int, ...], mask: np.ndarray | None) -> list[Level]:
     levels: list[Level] = []
-    repeats = np.ones(len(blobs), np.int64)
+    repeats = np.ones(len(shapes), np.int64)
     for axis, size in enumerate(shape):
         if axis and size != VARIABLE:
             levels.append(Level.regular(int(levels[-1].offsets[-1]), size))
         else:
-            levels.append(
-                Level.of_lengths(np.repeat(shapes[:, axis], repeats), None if axis else mask_of(blobs))
-            )
+            levels.append(Level.of_lengths(np.repeat(shapes[:, axis], repeats), None if axis else mask))
         repeats *= shapes[:, axis]
-    return levels, values
+    return levels
 
 
 def _canonical_tensors(

@@ -8,11 +8,12 @@ import pyarrow as pa
 
 from arrow_tfr_registry.errors import SchemaError
 from arrow_tfr_registry.field import Field
-from arrow_tfr_registry.nesting import BYTES, FLOAT, INT64
+from arrow_tfr_registry.nesting import BYTES, FLOAT, INT64, VARIABLE, axes_of, shaped
 
 from .._wire.batch import Trait
 from .batches import KINDS, Batch, Directory, Place
 from .decoder import LIST_NAMES, too_many_columns, two_kinds
+from .overrides import Overrides
 
 LISTS_PREFIX = "feature_lists/"  # names the feature list whose key the context has too
 _LIST, _BINARY = int(Trait.LIST), int(Trait.BINARY)
@@ -55,7 +56,11 @@ class _Seen:
 class Observations:
     """Gathers batch after batch, in file order."""
 
-    def __init__(self, max_columns: int, declared: frozenset[Place] = frozenset()) -> None:
+    def __init__(
+        self, max_columns: int, declared: frozenset[Place] = frozenset(), stated: Overrides | None = None
+    ) -> None:
+        """A key whose type is `stated` may have several kinds."""
+        self._stated = stated or Overrides()
         self.is_sequence_example = False
         self._max_columns = max_columns
         self._declared = declared
@@ -82,6 +87,8 @@ class Observations:
                 seen = self._gathered.setdefault(place[2], _Seen())
             else:
                 continue
+            if seen.kind and self._stated and len(place) == 2 and self._stated.type_of(place[0]) is not None:
+                seen.kind = None
             seen.add(place[0], columns.traits[index], batch, columns.kind_row(index))
         if len(self._keys) > self._max_columns:
             raise too_many_columns(self._max_columns, batch.where(batch.rows - 1))
@@ -109,3 +116,21 @@ class Observations:
                 **left[1].where,
             )
         return left[0].type if left else pa.null()
+
+
+def ragged_keys(name: str, depth: int = 16) -> list[str]:
+    return [f"{name}/ragged_flat_values", *(f"{name}/ragged_row_lengths_{axis}" for axis in range(depth - 1))]
+
+
+def folded_ragged(fields: list[Field], overrides: Overrides) -> list[Field]:
+    """With one field in the place of the keys of each column that encodings= says is ragged."""
+    by_name = {field.name: field for field in fields}
+    for key in list(by_name) if overrides.encodings else ():
+        if (name := key.removesuffix("/ragged_flat_values")) != key and overrides.encoding_of(
+            name
+        ) == "ragged":
+            values, *lengths = [by_name.pop(own) for own in ragged_keys(name) if own in by_name]
+            by_name[name] = Field(
+                name, shaped(axes_of(values.type)[1], [VARIABLE] * (len(lengths) + 1)), encoding="ragged"
+            )
+    return sorted(by_name.values(), key=lambda field: field.name) if overrides.encodings else fields

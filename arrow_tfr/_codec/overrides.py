@@ -1,13 +1,14 @@
-"""types= and shapes=: corrections to some columns, by name or by glob."""
+"""types=, shapes= and encodings=: corrections to some columns, by name or by glob."""
 
 import dataclasses
 import fnmatch
 from collections.abc import Iterable, Mapping
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import pyarrow as pa
 
 from arrow_tfr_registry.errors import SchemaError, near_matches
+from arrow_tfr_registry.field import Field
 from arrow_tfr_registry.nesting import VARIABLE, axes_of, shaped
 
 T = TypeVar("T")
@@ -28,9 +29,10 @@ def is_glob(pattern: str) -> bool:
 class Overrides:
     types: Mapping[str, pa.DataType] = dataclasses.field(default_factory=dict)
     shapes: Mapping[str, tuple[int, ...]] = dataclasses.field(default_factory=dict)
+    encodings: Mapping[str, str] = dataclasses.field(default_factory=dict)
 
     def __bool__(self) -> bool:
-        return bool(self.types or self.shapes)
+        return bool(self.types or self.shapes or self.encodings)
 
     def type_of(self, name: str) -> pa.DataType | None:
         return _lookup(self.types, name)
@@ -38,8 +40,26 @@ class Overrides:
     def shape_of(self, name: str) -> tuple[int, ...] | None:
         return _lookup(self.shapes, name)
 
+    def encoding_of(self, name: str) -> str | None:
+        return _lookup(self.encodings, name)
+
     def covers(self, name: str) -> bool:
-        return self.type_of(name) is not None or self.shape_of(name) is not None
+        return any(
+            _lookup(patterns, name) is not None for patterns in (self.types, self.shapes, self.encodings)
+        )
+
+    def changed(self, field: Field, type_: pa.DataType, **changes: Any) -> Field:
+        """The field in another type, and its stated encoding. Labels and rules stay where they can."""
+        if encoding := self.encoding_of(field.name):
+            changes |= {"encoding": encoding} | ({"sequence": False} if encoding == "ragged" else {})
+        try:
+            return dataclasses.replace(field, type=type_, **changes)
+        except SchemaError:
+            if not (field.labels or field._rules):
+                raise
+        return dataclasses.replace(
+            field, type=type_, labels=None, range=None, values=None, length=None, **changes
+        )
 
     def apply(self, name: str, type_: pa.DataType, *, is_feature_list: bool = False) -> pa.DataType:
         """The column's type. A fixed shape describes each step of a feature list, or each inner list."""
@@ -57,7 +77,11 @@ class Overrides:
 
     def check_all_used(self, names: Iterable[str]) -> None:
         names = list(names)
-        for option, patterns in (("types", self.types), ("shapes", self.shapes)):
+        for option, patterns in (
+            ("types", self.types),
+            ("shapes", self.shapes),
+            ("encodings", self.encodings),
+        ):
             for pattern in patterns:
                 if pattern not in names and not any(fnmatch.fnmatchcase(name, pattern) for name in names):
                     raise SchemaError(

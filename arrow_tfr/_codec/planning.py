@@ -41,6 +41,7 @@ class SchemaSpec:
     dynamic: Mapping[str, pa.DataType | None] | None = None  # each map's value type, if stated
     sequence: tuple[str, ...] = ()
     float64: str = "warn"
+    prefers_ragged: bool = False  # Lists of lists are ragged unless something else is said.
     inherited: bool = False  # The schema is that of the dataset being appended to, not the user's.
 
     @property
@@ -105,10 +106,12 @@ def _amend(schema: Schema, data: pa.Schema, spec: SchemaSpec) -> Schema:
             "sequence": field.sequence or field.name in spec.sequence,
             "dynamic": field.dynamic or field.name in dynamic,
         }
-        if (type_, *flags.values()) != (field.type, field.sequence, field.dynamic):
-            field = dataclasses.replace(
-                field, type=type_, sequence=flags["sequence"], dynamic=flags["dynamic"]
-            )
+        if (type_, *flags.values()) != (
+            field.type,
+            field.sequence,
+            field.dynamic,
+        ) or spec.overrides.encodings:
+            field = spec.overrides.changed(field, type_, **flags)
         if spec.float64 == "exact" and any(
             _is_wide(leaf.value_type) and not leaf.encoding for leaf in leaves_of(field)
         ):
@@ -184,13 +187,17 @@ def _field(
     axes = axes_of(type_)[0]
     if name in spec.sequence:
         sequence = True
-    elif record_type == EXAMPLE:
+    elif record_type == EXAMPLE or spec.overrides.encoding_of(name) in ("ragged", "tensor"):
         sequence = False
     elif was:
         sequence = was.sequence and (bool(axes) or pa.types.is_nested(type_))
     else:
         sequence = len(axes) > 1 and axes[0] == VARIABLE and spec.overrides.shape_of(name) is None
     encoding = was.encoding if was and _keeps_encoding(was, type_, is_declared=declared is not None) else None
+    encoding = spec.overrides.encoding_of(name) or encoding
+    if spec.prefers_ragged and not (encoding or pa.types.is_map(type_)):
+        sequence, encoding = False, "ragged"
+    is_same = was is not None and was.type == type_
     field = Field(
         name,
         type_,
@@ -199,11 +206,14 @@ def _field(
         sequence=sequence,
         encoding=encoding or ("exact" if spec.float64 == "exact" else None),
         dynamic=name in (spec.dynamic or ()) or bool(was and was.dynamic and pa.types.is_map(type_)),
+        labels=was.labels if was and is_same and declared is None else None,
+        doc=was.doc if was else None,
+        tfds=was.tfds if was and is_same else None,
     )
     if (
         was
         and declared is None
-        and spec.float64 != "exact"
+        and not (spec.float64 == "exact" or spec.overrides.encoding_of(name))
         and not all(map(_same_parser, leaves_of(was), leaves_of(field)))
     ):
         diagnostics.add("changed layout", name)
@@ -212,7 +222,7 @@ def _field(
 
 def _keeps_encoding(was: Field, type_: pa.DataType, *, is_declared: bool) -> bool:
     """With the same values it does; after an edit that the user has not typed, within the same kind."""
-    if element_types(was.type) == element_types(type_):
+    if element_types(was.type) == element_types(type_) or was.encoding == "ragged":
         return True
     return not is_declared and wire_kind(axes_of(type_)[1]) == wire_kind(axes_of(was.type)[1])
 
@@ -221,7 +231,7 @@ def _same_parser(old: Leaf, new: Leaf) -> bool:
     if old.key != new.key or old.is_untyped or new.is_untyped:
         return True
     before, after = plain_type(old.value_type), plain_type(new.value_type)
-    exact = old.encoding in ("raw", "tensor") or (is_temporal(before) and is_temporal(after))
+    exact = old.is_packed or (is_temporal(before) and is_temporal(after))
     return old.kind == new.kind and (
         not exact
         or (before.id, getattr(before, "unit", 0)) == (after.id, getattr(after, "unit", 0))

@@ -12,7 +12,7 @@ from dask.base import tokenize
 import dask
 from arrow_tfr_registry.nesting import axes_of, is_variable_list
 
-from .._objects.to_frame import to_frame
+from .._objects.to_frame import rectangular_cells, to_frame
 from .._scan.conversion import Conversion
 from .._scan.plan import ScanPlan
 from .._scan.splits import Split
@@ -82,7 +82,9 @@ class PartitionReader:
         names = [name for name in table.column_names if name not in metadata.index]
         for position, name in enumerate(names):
             type_ = table.schema.field(name).type
-            if self.backend != "pyarrow" and _spoiled_by_shuffle(type_):
+            if self.backend != "pyarrow" and (
+                _spoiled_by_shuffle(type_) or rectangular_cells(table.schema).get(name)
+            ):
                 df.isetitem(position, CellsArray(df.iloc[:, position].to_numpy(copy=True), CellsDtype(type_)))
         return df
 

@@ -75,7 +75,7 @@ def write_collection(data: Any, path: Any, options: WriteOptions, index: bool | 
 
     task = functools.partial(dask.delayed, pure=False)
     shared = task(job, traverse=False)  # so that the graph holds it once
-    begun = None if compute else task(WriteJob.begin)(shared)
+    begun = None if compute else task(WriteJob.begin)(shared, commits_here=False)
     partitions = (data if is_frame else data.map_partitions(_held)).to_delayed()
     write, conform, finish = map(task, (_write_partition, WriteJob.conform, WriteJob.finish))
     receipts = [write(shared, partition, number, index, begun) for number, partition in enumerate(partitions)]

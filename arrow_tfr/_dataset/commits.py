@@ -2,13 +2,14 @@
 
 import dataclasses
 import datetime
+import functools
 from collections.abc import Callable, Sequence
 
 from arrow_tfr_registry.errors import UnknownOutcomeError
 from arrow_tfr_registry.filesystem import FileStore
 
 from .._io.entry import Entry
-from .log import SENT, Log, State, commit_name
+from .log import PENDING, SENT, Log, State, commit_name
 from .manifest import Description, Manifest
 
 
@@ -21,11 +22,14 @@ class Change:
     files: Sequence[Entry]
     removed: Sequence[str] = ()
     begins_anew: bool = False  # Nothing of the versions before it is left.
+    keep_history: bool = False
+    is_placed: bool = False  # Its files have their places in the order. Else they come last.
 
 
 @dataclasses.dataclass(frozen=True)
 class Landed:
     commit: Manifest
+    version: int
     state: State  # the dataset as it was last seen, which may be after later commits
     tidy: Callable[[], None]  # Removes the write's markers, and saves a checkpoint.
 
@@ -45,11 +49,13 @@ class Committer:
         since: list[Manifest] = []
         while True:
             log = Log(self.store, self.root)
+            before = log.state
             since += log.commits(range(version + len(since) + 1, log.newest + 1))
             if own := next((commit for commit in since if commit.write_id == self.write_id), None):
-                assert log.state
-                return Landed(own, log.state, lambda log=log: self.remove_markers(log))  # type: ignore[misc]
-            commit, state = self._applied(propose(log, since), log.state)
+                assert before
+                number = version + 1 + since.index(own)
+                return Landed(own, number, before, functools.partial(self.remove_markers, log))
+            commit, state = self._applied(propose(log, since), before)
             if self._send(log, commit):
                 break
 
@@ -57,7 +63,7 @@ class Committer:
             self.remove_markers(log, also=[self._sent(log)])
             log.save_checkpoint(commit)
 
-        return Landed(commit, state, tidy)
+        return Landed(commit, state.version, state, tidy)
 
     def _applied(self, change: Change, before: State | None) -> tuple[Manifest, State]:
         version = before.version + 1 if before else 1
@@ -65,8 +71,20 @@ class Committer:
         removed = set(change.removed)
         entries = {path: entry for path, entry in base.entries.items() if path not in removed} if base else {}
         end = max((entry.place for entry in entries.values()), default=-1) + 1
-        added = tuple(entry._replace(place=place) for place, entry in enumerate(change.files, end))
-        entries |= {entry.path: entry for entry in added}
+        added = tuple(
+            change.files
+            if change.is_placed
+            else (e._replace(place=n) for n, e in enumerate(change.files, end))
+        )
+        entries = {entry.path: entry for entry in sorted([*entries.values(), *added], key=lambda e: e.place)}
+        keep_history, time = (
+            change.keep_history or bool(before and before.keep_history),
+            datetime.datetime.now(datetime.UTC),
+        )
+        if before and before.time:  # Clocks differ, and times are to rise with versions.
+            time = max(
+                time, datetime.datetime.fromisoformat(before.time) + datetime.timedelta(microseconds=1)
+            )
         is_same = base is not None and base.description.as_json == change.description.as_json
         commit = Manifest(
             None if is_same else change.description,
@@ -74,11 +92,13 @@ class Committer:
             self.write_id,
             tuple(change.removed),
             base.origin if base else None,
-            datetime.datetime.now(datetime.UTC).isoformat(timespec="microseconds"),
+            time.isoformat(timespec="microseconds"),
             change.operation,
             (sum(entry.rows for entry in entries.values()), len(entries)),
+            keep_history,
         )
-        return commit, State(version, base.origin if base else version, change.description, entries)
+        origin = base.origin if base else version
+        return commit, State(version, origin, change.description, entries, keep_history, commit.time)
 
     def _sent(self, log: Log) -> str:
         return log.path(f"{SENT}.{self.write_id}.{log.newest + 1}")
@@ -89,6 +109,8 @@ class Committer:
         is_sent = False
         try:
             self.store.put(self._sent(log), b"This commit is being created.\n")
+            if not self.store.info(log.path(f"{PENDING}.{self.write_id}")):
+                return False  # A vacuum has taken the write for dead, and looks for that marker next.
             is_sent = True
             return self.store.create(log.path(commit_name(log.newest + 1)), commit.to_bytes())
         except BaseException as error:

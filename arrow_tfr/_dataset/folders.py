@@ -9,6 +9,7 @@ whose files the listing saw.
 import dataclasses
 import posixpath
 import re
+import shlex
 from collections.abc import Callable, Mapping
 
 from fsspec.utils import glob_translate
@@ -73,6 +74,11 @@ class Contents:
     unfinished: list[str] = dataclasses.field(default_factory=list)  # of a first write
     passed_over: list[str] = dataclasses.field(default_factory=list)
     missing: dict[str, list[str]] = dataclasses.field(default_factory=dict)  # by dataset
+
+
+def recovery(store: FileStore, root: str) -> str:
+    """The command for a dataset some of whose files are missing."""
+    return f"arrow-tfr recover {shlex.quote(store.url(root))}"
 
 
 def folder_contents(store: FileStore, root: str, *, for_writing: bool = False) -> Contents:

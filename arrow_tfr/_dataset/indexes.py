@@ -20,6 +20,7 @@ from .._io.picking import is_seekable, no_random_access
 from .._io.upload import replacing
 from .._warnings import warn_all
 from .names import index_name
+from .snapshot import root_of
 
 _NO_WITNESS = -1
 
@@ -49,7 +50,7 @@ def index_of(file: File, rules: ReadRules) -> Index:
 
 def _stored_path(file: File) -> str:
     name = file.entry.path if file.entry else posixpath.basename(file.path)
-    return join(file.path[: -len(name)].rstrip("/"), index_name(name))
+    return join(root_of(file), index_name(name))
 
 
 def _cached_path(file: File) -> str | None:

@@ -9,7 +9,7 @@ import dataclasses
 import re
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 
-from arrow_tfr_registry.errors import CorruptRecordError, ForbiddenError
+from arrow_tfr_registry.errors import CorruptRecordError, ForbiddenError, MissingFileError
 from arrow_tfr_registry.filesystem import FileStore, join
 
 from .._io.entry import Entry
@@ -29,6 +29,10 @@ _CHECKPOINT = re.compile(r"^checkpoint\.(\d+)-(\d+)\.json$", re.MULTILINE)
 _MARKER = re.compile(rf"^({PENDING}|{SENT}|{ABANDONED})\.([0-9a-f]{{12}})(?:\.(\d+))?$", re.MULTILINE)
 
 
+class ErasedVersionError(MissingFileError):
+    """The log no longer says what a version held."""
+
+
 @dataclasses.dataclass(frozen=True)
 class State:
     """A dataset at one version."""
@@ -38,6 +42,7 @@ class State:
     description: Description
     entries: Mapping[str, Entry]  # by path, in reading order
     keep_history: bool = False
+    time: str | None = None
 
 
 # So that a call for each of a dataset's files does not pay for all of them each time.
@@ -48,10 +53,10 @@ def combined(changes: Sequence[Manifest]) -> Manifest:
     """The one change that does what these do in turn."""
     files: dict[str, Entry] = {}
     removed: dict[str, None] = {}
-    description = None
+    description, erased = None, False
     for change in changes:
         if change.origin is None:
-            files, removed = {}, {}
+            files, removed, erased = {}, {}, change.erased
         for path in change.removed if change.origin else ():
             if files.pop(path, None) is None:
                 removed[path] = None
@@ -59,7 +64,12 @@ def combined(changes: Sequence[Manifest]) -> Manifest:
         description = change.description or description
     origin = changes[-1].origin if all(change.origin for change in changes) else None
     return dataclasses.replace(
-        changes[-1], description=description, files=(*files.values(),), removed=(*removed,), origin=origin
+        changes[-1],
+        description=description,
+        files=(*files.values(),),
+        removed=(*removed,),
+        origin=origin,
+        erased=erased,
     )
 
 
@@ -74,7 +84,8 @@ class Log:
         self.markers = [
             (kind, write_id, int(number or 0)) for kind, write_id, number in _MARKER.findall(text)
         ]
-        self._checkpoints = {int(last): int(first) for first, last in sorted(_CHECKPOINT.findall(text))[::-1]}
+        self.checkpoints = sorted((int(first), int(last)) for first, last in _CHECKPOINT.findall(text))
+        self._checkpoints = {last: first for first, last in self.checkpoints[::-1]}
         self._pending = sorted(name for name in self.names if name.startswith(PENDING))
         self._loaded: dict[str, Manifest] = {}
         self._replaced: dict[ShardSet, bool] = {}
@@ -157,6 +168,8 @@ class Log:
             try:
                 return manifest.load(self.store, self.path(name))
             except FileNotFoundError:
+                if _CHECKPOINT.match(name):  # A vacuum has removed it since the listing.
+                    return Manifest(None, (), erased=True)
                 raise manifest.damaged("it is missing", self.store.url(self.path(name))) from None
 
         new = [name for name in names if name not in self._loaded]
@@ -178,7 +191,13 @@ class Log:
         """At the newest commit."""
         if self._state is None and self.newest:
             identity = self._identity()
-            self._state = _RECENT.get(identity) or self.state_at(self.newest)
+            try:
+                self._state = _RECENT.get(identity) or self.state_at(self.newest)
+            except ErasedVersionError:
+                if (later := Log(self.store, self.root)).newest == self.newest:
+                    raise
+                vars(self).update(vars(later))  # Another commit and a vacuum have come since the listing.
+                return self.state
             if identity:
                 if len(_RECENT) >= 4:
                     _RECENT.clear()
@@ -195,15 +214,26 @@ class Log:
         return (self.store.location(path), info) if info and info.stamp else None
 
     def state_at(self, version: int) -> State:
-        (last,) = self.commits([version])
-        origin = last.origin or version
-        whole = combined(self.changes(origin - 1, version) if origin < version else [last])
+        """A vacuum makes its oldest version stand alone before it erases any, so reading again helps."""
+        for _ in range(4):
+            (last,) = self.commits([version])
+            origin = last.origin or version
+            whole = combined(self.changes(origin - 1, version) if origin < version else [last])
+            if last.erased or not whole.erased:
+                break
+            self._loaded, self._checkpoints = {}, {}
+        if whole.erased:
+            raise ErasedVersionError(
+                f"version {version} is gone: a vacuum has erased it. `arrow-tfr history` shows which are "
+                "readable.",
+                path=self.store.url(self.root),
+            )
         totals = sum(entry.rows for entry in whole.files), len(whole.files)
         if whole.origin or whole.description is None or last.totals not in (None, totals):
             url = self.store.url(self.path(commit_name(version)))
             raise manifest.damaged("the commits up to it do not add up to its totals", url)
         entries = {entry.path: entry for entry in sorted(whole.files, key=lambda entry: entry.place)}
-        return State(version, origin, whole.description, entries, last.keep_history)
+        return State(version, origin, whole.description, entries, last.keep_history, last.time)
 
     def save_checkpoint(self, commit: Manifest) -> None:
         """For the commit that has just followed this listing, if one is due."""
@@ -213,7 +243,9 @@ class Log:
         first = max(version - span + 1, commit.origin or version)
         if first < version:
             whole = combined([*self.changes(first - 1, version - 1), commit])
-            self.store.put(self.path(checkpoint_name(first, version)), whole.to_bytes())
+            first = first if whole.origin else commit.origin or first  # It reaches as far back as is needed.
+            if not whole.erased:
+                self.store.put(self.path(checkpoint_name(first, version)), whole.to_bytes())
 
 
 def _is_refusal(error: Exception) -> bool:

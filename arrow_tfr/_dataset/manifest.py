@@ -35,6 +35,7 @@ class Description:
     reference: str | None = None  # the schema's "name:version" in a registry
     metadata: TableMetadata = dataclasses.field(default_factory=TableMetadata)
     partition_on: tuple[str, ...] = ()
+    other_keys: str | None = None  # "ignored" or "inferred", where a TFDS folder may have more than `schema`
 
     @functools.cached_property
     def as_json(self) -> dict[str, Any]:
@@ -71,6 +72,7 @@ class Manifest:
     operation: str | None = None
     totals: tuple[int, int] | None = None  # the rows and the files of the dataset afterwards
     keep_history: bool = False
+    erased: bool = False  # A vacuum has left only what `history` shows.
 
     @functools.cached_property
     def by_path(self) -> dict[str, Entry]:
@@ -86,7 +88,7 @@ class Manifest:
         return f'{{\n{lines}"files": [\n{files}\n]\n}}\n'.encode()
 
 
-_COMMIT_KEYS = ("time", "operation", "origin", "totals", "keep_history", "removed")
+_COMMIT_KEYS = ("time", "operation", "origin", "totals", "keep_history", "erased", "removed")
 
 
 def _entry_json(entry: Entry) -> dict[str, Any]:
@@ -108,6 +110,7 @@ def _entry(fields: dict[str, Any], place: int) -> Entry:
         tuple(fields.get("blocks", ())),
         fields.get("stamp"),
         fields.get("place", place),
+        fields.get("inflated", 0),
     )
     if entry.offsets or entry.blocks:
         ends = [entry.rows, 2**63 if entry.compression else entry.bytes]
@@ -140,6 +143,7 @@ def parse(content: bytes, url: str) -> Manifest:
             document.get("operation"),
             tuple(document.get("totals", ())) or None,
             document.get("keep_history", False),
+            document.get("erased", False),
         )
         if len(manifest.by_path) < len(manifest.files):
             raise ValueError("it lists a file twice")

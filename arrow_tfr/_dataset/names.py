@@ -14,7 +14,7 @@ from typing import NamedTuple
 from arrow_tfr_registry.errors import SchemaError, listing
 
 FOLDER = ".arrow_tfr"
-INDEXES = f"{FOLDER}/index"
+INDEXES, RETIRED = f"{FOLDER}/index", f"{FOLDER}/retired"
 NULL_PARTITION = "__HIVE_DEFAULT_PARTITION__"
 _LONGEST_NAME = 255  # on common filesystems, to which a dataset may be copied from anywhere
 _COMPANIONS = (
@@ -180,8 +180,26 @@ def partition_values(relative_path: str) -> dict[str, str | None]:
 
 def index_name(name: str) -> str:
     """Of the index of the data file `name`, from the folder that has its manifest."""
+    return f"{INDEXES}/{_flat(name)}.index"
+
+
+def retired_name(name: str) -> str:
+    """Of a file that a commit has replaced and older versions need. No glob for data files matches it."""
+    return f"{RETIRED}/{_flat(name)}.old"
+
+
+def _flat(name: str) -> str:
+    """Without its Hive folders, whose names hold values."""
     digest = hashlib.sha256(name.encode(errors="surrogateescape")).hexdigest()[:16]
-    return f"{INDEXES}/{digest}.{posixpath.basename(name)[-50:]}.index"
+    return f"{digest}.{posixpath.basename(name)[-50:]}"
+
+
+def writer_of(name: str) -> str | None:
+    """The id of the write that made a part file or its index, or was making one."""
+    match = re.search(
+        r"-\d{5,}-([0-9a-f]{12})[0-9a-f]{6}\.tfrecord|/\.([0-9a-f]{12})\.[0-9a-f]{16}\.tmp$", f"/{name}"
+    )
+    return match and (match[1] or match[2])
 
 
 def glob_base(pattern: str) -> str:

@@ -68,7 +68,7 @@ MANIFEST: dict[str, Test] = {
     "operation?": _word,
     "origin?": _count,
     "totals?": _list_of(_count, 2),
-    "keep_history?": lambda value: type(value) is bool,
+    **dict.fromkeys(("keep_history?", "erased?"), lambda value: type(value) is bool),
     "removed?": _list_of(_path),
 }
 _NOTES: dict[str, Test] = {
@@ -86,7 +86,7 @@ DESCRIPTION: dict[str, Test] = {
 }
 ENTRY: dict[str, Test] = {
     "path": _path,
-    **dict.fromkeys(("rows", "bytes", "crc32c", "edges_crc32c", "place?"), _count),
+    **dict.fromkeys(("rows", "bytes", "crc32c", "edges_crc32c", "place?", "inflated?"), _count),
     "compression": lambda value: value is None or value in COMPRESSIONS,
     "offsets?": _list_of(_list_of(_count, 2)),
     "blocks?": _list_of(_count),

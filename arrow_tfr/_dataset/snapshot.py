@@ -7,7 +7,7 @@ from typing import TypeVar
 
 from arrow_tfr_registry.capabilities import without_selector
 from arrow_tfr_registry.errors import CorruptRecordError, listing
-from arrow_tfr_registry.filesystem import FileStore
+from arrow_tfr_registry.filesystem import FileStore, join
 from arrow_tfr_registry.parallel import ordered_map
 
 from .._io.files import File, requests_at_once
@@ -16,6 +16,7 @@ from .._io.survey import survey
 from .._warnings import warn_all
 from . import manifest
 from .manifest import Description
+from .names import RETIRED, retired_name
 
 T = TypeVar("T")
 
@@ -28,6 +29,20 @@ class DataFile(File):
     @property
     def is_known(self) -> bool:
         return self.description is not None
+
+    def moved(self) -> "DataFile | None":
+        if not (self.store and self.entry) or self.sidecar:
+            return None
+        path = join(root_of(self), retired_name(self.entry.path))
+        info = self.store.info(path) if path != self.path else None
+        return info and dataclasses.replace(self, path=path, info=info, start=None)
+
+
+def root_of(file: File) -> str:
+    """The folder that has its manifest and its index."""
+    root, is_retired, _ = file.path.rpartition(f"/{RETIRED}/")
+    name = file.entry.path if file.entry else posixpath.basename(file.path)
+    return root if is_retired else file.path[: -len(name)].rstrip("/")
 
 
 @dataclasses.dataclass(frozen=True)

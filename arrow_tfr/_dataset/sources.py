@@ -12,18 +12,26 @@ from arrow_tfr_registry.errors import ForbiddenError, MissingFileError, OptionEr
 from arrow_tfr_registry.filesystem import FileStore, locate, relative
 from arrow_tfr_registry.listing import Info
 from arrow_tfr_registry.parallel import ordered_map
+from arrow_tfr_registry.tfds_folder import INFO
 
 from .._io.handles import Handle
-from .folders import Contents, Logs, folder_contents, glob_contents
+from .folders import Contents, Logs, folder_contents, glob_contents, recovery
 from .log import PENDING
 from .names import FOLDER, ShardSet, distinct_sets, glob_base, numbered_sets, shard_sets
 from .snapshot import DataFile, Resolved, Snapshot
+from .tfds import snapshot_of_split
+from .versions import Version, snapshot_at
 
 _NO_MANIFEST = "its folder may not be listed, so its manifest cannot be looked for and types are inferred."
 
 
 def take_snapshot(
-    source: Any, storage_options: Mapping[str, Any] | None, *, allow_missing: bool = False
+    source: Any,
+    storage_options: Mapping[str, Any] | None,
+    *,
+    version: Version | None = None,
+    split: str | None = None,
+    allow_missing: bool = False,
 ) -> Snapshot:
     """Nothing is opened but the logs of datasets, and files that are named as documents."""
     if isinstance(source, Snapshot):
@@ -39,6 +47,16 @@ def take_snapshot(
 
     def resolve(pair: tuple[Any, tuple[Logs, str] | None]) -> Snapshot:
         item, found = pair
+        if split is not None:
+            if found is None or version is not None:
+                raise OptionError("split= needs the path of a TFDS folder, and no version=.")
+            return snapshot_of_split(found[0].store, found[1], split)
+        if version is not None:
+            if found is None:
+                raise OptionError(
+                    "version= needs the path of a dataset folder, not a Dataset or an open file."
+                )
+            return snapshot_at(found[0].store, found[1], version)
         if isinstance(item, Resolved):
             return item._snapshot
         return _open_file(item) if found is None else _find(*found)
@@ -154,8 +172,8 @@ def snapshot_of(contents: Contents, base: str, pattern: str | None = None) -> Sn
     url = store.url(pattern or base)
     missing = [
         f"{url}: its manifest lists {listing([relative(base, path) for path in gone], 3)}, which is missing. "
-        "Restore that, or use a glob to read the files that are there."
-        for gone in (() if pattern else contents.missing.values())
+        f"Put that back, or commit what is left with `{recovery(store, root)}`."
+        for root, gone in (() if pattern else contents.missing.items())
     ]
     if not (contents.files or state or missing):
         raise _nothing_there(contents, base, pattern)
@@ -167,6 +185,8 @@ def snapshot_of(contents: Contents, base: str, pattern: str | None = None) -> Sn
             "that "
             "is running or died, or copied in. Remove such files, or read them by name.",
         )
+    if remarks and any(path.endswith(f"/{INFO}") for path in contents.paths):
+        remarks[0] += ' This is a TFDS folder: pass split="train", or "all", which also gives its types.'
     remarks = [] if pattern else remarks
     if any(log.is_doubtful for log in contents.logs.values()):
         remarks += [f"{url}: {_NO_MANIFEST}"] * any(

@@ -17,7 +17,7 @@ from .._write.result import WriteResult
 from .._write.to_file import refuse_pipe
 from .inputs import Input, expand, packing_of
 
-TFRECORD = "tfrecord"
+TFRECORD, TFDS = "tfrecord", "tfds"
 _SUFFIXES = {
     **dict.fromkeys(("parquet", "pq", "parq"), "parquet"),
     **dict.fromkeys(("arrow", "feather", "ipc", "arrows"), "arrow"),
@@ -59,7 +59,7 @@ def destination_format(path: str, stated: str | None) -> str:
         raise OptionError(
             f"{path!r} names a format that cannot be written. Use --to with one of {', '.join(_FORMATS)}."
         )
-    return choose("--to", stated, _FORMATS) if stated else _by_suffix(path) or TFRECORD
+    return choose("--to", stated, (*_FORMATS, TFDS)) if stated else _by_suffix(path) or TFRECORD
 
 
 def _module(format_: str, direction: str) -> Any:

@@ -25,6 +25,7 @@ class Entry(NamedTuple):
     blocks: tuple[int, ...] = ()  # for each offset, where the compressed block that holds it begins
     stamp: str | None = None  # the store's own word for this version of the file
     place: int = 0  # in a dataset's order
+    inflated: int = 0  # the size of a compressed file's frames
 
 
 def edges_checksum(head: bytes, tail: bytes) -> int:
@@ -63,4 +64,5 @@ class Tally:
         offsets = sorted({at for at in marks if at[0] < self.rows}) if block_starts or not compression else []
         blocks = [block_starts[offset // BLOCK] for _, offset in offsets if compression]
         edges = edges_checksum(self._head, self._tail)
-        return Entry(path, self.rows, self.bytes, self._crc, edges, compression, (*offsets,), (*blocks,))
+        entry = Entry(path, self.rows, self.bytes, self._crc, edges, compression, (*offsets,), (*blocks,))
+        return entry._replace(inflated=self.frame_bytes) if compression else entry

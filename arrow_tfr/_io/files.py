@@ -35,6 +35,7 @@ class File:
     promised: int | None = (
         None  # how many records it has, where not an entry but its folder's own list says so
     )
+    is_suspect: bool = False  # The sizes say that it, or one like it, may have fewer.
 
     @property
     def total(self) -> int | None:
@@ -118,9 +119,18 @@ class File:
         try:
             if self.store.is_local:
                 return open(self.path, "rb", buffering=0)
-            return open_remote(self.store, self.path, self.info, self.start, stop)
+            return open_remote(self.store, self.path, self.info, self.start, stop, self._other_place)
         except FileNotFoundError:
+            if moved := self.moved():
+                return moved.open(stop)
             raise self.gone() from None
+
+    def moved(self) -> "File | None":
+        """The same file, where a commit that replaced it has put it."""
+        return None
+
+    def _other_place(self) -> tuple[str, Info] | None:
+        return (moved.path, moved.info) if (moved := self.moved()) else None
 
     def fetched(self, size: int) -> Self:
         """With its first `size` bytes at hand. A failure is left for the read to meet in its turn."""

@@ -54,7 +54,7 @@ def read_piece(
         chunks = read_frames(file, rules, chunk_size=chunk_size)
         yield from file.chosen.among(chunks) if file.chosen else chunks
         return
-    if file.store and file.store.info(file.path) != file.info:
+    if file.store and file.store.info(file.path) != file.info and not file.moved():
         raise file.changed()
     if file.entry and file.entry.blocks and piece.first_record is not None:
         yield from _read_blocks(piece, rules, chunk_size)

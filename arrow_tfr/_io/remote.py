@@ -6,6 +6,7 @@ import io
 import os
 import shutil
 import tempfile
+from collections.abc import Callable
 from concurrent.futures import Future
 from typing import Any, BinaryIO, cast
 
@@ -18,6 +19,7 @@ from arrow_tfr_registry.parallel import thread_pool
 _WHOLE = 1 << 20  # Up to here, one request for all of a file is cheaper than several for parts.
 _LEAST, _MOST = 1 << 16, 8 << 20  # bytes in a request
 _AHEAD = 4
+Moved = Callable[[], tuple[str, Info] | None]
 
 
 def _how(store: FileStore) -> Read:
@@ -41,11 +43,17 @@ def fetch_range(store: FileStore, path: str, info: Info, start: int, stop: int) 
     return None
 
 
-def open_remote(store: FileStore, path: str, info: Info, start: bytes | None, stop: int | None) -> BinaryIO:
-    """`start` is what fetch_start gave."""
+def open_remote(
+    store: FileStore, path: str, info: Info, start: bytes | None, stop: int | None, moved: Moved
+) -> BinaryIO:
+    """`start` is what fetch_start gave. `moved` is asked where the file is, should it go in mid-read."""
     if start is not None:
         is_whole = len(start) >= info.size or info.size <= _WHOLE
-        return io.BytesIO(start) if is_whole else cast(BinaryIO, RangeFile(store, path, info, stop, start))
+        return (
+            io.BytesIO(start)
+            if is_whole
+            else cast(BinaryIO, RangeFile(store, path, info, stop, moved, start))
+        )
     if _how(store) == Read.HANDLE:
         with store.errors(path):
             return store.data_fs.open(path, "rb", block_size=1 << 20)
@@ -54,7 +62,7 @@ def open_remote(store: FileStore, path: str, info: Info, start: bytes | None, st
     if (now := store.info(path)) is None:
         raise FileNotFoundError
     if now.is_sized and (store.can.lists_reliably or _serves_ranges(store, path)):
-        return cast(BinaryIO, RangeFile(store, path, now, stop))
+        return cast(BinaryIO, RangeFile(store, path, now, stop, moved))
     copy = tempfile.TemporaryFile()  # noqa: SIM115 - The caller closes it.
     with store.errors(path):
         if store.can.lists_reliably:
@@ -93,9 +101,11 @@ def _fetch(store: FileStore, path: str, info: Info, start: int, stop: int) -> by
 class RangeFile(io.RawIOBase):
     """Requests grow, and run ahead, for as long as the reading goes straight on and is short of `stop`."""
 
-    def __init__(self, store: FileStore, path: str, info: Info, stop: int | None, start: bytes = b"") -> None:
-        self.info = info
-        self._store, self._path = store, path
+    def __init__(
+        self, store: FileStore, path: str, info: Info, stop: int | None, moved: Moved, start: bytes = b""
+    ) -> None:
+        self.info, self._moved = info, moved
+        self._store, self._place = store, (path, info)
         self._stop = info.size if stop is None else min(stop, info.size)
         self._position = self._base = 0
         self._block = memoryview(start)
@@ -130,6 +140,15 @@ class RangeFile(io.RawIOBase):
             self._position += len(part)
         return done
 
+    def _range(self, start: int, stop: int) -> bytes:
+        try:
+            return _fetch(self._store, *self._place, start, stop)
+        except TFRecordError:
+            if not (place := self._moved()):
+                raise
+        self._place = place
+        return _fetch(self._store, *place, start, stop)
+
     def _advance(self, wanted: int) -> None:
         goes_on = bool(self._block) and self._position == self._base + len(self._block)
         if not goes_on:
@@ -138,8 +157,7 @@ class RangeFile(io.RawIOBase):
         size = min(max(_LEAST, wanted, 4 * len(self._block) * (goes_on and self._asked < self._stop)), _MOST)
         ahead = min(_AHEAD, self._store.can.requests_at_once) if size == _MOST else 1
         while not self._coming or (len(self._coming) < ahead and self._asked < self._stop):
-            request = (self._store, self._path, self.info, self._asked, self._asked + size)
-            self._coming.append(self._pool.submit(_fetch, *request))
+            self._coming.append(self._pool.submit(self._range, self._asked, self._asked + size))
             self._asked += size
         self._block = memoryview(self._coming.popleft().result())
         self._base = self._position

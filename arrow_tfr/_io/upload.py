@@ -22,7 +22,11 @@ _ONE_REQUEST = 8 << 20
 class Upload:
     """Write, close, and then publish or discard. With `exclusive`, publishing may raise FileExistsError."""
 
-    def __init__(self, store: FileStore, path: str, *, exclusive: bool = False) -> None:
+    def __init__(
+        self, store: FileStore, path: str, *, exclusive: bool = False, owner: str | None = None
+    ) -> None:
+        """The id of its `owner` is in the name of any temporary file, which a vacuum may have to find."""
+        self._owner = owner
         self.path = os.path.realpath(path) if store.is_local else path
         self.closed = False
         self._store = store
@@ -39,7 +43,7 @@ class Upload:
         with store.errors(self.path):
             if how == Publish.RENAME:
                 store.make_parent(self.path)
-                self._temporary = local.temporary_beside(self.path)
+                self._temporary = local.temporary_beside(self.path, self._owner)
                 self._file = (open if store.is_local else store.fs.open)(self._temporary, "wb")
             elif how == Publish.COMMIT and can_hold_back(store.fs, self.path):
                 self._file = store.fs.open(self.path, "xb" if self._exclusive else "wb", autocommit=False)

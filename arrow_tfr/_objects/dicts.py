@@ -22,7 +22,7 @@ from arrow_tfr_registry.union import common_type
 
 from .._codec.diagnostics import Diagnostics
 from .._codec.encoder import Encoder, encode_sources
-from .._codec.levels import Level, Misfit, map_of, unwrap
+from .._codec.levels import Level, Misfit, map_of, spread, unwrap
 from .._codec.planning import SchemaSpec
 from .._wire.objects import Group, group_values
 from .cells import CellReader, as_array, class_of, everyday_type
@@ -88,7 +88,7 @@ def _record_type(spec: SchemaSpec) -> str:
 
 
 def _field(name: str, type_: pa.DataType, sequence: bool, spec: SchemaSpec, dynamic: bool = False) -> Field:
-    encoding = "exact" if spec.float64 == "exact" else None
+    encoding = spec.overrides.encoding_of(name) or ("exact" if spec.float64 == "exact" else None)
     return Field(name, type_, sequence=sequence, encoding=encoding, dynamic=dynamic)
 
 
@@ -225,12 +225,19 @@ def _sources(
         diagnostics.add("mixed numbers", *distinct)
 
     def encode(part: slice, name: str, local: Diagnostics) -> list[Any]:
-        field = _field(name, pa.map_(pa.string(), type_), apart in spec.sequence, spec, dynamic=True)
+        is_own = (
+            apart is not None and spec.overrides.encoding_of(apart) is not None
+        )  # It may need several keys.
+        own_type = type_ if is_own else pa.map_(pa.string(), type_)
+        field = _field(name, own_type, apart in spec.sequence, spec, dynamic=not is_own)
         encoder = Encoder(
             Schema([field], record_type=_record_type(spec)), local, "its type", keys_are_distinct=True
         )
         entries = Level.of_lengths(np.bincount(row_of[part], minlength=rows))
-        return encoder.sources(field, map_of(entries, keys[part], values[part]), rows)
+        array = (
+            spread(values[part], entries.lengths > 0) if is_own else map_of(entries, keys[part], values[part])
+        )
+        return encoder.sources(field, array, rows)
 
     local = Diagnostics()
     try:

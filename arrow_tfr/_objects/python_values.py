@@ -4,6 +4,7 @@ import base64
 import dataclasses
 import json
 import math
+import re
 from typing import Any
 
 import pyarrow as pa
@@ -22,7 +23,14 @@ _MEDIA = {
 }
 
 
+_TENSOR = re.compile(
+    rb"\x08[\x01-\x17]\x12(\x00($|[\x22\x2a\x32\x3a\x42\x52\x5a])|[\x02-\x7f]\x12[\x00-\x0b]\x08?)"
+)
+
+
 def media_kind(data: bytes) -> str | None:
+    if _TENSOR.match(data):  # a dtype, and then a shape
+        return "TensorProto"
     return next((name for magic, name in _MEDIA.items() if data.startswith(magic)), None)
 
 
@@ -93,3 +101,21 @@ def jsonable(value: Any) -> Any:
     if isinstance(value, bytes):
         return base64.b64encode(value).decode()
     return value if isinstance(value, int | str | None) else str(value)
+
+
+def with_label_names(value: Any, labels: Any) -> Any:
+    """Of a cell of a field with these labels: each number that has a name, followed by that."""
+    if isinstance(value, Abridged):
+        return Abridged(with_label_names(value.start, labels), value.length)
+    if isinstance(value, list):
+        return [with_label_names(item, labels) for item in value] if labels else value
+    if isinstance(value, dict) and isinstance(labels, dict):
+        inner = {
+            key: labels.get(key)
+            or {p[len(key) + 1 :]: v for p, v in labels.items() if p.startswith(f"{key}/")}
+            for key in value
+        }
+        return {key: with_label_names(item, inner[key]) for key, item in value.items()}
+    return (
+        f"{value} ({labels[value]})" if type(value) is int and labels and 0 <= value < len(labels) else value
+    )

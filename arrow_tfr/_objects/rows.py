@@ -6,29 +6,29 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from arrow_tfr_registry.nesting import is_tensor
 from arrow_tfr_registry.schema import Schema
 
 from .._codec.batches import Batch
 from .._codec.direct import Exporter
-from .to_frame import to_cells
+from .to_frame import Blocks, rectangular_cells, to_cells
 
 
 def dicts_of(batches: Iterable[pa.RecordBatch]) -> list[dict[str, Any]]:
     rows: list[dict[str, Any]] = []
     for batch in batches:
+        blocks = rectangular_cells(batch.schema)
         columns = [
-            list(map(_own, to_cells(column)))
-            if column.type.num_fields or _is_extension(column)
-            else to_cells(column)
-            for column in batch.columns
+            _cells(column, blocks.get(name)) for name, column in zip(batch.schema.names, batch.columns)
         ]
         names = batch.schema.names
         rows += [dict(zip(names, row)) for row in zip(*columns)] if names else [{} for _ in range(len(batch))]
     return rows
 
 
-def _is_extension(column: pa.Array) -> bool:
-    return isinstance(column.type, pa.BaseExtensionType)
+def _cells(column: pa.Array, blocks: Blocks) -> list[Any]:
+    cells = to_cells(column, blocks)
+    return list(map(_own, cells)) if column.type.num_fields or is_tensor(column.type) else cells
 
 
 def _own(cell: Any) -> Any:
@@ -47,7 +47,7 @@ class RowMaker:
         self._exporter = exporter if exporter.names == self._names else None
 
     def row(self, batch: Batch, folders: Collection[str]) -> dict[str, Any] | None:
-        if not (self._exporter and batch.core):
+        if not (self._exporter and batch.core) or batch.nulled:
             return None
         columns, directory = batch.core
         row = columns.first_row(self._exporter.table(directory), self._names, np.frombuffer)

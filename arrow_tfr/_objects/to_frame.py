@@ -2,20 +2,25 @@
 tensors in their shape, and maps as dicts."""
 
 import contextlib
+import functools
 import itertools
 from collections.abc import Callable, Collection, Iterable, Iterator
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 
 from arrow_tfr_registry.errors import SchemaError
+from arrow_tfr_registry.layout import Leaf, leaves_of
 from arrow_tfr_registry.nesting import VARIABLE, axes_of, is_bytes, is_text
+from arrow_tfr_registry.schema import LAYOUT_KEY, Schema
 
-from .._codec.levels import flat_view, mask_of, plain, unwrap
+from .._codec.encodings import shapes_of
+from .._codec.levels import Level, collapse, flat_view, mask_of, plain, unwrap
 from .._codec.metadata import TableMetadata
 
+Blocks: TypeAlias = "int | list[Blocks] | None"  # how many inner axes make one array; for a struct, by child
 _MASKED = {
     **{getattr(pa, f"int{bits}")(): getattr(pd, f"Int{bits}Dtype")() for bits in (8, 16, 32, 64)},
     **{getattr(pa, f"uint{bits}")(): getattr(pd, f"UInt{bits}Dtype")() for bits in (8, 16, 32, 64)},
@@ -32,9 +37,12 @@ def to_frame(
 ) -> pd.DataFrame:
     """`nullable` names integer and bool columns that get a nullable dtype even if they hold no null."""
     own: dict[str, Any] = {}
+    blocks = rectangular_cells(table.schema)
     for name, column in zip(table.column_names, table.columns):
         with _named(name):
-            converted = _own_conversion(column, backend or metadata.backends.get(name), name in nullable)
+            converted = _own_conversion(
+                column, backend or metadata.backends.get(name), name in nullable, blocks.get(name)
+            )
         if converted is not None:
             own[name] = converted
 
@@ -59,7 +67,7 @@ def _named(name: str) -> Iterator[None]:
         raise SchemaError(message, column=name) from None
 
 
-def _own_conversion(column: pa.ChunkedArray, backend: str | None, is_nullable: bool) -> Any:
+def _own_conversion(column: pa.ChunkedArray, backend: str | None, is_nullable: bool, blocks: Blocks) -> Any:
     """None where Arrow's conversion of the whole table will do."""
     type_ = column.type
     if backend == "pyarrow":
@@ -69,7 +77,7 @@ def _own_conversion(column: pa.ChunkedArray, backend: str | None, is_nullable: b
     if type_ in _MASKED:
         return _MASKED[type_].__from_arrow__(column) if backend or is_nullable else None
     if axes_of(type_)[0] or pa.types.is_nested(type_) or type_ == pa.uuid():
-        return pd.Series(to_objects(column.chunks, len(column)), dtype=object, copy=False)
+        return pd.Series(to_objects(column.chunks, len(column), blocks), dtype=object, copy=False)
     if pa.types.is_dictionary(type_):  # Arrow would hand over read-only codes, and drop a time zone.
         chunks = [
             pa.DictionaryArray.from_arrays(c.indices.cast(pa.int32()), plain(c.dictionary))
@@ -121,21 +129,57 @@ def _masked_integers(column: pa.ChunkedArray) -> Any:
     return pd.arrays.IntegerArray(values, missing)
 
 
-def to_objects(chunks: Iterable[pa.Array], count: int) -> np.ndarray:
-    return np.fromiter(itertools.chain.from_iterable(map(_cells, chunks)), object, count)
+def to_objects(chunks: Iterable[pa.Array], count: int, blocks: Blocks = None) -> np.ndarray:
+    return np.fromiter(
+        itertools.chain.from_iterable(_cells(chunk, blocks) for chunk in chunks), object, count
+    )
 
 
-def to_cells(array: pa.Array) -> list[Any]:
+def to_cells(array: pa.Array, blocks: Blocks = None) -> list[Any]:
     """A Python object for each row: lists as ndarrays in their shape, structs and maps as dicts."""
-    return list(_cells(array))
+    return list(_cells(array, blocks))
 
 
-def _cells(array: pa.Array) -> Iterable[Any]:
+def rectangular_cells(schema: pa.Schema) -> dict[str, Blocks]:
+    """By column, where the layout says that lists of lists are arrays with several axes that vary."""
+    text = (schema.metadata or {}).get(LAYOUT_KEY.encode(), b"")
+    return _rectangular_cells(text) if b'"tensor"' in text or b'"tfds-' in text else {}
+
+
+@functools.lru_cache(maxsize=16)
+def _rectangular_cells(text: bytes) -> dict[str, Blocks]:
+    def ranks(type_: pa.DataType, leaves: Iterator[Leaf]) -> Blocks:
+        if pa.types.is_struct(inner := axes_of(type_)[1]):
+            return [ranks(child.type, leaves) for child in inner]
+        leaf = next(leaves)
+        is_one_array = leaf.encoding == "tensor" or leaf.nesting is not None
+        return len(leaf.cell) if is_one_array and VARIABLE in leaf.cell[1:] and not leaf.is_map else None
+
+    return {field.name: ranks(field.type, iter(leaves_of(field))) for field in Schema.from_json(text)}
+
+
+def _blocks(array: pa.Array, axes: tuple[int, ...]) -> list[Any]:
+    levels: list[Level] = []
+    values = array
+    while len(levels) < len(axes):
+        found, values = unwrap(values)
+        levels += found
+    cells, flat = collapse(levels), to_numpy(values)
+    shapes, bounds = iter(shapes_of(cells, levels, axes).tolist()), cells.offsets.tolist()
+    return [
+        flat[a:b].reshape(next(shapes)) if ok else None for a, b, ok in zip(bounds, bounds[1:], cells.present)
+    ]
+
+
+def _cells(array: pa.Array, blocks: Blocks = None) -> Iterable[Any]:
     type_ = array.type
     axes = axes_of(type_)[0]
     if pa.types.is_struct(type_):
         names = [child.name for child in type_]
-        return [dict(zip(names, row)) for row in zip(*map(to_cells, array.flatten()))]
+        children = map(
+            to_cells, array.flatten(), blocks if isinstance(blocks, list) else itertools.repeat(None)
+        )
+        return [dict(zip(names, row)) for row in zip(*children)]
     if pa.types.is_map(type_):
         (level,), pairs = unwrap(array)
         entries = list(zip(*map(to_cells, pairs.flatten())))
@@ -143,8 +187,12 @@ def _cells(array: pa.Array) -> Iterable[Any]:
     if not axes:
         return (array.cast(pa.time64("us")) if type_ == pa.time64("ns") else array).to_pylist()  # or raises
 
+    if blocks == len(axes):
+        return _blocks(array, axes)
     levels, values = unwrap(array)
-    if VARIABLE not in axes[1:]:  # Each cell is one rectangular array, unless a step of it is null.
+    if (
+        VARIABLE not in axes[1:] and not blocks
+    ):  # Each cell is one rectangular array, unless a step of it is null.
         inner_levels, inner = list(levels), values
         while len(inner_levels) < len(axes):
             found, inner = unwrap(inner)
@@ -155,7 +203,7 @@ def _cells(array: pa.Array) -> Iterable[Any]:
             if levels[0].mask is None and (levels[0].lengths == size).all():  # NumPy cuts these faster.
                 return flat.reshape(len(array), size, *axes[1:])
             return _cut(lambda start, end: flat[start:end], levels[0].offsets, levels[0].mask)
-    rows = to_objects([values], len(values))
+    rows = to_objects([values], len(values), blocks)
     return _cut(lambda start, end: rows[start:end], levels[0].offsets, levels[0].mask)
 
 

@@ -19,6 +19,7 @@ from .._codec.batches import Batch, Place
 from .._codec.casts import from_wire
 from .._codec.decoder import LIST_NAMES, Request
 from .._codec.direct import Exporter
+from .._codec.leniency import Leniency
 from .._codec.metadata import TableMetadata, category_arrays
 from .._codec.tables import batch_of
 from .._dataset.snapshot import DataFile
@@ -60,6 +61,8 @@ class Conversion:
     strictness: Strictness = Strictness.READ
     filter: Filter = dataclasses.field(default_factory=Filter)
     metadata: TableMetadata = dataclasses.field(default_factory=TableMetadata)
+    leniency: Leniency = dataclasses.field(default_factory=Leniency)
+    max_value_size: int = 1 << 30
 
     @functools.cached_property
     def schema(self) -> Schema:
@@ -80,6 +83,7 @@ class Conversion:
             max_columns=self.max_columns,
             refuse_lists=self.refuse_lists,
             raw=self.fields.record_type == RAW,
+            leniency=self.leniency,
         )
 
     def project(self, columns: Sequence[str]) -> "Conversion":
@@ -98,18 +102,27 @@ class Conversion:
 
     def with_types(self, change: Callable[[pa.DataType], pa.DataType]) -> "Conversion":
         """The same read into other layouts of the same values."""
-        fields = [dataclasses.replace(field, type=change(field.type)) for field in self.fields]
+        fields = [
+            dataclasses.replace(field, type=change(field.type), range=None, values=None, length=None)
+            for field in self.fields
+        ]
         return dataclasses.replace(
             self, fields=Schema(fields, record_type=self.fields.record_type), metadata=TableMetadata()
         )
 
     @functools.cached_property
     def _assembler(self) -> Assembler:
-        return Assembler(self.authority, self.advice, category_arrays(self.metadata, self.fields))
+        return Assembler(
+            self.authority,
+            self.advice,
+            category_arrays(self.metadata, self.fields),
+            self.leniency,
+            self.max_value_size,
+        )
 
     @functools.cached_property
     def _claimed(self) -> frozenset[Place]:
-        return frozenset((key, leaf.in_lists) for leaf in leaves_of(self.fields) for key in leaf.keys)
+        return frozenset((key, leaf.in_lists) for leaf in leaves_of(self.fields) for key in leaf.all_keys)
 
     @functools.cached_property
     def _exporter(self) -> Exporter:

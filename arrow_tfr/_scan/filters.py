@@ -4,7 +4,7 @@ import dataclasses
 import datetime
 import functools
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 import pyarrow as pa
@@ -95,6 +95,12 @@ class Filter:
             results = [test.mask(columns[test.column]) for test in tests if test.column in columns]
             masks.append(functools.reduce(pc.and_kleene, results, pa.scalar(True)))
         return functools.reduce(pc.or_kleene, masks)
+
+    def settled_by(self, names: Collection[str]) -> "Filter":
+        """The alternatives that these columns alone decide."""
+        return Filter(
+            tuple(tests for tests in self.alternatives if all(test.column in names for test in tests))
+        )
 
     def prune(self, files: Sequence[DataFile], types: Mapping[str, pa.DataType]) -> list[DataFile]:
         """The files whose Hive folders do not rule them out."""

@@ -16,8 +16,10 @@ from arrow_tfr_registry.parallel import ordered_map
 from .._codec.batches import Batch
 from .._codec.decoder import Decoder, Request
 from .._codec.inference import Observations
+from .._codec.leniency import mismatch_warnings
 from .._codec.levels import flat_view, mask_of, plain
 from .._io.frames import CHUNK
+from .._warnings import warn_all
 from .conversion import Conversion
 from .options import ReadOptions
 from .resolver import SchemaResolver, UnknownColumn
@@ -99,7 +101,10 @@ class DecodePlan:
                 chunks, Decoder(Request(discover=True)), others := Observations(self._options.max_columns)
             )
             raise unknown.error([field.name for field in others.fields()], None) from None
-        return pa.Table.from_batches(list(map(conversion.convert, batches)), conversion.schema.to_arrow())
+        table = pa.Table.from_batches(list(map(conversion.convert, batches)), conversion.schema.to_arrow())
+        if self._options.nulls_mismatches:
+            warn_all(mismatch_warnings(*(batch.nulled for batch in batches)))
+        return table
 
     def _settle(self) -> tuple[Conversion, Decoder]:
         conversion = self._resolver.finish()

@@ -1,12 +1,12 @@
 """A scan plan whose rows have numbers."""
 
 import bisect
-import dataclasses
+import collections
 import functools
 import hashlib
 import itertools
 import posixpath
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -16,18 +16,18 @@ from arrow_tfr_registry.errors import OptionError, SchemaError
 from arrow_tfr_registry.layout import leaves_of
 from arrow_tfr_registry.parallel import ordered_map
 
+from .._codec.batches import Batch
 from .._codec.decoder import Decoder
+from .._codec.leniency import mismatch_warnings
 from .._codec.tables import rows_at
 from .._dataset.indexes import index_of
 from .._io.chosen import Chosen
-from .._io.files import requests_at_once
-from .._io.frames import Records
+from .._io.files import File, requests_at_once
 from .._io.index import Index
 from .._io.picking import Picks, Streams, Wanted, is_seekable, no_random_access, pick
-from .._io.ranges import Piece
+from .._warnings import warn_all
 from .conversion import Conversion
-from .filters import Filter
-from .pipeline import Pipeline, Result
+from .matching import Matcher
 from .plan import ScanPlan
 from .selection import Bits, Selection, set_bits
 
@@ -43,7 +43,7 @@ class Numbered:
         self._indexes: dict[int, Index] = {}
         self._bytes = sum(file.size for file in self.files)
         if counts is None:
-            known = [None if self._rules.skip else file.total for file in self.files]
+            known = [None if self._rules.skip or file.is_suspect else file.total for file in self.files]
             self.load_indexes([number for number, count in enumerate(known) if count is None])
             counts = [
                 self.index(number).rows if count is None else count for number, count in enumerate(known)
@@ -69,6 +69,8 @@ class Numbered:
                 index = index.thinned(_MOST_MARKS * file.size // max(self._bytes, 1))
                 if hasattr(self, "firsts") and index.rows != self._firsts[number + 1] - self._firsts[number]:
                     raise file.miscounted(index.rows)
+                if file.promised not in (None, index.rows):
+                    raise file.miscounted(index.rows)
             self._indexes[number] = index
         return index
 
@@ -82,7 +84,7 @@ class Numbered:
         edges = ordered_map(lambda file: file.edges(), self.files, min(requests_at_once(self.files), 16))
         facts = [
             (
-                posixpath.basename(file.url) * bool(file.store),
+                posixpath.basename(file.entry.path if file.entry else file.url) * bool(file.store),
                 file.size,
                 checksum,
                 file.entry and file.entry.crc32c,
@@ -103,32 +105,14 @@ class Numbered:
         if not (must_scan or any(file.chosen for file in self.files)):
             return selection
         bits = np.zeros(self._firsts[-1] // 8 + 1, np.uint8)
-        pipeline = Pipeline(self._passing(conversion), dataclasses.replace(options, limit=None), select=iter)
+        matcher = Matcher(conversion, options)
         for file, first, stop in zip(self.files, self._firsts, self._firsts[1:]):
             chosen = file.chosen or Chosen(0, stop - first, stop - first)
             if chosen.is_reversed:
                 raise OptionError("a reversed view takes no further options. Reverse the result instead.")
-            for numbers in pipeline.run([Piece(file)]) if must_scan else chosen.numbers():
+            for numbers in matcher.numbers(file) if must_scan else chosen.numbers():
                 set_bits(bits, first + numbers)
         return selection.then(Bits(bits.tobytes()))
-
-    @staticmethod
-    def _passing(conversion: Conversion) -> Any:
-        test = conversion.filter
-        tested = dataclasses.replace(conversion, filter=Filter()).project(test.columns)
-        decoder = Decoder(tested.request)
-
-        def passing(records: Records) -> Iterator[Result[np.ndarray]]:
-            numbers = records.positions.numbers
-            if not test.alternatives:
-                yield Result(numbers, len(numbers))
-                return
-            for batch in decoder.batches(records, records.positions):
-                values = tested.convert(batch, records.positions.file)
-                mask = conversion.mask(dict(zip(test.columns, values.columns))).fill_null(False)
-                yield Result(numbers[batch.first :][: batch.rows][mask.to_numpy(False)], batch.rows)
-
-        return passing
 
     @functools.cached_property
     def is_packed(self) -> bool:
@@ -172,6 +156,19 @@ class PickReader:
     def __init__(self, conversion: Conversion) -> None:
         self.conversion = conversion
         self.decoder = Decoder(conversion.request)
+        self._nulled: collections.deque[dict[str, int]] = collections.deque()
+
+    def convert(self, batch: Batch, file: File | None) -> pa.RecordBatch:
+        converted = self.conversion.convert(batch, file)
+        if batch.nulled:
+            self._nulled.append(batch.nulled)
+        return converted
+
+    def warn(self) -> None:
+        """Of the values that were read as null since the last time."""
+        if self._nulled:
+            nulled, self._nulled = self._nulled, collections.deque()
+            warn_all(mismatch_warnings(*nulled))
 
     def table(self, picks: Picks) -> pa.Table:
         """Records of several files are decoded together, unless what they mean depends on their file."""
@@ -180,7 +177,7 @@ class PickReader:
             batches = list(self.decoder.batches(picks, picks))
             if len(files) == 1 or self._are_whole(batches, files):
                 file = files[0] if len(files) == 1 else None
-                return pa.Table.from_batches([self.conversion.convert(batch, file) for batch in batches])
+                return pa.Table.from_batches([self.convert(batch, file) for batch in batches])
         except SchemaError:  # An empty list can have any kind in another file.
             if len(files) == 1:
                 raise
@@ -188,7 +185,7 @@ class PickReader:
         order = np.argsort(owners, kind="stable")
         groups = np.split(order, np.flatnonzero(np.diff(owners[order])) + 1)
         converted = [
-            self.conversion.convert(batch, files[owners[rows[0]]])
+            self.convert(batch, files[owners[rows[0]]])
             for rows, part in zip(groups, map(picks.__getitem__, groups))
             for batch in self.decoder.batches(part, part)
         ]

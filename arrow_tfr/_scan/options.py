@@ -5,6 +5,9 @@ from collections.abc import Mapping
 from typing import Any
 
 from .._codec.planning import SchemaSpec
+from .._dataset.snapshot import Snapshot
+from .._dataset.sources import take_snapshot
+from .._dataset.versions import Version
 from .._io.frames import ReadRules
 from .filters import Filter
 
@@ -21,11 +24,21 @@ class ReadOptions:
     max_columns: int = 10_000
     storage_options: Mapping[str, Any] | None = None
     threads: int = 1
+    version: Version | None = None
+    split: str | None = None
+    nulls_mismatches: bool = False
+
+    def snapshot_of(self, source: Any, *, allow_missing: bool = False) -> Snapshot:
+        return take_snapshot(
+            source, self.storage_options, version=self.version, split=self.split, allow_missing=allow_missing
+        )
 
     @property
     def settles_types(self) -> bool:
         """Whether it has a say in the schema, beyond a choice of columns."""
-        return self.spec != SchemaSpec() or self.infer is not None or self.path_column is not None
+        return self.spec != SchemaSpec() or bool(
+            self.infer or self.path_column or self.version or self.split or self.nulls_mismatches
+        )
 
     @property
     def chooses(self) -> bool:
@@ -38,7 +51,7 @@ class ReadOptions:
         unset = ReadOptions()
         names = [
             name
-            for name in ("spec", "rules", "columns", "path_column")
+            for name in ("spec", "rules", "columns", "path_column", "nulls_mismatches")
             if getattr(self, name) == getattr(unset, name)
         ]
         return dataclasses.replace(self, **{name: getattr(earlier, name) for name in names})

@@ -73,7 +73,7 @@ class Pipeline(Generic[T]):
     on_damage: Callable[[Sequence[Damage]], None] = report
 
     def run(self, pieces: Sequence[Piece]) -> Iterator[T]:
-        self._ended = threading.Event()
+        self._ended, rows = threading.Event(), 0
         files = [piece.file for piece in pieces]
         fetched = fetched_ahead(files, sparingly=self.options.limit is not None)
         ahead = (
@@ -90,9 +90,20 @@ class Pipeline(Generic[T]):
                     if isinstance(outcome, _Skipped):
                         self.on_damage(outcome.damage)
                     else:
+                        rows += outcome.rows
                         yield outcome.value
             finally:
                 self._ended.set()
+        if any(file.promised for file in files) and rows != sum(file.count or 0 for file in files):
+            self._check_counts(files)
+
+    def _check_counts(self, files: Sequence[File]) -> None:
+        """A shard that was cut between two records is valid TFRecord, and only its count can tell."""
+        if self.options.rules.skip or self.options.limit is not None or self.select not in (None, iter):
+            return
+        for file in files:
+            if file.promised not in (None, found := sum(map(len, read_frames(file, self.options.rules)))):
+                raise file.miscounted(found)
 
     def _tasks(self, pieces: Iterable[Piece], by_file: bool) -> Iterator[Task]:
         is_exact = not self.options.rules.skip

@@ -14,16 +14,17 @@ from arrow_tfr_registry.schema import Schema
 from .._codec.batches import Batch
 from .._codec.decoder import Decoder, Request
 from .._codec.inference import Observations
+from .._codec.leniency import mismatch_warnings
 from .._dataset.snapshot import DataFile, Resolved, Snapshot, spread_over
-from .._dataset.sources import take_snapshot
 from .._io.frames import Records
 from .._io.ranges import Piece
+from .._warnings import warn_all
 from .conversion import Conversion
 from .filters import folder_types
 from .options import ReadOptions
 from .pipeline import Pipeline, Result
 from .resolver import SchemaResolver, UnknownColumn
-from .sampling import SAMPLE_FILES, observe_sample
+from .sampling import SAMPLE_FILES, misspelt_keys, observe_sample
 from .splits import Split, cut, read_batches
 
 
@@ -101,7 +102,7 @@ def _with_own_options(source: Any, options: ReadOptions) -> ReadOptions:
 
 def open_snapshot(source: Any, options: ReadOptions) -> Snapshot:
     """For a call that needs no schema. What a reader is to be told has been said."""
-    snapshot = take_snapshot(source, options.storage_options)
+    snapshot = options.snapshot_of(source)
     snapshot.warn()
     return _checked(snapshot, options)
 
@@ -134,9 +135,11 @@ def read_whole(source: Any, options: ReadOptions, *, keep_index: bool = False) -
         decoded = list(planner.observe_all(keeps_all=True))[::-1]
         plan = planner.finish(sampled=False)
     if decoded and plan.snapshot.files:  # Each is freed as it is converted.
+        counts = [batch.nulled for batch in decoded]
         batches = [
             plan.conversion.convert(last := decoded.pop(), last.origin.file) for _ in range(len(decoded))
         ]
+        warn_all(mismatch_warnings(*counts))
     else:
         batches = list(plan.batches(keeps_all=True))
     return pa.Table.from_batches(batches) if batches else plan.conversion.empty_table(), plan
@@ -158,7 +161,7 @@ def _checked(snapshot: Snapshot, options: ReadOptions) -> Snapshot:
 class _Planner:
     def __init__(self, source: Any, options: ReadOptions, keep_index: bool, lazily: bool) -> None:
         options = _with_own_options(source, options)
-        whole = take_snapshot(source, options.storage_options)
+        whole = options.snapshot_of(source)
         whole.warn()
         self._options = options
         self._folders = folder_types(whole.files)
@@ -203,7 +206,10 @@ class _Planner:
 
     def finish(self, *, sampled: bool) -> ScanPlan:
         try:
-            return ScanPlan(self._snapshot, self._resolver.finish(self._seen, sampled=sampled), self._options)
+            conversion = self._resolver.finish(self._seen, sampled=sampled)
+            if self._options.spec.schema is not None:
+                warn_all(misspelt_keys(conversion, self._sources, self._options.rules))
+            return ScanPlan(self._snapshot, conversion, self._options)
         except UnknownColumn as unknown:
             others = Observations(self._options.max_columns)
             with contextlib.suppress(SchemaError):

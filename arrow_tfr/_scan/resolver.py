@@ -14,9 +14,11 @@ from arrow_tfr_registry.schema import Schema
 from arrow_tfr_registry.union import union
 
 from .._codec.decoder import Request
-from .._codec.inference import LISTS_PREFIX, Observations
+from .._codec.inference import LISTS_PREFIX, Observations, folded_ragged, ragged_keys
+from .._codec.leniency import Leniency
 from .._codec.metadata import TableMetadata, merge_metadata, with_room_for
-from .._codec.overrides import is_glob
+from .._codec.overrides import Overrides, is_glob
+from .._codec.planning import SchemaSpec
 from .._dataset.manifest import Description
 from .._dataset.snapshot import DataFile
 from .._warnings import warn_all
@@ -47,6 +49,11 @@ def _has_no_schema(file: DataFile) -> bool:
     return file.description.schema is None if file.description else file.checked or not file.sidecar
 
 
+def _stated(name: str, type_: pa.DataType, spec: SchemaSpec) -> Field:
+    encoding = spec.overrides.encoding_of(name)
+    return Field(name, spec.overrides.apply(name, type_) if encoding else type_, encoding=encoding)
+
+
 class SchemaResolver:
     """`fields` are known beforehand. If `needs_scan`, `finish` wants to be told what the records hold."""
 
@@ -69,6 +76,8 @@ class SchemaResolver:
         self._stored = list(dict.fromkeys(d.schema for d in self._descriptions if d.schema is not None))
         self._explicit = isinstance(spec.schema, Schema) or spec.record_type == RAW
         self._foreign = not self._stored or any(map(_has_no_schema, files))
+        self._other_keys = {description.other_keys for description in self._descriptions}
+        self._foreign |= "inferred" in self._other_keys
 
         self.columns = options.columns
         if self.columns is None and isinstance(spec.schema, pa.Schema):
@@ -165,11 +174,13 @@ class SchemaResolver:
             if name in names or stated is None or name not in (self._wanted or [name]):
                 continue
             axes, inner = axes_of(stated.type)
-            if pa.types.is_nested(inner) or (
-                not axes and spec.schema is not None and not name.startswith(LISTS_PREFIX)
+            if (
+                pa.types.is_nested(inner)
+                or spec.overrides.encoding_of(name)
+                or (not axes and spec.schema is not None and not name.startswith(LISTS_PREFIX))
             ):
                 names.add(name)
-                fields.append(self._overridden(Field(name, stated.type)))
+                fields.append(self._overridden(_stated(name, stated.type, spec)))
         return fields
 
     def _overridden(self, field: Field) -> Field:
@@ -182,7 +193,11 @@ class SchemaResolver:
         )
         type_ = spec.overrides.apply(field.name, type_, is_feature_list=field.sequence)
         nullable = stated.nullable if stated is not None and spec.schema is not None else field.nullable
-        return dataclasses.replace(field, type=type_, nullable=nullable)
+        return spec.overrides.changed(field, type_, nullable=nullable)
+
+    def _is_declared(self, name: str) -> bool:
+        """Whether the user has said what type it has."""
+        return self._spec.declared(name) is not None
 
     def _stored_owner(self, name: str) -> bool:
         return any(self._stored_claims.owner(name, in_lists) for in_lists in (False, True))
@@ -201,6 +216,8 @@ class SchemaResolver:
         keys += [
             (name.removeprefix(LISTS_PREFIX), True) for name in self._unknown if name.startswith(LISTS_PREFIX)
         ]
+        ragged = [name for name in self._unknown if self._spec.overrides.encoding_of(name) == "ragged"]
+        keys += [(key, False) for name in ragged for key in ragged_keys(name)]
         return Request(
             tuple(leaf for field in used for leaf in leaves_of(field)),
             tuple(leaf for field in unused for leaf in leaves_of(field)),
@@ -209,12 +226,24 @@ class SchemaResolver:
             discover=self._discover,
             max_columns=self.options.max_columns,
             refuse_lists=self._spec.record_type == EXAMPLE,
+            leniency=self._leniency(self.fields),
         )
+
+    def _leniency(self, fields: Mapping[str, Field]) -> Leniency:
+        """Only a type that the user has declared reads across kinds, unless mismatches are to be null."""
+        spec, nulls = self._spec, self.options.nulls_mismatches
+        if spec.schema is None and not (spec.overrides.types or nulls):
+            return Leniency()
+        columns = frozenset(name for name in fields if nulls or self._is_declared(name))
+        stated = dict(zip(spec.schema.names, spec.schema.types)) if isinstance(spec.schema, pa.Schema) else {}
+        return Leniency(columns, Overrides({**stated, **spec.overrides.types}), nulls)
 
     def observations(self) -> Observations:
         request = self.request
-        declared = frozenset((key, leaf.in_lists) for leaf in request.leaves for key in leaf.keys)
-        return Observations(max(self.options.max_columns, len(request.keys)), declared)
+        declared = frozenset((key, leaf.in_lists) for leaf in request.leaves for key in leaf.all_keys)
+        return Observations(
+            max(self.options.max_columns, len(request.keys)), declared, request.leniency.stated
+        )
 
     def finish(self, seen: Observations | None = None, *, sampled: bool = False) -> Conversion:
         """Raises UnknownColumn. `sampled` says that there are records which `seen` does not cover."""
@@ -271,7 +300,9 @@ class SchemaResolver:
             * any(f.sidecar and not f.description for f in self._files if not f.checked),
             options.path_column,
             tuple(leaf for field in unused for leaf in leaves_of(field)),
-            strict=self._discover,
+            strict=self._discover and self._other_keys != {"ignored"},
+            leniency=self._leniency(fields),
+            max_value_size=options.rules.max_record_size,
             map_kinds=frozenset(kinds) if spec.dynamic or self._discover else None,
             refuse_lists=spec.record_type == EXAMPLE,
             max_columns=options.max_columns,
@@ -284,7 +315,7 @@ class SchemaResolver:
         spec = self._spec
         fields = dict(self.fields)
         if not self._explicit:
-            for field in seen.fields():
+            for field in folded_ragged(seen.fields(), spec.overrides):
                 prefixed = LISTS_PREFIX + field.name
                 if field.sequence and prefixed in self._unknown:
                     field = dataclasses.replace(field, name=prefixed, key=field.name)
@@ -303,7 +334,7 @@ class SchemaResolver:
                     and name not in self._maps
                     and name in (self._wanted or [name])
                 ):
-                    fields[name] = self._overridden(Field(name, stated.type))
+                    fields[name] = self._overridden(_stated(name, stated.type, spec))
 
         taken = {str(wire_kind(axes_of(item)[1])) for item in self._maps.values() if item is not None}
         taken |= {leaves_of(field)[0].kind for field in fields.values() if field.dynamic}
@@ -326,7 +357,12 @@ class SchemaResolver:
         if not self._stored:
             return field
         leaf = self._stored_claims.owner(leaves_of(field)[0].key, field.sequence, leaves_of(field)[0].kind)
-        if leaf is None or leaf.is_untyped or leaf.kind != leaves_of(field)[0].kind:
+        if (
+            leaf is None
+            or leaf.is_untyped
+            or leaf.nesting is not None
+            or leaf.kind != leaves_of(field)[0].kind
+        ):
             return field
         encoding = "exact" if leaf.encoding == "text" else leaf.encoding
         return dataclasses.replace(field, type=shaped(leaf.value_type, leaf.axes), encoding=encoding)

@@ -1,16 +1,21 @@
 """Looking at the first records of a few files, for a schema that has to be known before the rest is read."""
 
+import contextlib
+import difflib
 import itertools
+import re
 from collections.abc import Sequence
 
-from arrow_tfr_registry.errors import CorruptRecordError
+from arrow_tfr_registry.errors import CorruptRecordError, TFRecordError
+from arrow_tfr_registry.layout import RAW, Claims, leaves_of
 from arrow_tfr_registry.parallel import ordered_map
 
 from .._codec.decoder import Decoder, Request
 from .._codec.inference import Observations
-from .._dataset.snapshot import spread_over
+from .._dataset.snapshot import DataFile, spread_over
 from .._io.files import File, requests_at_once
 from .._io.frames import CHUNK, ReadRules, read_frames
+from .conversion import Conversion
 
 SAMPLE_FILES = 32
 SAMPLE_BYTES = 8 << 20
@@ -49,3 +54,43 @@ def observe_sample(files: Sequence[File], request: Request, rules: ReadRules, se
                 raise
             partial = True
     return partial
+
+
+def misspelt_keys(conversion: Conversion, files: Sequence[DataFile], rules: ReadRules) -> list[str]:
+    """A warning for each field that the data lacks, where it has an unclaimed key that is nearly the same."""
+    leaves = leaves_of(conversion.fields)
+    stored = {file.description.schema for file in files if file.description}
+    keys = {key for schema in filter(None, stored) for leaf in leaves_of(schema) for key in leaf.all_keys}
+    for file in [file for file in files if file.size and not (file.description and file.description.schema)][
+        :1
+    ]:
+        with contextlib.suppress(TFRecordError):  # The read itself will say.
+            for records in itertools.islice(read_frames(file, rules, chunk_size=lambda: 1 << 16), 1):
+                decoder = Decoder(Request(discover=True))
+                keys.update(
+                    key for batch in decoder.batches(records, records.positions) for key, _ in batch.features
+                )
+    claims = Claims([*leaves, *conversion.passed_over])
+    unclaimed = {_bare(key): key for key in keys if not (claims.owner(key, False) or claims.owner(key, True))}
+    absent = [leaf for leaf in leaves if unclaimed and not leaf.is_map and keys.isdisjoint(leaf.keys)]
+    warnings = []
+    for leaf in absent if conversion.fields.record_type != RAW else ():
+        own, digits = _bare(leaf.key), re.findall(r"\d+", leaf.key)
+        close = (
+            [own]
+            if own in unclaimed
+            else difflib.get_close_matches(own, unclaimed, 1, 0.87)
+            if len(absent) * len(unclaimed) < 10_000
+            else []
+        )
+        if close and re.findall(r"\d+", key := unclaimed[close[0]]) == digits:
+            warnings.append(
+                f"{conversion.authority} has {leaf.key!r}, which the data seems to lack, and the data has "
+                f"{key!r}. "
+                f"If that is the same, give the field key={key!r}; else it reads as null."
+            )
+    return warnings[:10]
+
+
+def _bare(key: str) -> str:
+    return re.sub(r"[\W_]", "", key.casefold())

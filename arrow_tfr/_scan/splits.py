@@ -1,5 +1,7 @@
 """A scan cut into parts that can be read anywhere, in any order, and more than once."""
 
+import collections
+import contextlib
 import dataclasses
 import hashlib
 import pickle
@@ -10,10 +12,12 @@ import pyarrow as pa
 from arrow_tfr_registry.errors import TFRecordError
 
 from .._codec.decoder import Decoder
+from .._codec.leniency import mismatch_warnings
 from .._dataset.snapshot import DataFile, Snapshot
 from .._io import compression
 from .._io.frames import Records, sniff
 from .._io.ranges import Piece, renumber, split
+from .._warnings import warn_all
 from .conversion import Conversion, check_readable
 from .options import ReadOptions
 from .pipeline import Pipeline, Result, Select, take_first
@@ -33,16 +37,22 @@ def read_batches(
     """The rows of the pieces, up to the limit."""
     decoder = Decoder(conversion.request)
 
-    def convert(records: Records) -> Iterator[Result[pa.RecordBatch]]:
+    def convert(records: Records) -> Iterator[Result[tuple[pa.RecordBatch, dict[str, int]]]]:
         for batch in decoder.batches(records, records.positions):
-            yield Result(
-                conversion.convert(batch, records.positions.file), batch.rows, decoder.size_of(batch)
-            )
+            converted = conversion.convert(batch, records.positions.file)
+            yield Result((converted, batch.nulled), batch.rows, decoder.size_of(batch))
+
+    def delivered() -> Iterator[pa.RecordBatch]:
+        nulled: collections.Counter[str] = collections.Counter()
+        batches = (nulled.update(counts) or batch for batch, counts in pipeline.run(pieces))
+        with contextlib.suppress(GeneratorExit):
+            yield from take_first(batches, options.limit)
+        warn_all(mismatch_warnings(nulled))
 
     if options.limit is not None and not (select or conversion.filter.alternatives or options.rules.skip):
         select = lambda chunks: take_first(chunks, options.limit)  # noqa: E731
     pipeline = Pipeline(convert, options, decoder.chunk_size, select, keeps_all, not conversion.path_column)
-    return take_first(pipeline.run(pieces), options.limit)
+    return delivered()
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -92,7 +102,7 @@ def cut(files: Sequence[DataFile], size: int | None, *, can_split: bool) -> Iter
         if group and total + cost > size:
             yield group
             group, total = [], 0
-        if file.size > size and can_split and file.info.is_sized and not file.chosen:
+        if file.size > size and can_split and file.info.is_sized and not (file.chosen or file.promised):
             looked_into += 1
             if (file.entry and file.entry.blocks) or _may_be_plain(file, look=looked_into <= SAMPLE_FILES):
                 yield from ([piece] for piece in split(file, size))

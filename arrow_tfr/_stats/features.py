@@ -21,10 +21,11 @@ from .._codec.inference import Observations
 from .._dataset.snapshot import DataFile, spread_over
 from .._io.frames import Damage
 from .._objects.python_values import jsonable, media_kind, python_values
-from .._scan.files import compressions_of
+from .._scan.files import compressions_of, tfds_splits
 from .._scan.options import ReadOptions
 from .._scan.pipeline import verified_records
 from .._scan.plan import open_snapshot
+from .._warnings import warn_all
 
 Advance = Callable[[int], None]
 
@@ -150,6 +151,11 @@ def _describe(
 
 def inspect_source(source: Any, options: ReadOptions, advance: Advance) -> dict[str, Any]:
     """A report in plain JSON. `advance` is told of the records that go by."""
+    splits = tfds_splits(source, options)
+    if splits and options.split is None:
+        whole = dataclasses.replace(options, split="all").snapshot_of(source, allow_missing=True)
+        warn_all(whole.missing)
+        source = dataclasses.replace(whole, missing=())
     snapshot = open_snapshot(source, dataclasses.replace(options, limit=None))
     files = snapshot.files
     survey, record_type, notes = _survey(files, options, advance)
@@ -168,6 +174,7 @@ def inspect_source(source: Any, options: ReadOptions, advance: Advance) -> dict[
         "compression": sorted({name or "none" for name in compressions_of(spread_over(files, 1000))}),
         "record_type": record_type or (SEQUENCE_EXAMPLE if survey.seen.is_sequence_example else EXAMPLE),
         "rows": survey.rows,
+        "splits": splits,
         "complete": options.limit is None or survey.rows < options.limit,
         "record_bytes": survey.sizes.pair(),
         "schema": "inferred" if stored is None else descriptions[0].reference or "stored",

@@ -159,6 +159,8 @@ class Epochs:
         ):
             for batches in done:
                 yield from batches
+        for reader in self._readers:
+            reader.warn()
 
     def _arrays(self, get: Callable[[], _Drawn], sizes: np.ndarray) -> list[dict[str, Any]]:
         drawn = [(places, picks, reader) for (places, picks), reader in zip(get(), self._readers) if picks]

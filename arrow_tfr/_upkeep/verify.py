@@ -8,10 +8,10 @@ from arrow_tfr_registry.errors import TFRecordError
 from arrow_tfr_registry.parallel import ordered_map
 
 from .._dataset.snapshot import DataFile
-from .._dataset.sources import take_snapshot
 from .._io.files import requests_at_once
 from .._io.frames import Damage, ReadRules
 from .._io.survey import survey
+from .._scan.files import tfds_splits
 from .._scan.options import ReadOptions
 from .._scan.plan import plan_scan
 from .._write.copy import CopyPayload
@@ -41,12 +41,19 @@ def _check(file: DataFile, rules: ReadRules) -> tuple[int, list[str]]:
     ]
     if differences:
         problems.append(f"{file.url}: differs from its manifest, with {', '.join(differences)}")
+    if file.promised not in (None, found.rows + len(damage)):
+        problems.append(str(file.miscounted(found.rows)))
     return found.rows, problems
 
 
 def verify(source: Any, options: ReadOptions, advance: Callable[[int], None]) -> Verdict:
     """With a schema among the options, data that is whole is then read under it."""
-    snapshot = take_snapshot(source, options.storage_options, allow_missing=True)
+    is_tfds = options.split is None and tfds_splits(
+        source, options
+    )  # Only its own list shows what is missing.
+    snapshot = dataclasses.replace(options, split="all" if is_tfds else options.split).snapshot_of(
+        source, allow_missing=True
+    )
     files = snapshot.described().files
     problems, rows = [*snapshot.missing, *snapshot.faults], 0
     can_share = not any(file.is_remote for file in files)
@@ -57,7 +64,8 @@ def verify(source: Any, options: ReadOptions, advance: Callable[[int], None]) ->
         advance(intact)
     if options.spec.schema is not None and not problems:
         try:
-            for _ in plan_scan(snapshot, options).batches():
+            plan = plan_scan(snapshot, options)
+            for _ in plan.batches():
                 pass
         except TFRecordError as error:
             problems.append(str(error))
@@ -68,7 +76,7 @@ def repair(
     source: Any, destination: Any, read: ReadOptions, write: WriteOptions, advance: Callable[[int], None]
 ) -> tuple[WriteResult, list[Damage], list[str]]:
     """Returns also what was skipped, and what the manifests know to be lost."""
-    snapshot = take_snapshot(source, read.storage_options, allow_missing=True)
+    snapshot = read.snapshot_of(source, allow_missing=True)
     payload = CopyPayload(snapshot, read, write, advance)
     result = WriteJob(destination, write, is_table=False).run(lambda _: payload)
     damage = sorted(payload.damage, key=lambda skipped: (skipped.path, skipped.offset))

@@ -45,7 +45,7 @@ class Destination(abc.ABC):
     options: WriteOptions  # with the compression, and what an append inherits, filled in
     holds_data = False  # when it was planned
 
-    def begin(self) -> None:  # noqa: B027 - Most need nothing.
+    def begin(self, commits_here: bool) -> None:  # noqa: B027 - Most need nothing.
         """On the client, before any task."""
 
     def check(self, description: Description) -> None:  # noqa: B027

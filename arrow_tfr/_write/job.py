@@ -33,6 +33,8 @@ def _destination(
     place: Any, options: WriteOptions, is_table: bool, in_tasks: bool
 ) -> tuple[Destination, list[str]]:
     """And the names whose suffix says how to compress."""
+    if isinstance(place, Destination):
+        return place, []
     if hasattr(place, "write") and not in_tasks:
         return StreamDestination(place, options), []
     if not isinstance(place, str | os.PathLike) or not os.fspath(place):
@@ -42,7 +44,7 @@ def _destination(
     is_folder = os.fspath(place).endswith("/") or (info is not None and info.is_folder)
     if not (is_folder or info) and (shards := ShardSet.from_spec(path)):
         return ShardDestination(store, shards, options), [shards.suffix, posixpath.basename(shards.stem)]
-    if not (is_folder or in_tasks or options.partitions or options.max_rows or options.max_bytes):
+    if not (is_folder or in_tasks or options.needs_folder):
         return FileDestination(store, path, options, exists=info is not None), [name]
     if info and not info.is_folder:
         raise DestinationExistsError(
@@ -77,15 +79,16 @@ class WriteJob:
 
     def ignored(self) -> WriteResult:
         outcome = self._destination.as_it_is()
-        return WriteResult(outcome.files, 0, 0, None, [], outcome.pattern)
+        return WriteResult(outcome.files, 0, 0, None, [], outcome.pattern, outcome.version)
 
     def check(self, schema: Schema | None) -> None:
         """Refuse, before any task has run, a schema that the commit would."""
         if schema is not None:
             self._destination.check(Description(schema, partition_on=self.options.partitions))
 
-    def begin(self) -> None:
-        self._destination.begin()
+    def begin(self, *, commits_here: bool = True) -> None:
+        """If this process is to commit too, a vacuum can take its end for the write's."""
+        self._destination.begin(commits_here)
 
     def _packing(self) -> contextlib.AbstractContextManager[Packing]:
         return Packing.of(self.options.compression, self.options.level, self.options.threads)
@@ -180,4 +183,6 @@ def _result(outcome: Outcome, added: Sequence[Entry], warnings: list[str]) -> Wr
     warn_without_failing(outcome.regrets)
     rows, size = sum(entry.rows for entry in added), sum(entry.bytes for entry in added)
     warnings = [*warnings, *outcome.warnings, *outcome.regrets]
-    return WriteResult(outcome.files, rows, size, outcome.description.schema, warnings, outcome.pattern)
+    return WriteResult(
+        outcome.files, rows, size, outcome.description.schema, warnings, outcome.pattern, outcome.version
+    )

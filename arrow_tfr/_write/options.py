@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from .._codec.planning import SchemaSpec
+from .._dataset.snapshot import Snapshot
 
 INFER = "infer"
 MODES = ("error", "overwrite", "append", "overwrite_partitions", "ignore")
@@ -23,6 +24,24 @@ class WriteOptions:
     manifest: bool = True
     storage_options: Mapping[str, Any] | None = None
     threads: int = 1
+    if_version: int | None = None
+    keep_history: bool = False
+    source: tuple[str | None, int | None] = (
+        None,
+        None,
+    )  # the dataset folder that the rows are from, and its version
+
+    @property
+    def needs_folder(self) -> bool:
+        """Whether it says something that only a dataset can honour."""
+        return bool(self.partitions or self.max_rows or self.max_bytes or self.needs_log)
+
+    @property
+    def needs_log(self) -> bool:
+        return self.keep_history or self.if_version is not None
+
+    def reading(self, snapshot: Snapshot) -> "WriteOptions":
+        return dataclasses.replace(self, source=(snapshot.root, snapshot.version))
 
     @property
     def partitions(self) -> tuple[str, ...]:

@@ -12,6 +12,7 @@ from arrow_tfr_registry.errors import StorageError, UnknownOutcomeError
 from arrow_tfr_registry.filesystem import FileStore, join
 from arrow_tfr_registry.parallel import thread_pool
 
+from .._dataset.names import writer_of
 from .._io.compression import SUFFIXES
 from .._io.entry import Entry
 from .._io.upload import Upload
@@ -61,7 +62,7 @@ class NewFiles:
                 raise
 
     def open(self, name: str) -> Upload:
-        self._open[name] = Upload(self._store, join(self._root, name))
+        self._open[name] = Upload(self._store, join(self._root, name), owner=writer_of(name))
         return self._open[name]
 
     def close(self, entry: Entry, index: bytes | None) -> None:
@@ -97,6 +98,11 @@ class NewFiles:
         with contextlib.suppress(Exception):  # Whatever went wrong first is the error to show.
             self._store.remove(join(self._root, name) for name in self._closed)
         return next((error for error in errors if isinstance(error, UnknownOutcomeError)), None)
+
+
+def part_name(prefix: str, count: int, write_id: str, compression: str | None) -> str:
+    """Never the same twice, so that no retry of a task can replace a file that is being committed."""
+    return f"{prefix}-{count:05d}-{write_id}{secrets.token_hex(3)}.tfrecord{SUFFIXES[compression]}"
 
 
 class PartWriter:
@@ -160,10 +166,7 @@ class PartWriter:
         if folder not in self._open:
             if len(self._open) >= _MAX_OPEN:
                 self._close(next(reversed(self._open)))  # The others keep growing at the next flush.
-            # Never the same twice, so that no retry of a task can replace a file that is being committed.
-            unique = f"{self._write_id}{secrets.token_hex(3)}"
-            suffix = SUFFIXES[self._packing.compression]
-            name = f"{folder}{self._prefix}-{self._count:05d}-{unique}.tfrecord{suffix}"
+            name = folder + part_name(self._prefix, self._count, self._write_id, self._packing.compression)
             self._count += 1
             self._open[folder] = name, FileWriter(self._files.open(name), self._packing)
         return self._open[folder][1]

@@ -17,6 +17,7 @@ class WriteResult:
         schema: The destination's schema; None for records whose content is not known.
         warnings: The text of each warning that it raised.
         pattern: A glob for TensorFlow that matches data files only.
+        version: That of a dataset folder after it; None for any other destination.
     """
 
     files: list[str]
@@ -25,8 +26,10 @@ class WriteResult:
     schema: Schema | None
     warnings: list[str]
     pattern: str
+    version: int | None = None
 
     def __repr__(self) -> str:
         counts = f"num_rows={self.num_rows}, num_bytes={self.num_bytes}"
+        counts += f", version={self.version}" if self.version else ""
         files, warnings = plural(len(self.files), "file"), plural(len(self.warnings), "warning")
         return f"WriteResult({counts}, {files}, {warnings}, pattern={redact(self.pattern)!r})"

@@ -47,7 +47,7 @@ class TablePayload:
             frame = from_frame(data, index, options.spec, self.diagnostics)
             data, types, self._metadata = frame.table, frame.schema, frame.metadata
         else:
-            data = _as_arrow(data)
+            data = as_arrow(data)
             types = data.schema
         if isinstance(data, pa.Table):
             self.rows = data.num_rows
@@ -162,7 +162,12 @@ class TablePayload:
             self._categories[name] = merge_categories(name, [known, values_to_json(values)], type_.ordered)
 
 
-def _as_arrow(data: Any) -> pa.Table | pa.RecordBatchReader:
+def is_table(data: Any) -> bool:
+    """And not items."""
+    return isinstance(data, pd.DataFrame) or hasattr(data, "__arrow_c_stream__")
+
+
+def as_arrow(data: Any) -> pa.Table | pa.RecordBatchReader:
     if isinstance(data, pa.Table | pa.RecordBatchReader):
         return data
     if isinstance(data, pa.RecordBatch):

@@ -3,23 +3,32 @@
 1. A marker names the write. While a folder has no commit, it keeps readers from the write's files.
 2. Tasks write part files, whose names carry the write's id.
 3. The next commit is created exclusively. That alone changes what the dataset holds.
-4. Only then are files removed: those that it replaced, and those of its own that it does not list.
+4. Only then do files go: those that it replaced, unless they are kept aside for older versions, and those of
+   its own that it does not list.
 """
 
 import contextlib
 import dataclasses
+import os
 import posixpath
 import re
 from collections.abc import Iterable, Mapping, Sequence
 
-from arrow_tfr_registry.errors import DestinationExistsError, MissingFileError, OptionError, listing
+from arrow_tfr_registry.errors import (
+    ConflictError,
+    DestinationExistsError,
+    MissingFileError,
+    OptionError,
+    listing,
+)
 from arrow_tfr_registry.filesystem import FileStore, join, relative
 from arrow_tfr_registry.listing import Info
 
 from .._dataset.commits import Change, Committer
-from .._dataset.folders import Contents, folder_contents
+from .._dataset.folders import Contents, folder_contents, recovery
 from .._dataset.log import ABANDONED, PENDING, Log, State
 from .._dataset.manifest import Description, Manifest
+from .._dataset.markers import Marker
 from .._dataset.names import (
     FOLDER,
     INDEXES,
@@ -31,6 +40,7 @@ from .._dataset.names import (
     is_named_as_data,
     numbered_sets,
     pattern_for,
+    retired_name,
     shard_sets,
 )
 from .._dataset.snapshot import DataFile
@@ -44,25 +54,36 @@ from .destination import Destination, Outcome, files_removed, new_write_id, over
 from .options import APPEND, ERROR, OVERWRITE, OVERWRITE_PARTITIONS, WriteOptions
 from .parts import LostUploadError, NewFiles, PartWriter
 
+UPKEEP = COMPACT, DELETE, RESTORE, RECOVER = "compact", "delete", "restore", "recover"
+
 
 class DatasetDestination(Destination):
     """It is sent to every task, so of a dataset that has a log it keeps only the version and description."""
 
     def __init__(
-        self, store: FileStore, root: str, options: WriteOptions, *, is_table: bool, in_tasks: bool
+        self,
+        store: FileStore,
+        root: str,
+        options: WriteOptions,
+        *,
+        is_table: bool,
+        in_tasks: bool,
+        contents: Contents | None = None,
     ) -> None:
         self.url, self.options = store.url(root), options
         self._store, self._root, self._in_tasks = store, root, in_tasks
         self._mode = options.mode or ERROR
         self._write_id = new_write_id()
         self._is_new = store.is_local and store.info(root) is None
-        contents = folder_contents(store, root, for_writing=True)
+        contents = contents or folder_contents(store, root, for_writing=True)
         state = contents.state
         held = contents.files if state else self._foreign_data(contents)
         self._version = state.version if state else 0
         self._foreign = [] if state else [relative(root, file.path) for file in held]
         self.holds_data = bool(held)
+        self._reads: int | None = None  # the oldest version that it needs a vacuum to leave
         self._check_mode(contents)
+        self._check_version(self._version)
 
         # A dataset whose files were all removed by hand begins anew.
         self._is_void = bool(state and state.entries and not held)
@@ -92,7 +113,24 @@ class DatasetDestination(Destination):
             file for file, verdict in zip(contents.files, self._store.map(is_data, contents.files)) if verdict
         ]
 
+    def _check_version(self, newest: int) -> None:
+        """Rows that are written over the dataset that they are from must be from its newest version."""
+        expected, (source, version) = self.options.if_version, self.options.source
+        resolved = os.path.realpath if self._store.is_local else str
+        is_over_itself = source and resolved(source) == resolved(self._store.location(self._root))
+        if expected is None and is_over_itself and self._mode in (OVERWRITE, OVERWRITE_PARTITIONS):
+            expected = version
+        if expected not in (None, newest):
+            raise ConflictError(
+                f"this dataset is at version {newest} and not {expected}, so the write was not committed: it "
+                f"would undo what came between. Read it again, or pass if_version={newest} to write all the "
+                "same.",
+                path=self.url,
+            )
+
     def _check_mode(self, contents: Contents) -> None:
+        if self.options.needs_log and not self.options.manifest:
+            raise OptionError("if_version and keep_history need manifests. Leave manifest=False out.")
         if contents.state and not self.options.manifest:
             raise OptionError(
                 "this dataset has manifests, so manifest=False would hide the new files.", path=self.url
@@ -105,7 +143,9 @@ class DatasetDestination(Destination):
             self._check_one_dataset(contents.paths)
         if self.options.adds_to_data and contents.state and contents.missing and self.holds_data:
             raise MissingFileError(
-                "files that its manifest lists are missing. Restore them, or overwrite.", path=self.url
+                "files that its manifest lists are missing. Put them back, overwrite, or commit what is "
+                f"left with `{recovery(self._store, self._root)}`.",
+                path=self.url,
             )
 
     def _check_one_dataset(self, paths: Iterable[str]) -> None:
@@ -134,18 +174,21 @@ class DatasetDestination(Destination):
     def _marker(self, kind: str) -> str:
         return join(self._root, f"{FOLDER}/{kind}.{self._write_id}")
 
-    def begin(self) -> None:
+    def begin(self, commits_here: bool) -> None:
         if self.options.manifest:
-            self._store.put(self._marker(PENDING), b"A write to this dataset has begun and not ended.\n")
+            marker = Marker.of_this_process(self._reads) if commits_here else Marker()
+            self._store.put(self._marker(PENDING), marker.to_bytes())
 
     def check(self, description: Description) -> None:
         if self._stored:
             combine(self._stored, description)
 
+    def _prefix(self, task: int) -> str:
+        return f"part-{self._version:04d}-{task:05d}"
+
     def _parts(self, files: NewFiles, task: int, packing: Packing) -> PartWriter:
-        prefix = f"part-{self._version:04d}-{task:05d}"
         return PartWriter(
-            files, prefix, self._write_id, packing, self.options.max_rows, self.options.max_bytes
+            files, self._prefix(task), self._write_id, packing, self.options.max_rows, self.options.max_bytes
         )
 
     def write(self, blocks: Iterable[Block], task: int, packing: Packing, rows: int | None) -> list[Entry]:
@@ -179,10 +222,14 @@ class DatasetDestination(Destination):
         def propose(log: Log, since: Sequence[Manifest]) -> Change:
             if not is_whole or (PENDING, self._write_id, 0) not in log.markers:
                 raise files_removed(self.url)
+            self._check_version(log.newest)
             change = self._change(log.state, since, entries, description)
+            change = dataclasses.replace(change, keep_history=self.options.keep_history)
             if not warnings:
                 dropped = (
-                    dropped_by_overwrite(log.state, description, self.options) if change.begins_anew else []
+                    dropped_by_overwrite(log.state, description, self.options)
+                    if change.begins_anew and change.operation not in UPKEEP
+                    else []
                 )
                 warnings.extend(f"{self.url}: {text}" for text in (*self._store.race_warning, *dropped))
                 warn_all(warnings)
@@ -190,17 +237,22 @@ class DatasetDestination(Destination):
 
         landed = Committer(self._store, self._root, self._write_id).commit(self._version, propose)
         outcome = self._outcome(list(landed.state.entries), landed.state)
+        outcome.version = landed.version
         outcome.warnings = warnings
         with outcome.despite_failure(str(self.url), "old files remain to be removed"):
             landed.tidy()
-            self._remove_replaced(
-                [name for name in _with_indexes(landed.commit.removed) if name in listed], outcome
-            )
-            self._remove(
-                (self._own_files() if self._in_tasks else own).keys()
-                - set(_with_indexes(landed.commit.by_path))
-            )
+            self._clean_up(landed.commit, self._listing() if self._in_tasks else listed, outcome)
         return outcome
+
+    def _clean_up(self, commit: Manifest, listed: Mapping[str, Info], outcome: Outcome) -> None:
+        if commit.operation in UPKEEP or (commit.keep_history and self._version):
+            outcome.regrets += retire(
+                self._store, self._root, [name for name in commit.removed if name in listed]
+            )
+        else:
+            self._remove_replaced([name for name in _with_indexes(commit.removed) if name in listed], outcome)
+        if not commit.erased:
+            self._remove(self._own_files(listed).keys() - set(_with_indexes(commit.by_path)))
 
     def _change(
         self,
@@ -255,12 +307,9 @@ class DatasetDestination(Destination):
         return outcome
 
     def _remove_replaced(self, names: Sequence[str], outcome: Outcome) -> None:
-        outside = {name for name in names if self._store.leaves(self._root, name)}
-        self._remove(name for name in names if name not in outside)
-        if outside:
-            outcome.regrets.append(
-                f"{self.url}: left {listing(sorted(outside), 3)} in place: a link leads out of the folder."
-            )
+        inside, regrets = _within(self._store, self._root, names)
+        self._remove(inside)
+        outcome.regrets += regrets
 
     def _listing(self) -> Mapping[str, Info]:
         return {
@@ -318,6 +367,33 @@ class DatasetDestination(Destination):
     def as_it_is(self) -> Outcome:
         state = Log(self._store, self._root).state
         return self._outcome(list(state.entries) if state else self._foreign, state)
+
+
+def _within(store: FileStore, root: str, names: Sequence[str]) -> tuple[list[str], list[str]]:
+    """Those that may be touched, and a warning of the others."""
+    leaves = {
+        folder: store.leaves(root, f"{folder}/") for folder in set(map(posixpath.dirname, names)) if folder
+    }
+    outside = {name for name in names if leaves.get(posixpath.dirname(name))}
+    warning = (
+        f"{store.url(root)}: left {listing(sorted(outside), 3)} in place: a link leads out of the folder."
+    )
+    return [name for name in names if name not in outside], [warning] if outside else []
+
+
+def retire(store: FileStore, root: str, names: Sequence[str]) -> list[str]:
+    """Moves files that only older versions hold to where their readers look next. Returns any warnings."""
+
+    def move(name: str) -> None:
+        with contextlib.suppress(FileNotFoundError):  # A vacuum came first.
+            store.move(join(root, name), join(root, retired_name(name)))
+
+    inside, warnings = _within(store, root, names)
+    if inside:
+        store.make_parent(join(root, retired_name("")))
+        store.map(move, inside)
+        store.remove_empty_folders(root, map(posixpath.dirname, inside))
+    return warnings
 
 
 def _with_indexes(names: Iterable[str]) -> list[str]:

@@ -94,8 +94,11 @@ class StreamDestination(Destination):
     """It gets no manifest, and what has been written cannot be taken back."""
 
     def __init__(self, file: Any, options: WriteOptions) -> None:
-        if options.partitions or options.max_rows or options.max_bytes or options.mode:
-            raise OptionError("mode, partition_on and max_*_per_file need a path, not an open file.")
+        if options.needs_folder or options.mode:
+            raise OptionError(
+                "mode, partition_on, max_*_per_file, if_version and keep_history need a path, not an open "
+                "file."
+            )
         self.url, self.options, self._file = None, options, file
 
     def write(self, blocks: Iterable[Block], task: int, packing: Packing, rows: int | None) -> list[Entry]:

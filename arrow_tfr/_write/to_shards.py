@@ -46,9 +46,10 @@ class ShardDestination(Destination):
         self._write_id = new_write_id()
         self._is_cut = False  # `write` has made the shards themselves.
         self._staging = self._staging_of(self._write_id)
-        if options.partitions or options.max_rows or options.max_bytes:
+        if options.needs_folder:
             raise OptionError(
-                f"{shards} fixes the files, so partition_on and max_*_per_file need a folder instead."
+                f"{shards} fixes the files, so partition_on, max_*_per_file, if_version and keep_history "
+                "need a folder instead."
             )
         if not 1 <= shards.total <= MAX_SHARDS:
             raise OptionError(f"a shard set has from 1 to {MAX_SHARDS:,} shards.", path=self.url)

@@ -8,7 +8,7 @@ import typer
 from arrow_tfr_registry.errors import OptionError, TFRecordError, TFRecordWarning
 
 from .. import __version__
-from . import _browse, _convert, _index, _inspect, _schema, _verify
+from . import _browse, _convert, _index, _inspect, _schema, _upkeep, _verify
 from ._output import complain, emit
 
 __all__ = ["main"]
@@ -33,6 +33,12 @@ for _command in (
     _index.index,
     _verify.verify,
     _verify.repair,
+    _upkeep.history,
+    _upkeep.restore,
+    _upkeep.compact,
+    _upkeep.delete,
+    _upkeep.vacuum,
+    _upkeep.recover,
 ):
     _app.command()(_command)
 _app.add_typer(_schema.app)

@@ -8,12 +8,15 @@ from typing import Annotated, Any
 import pyarrow as pa
 import typer
 
+from arrow_tfr_registry.errors import listing
+from arrow_tfr_registry.schema import Schema
 from arrow_tfr_registry.type_text import format_type
 
 from .._api.options import read_options
 from .._api.reading import count_records, open_reader
-from .._objects.python_values import Abridged, abridged, jsonable, media_kind, rows_of
-from .._scan.files import choose_files, compressions_of
+from .._objects.python_values import Abridged, abridged, jsonable, media_kind, rows_of, with_label_names
+from .._scan.files import choose_files, compressions_of, tfds_splits
+from .._warnings import warn_all
 from . import _flags as flags
 from ._output import emit, emit_json, emit_table, printable, size_text
 from ._schema_files import schema_option
@@ -57,10 +60,14 @@ def head(
     types: flags.Types = None,
     shapes: flags.Shapes = None,
     dynamic: flags.Dynamic = None,
+    encodings: flags.Encodings = None,
     filters: flags.Filters = None,
     on_corrupt: flags.OnCorrupt = "error",
+    on_mismatch: flags.OnMismatch = None,
     max_record_size: flags.MaxRecordSize = "1GiB",
     registry: flags.RegistryUrl = None,
+    version: flags.Version = None,
+    split: flags.Split = None,
     storage: flags.Storage = None,
     as_json: flags.Json = False,
 ) -> None:
@@ -68,23 +75,33 @@ def head(
 
     Example: arrow-tfr head train.tfrecord.gz -n 3 --columns label,image
     """
+    if (
+        split is None
+        and version is None
+        and (splits := tfds_splits(source, read_options(flags.finding(storage, None, None))))
+    ):
+        split = "train" if "train" in splits else next(iter(splits))
+        if len(splits) > 1:
+            warn_all([f"showing the split {split!r} of {listing(splits)}. Choose one with split=."])
     reader = open_reader(
         source,
         batch_size=min(rows, 200) or None,
         limit=rows,
         columns=flags.names(columns),
         filters=flags.filters(filters),
-        **flags.unchecked(record_type=record_type, on_corrupt=on_corrupt),
+        **flags.unchecked(record_type=record_type, on_corrupt=on_corrupt, on_mismatch=on_mismatch or "error"),
         max_record_size=max_record_size,
-        storage_options=flags.storage_options(storage),
+        **flags.finding(storage, version, split),
         **schema_option(schema, registry, storage),
-        **flags.overrides(types, shapes, dynamic),
+        **flags.overrides(types, shapes, dynamic, encodings),
     )
     names, width = reader.schema.names, shutil.get_terminal_size().columns
     label_width = min(max(map(len, names), default=0), width // 2)
-    done = 0
+    done, labels = 0, {field.name: field.labels for field in Schema.from_arrow(reader.schema) if field.labels}
     for batch in reader:
         records = rows_of(batch) if as_json or batch.nbytes < 1 << 22 else _abridged_rows(batch)
+        for record in () if as_json else records:
+            record |= {name: with_label_names(record[name], names_) for name, names_ in labels.items()}
         if as_json:
             lines = [
                 ("," if done + i else "[") + json.dumps(jsonable(record)) for i, record in enumerate(records)
@@ -134,6 +151,8 @@ def count(
     source: flags.Source,
     on_corrupt: flags.OnCorrupt = "error",
     max_record_size: flags.MaxRecordSize = "1GiB",
+    version: flags.Version = None,
+    split: flags.Split = None,
     storage: flags.Storage = None,
     as_json: flags.Json = False,
 ) -> None:
@@ -141,12 +160,11 @@ def count(
 
     Example: arrow-tfr count s3://bucket/train.tfrecord@1000
     """
-    options = flags.storage_options(storage)
     total = count_records(
         source,
         **flags.unchecked(on_corrupt=on_corrupt),
         max_record_size=max_record_size,
-        storage_options=options,
+        **flags.finding(storage, version, split),
     )
     emit_json({"rows": total}) if as_json else emit(str(total))
 
@@ -155,6 +173,8 @@ def ls(
     source: flags.Source,
     long: Annotated[bool, flags.option("Also show rows, size and compression.", "--long", "-l")] = False,
     filters: flags.Filters = None,
+    version: flags.Version = None,
+    split: flags.Split = None,
     storage: flags.Storage = None,
     as_json: flags.Json = False,
 ) -> None:
@@ -162,9 +182,7 @@ def ls(
 
     Example: arrow-tfr ls clicks/ --filter 'day>=2026-01-01'
     """
-    options = read_options(
-        {"filters": flags.filters(filters), "storage_options": flags.storage_options(storage)}
-    )
+    options = read_options({"filters": flags.filters(filters), **flags.finding(storage, version, split)})
     snapshot = choose_files(source, options)
     if not (long or as_json):
         emit("\n".join(printable(file.location) for file in snapshot.files)) if snapshot.files else None
@@ -173,7 +191,7 @@ def ls(
     found: list[dict[str, Any]] = [
         {
             "path": file.location,
-            "rows": file.entry and file.entry.rows,
+            "rows": file.count,
             "bytes": file.size,
             "compression": compression,
         }

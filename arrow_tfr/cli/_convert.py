@@ -28,7 +28,11 @@ def convert(
     ] = None,
     to: Annotated[
         str | None,
-        option("One of those of --from. Default: by the suffix, else tfrecord.", "--to", metavar="FORMAT"),
+        option(
+            "One of those of --from, or tfds. Default: by the suffix, else tfrecord.",
+            "--to",
+            metavar="FORMAT",
+        ),
     ] = None,
     columns: flags.Columns = None,
     filters: flags.Filters = None,
@@ -38,11 +42,13 @@ def convert(
     types: flags.Types = None,
     shapes: flags.Shapes = None,
     dynamic: flags.Dynamic = None,
+    encodings: flags.Encodings = None,
     sequence: flags.Sequence = None,
     float64: flags.Float64 = None,
     infer: Annotated[str | None, option("all (the default) or sample.", "--infer", metavar="HOW")] = None,
     include_path_column: Annotated[bool, option("Add the column 'path'.", "--include-path-column")] = False,
     on_corrupt: flags.OnCorrupt = "error",
+    on_mismatch: flags.OnMismatch = None,
     max_record_size: flags.MaxRecordSize = "1GiB",
     max_columns: Annotated[
         int, option("Refuse to infer more. Default: 10000.", "--max-columns", metavar="N")
@@ -60,6 +66,19 @@ def convert(
         int | None, option("0 to 9: slower and smaller than the default.", metavar="N")
     ] = None,
     no_manifest: Annotated[bool, option("Write data files alone.", "--no-manifest")] = False,
+    if_version: Annotated[int | None, option("Commit only if DST is at this version.", metavar="N")] = None,
+    keep_history: Annotated[
+        bool, option("From now on, overwrites keep old versions.", "--keep-history")
+    ] = False,
+    name: Annotated[
+        str | None, option("For tfds: the dataset's name. Default: from DST.", "--name", metavar="NAME")
+    ] = None,
+    as_split: Annotated[
+        str | None,
+        option(
+            "For tfds: the split to write. Default: that of --split, or train.", "--as-split", metavar="NAME"
+        ),
+    ] = None,
     encoding: flags.Encoding = None,
     date_format: flags.DateFormat = None,
     keep_formulas: Annotated[
@@ -67,6 +86,8 @@ def convert(
     ] = False,
     threads: Annotated[int | None, option("Default: all cores.", metavar="N")] = None,
     registry: flags.RegistryUrl = None,
+    version: flags.Version = None,
+    split: flags.Split = None,
     storage: flags.Storage = None,
     as_json: flags.Json = False,
 ) -> None:
@@ -78,7 +99,7 @@ def convert(
     """
     keywords = {
         **schema_option(schema, registry, storage),
-        **flags.overrides(types, shapes, dynamic),
+        **flags.overrides(types, shapes, dynamic, encodings),
         "record_type": record_type,
         "columns": flags.names(columns),
         "filters": flags.filters(filters),
@@ -92,6 +113,11 @@ def convert(
         "float64": float64,
         "partition_on": flags.names(partition_on),
         "mode": mode,
+        "on_mismatch": on_mismatch,
+        "if_version": if_version,
+        "keep_history": keep_history or None,
+        "name": name,
+        "as_split": as_split,
         "max_rows_per_file": max_rows_per_file,
         "max_bytes_per_file": max_bytes_per_file,
         "compression": compression,
@@ -100,7 +126,7 @@ def convert(
         "encoding": encoding,
         "date_format": date_format,
         "keep_formulas": keep_formulas or None,
-        "storage_options": flags.storage_options(storage),
+        **flags.finding(storage, version, split),
         "threads": threads,
     }
     given = {name: value for name, value in keywords.items() if value is not None}

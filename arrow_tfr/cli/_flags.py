@@ -65,6 +65,17 @@ Filters = Annotated[
     list[str] | None,
     option("Keep rows that pass, as in 'day>=2026-01-01'.", "--filters", "--filter", metavar="TEST"),
 ]
+Version = Annotated[
+    str | None, option("Of a dataset folder: a number, or a time in UTC.", "--version", metavar="WHEN")
+]
+Split = Annotated[str | None, option("Of a TFDS folder, as in 'train[:10%]'.", "--split", metavar="SPLIT")]
+Encodings = Annotated[
+    list[str] | None, option("A column's encoding, as in boxes=ragged.", "--encodings", metavar="NAME=HOW")
+]
+OnMismatch = Annotated[
+    str | None,
+    option("null reads values that misfit their declared type as null.", "--on-mismatch", metavar="HOW"),
+]
 Mode = Annotated[
     str | None, option("overwrite, append, overwrite_partitions, ignore or error.", "--mode", metavar="MODE")
 ]
@@ -105,18 +116,29 @@ def storage_options(values: list[str] | None) -> dict[str, Any]:
         raise OptionError(f"--storage-option has invalid JSON: {error}") from None
 
 
+def finding(storage: list[str] | None, version: str | None, split: str | None) -> dict[str, Any]:
+    return {"storage_options": storage_options(storage), "version": version, "split": split}
+
+
 def registry_at(url: str | None, storage: list[str] | None) -> Registry:
     return Registry(url, storage_options=storage_options(storage))
 
 
-def overrides(types: list[str] | None, shapes: list[str] | None, dynamic: list[str] | None) -> dict[str, Any]:
+def overrides(
+    types: list[str] | None, shapes: list[str] | None, dynamic: list[str] | None, encodings: list[str] | None
+) -> dict[str, Any]:
     sizes = {}
     for name, text in pairs("--shapes", shapes).items():
         if not re.fullmatch(r"[-\d\s,xX()\[\]]+", text):
             raise OptionError(f"--shapes takes sizes such as {name}=-1,3, not {text!r}.")
         sizes[name] = [int(size) for size in re.findall(r"-?\d+", text)]
     maps = {name: type_ or None for name, _, type_ in (value.partition("=") for value in dynamic or ())}
-    return {"types": pairs("--types", types), "shapes": sizes, "dynamic": maps or None}
+    return {
+        "types": pairs("--types", types),
+        "shapes": sizes,
+        "dynamic": maps or None,
+        "encodings": pairs("--encodings", encodings),
+    }
 
 
 def filters(values: list[str] | None) -> list[tuple[str, str, Any]] | None:

@@ -16,6 +16,8 @@ def index(
         bool, flags.option("Write FILE.idx beside each file, as DALI reads it.", "--dali")
     ] = False,
     max_record_size: flags.MaxRecordSize = "1GiB",
+    version: flags.Version = None,
+    split: flags.Split = None,
     storage: flags.Storage = None,
     as_json: flags.Json = False,
 ) -> None:
@@ -23,9 +25,7 @@ def index(
 
     Example: arrow-tfr index s3://bucket/train.tfrecord@1000
     """
-    options = read_options(
-        {"max_record_size": max_record_size, "storage_options": flags.storage_options(storage)}
-    )
+    options = read_options({"max_record_size": max_record_size, **flags.finding(storage, version, split)})
     with progress("indexing") as advance:
         rows, indexes = store_indexes(source, options, advance, dali=dali)
     stored = [url for url in indexes if url]

@@ -22,6 +22,8 @@ def inspect(
         int | None, flags.option("Look at only this many records.", "--limit", "-n", metavar="N")
     ] = None,
     max_record_size: flags.MaxRecordSize = "1GiB",
+    version: flags.Version = None,
+    split: flags.Split = None,
     storage: flags.Storage = None,
     as_json: flags.Json = False,
 ) -> None:
@@ -36,7 +38,7 @@ def inspect(
             "limit": limit,
             "on_corrupt": "skip",
             "max_record_size": max_record_size,
-            "storage_options": flags.storage_options(storage),
+            **flags.finding(storage, version, split),
         }
     )
     with progress("inspecting") as advance:
@@ -92,6 +94,10 @@ def _print(report: dict[str, Any]) -> None:
         f"records  {records} {report['record_type']}{each}\n"
         f"schema   {printable(report['schema'])}, {plural(len(report['features']), 'feature')}"
     )
+    if report["splits"]:
+        emit(
+            printable("splits   " + ", ".join(f"{name} {rows:,}" for name, rows in report["splits"].items()))
+        )
     if report["damaged"]:
         emit(f"damage   {plural(report['damaged'], 'place')}; see `arrow-tfr verify` and `arrow-tfr repair`")
     width = shutil.get_terminal_size().columns

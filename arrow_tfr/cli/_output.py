@@ -8,10 +8,11 @@ import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
+_SHOWN = 20
 # The library's messages name its arguments. Here those are flags.
 _ARGUMENT = re.compile(
     r"""(?<![\w'"/])(record_type|on_corrupt|infer|mode|float64|columns|sequence|dynamic|max_record_size"""
-    r"""|compression|partition_on|filters)=(?:"(\w+)"|(?=[\s.,]|$))"""
+    r"""|compression|partition_on|filters|split|on_mismatch|encodings|if_version|version)=(?:"(\w+)"|(?=[\s.,]|$))"""
 )
 
 
@@ -64,7 +65,7 @@ def emit_table(header: Sequence[str], rows: Iterable[Sequence[object]], right: S
 
 
 @contextlib.contextmanager
-def progress(verb: str, total: int | None = None) -> Iterator[Callable[[int], None]]:
+def progress(verb: str, *, counts: bool = True) -> Iterator[Callable[[int], None]]:
     """Yields a function that counts records. It draws on a terminal only."""
     if not sys.stderr.isatty():
         yield lambda count: None
@@ -72,9 +73,9 @@ def progress(verb: str, total: int | None = None) -> Iterator[Callable[[int], No
     from rich.console import Console
     from rich.progress import BarColumn, Progress, TimeElapsedColumn
 
-    columns: Any = (verb, BarColumn(), "{task.completed:,.0f} records", TimeElapsedColumn())
+    columns: Any = (verb, BarColumn(), "{task.completed:,.0f} records" * counts, TimeElapsedColumn())
     with Progress(*columns, console=Console(stderr=True), transient=True, redirect_stdout=False) as bar:
-        task = bar.add_task(verb, total=total)
+        task = bar.add_task(verb, total=None)
         yield lambda count: bar.advance(task, count)
 
 
@@ -84,3 +85,10 @@ def size_text(size: float) -> str:
             break
         size /= 1000
     return f"{size:.3g} {unit}"
+
+
+def emit_some(lines: list[str]) -> None:
+    for line in lines[:_SHOWN]:
+        emit(printable(line))
+    if len(lines) > _SHOWN:
+        emit(f"... and {len(lines) - _SHOWN:,} more, which --json lists")

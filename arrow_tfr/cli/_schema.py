@@ -51,12 +51,14 @@ def _emit_schema_json(schema: Schema) -> None:
 
 
 def _of_data(arguments: dict[str, Any]) -> Schema:
-    typing = flags.overrides(arguments["types"], arguments["shapes"], arguments["dynamic"])
+    typing = flags.overrides(
+        arguments["types"], arguments["shapes"], arguments["dynamic"], arguments["encodings"]
+    )
     writing = {"sequence": flags.names(arguments["sequence"]), "float64": arguments["float64"]}
     text = {"encoding": arguments["encoding"], "date_format": arguments["date_format"]}
     return schema_from(
         arguments["source"],
-        arguments["storage"],
+        flags.finding(arguments["storage"], arguments["version"], arguments["split"]),
         typing | {"record_type": arguments["record_type"]},
         writing,
         **text,
@@ -70,10 +72,13 @@ def infer(
     types: flags.Types = None,
     shapes: flags.Shapes = None,
     dynamic: flags.Dynamic = None,
+    encodings: flags.Encodings = None,
     sequence: flags.Sequence = None,
     float64: flags.Float64 = None,
     encoding: flags.Encoding = None,
     date_format: flags.DateFormat = None,
+    version: flags.Version = None,
+    split: flags.Split = None,
     storage: flags.Storage = None,
     as_json: flags.Json = False,
 ) -> None:
@@ -92,10 +97,13 @@ def register(
     types: flags.Types = None,
     shapes: flags.Shapes = None,
     dynamic: flags.Dynamic = None,
+    encodings: flags.Encodings = None,
     sequence: flags.Sequence = None,
     float64: flags.Float64 = None,
     encoding: flags.Encoding = None,
     date_format: flags.DateFormat = None,
+    version: flags.Version = None,
+    split: flags.Split = None,
     registry: flags.RegistryUrl = None,
     storage: flags.Storage = None,
     as_json: flags.Json = False,
@@ -117,10 +125,13 @@ def check(
     types: flags.Types = None,
     shapes: flags.Shapes = None,
     dynamic: flags.Dynamic = None,
+    encodings: flags.Encodings = None,
     sequence: flags.Sequence = None,
     float64: flags.Float64 = None,
     encoding: flags.Encoding = None,
     date_format: flags.DateFormat = None,
+    version: flags.Version = None,
+    split: flags.Split = None,
     registry: flags.RegistryUrl = None,
     storage: flags.Storage = None,
     as_json: flags.Json = False,

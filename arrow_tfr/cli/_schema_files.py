@@ -14,6 +14,7 @@ from .._api.reading import infer_schema
 from .._api.writing import schema_of
 from .._formats.dispatch import TFRECORD, open_input, source_format
 from .._formats.inputs import Input
+from .._scan.files import tfds_splits
 from . import _flags as flags
 
 _TFMD_SUFFIXES = (".pbtxt", ".pb", ".textproto", ".txtpb", ".tfmd")
@@ -53,17 +54,22 @@ def schema_option(reference: str | None, registry: str | None, storage: list[str
 
 def schema_from(
     sources: list[str],
-    storage: list[str] | None,
+    finding: dict[str, Any],
     typing: dict[str, Any],
     writing: dict[str, Any],
     **text: Any,
 ) -> Schema:
     """`typing` applies to any data, and `writing` to data that is not TFRecord yet."""
-    storage_options = flags.storage_options(storage)
+    storage_options = finding["storage_options"]
     if len(sources) == 1 and is_schema_file(sources[0]):
         return read_schema_file(sources[0], storage_options)
-    format_ = source_format(sources, None, storage_options)
+    if finding["split"] is None and tfds_splits(sources, read_options(finding)):
+        stored = Schema.from_tfds(sources[0], storage_options=storage_options)
+        if len(stored) and not any(typing.values()):  # It needs no shard to be there.
+            return stored
+        finding = finding | {"split": "all"}
+    format_ = TFRECORD if finding["split"] else source_format(sources, None, storage_options)
     if format_ == TFRECORD:
-        return infer_schema(sources, storage_options=storage_options, **typing)
+        return infer_schema(sources, **finding, **typing)
     source = Input(sources, format_, read_options({"storage_options": storage_options, **typing}), **text)
     return schema_of(open_input(source), **typing, **writing)

@@ -10,10 +10,8 @@ from arrow_tfr_registry.errors import plural
 from .._api.options import read_options, write_options
 from .._upkeep import verify as upkeep
 from . import _flags as flags
-from ._output import emit, emit_json, printable, progress, size_text
+from ._output import emit, emit_json, emit_some, printable, progress, size_text
 from ._schema_files import schema_option
-
-_SHOWN = 20
 
 
 def verify(
@@ -21,6 +19,8 @@ def verify(
     schema: flags.SchemaRef = None,
     max_record_size: flags.MaxRecordSize = "1GiB",
     registry: flags.RegistryUrl = None,
+    version: flags.Version = None,
+    split: flags.Split = None,
     storage: flags.Storage = None,
     as_json: flags.Json = False,
 ) -> None:
@@ -33,7 +33,7 @@ def verify(
     options = {
         "on_corrupt": "skip",
         "max_record_size": max_record_size,
-        "storage_options": flags.storage_options(storage),
+        **flags.finding(storage, version, split),
     }
     with progress("verifying") as advance:
         found = upkeep.verify(
@@ -43,7 +43,7 @@ def verify(
     if as_json:
         emit_json({"ok": not problems, **dataclasses.asdict(found)})
     else:
-        _emit_some(problems)
+        emit_some(problems)
         verdict = plural(len(problems), "problem") if problems else "ok"
         fits = f", all fit {printable(schema)}" if schema and not problems else ""
         emit(
@@ -54,19 +54,14 @@ def verify(
         raise typer.Exit(1)
 
 
-def _emit_some(lines: list[str]) -> None:
-    for line in lines[:_SHOWN]:
-        emit(printable(line))
-    if len(lines) > _SHOWN:
-        emit(f"... and {len(lines) - _SHOWN:,} more, which --json lists")
-
-
 def repair(
     source: flags.Source,
     destination: Annotated[str, typer.Argument(metavar="DST", help="A file, a folder/ or name@N.")],
     mode: flags.Mode = None,
     compression: flags.Compression = None,
     max_record_size: flags.MaxRecordSize = "1GiB",
+    version: flags.Version = None,
+    split: flags.Split = None,
     storage: flags.Storage = None,
     as_json: flags.Json = False,
 ) -> None:
@@ -74,7 +69,7 @@ def repair(
 
     Example: arrow-tfr repair broken.tfrecord mended.tfrecord
     """
-    access = {"storage_options": flags.storage_options(storage)}
+    access = flags.finding(storage, version, split)
     read = read_options({"on_corrupt": "skip", "max_record_size": max_record_size, **access})
     write = write_options({"mode": mode or "error", "compression": compression or "infer", **access})
     with progress("repairing") as advance:
@@ -83,7 +78,7 @@ def repair(
         skipped: list[Any] = list(map(dataclasses.asdict, damage))
         emit_json({"rows": result.num_rows, "files": result.files, "skipped": skipped, "lost": lost})
         return
-    _emit_some([*map(str, damage), *lost])
+    emit_some([*map(str, damage), *lost])
     size = sum(skipped.size or 0 for skipped in damage)
     tails = sum(skipped.size is None for skipped in damage)
     losses = [size_text(size)] * bool(size) + [f"the rest of {plural(tails, 'compressed file')}"] * bool(

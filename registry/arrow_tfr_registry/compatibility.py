@@ -11,6 +11,7 @@ import pyarrow as pa
 from .field import Field
 from .layout import RAW, Claims, Leaf, keys_of, leaves_of
 from .nesting import VARIABLE, axes_of, is_bytes, is_temporal, is_text, plain_type
+from .rules import tightenings
 from .schema import Schema
 
 
@@ -119,6 +120,7 @@ def _changes(new: Leaf, old: Leaf, reader: Schema, writer: Schema, strictness: S
     ):
         yield f"{new.column!r} would read the values of {old.column!r} and not its own"
     before, after = writer[old.column], reader[new.column]
+    yield from tightenings(after, before)
     if before._default_values != after._default_values and not (before.default is None and old.required):
         yield (
             f"{new.column!r} is written with the default {before.default!r} "
@@ -131,10 +133,15 @@ def _changes(new: Leaf, old: Leaf, reader: Schema, writer: Schema, strictness: S
 def _value_changes(new: Leaf, old: Leaf, strictness: Strictness) -> Iterator[str]:
     if old.is_untyped and not old.axes:
         return
-    if new.encoding != old.encoding and not (old.is_untyped and new.encoding == "text"):
+    written, read = old.labels or (), new.labels or ()
+    for number, names in [(n, pair) for n, pair in enumerate(zip(written, read)) if pair[0] != pair[1]][:1]:
+        yield f"{new.column!r} has the label {number} for {names[0]!r} as written, and {names[1]!r} as read"
+    if strictness == Strictness.PROMISE and read and not 0 < len(written) <= len(read):
+        yield f"{new.column!r} is written with {len(written) or 'no'} labels and read with {len(read)}"
+    if (new.form, new.nesting) != (old.form, old.nesting) and not (old.is_untyped and new.encoding == "text"):
         yield (
-            f"{new.column!r} is written as {old.describe()} with the encoding {old.encoding} "
-            f"and read as {new.describe()} with the encoding {new.encoding}"
+            f"{new.column!r} is written as {old.describe()} with the encoding {old.form} "
+            f"and read as {new.describe()} with the encoding {new.form}"
         )
     elif not (_shape_reads(new, old, strictness) and (old.is_untyped or _type_reads(new, old, strictness))):
         yield f"{new.column!r} is written as {old.describe()} and read as {new.describe()}"
@@ -162,12 +169,14 @@ def _type_reads(new: Leaf, old: Leaf, strictness: Strictness) -> bool:
             return False
     if to == source:
         return True
-    if new.encoding in ("raw", "tensor") and to.id != source.id and not (is_text(to) or is_bytes(to)):
+    if new.is_packed and to.id != source.id and not (is_text(to) or is_bytes(to)):
         return False
     if widens(source, to):
         return True
-    if strictness == Strictness.PROMISE or new.kind != old.kind:
+    if strictness == Strictness.PROMISE:
         return False
+    if new.kind != old.kind:  # Each value is checked.
+        return reads_across(to) and reads_across(source) and not pa.types.is_uint64(source)
     if is_temporal(to) and is_temporal(source):
         return (
             strictness < Strictness.READ
@@ -180,6 +189,11 @@ def _type_reads(new: Leaf, old: Leaf, strictness: Strictness) -> bool:
     return not pa.types.is_uint64(source) and not (
         pa.types.is_uint64(to) and pa.types.is_signed_integer(source)
     )
+
+
+def reads_across(type_: pa.DataType) -> bool:
+    """Whether it is a plain number, which may be read from the other kind of number."""
+    return pa.types.is_integer(type_) or pa.types.is_floating(type_) or pa.types.is_boolean(type_)
 
 
 def widens(source: pa.DataType, to: pa.DataType) -> bool:

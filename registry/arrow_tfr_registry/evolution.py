@@ -47,6 +47,11 @@ def parser_hazards(new: Schema, old: Schema) -> list[str]:
     """The changes that our readers resolve and a TensorFlow parser does not."""
     claims = Claims(leaves_of(new))
     hazards = []
+    if new.record_type != old.record_type:
+        hazards.append(
+            f"its records are {new.record_type} where they were {old.record_type}, so a TensorFlow parser of "
+            "the one misses the feature lists of the other"
+        )
     for leaf in leaves_of(old):
         successor = claims.exact.get((leaf.key, leaf.in_lists))
         fixed = leaf.required and leaf.values_per_feature is not None

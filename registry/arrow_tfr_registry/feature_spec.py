@@ -3,7 +3,8 @@
 import dataclasses
 import math
 import warnings
-from collections.abc import Sequence
+import zlib
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -24,20 +25,31 @@ class _Feature:
     dtype: str
     shape: list[int]  # for a RaggedFeature, the fixed inner axes
     default: Any = None
+    keys: Sequence[str] = ()  # of ragged values, and of their row lengths
 
     def build(self, tf: Any) -> Any:
         dtype = getattr(tf, self.dtype)
         if self.class_name == "RaggedFeature":
             partitions = [tf.io.RaggedFeature.UniformRowLength(size) for size in self.shape]
-            return tf.io.RaggedFeature(dtype, partitions=partitions)
+            lengths = list(map(tf.io.RaggedFeature.RowLengths, self.keys[1:]))
+            return tf.io.RaggedFeature(
+                dtype, *self.keys[:1], partitions=lengths + partitions, validate=bool(lengths)
+            )
         if self.class_name == "FixedLenFeature":
             return tf.io.FixedLenFeature(self.shape, dtype, default_value=self.default)
         return tf.io.FixedLenSequenceFeature(self.shape, dtype)
 
     def code(self) -> str:
         if self.class_name == "RaggedFeature":
-            partitions = ", ".join(f"tf.io.RaggedFeature.UniformRowLength({size})" for size in self.shape)
-            return f"tf.io.RaggedFeature(tf.{self.dtype}{partitions and f', partitions=[{partitions}]'})"
+            parts = [
+                *(f"RowLengths({key!a})" for key in self.keys[1:]),
+                *map("UniformRowLength({})".format, self.shape),
+            ]
+            partitions = ", ".join(f"tf.io.RaggedFeature.{part}" for part in parts)
+            more = f", value_key={self.keys[0]!a}, validate=True" if self.keys else ""
+            return (
+                f"tf.io.RaggedFeature(tf.{self.dtype}{partitions and f', partitions=[{partitions}]'}{more})"
+            )
         default = "" if self.default is None else f", default_value={_literal(self.default)}"
         return f"tf.io.{self.class_name}({self.shape}, tf.{self.dtype}{default})"
 
@@ -67,13 +79,26 @@ def _features(schema: Fields, required: bool | Sequence[str]) -> tuple[dict[str,
     places: tuple[dict[str, _Feature], ...] = ({}, {})
     present = set(names)
     for leaf in leaves_of(schema):
-        if not leaf.is_map:
+        if leaf.nesting is not None:
+            places[0].update(_nested_features(leaf))
+        elif not leaf.is_map:
             places[leaf.in_lists][leaf.key] = _feature(leaf, schema[leaf.column], leaf.column in present)
     return places
 
 
+def _nested_features(leaf: Leaf) -> Iterator[tuple[str, _Feature]]:
+    """Each under the name that TFDS gives it."""
+    cell = [] if leaf.is_packed or VARIABLE in leaf.cell else list(leaf.cell)
+    for suffixes, dtype, shape in zip(leaf.suffixes, (_DTYPES[leaf.kind], "int64"), (cell, [len(leaf.cell)])):
+        keys = [leaf.base(leaf.key) + suffix for suffix in suffixes]
+        yield (
+            keys[0].removesuffix("/ragged_flat_values"),
+            _Feature("RaggedFeature", dtype, shape, keys=keys if keys[1:] else ()),
+        )
+
+
 def _feature(leaf: Leaf, field: Field, present: bool) -> _Feature:
-    shape = [] if leaf.encoding in ("raw", "tensor") else list(leaf.shape)
+    shape = [] if leaf.is_packed else list(leaf.shape)
     dtype = _DTYPES[leaf.kind]
     if VARIABLE in shape or not (leaf.required or present) or (leaf.is_untyped and not leaf.axes):
         return _Feature("RaggedFeature", dtype, shape[1:])
@@ -87,8 +112,10 @@ def _wire_default(field: Field) -> Any:
     values = values.cast(counter_type(plain_type(values.type)))
     if leaf.encoding == "tensor":
         return serialize_tensor(values, shape)
-    if leaf.encoding == "raw":
-        return values.to_numpy(zero_copy_only=False).tobytes()
+    if leaf.is_packed:
+        return (zlib.compress if leaf.encoding == "zlib" else bytes)(
+            values.to_numpy(zero_copy_only=False).tobytes()
+        )
     if leaf.kind == BYTES:
         values = values.cast(pa.string() if leaf.encoding else values.type).cast(pa.binary())
     else:

@@ -3,15 +3,16 @@
 import dataclasses
 import functools
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Set
 from typing import Any, Protocol
 
 import numpy as np
 import pyarrow as pa
 
 from .errors import SchemaError, choose, near_matches
-from .layout import ENCODINGS, Leaf, keys_of, lay_out
+from .layout import ENCODINGS, TFDS_ENCODING, Leaf, keys_of, lay_out
 from .nesting import PLAINEST, VARIABLE, axes_of, is_text
+from .rules import Rules
 from .type_text import format_type, parse_type
 from .value_json import values_from_json, values_to_json
 
@@ -31,9 +32,16 @@ class Field:
         aliases: Other keys that it had in older files.
         key: Its key in the records, where that is not the name.
         sequence: Store it as a feature list, one step for each element. A list of lists always is.
-        encoding: "raw" (little-endian bytes), "tensor" (a TensorProto), or "exact" (raw for the
-            float64 values in it, text for the decimals).
+        encoding: "raw" (little-endian bytes), "zlib" (those, compressed), "tensor" (a TensorProto), "exact"
+            (raw for the float64 values in it, text for the decimals) or "ragged" (lists of lists in a plain
+            Example). A struct may have one for each child, as in {"obs/depth": "zlib"}.
         dynamic: For a map: its entries are features under their bare keys.
+        labels: The names of the integers from 0 up; -1 is none. In a struct, by child.
+        doc: What it means.
+        range: The least and the greatest value that a write takes; None leaves an end open.
+        values: All the values that a write takes.
+        length: The least and the greatest length of a list, or else of text or bytes.
+        tfds: What a TFDS folder said of it beyond its type, such as that it is an image.
     """
 
     name: str
@@ -44,21 +52,28 @@ class Field:
     aliases: Sequence[str] = ()
     key: str | None = None
     sequence: bool = False
-    encoding: str | None = None
+    encoding: str | Mapping[str, str] | None = None
     dynamic: bool = False
+    labels: Sequence[str] | Mapping[str, Sequence[str]] | None = None
+    doc: str | None = None
+    range: tuple[Any, Any] | None = None
+    values: Sequence[Any] | None = None
+    length: tuple[int | None, int | None] | None = None
+    tfds: Mapping[str, Any] | None = None
 
     def __post_init__(self) -> None:
         normalize = functools.partial(object.__setattr__, self)
         if self._is_bare:  # as most of a wide table are
-            vars(self).update(key=None, _leaves=lay_out(self))
+            vars(self).update(key=None, _rules=None, _leaves=lay_out(self))
             return
         if isinstance(self.type, str):
             normalize("type", parse_type(self.type))
         normalize("aliases", (self.aliases,) if isinstance(self.aliases, str) else tuple(self.aliases))
         if self.key == self.name:
             normalize("key", None)
-        if self.encoding is not None:
-            normalize("encoding", choose("encoding", self.encoding, ENCODINGS))
+        normalize("encoding", _by_child(self.encoding, encoding_named))
+        normalize("labels", _by_child(self.labels, self._checked_labels))
+        normalize("doc", self.doc or None)
         self._check_arguments()
 
         leaves = self._leaves
@@ -66,10 +81,35 @@ class Field:
             normalize("sequence", True)
         if self.encoding == "exact" and len(used := {leaf.encoding for leaf in leaves}) == 1:
             normalize("encoding", {None: None, "raw": "raw", "text": "exact"}[used.pop()])
+        if self.encoding == "ragged" and all(leaf.nesting is None for leaf in leaves):
+            normalize("encoding", None)
         if self.default is not None:
             normalize("nullable", False)
             normalize("default", _nest(self._default[0].to_pylist(), self._default[1], tuple))
             del self.__dict__["_leaves"]  # They were worked out for a nullable field.
+        if self._rules:
+            vars(self).update(self._rules.as_python())
+            self._rules.check_default(self)
+
+    def _checked_labels(self, labels: Any) -> tuple[str, ...] | None:
+        names = (
+            tuple(labels) if isinstance(labels, Iterable) and not isinstance(labels, str | Set) else (None,)
+        )
+        if not all(isinstance(name, str) for name in names) or len(set(names)) < len(names):
+            raise SchemaError(
+                f"field {self.name!r}: labels must be a list of different strings.", column=self.name
+            )
+        return tuple(map(str, names)) or None
+
+    @functools.cached_property
+    def _rules(self) -> Rules | None:
+        return None if self.range is self.values is self.length is None else Rules.of(self)
+
+    @property
+    def _format_version(self) -> int:
+        """Of the oldest schema JSON that holds it."""
+        is_new = self.labels or self.doc or self.tfds or self._rules
+        return 2 if is_new or self.encoding not in (None, "raw", "tensor", "exact") else 1
 
     @property
     def _is_bare(self) -> bool:
@@ -81,7 +121,8 @@ class Field:
             and self.key in (None, self.name)
             and self.nullable is True
             and self.sequence is self.dynamic is False
-            and self.default is self.encoding is None
+            and self.default is self.encoding is self.labels is self.doc is self.tfds is None
+            and self.range is self.values is self.length is None
             and type(self.aliases) is tuple
             and not self.aliases
         )
@@ -95,6 +136,8 @@ class Field:
             problem = f"its type must be an Arrow type such as pa.int64(), not {self.type!r}"
         elif not all(isinstance(flag, bool) for flag in (self.nullable, self.sequence, self.dynamic)):
             problem = "nullable, sequence and dynamic must be true or false"
+        elif not isinstance(self.doc, str | None) or not isinstance(self.tfds, dict | None):
+            problem = "its doc must be text, and its tfds an object"
         elif self.dynamic and (not pa.types.is_map(self.type) or self.aliases or self.key is not None):
             problem = f"it is {format_type(self.type)}, and only a map with no key or alias can be dynamic"
         elif len(set(keys_of(self))) <= len(self.aliases):
@@ -141,7 +184,17 @@ class Field:
         if self.key is not None:
             result["key"] = self.key
         flags = {"sequence": self.sequence, "encoding": self.encoding, "dynamic": self.dynamic}
-        return result | {k: v for k, v in {"aliases": list(self.aliases), **flags}.items() if v}
+        labels = dict(self.labels) if isinstance(self.labels, Mapping) else list(self.labels or ())
+        rules = self._rules.as_json() if self._rules else {}
+        more = {
+            "aliases": list(self.aliases),
+            **flags,
+            "doc": self.doc,
+            **rules,
+            "labels": labels,
+            "tfds": self.tfds,
+        }
+        return result | {name: value for name, value in more.items() if value}
 
     @functools.cached_property
     def _json(self) -> str:
@@ -175,6 +228,17 @@ class Fields(Protocol):
     def __getitem__(self, name: str) -> Field: ...
     def __iter__(self) -> Iterator[Field]: ...
     def __contains__(self, name: object) -> bool: ...
+
+
+def encoding_named(text: Any) -> str:
+    is_tfds = isinstance(text, str) and TFDS_ENCODING.fullmatch(text)
+    return text if is_tfds else choose("encoding", text, ENCODINGS)
+
+
+def _by_child(setting: Any, check: Callable[[Any], Any]) -> Any:
+    if not isinstance(setting, Mapping):
+        return None if setting is None else check(setting)
+    return {child: check(setting[child]) for child in sorted(setting, key=str)} or None
 
 
 def _nest(values: list[Any], shape: tuple[int, ...], container: type) -> Any:

@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import datetime
 import functools
 import os
 import posixpath
@@ -268,6 +269,26 @@ class FileStore:
                 self.fs.cp_file(source, target)
                 self.remove([source])
         self.forget(target)
+
+    def move(self, source: str, target: str) -> None:
+        """As `rename`, for a file that keeps its own mode. The target's folder must exist."""
+        os.rename(source, target) if self.is_local else self.rename(source, target)
+
+    def copy(self, source: str, target: str) -> None:
+        """Of a file that never changes, to a new name."""
+        self.make_parent(target)
+        with contextlib.suppress(OSError):
+            if self.is_local:
+                return os.link(source, target)
+        with self.errors(target):
+            self.fs.cp_file(source, target)
+
+    def modified(self, path: str) -> datetime.datetime | None:
+        """None if it is not there, or the store does not say."""
+        with contextlib.suppress(FileNotFoundError, NotImplementedError), self.errors(path):
+            time = self.fs.modified(path)
+            return time if time.tzinfo else time.replace(tzinfo=datetime.UTC)
+        return None
 
     def remove(self, paths: Iterable[str]) -> None:
         """By their literal names: `fs.rm` would take them as globs."""

@@ -2,8 +2,9 @@
 
 import dataclasses
 import math
-from collections.abc import Iterator, Sequence
-from typing import Protocol
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, Protocol
 
 import pyarrow as pa
 
@@ -22,7 +23,9 @@ from .nesting import (
 )
 from .type_text import format_type
 
-ENCODINGS = ("raw", "tensor", "exact")
+ENCODINGS = ("raw", "zlib", "tensor", "exact", "ragged")
+# As TFDS lays out so many Sequences around a Tensor, for what none of the others gives.
+TFDS_ENCODING = re.compile(r"tfds-(\d{1,2})(?:-(raw|zlib)(-bfloat16)?)?")
 EXAMPLE, SEQUENCE_EXAMPLE, RAW = RECORD_TYPES = ("Example", "SequenceExample", "raw")
 
 
@@ -37,9 +40,56 @@ class Leaf:
     steps: int | None  # the length of its feature list, or VARIABLE; None in the context
     shape: tuple[int, ...]  # of one feature
     value_type: pa.DataType
-    encoding: str | None  # "raw", "tensor" or "text": each feature is then bytes
+    encoding: str | None  # "raw", "zlib", "tensor" or "text": each value on the wire is then bytes
     required: bool
     shared_axes: int  # how many outer axes it has in common with its siblings in a struct
+    nesting: int | None = None  # in TFDS's form, how many axes of `shape` are Sequences around each cell
+    is_halved: bool = False  # Its float32 values are stored as bfloat16.
+    labels: tuple[str, ...] | None = None
+
+    @property
+    def is_packed(self) -> bool:
+        """Whether each cell is one bytes value."""
+        return self.encoding in ("raw", "zlib", "tensor")
+
+    @property
+    def is_direct(self) -> bool:
+        """Whether its values lie flat and as they are under one key."""
+        return self.encoding is None and self.nesting is None
+
+    @property
+    def form(self) -> str | None:
+        """Its encoding, in full."""
+        if self.nesting is None:
+            return self.encoding
+        if self.nesting > 1 and not self.encoding:
+            return "ragged"
+        return "-".join(filter(None, [f"tfds-{self.nesting}", self.encoding, "bfloat16" * self.is_halved]))
+
+    @property
+    def cell(self) -> tuple[int, ...]:
+        return self.shape[self.nesting or 0 :]
+
+    @property
+    def suffixes(self) -> list[list[str]]:
+        """Of the keys for its values and then, if cells state them, for their shapes.
+
+        Each has the key of the flat values, and then those of the row lengths, outermost first.
+        """
+        return _suffixes(self.nesting, self.cell)
+
+    def base(self, key: str) -> str:
+        """One of `keys`, without its suffix."""
+        return key.removesuffix(self.suffixes[0][0])
+
+    @property
+    def all_keys(self) -> tuple[str, ...]:
+        """With those that hold lengths and shapes."""
+        if self.nesting is None:
+            return (self.key, *self.aliases)
+        return tuple(
+            self.base(key) + suffix for key in self.keys for group in self.suffixes for suffix in group
+        )
 
     @property
     def in_lists(self) -> bool:
@@ -61,9 +111,8 @@ class Leaf:
     @property
     def values_per_feature(self) -> int | None:
         """On the wire; None where that varies."""
-        if self.encoding in ("raw", "tensor"):
-            return 1
-        return None if VARIABLE in self.shape else math.prod(self.shape)
+        shape = self.shape[: self.nesting or 0] if self.is_packed else self.shape
+        return None if VARIABLE in shape or (self.nesting or 0) > 1 else math.prod(shape)
 
     @property
     def is_dynamic(self) -> bool:
@@ -78,6 +127,16 @@ class Leaf:
         for size in reversed(self.axes):
             text = f"list<{text}>" if size == VARIABLE else f"list<{text}, {size}>"
         return f"map<string, {text}>" if self.is_map else text
+
+
+def _suffixes(nesting: int | None, cell: Sequence[int]) -> list[list[str]]:
+    if nesting is None:
+        return [[""]]
+    names = ["/ragged_flat_values" * (nesting > 1), *(f"/ragged_row_lengths_{i}" for i in range(nesting - 1))]
+    return [
+        [part + name for name in names]
+        for part in (["/value", "/shape"] if cell.count(VARIABLE) > 1 else [""])
+    ]
 
 
 class Column(Protocol):
@@ -96,7 +155,9 @@ class Column(Protocol):
     @property
     def sequence(self) -> bool: ...
     @property
-    def encoding(self) -> str | None: ...
+    def encoding(self) -> str | Mapping[str, str] | None: ...
+    @property
+    def labels(self) -> Any: ...
     @property
     def dynamic(self) -> bool: ...
 
@@ -118,11 +179,17 @@ def keys_of(field: Column) -> tuple[str, ...]:
 
 def lay_out(field: Column) -> tuple[Leaf, ...]:
     """The field's leaves, in the order of its type. Raises if some part has no encoding."""
-    if field.type.id in PLAINEST and not (field.encoding or field.sequence):  # as most of a wide table are
+    if field.type.id in PLAINEST and not (
+        field.encoding or field.sequence or field.labels
+    ):  # as most of a wide table are
         key, *aliases = keys_of(field)
         return (Leaf(field.name, key, (*aliases,), False, None, (), field.type, None, not field.nullable, 0),)
     check_depth(field.name, field.type)
     leaves = tuple(_walk(field, field.type, "", (), not field.nullable))
+    paths = {leaf.base(leaf.key)[len(keys_of(field)[0]) + 1 :] for leaf in leaves}
+    for name, setting in (("encoding", field.encoding), ("labels", field.labels)):
+        if isinstance(setting, Mapping) and (unknown := setting.keys() - paths):
+            raise _refusal(field, f"its {name} names {min(unknown)!r}, which is no field at the bottom of it")
     if field.sequence and not any(leaf.in_lists for leaf in leaves):
         raise _refusal(field, "only a list or a tensor can be a sequence")
     return leaves
@@ -172,15 +239,60 @@ def _leaf(
     ):
         raise _refusal(field, f"no feature holds {format_type(value_type)}. Cast it to numbers or strings")
 
-    encoding = field.encoding
+    labels: Any
+    encoding, labels = (
+        setting.get(path[1:]) if isinstance(setting, Mapping) else setting
+        for setting in (field.encoding, field.labels)
+    )
+    if labels and (is_map or not pa.types.is_integer(value_type)):
+        raise _refusal(field, "labels name integers. In a struct, give them as {'child': [...]}")
+    nesting, is_halved = None, False
+    if encoding == "ragged":
+        depth = max((axis + 1 for axis, size in enumerate(axes) if size == VARIABLE), default=0)
+        encoding, nesting = None, depth if depth > 1 else None
+    elif encoding and (match := TFDS_ENCODING.fullmatch(encoding)):
+        nesting, encoding, is_halved = int(match[1]), match[2], bool(match[3])
     if encoding == "exact":
         encoding = "raw" if pa.types.is_float64(plain) else "text" if pa.types.is_decimal(plain) else None
     elif encoding and (
         pa.types.is_decimal(plain)
         or pa.types.is_null(plain)
-        or (encoding == "raw" and wire_kind(plain) == BYTES)
+        or (encoding != "tensor" and wire_kind(plain) == BYTES)
     ):
         raise _refusal(field, f"the {encoding} encoding cannot hold {format_type(value_type)}")
+
+    key = "" if field.dynamic else keys_of(field)[0] + path
+    aliases = tuple(alias + path for alias in field.aliases)
+    if nesting is not None:
+        unknown = axes[nesting:].count(VARIABLE)
+        if is_map or field.sequence:
+            raise _refusal(
+                field, "ragged keys are for a list in a plain Example, not for a map or a feature list"
+            )
+        if (
+            nesting > len(axes)
+            or (unknown > (nesting == 0) and not encoding)
+            or 0 in axes[nesting:]
+            or (is_halved and plain != pa.float32())
+        ):
+            raise _refusal(field, f"the encoding {field.encoding} does not fit that")
+        suffix = _suffixes(nesting, axes[nesting:])[0][0]
+        aliases = tuple(alias + suffix for alias in aliases)
+        return Leaf(
+            field.name,
+            key + suffix,
+            aliases,
+            False,
+            None,
+            axes,
+            value_type,
+            encoding,
+            required,
+            shared_axes,
+            nesting,
+            is_halved,
+            labels,
+        )
 
     # One feature can say how long its first axis is, by its size. A tensor spells out all of them.
     ragged_inside = VARIABLE in axes[1:] and encoding != "tensor"
@@ -189,11 +301,22 @@ def _leaf(
         raise _refusal(
             field,
             "a feature list holds two ragged axes and this has more. "
-            "State the inner sizes with shapes=, or use encoding='tensor'",
+            f'Pass encodings={{{field.name!r}: "ragged"}}, state the inner sizes with shapes=, or use '
+            "encoding='tensor'",
         )
-    key = "" if field.dynamic else keys_of(field)[0] + path
-    aliases = tuple(alias + path for alias in field.aliases)
-    return Leaf(field.name, key, aliases, is_map, steps, shape, value_type, encoding, required, shared_axes)
+    return Leaf(
+        field.name,
+        key,
+        aliases,
+        is_map,
+        steps,
+        shape,
+        value_type,
+        encoding,
+        required,
+        shared_axes,
+        labels=labels,
+    )
 
 
 def _refusal(field: Column, reason: str) -> SchemaError:
@@ -206,7 +329,7 @@ def check_keys(leaves: Sequence[Leaf]) -> None:
     for leaf in leaves:
         # Dynamic maps in the context share the bare keys, and are told apart by kind.
         by_kind = leaf.kind if leaf.is_dynamic and not leaf.in_lists else None
-        for key in leaf.keys:
+        for key in leaf.all_keys:
             other = owners.setdefault((key, leaf.in_lists, leaf.is_map, by_kind), leaf)
             if other is not leaf:
                 what = f"all other {leaf.kind} features" if leaf.is_dynamic else f"the key {key!r}"
@@ -220,7 +343,9 @@ class Claims:
     """Which leaves a key belongs to, by the rule that readers follow: itself, else its longest prefix."""
 
     def __init__(self, leaves: Sequence[Leaf]) -> None:
-        self.exact = {(key, leaf.in_lists): leaf for leaf in leaves if not leaf.is_map for key in leaf.keys}
+        self.exact = {
+            (key, leaf.in_lists): leaf for leaf in leaves if not leaf.is_map for key in leaf.all_keys
+        }
         maps = [(key, leaf) for leaf in leaves if leaf.is_map for key in leaf.keys]
         self.prefixes = sorted(maps, key=lambda pair: -len(pair[0]))
 

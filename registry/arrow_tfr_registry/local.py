@@ -12,9 +12,11 @@ _NO_LINKS = (errno.EPERM, errno.ENOTSUP, errno.EOPNOTSUPP, errno.ENOSYS, errno.E
 _CLAIM_SECONDS = 5
 
 
-def temporary_beside(path: str) -> str:
+def temporary_beside(path: str, owner: str | None = None) -> str:
     """A hidden name in the same folder, which no pattern for data files matches."""
-    return posixpath.join(posixpath.dirname(path), f".{secrets.token_hex(8)}.tmp")
+    return posixpath.join(
+        posixpath.dirname(path), f"{f'.{owner}' if owner else ''}.{secrets.token_hex(8)}.tmp"
+    )
 
 
 def replace(temporary: str, path: str) -> None:

@@ -3,18 +3,19 @@
 import dataclasses
 import functools
 import json
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import pyarrow as pa
 
 from .errors import SchemaError, check_format_version, choose, listing
 from .field import Field, field_from_dict
+from .filesystem import locate
 from .layout import EXAMPLE, RAW, RECORD_TYPES, SEQUENCE_EXAMPLE, Leaf, check_keys
 from .nesting import is_bytes, plain_type
 from .type_text import format_type
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # A schema that needs nothing of it is written as 1.
 LAYOUT_KEY = "arrow_tfr"  # in Arrow metadata and in DataFrame.attrs; its value is the schema's JSON
 
 
@@ -45,7 +46,8 @@ class Schema:
         if record_type == EXAMPLE and sequences:
             raise SchemaError(
                 f"{listing(sequences)}: a list of lists, or a sequence, does not fit in an Example. Pass "
-                f'record_type="SequenceExample", or, if all inner lists have one size, '
+                f'record_type="SequenceExample" or encodings={{{sequences[0]!r}: "ragged"}}, or, if all '
+                "inner lists have one size, "
                 f"shapes={{{sequences[0]!r}: (-1, size)}}.",
                 column=sequences[0],
             )
@@ -95,8 +97,9 @@ class Schema:
     @functools.cached_property
     def _json(self) -> str:
         fields = ",\n".join(f"    {field._json}" for field in self.fields)
+        version = max((field._format_version for field in self.fields), default=1)
         return (
-            f'{{\n  "format_version": {FORMAT_VERSION},\n  "record_type": "{self.record_type}",\n'
+            f'{{\n  "format_version": {version},\n  "record_type": "{self.record_type}",\n'
             f'  "fields": [\n{fields}\n  ]\n}}\n'
         )
 
@@ -142,6 +145,13 @@ class Schema:
 
         fields, record_type = from_tfmd(schema)
         return cls(fields, record_type=record_type)
+
+    @classmethod
+    def from_tfds(cls, folder: Any, *, storage_options: Mapping[str, Any] | None = None) -> "Schema":
+        """The schema of a TensorFlow Datasets folder, from its features.json and label files."""
+        from .tfds_folder import TfdsFolder
+
+        return cls(TfdsFolder.at(*locate(folder, storage_options)).fields()[0])
 
     def to_feature_spec(self, required: bool | Sequence[str] = False) -> Any:
         """The spec for `tf.io.parse_example`, or the (context, sequence) pair for a SequenceExample.

@@ -37,6 +37,8 @@ def to_tfmd(schema: Fields) -> Any:
     for leaf in leaves:
         if not leaf.in_lists:
             _describe(result.feature.add(), leaf, schema[leaf.column])
+            for key in leaf.all_keys[1 : len(leaf.all_keys) // len(leaf.keys)]:  # of lengths and shapes
+                result.feature.add(name=key, type=schema_pb2.INT)
     if schema.record_type == SEQUENCE_EXAMPLE:
         lists = result.feature.add(name=_SEQUENCE, type=schema_pb2.STRUCT).struct_domain
         lists.SetInParent()
@@ -63,7 +65,7 @@ def _describe(feature: Any, leaf: Leaf, field: Field) -> None:
         feature.value_counts.value_count.add(min=count, max=count)
     elif always:  # TFX rejects a shape on a feature that may be absent.
         feature.shape.SetInParent()
-        for size in () if leaf.encoding in ("raw", "tensor") else leaf.shape:
+        for size in leaf.shape[: leaf.nesting or 0] if leaf.is_packed else leaf.shape:
             feature.shape.dim.add(size=size)
     else:
         feature.value_count.min = feature.value_count.max = count

@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 from collections.abc import Iterable
+from typing import Any
 
 import pyarrow as pa
 
@@ -76,9 +77,12 @@ def _merge_fields(a: Field, b: Field, cast: bool) -> Field:
     # The one that knows the other's key as an alias has the newer name; one with no type has no layout.
     newer = a if set(_keys(a)) > set(_keys(b)) or all(leaf.is_untyped for leaf in leaves_of(b)) else b
     own = {key for key, _ in _keys(newer)[:1]}
+    unsaid: Any = {} if type_ == newer.type else dict.fromkeys(("range", "values", "length", "tfds"))
     return dataclasses.replace(
         newer,
         type=type_,
+        labels=max((a.labels, b.labels), key=lambda labels: len(str(labels or ""))),
+        **unsaid,
         nullable=a.nullable or b.nullable,
         default=defaults[0] if defaults else None,
         aliases=[key for key in dict.fromkeys(key for key, _ in _keys(a) + _keys(b)) if key not in own],

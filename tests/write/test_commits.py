@@ -316,7 +316,7 @@ def test_checkpoints_follow_replacements(tmp_path):
 def test_a_result_shows_in_one_line(tmp_path):
     result = tfr.write_table(pa.table({"x": range(240)}), tmp_path, max_rows_per_file=1)
     assert repr(result).startswith(
-        f"WriteResult(num_rows=240, num_bytes={result.num_bytes}, 240 files, 0 warnings"
+        f"WriteResult(num_rows=240, num_bytes={result.num_bytes}, version=1, 240 files, 0 warnings"
     )
     assert len(repr(result)) < 120 + len(str(tmp_path))
 

@@ -1,0 +1,89 @@
+"""Leaves in TFDS's form: lists of lists as flat values and row lengths, around cells that may be packed."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pyarrow as pa
+
+from arrow_tfr_registry.layout import Leaf
+from arrow_tfr_registry.nesting import VARIABLE
+
+from . import encodings
+from .levels import Level, Misfit, collapse, first_true, flat_view, reshape, singletons, spread
+
+Flat = tuple[Level, pa.Array]  # one key's features: each row's values
+
+
+def flatten(leaf: Leaf, levels: list[Level], values: pa.Array) -> list[Flat]:
+    """For each of the leaf's own keys, in order."""
+    depth = leaf.nesting or 0
+    lists, cell = levels[:depth], levels[depth:]
+    lengths = [(collapse(lists[:axis]), pa.array(lists[axis].lengths)) for axis in range(1, depth)]
+    try:
+        is_irregular = VARIABLE in leaf.cell[1:]
+        shapes = encodings.shapes_of(collapse(cell), cell, leaf.cell) if is_irregular else None
+        blobs = encodings.pack(leaf, cell, values) if leaf.is_packed else None
+    except Misfit as misfit:
+        raise misfit.under(lists) from None
+    if blobs is None:
+        return [(collapse(levels), values), *lengths]
+    items, blobs = (collapse(lists), blobs) if lists else singletons(blobs)
+    if len(leaf.suffixes) == 1 or shapes is None:
+        return [(items, blobs), *lengths]
+    stated = Level(items.offsets * len(leaf.cell), items.mask), pa.array(shapes.ravel())
+    return [(items, blobs), *lengths, stated, *lengths]
+
+
+def nest(leaf: Leaf, flats: Sequence[Flat], most: int) -> tuple[list[Level], pa.Array]:
+    """The inverse of flatten. An absent key among others that are there is an empty one."""
+    depth, rank = leaf.nesting or 0, len(leaf.cell)
+    present = np.any([level.present for level, _ in flats], axis=0)
+    rows, values = Level.of_lengths(flats[0][0].lengths, present), flats[0][1]
+    if not depth and not leaf.is_packed:
+        return encodings.cut(rows, leaf.cell), values
+    items = rows if leaf.is_packed else reshape(rows, (VARIABLE, *leaf.cell))[0]
+    if not depth and (bad := items.first_where(items.lengths != 1)) is not None:
+        raise Misfit(bad, f"has {items.lengths[bad]} values", "one")
+    lists = _lists(items, flats[1:depth], leaf.shape[:depth])
+    if not leaf.is_packed:
+        return [*lists, *reshape(rows, (VARIABLE, *leaf.cell))[1:]], values
+    shapes = None
+    if len(leaf.suffixes) > 1:
+        level, sizes = flats[len(flats) // 2]
+        if (bad := first_true(level.lengths != items.lengths * rank)) is not None:
+            raise Misfit(bad, f"has {level.lengths[bad]} sizes in its /shape", str(items.lengths[bad] * rank))
+        shapes = flat_view(sizes, np.int64).reshape(-1, rank)
+    if not depth:
+        values = spread(values, items.mask)
+        if shapes is not None:
+            shapes = np.concatenate([np.zeros((1, rank), np.int64), shapes])[
+                np.cumsum(items.lengths) * items.lengths
+            ]
+    try:
+        cell, values = encodings.unpack(leaf, values, most, shapes)
+    except Misfit as misfit:
+        raise misfit.under(lists) from None
+    return [*lists, *cell], values
+
+
+def _lists(items: Level, lengths: Sequence[Flat], axes: Sequence[int]) -> list[Level]:
+    """Each key's lengths must add up, in each row, to the number of the next one's values."""
+    if not axes:
+        return []
+    by_row = [*(level for level, _ in lengths), items]
+    levels = [Level(by_row[0].offsets, items.mask)]
+    for axis, ((rows, counts), following) in enumerate(zip(lengths, by_row[1:])):
+        sizes = flat_view(counts, np.int64)
+        if (bad := first_true((sizes < 0) | (sizes >= 2**31))) is not None:
+            raise Misfit(bad, f"has the row length {sizes[bad]}", "a count").under([rows])
+        levels.append(Level.of_lengths(sizes))
+        sums = np.diff(levels[-1].offsets[rows.offsets])
+        if (bad := first_true(sums != following.lengths)) is not None:
+            found = f"has row lengths that do not add up: ragged_row_lengths_{axis} gives {sums[bad]}"
+            raise Misfit(bad, found, f"the {following.lengths[bad]} items that it has")
+    for axis, size in enumerate(axes):
+        try:
+            reshape(levels[axis], (size,))
+        except Misfit as misfit:
+            raise misfit.under(levels[:axis]) from None
+    return levels

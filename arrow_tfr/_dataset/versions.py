@@ -1,0 +1,147 @@
+"""A dataset's versions: finding one, its files, and what all of them have held."""
+
+import dataclasses
+import datetime
+import functools
+from collections.abc import Mapping
+
+from arrow_tfr_registry.errors import MissingFileError, OptionError, listing
+from arrow_tfr_registry.filesystem import FileStore, join
+from arrow_tfr_registry.listing import Info
+
+from .._io.entry import Entry
+from .log import Log, State, commit_name
+from .manifest import Description, Manifest
+from .names import partition_values, retired_name
+from .snapshot import DataFile, Snapshot
+
+Version = int | datetime.datetime
+
+
+def log_of(store: FileStore, root: str) -> Log:
+    log = Log(store, root) if (info := store.info(root)) and info.is_folder else None
+    if info is None and not any(mark in root for mark in "*?[@"):
+        raise MissingFileError("there is no such dataset folder.", path=store.url(root))
+    if not (log and log.newest):
+        raise OptionError(
+            'this is not a dataset folder, so it has no versions. A write to a path that ends in "/" makes '
+            "one, "
+            'and mode="append" makes one of a folder of files.',
+            path=store.url(root),
+        )
+    return log
+
+
+@dataclasses.dataclass(frozen=True)
+class Record:
+    """What a history says of one version."""
+
+    commit: Manifest
+    time: datetime.datetime | None
+    operation: str
+    rows: int
+    files: int
+    description: Description
+    is_erased: bool  # It, or a commit that it builds on.
+
+
+@dataclasses.dataclass
+class Life:
+    """The versions that hold one file."""
+
+    entry: Entry
+    first: int
+    last: int
+
+
+class History:
+    """The whole log, played from its start."""
+
+    def __init__(self, log: Log) -> None:
+        self.log = log
+        self.records: list[Record] = []
+        self.lives: list[Life] = []
+        live: dict[str, Life] = {}
+        description, is_erased = Description(), False
+        commits = log.commits(range(1, log.newest + 1))
+        for version, (commit, time) in enumerate(zip(commits, self._times(commits)), 1):
+            gone = commit.removed if commit.origin else [path for path in live if path not in commit.by_path]
+            for life in filter(None, [live.pop(path, None) for path in gone]):
+                life.last = version - 1
+            for entry in commit.files:
+                if entry.path not in live:
+                    self.lives.append(live.setdefault(entry.path, Life(entry, version, log.newest)))
+            # Format 1 has no totals, operation or time.
+            totals = commit.totals or (sum(entry.rows for entry in commit.files), len(commit.files))
+            operation = commit.operation or ("write" if version == 1 else "overwrite" if gone else "append")
+            description = commit.description or description
+            is_erased = is_erased if commit.origin else commit.erased
+            self.records.append(Record(commit, time, operation, *totals, description, is_erased))
+
+    def _times(self, commits: list[Manifest]) -> list[datetime.datetime | None]:
+        def time_of(version: int) -> datetime.datetime | None:
+            if text := commits[version - 1].time:
+                return datetime.datetime.fromisoformat(text)
+            return self.log.store.modified(self.log.path(commit_name(version)))
+
+        versions = range(1, len(commits) + 1)
+        times = list(map(time_of, versions)) if commits[0].time else self.log.store.map(time_of, versions)
+        for place in reversed(range(len(times) - 1)):  # A copy has given files other times.
+            times[place] = min(filter(None, times[place : place + 2]), default=None)
+        return times
+
+    def version_at(self, time: datetime.datetime) -> int:
+        """0 before the first."""
+        return sum(record.time is not None and record.time <= time for record in self.records)
+
+
+def state_of(log: Log, version: Version) -> State:
+    url = log.store.url(log.root)
+    if isinstance(version, datetime.datetime):
+        time, history = version, History(log)
+        if not (version := history.version_at(time)):
+            first = history.records[0].time
+            began = f"its first commit is of {first.isoformat()}" if first else "its commits have no times"
+            raise OptionError(f"this dataset did not exist at {time.isoformat()}: {began}.", path=url)
+    if version > log.newest:
+        raise OptionError(f"there is no version {version}. This dataset has 1 to {log.newest}.", path=url)
+    return log.state_at(version)
+
+
+def place_of(root: str, entry: Entry, listed: Mapping[str, Info]) -> str | None:
+    """Where a file of any version is now."""
+    if (path := join(root, entry.path)) in listed and listed[path].size == entry.bytes:
+        return path
+    return next((found for found in (join(root, retired_name(entry.path)), path) if found in listed), None)
+
+
+def snapshot_at(store: FileStore, root: str, version: Version) -> Snapshot:
+    state = state_of(log_of(store, root), version)
+    listed = store.files_under(root)
+    find = functools.partial(place_of, root, listed=listed)
+    if unseen := [retired_name(name) for name, entry in state.entries.items() if not find(entry)]:
+        paths = [join(root, name) for name in unseen]  # A listing can miss a file that is being moved.
+        listed |= {path: info for path, info in zip(paths, store.map(store.info, paths)) if info}
+    places = {name: find(entry) for name, entry in state.entries.items()}
+    if gone := [name for name, path in places.items() if path is None]:
+        raise MissingFileError(
+            f"the files of version {state.version} are gone ({listing(gone, 3)}). An overwrite deletes what "
+            "it "
+            "replaces unless keep_history=True was given, and so does a vacuum. `arrow-tfr history` shows "
+            "which "
+            "versions are readable.",
+            path=store.url(root),
+        )
+    files = [
+        DataFile(
+            store,
+            path,
+            listed[path],
+            partition_values(name),
+            state.entries[name],
+            description=state.description,
+        )
+        for name, path in places.items()
+        if path
+    ]
+    return Snapshot(files, state.version, [] if files else [state.description], root=store.location(root))

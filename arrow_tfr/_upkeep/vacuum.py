@@ -1,0 +1,179 @@
+"""Erasing what only old versions need, and the leavings of dead writes.
+
+Files are listed before the log is read, so every file that is seen has its marker or its commit seen too.
+Commits are emptied and never removed: a writer that has been away must still find their numbers taken.
+"""
+
+import dataclasses
+import datetime
+import posixpath
+from collections.abc import Mapping
+
+from arrow_tfr_registry.errors import listing
+from arrow_tfr_registry.filesystem import FileStore, join, relative
+from arrow_tfr_registry.listing import Info
+
+from .._dataset.log import PENDING, SENT, ErasedVersionError, Log, checkpoint_name, commit_name
+from .._dataset.manifest import Description, Manifest
+from .._dataset.markers import Marker
+from .._dataset.names import FOLDER, INDEXES, RETIRED, index_name, retired_name, writer_of
+from .._dataset.versions import History, log_of
+from .._io.entry import Entry
+from .._warnings import warn_without_failing
+from .._write.to_dataset import retire
+
+_SILENCE = datetime.timedelta(days=1)  # A write that cannot be seen from here is dead after no less.
+
+
+@dataclasses.dataclass(frozen=True)
+class VacuumResult:
+    """What a vacuum erased or, in a dry run, would.
+
+    Attributes:
+        files: The data files, indexes and leavings.
+        num_bytes: Their size.
+        oldest_version: The oldest that it leaves whole. What earlier ones held is no longer on record.
+    """
+
+    files: list[str]
+    num_bytes: int
+    oldest_version: int
+
+
+class _Vacuum:
+    def __init__(self, store: FileStore, root: str, keep: datetime.timedelta) -> None:
+        log_of(store, root)
+        self._store, self._root, self._keep = store, root, keep
+        self._now = datetime.datetime.now(datetime.UTC)
+        self._listed: Mapping[str, Info] = {
+            relative(root, path): info for path, info in store.files_under(root).items()
+        }
+        self._markers = Log(store, root).markers
+        self._running: dict[str, Marker] = {}
+        self._dead: list[str] = []
+        for write_id in sorted({write_id for kind, write_id, _ in self._markers if kind == PENDING}):
+            content = store.read_if_there(join(root, f"{FOLDER}/{PENDING}.{write_id}"))
+            marker = Marker.from_bytes(content or b"")
+            if (is_running := marker.is_running()) is None:
+                is_running = not self._is_older(
+                    [n for n in self._listed if write_id in n], max(keep, _SILENCE)
+                )
+            if is_running:
+                self._running[write_id] = marker
+            else:
+                self._dead.append(write_id)
+
+    def _is_older(self, names: list[str], age: datetime.timedelta) -> bool:
+        times = (
+            self._store.map(self._store.modified, [join(self._root, name) for name in names]) if age else []
+        )
+        return bool(names) and all(time is not None and self._now - time >= age for time in times)
+
+    def run(self, dry_run: bool) -> VacuumResult:
+        store, root = self._store, self._root
+        if not dry_run:  # With its marker gone a write cannot commit, unless it has said by now that it is.
+            store.remove(join(root, f"{FOLDER}/{PENDING}.{write_id}") for write_id in self._dead)
+        sending = Log(store, root).markers
+        history = History(log := Log(store, root))
+        busy = self._running.keys() | {
+            owner for kind, owner, number in sending if kind == SENT and number > log.newest
+        }
+        oldest = self._oldest(history)
+        try:
+            state = log.state_at(oldest)
+        except ErasedVersionError:
+            return _Vacuum(store, root, self._keep).run(dry_run)  # Another has gone further meanwhile.
+        needed = {*state.entries, *(life.entry.path for life in history.lives if life.last >= oldest)}
+        kept = {name for path in needed for name in (path, index_name(path), retired_name(path))}
+        replaced = {life.entry.path: life.entry.bytes for life in history.lives if life.last < log.newest}
+        assert log.state
+        unmoved = [
+            name
+            for name, size in replaced.items()
+            if name in self._listed and self._listed[name].size == size and name not in log.state.entries
+        ]
+        unmoved = [name for name in unmoved if not store.leaves(root, name)]
+        erased = {name for name in unmoved if name not in needed}
+        erased |= {name for name in self._listed if name.startswith(RETIRED) and name not in kept}
+        erased |= {name for path in replaced.keys() - needed if (name := index_name(path)) in self._listed}
+        leavings = [
+            name
+            for name in self._listed.keys() - kept - erased
+            if (name.startswith(INDEXES) or not name.startswith(FOLDER))
+            and writer_of(name) not in (None, *busy)
+        ]
+        erased.update(
+            name for name in leavings if self._is_older([name], self._keep) and not store.leaves(root, name)
+        )
+        temporary = [
+            name for name in self._listed if name.startswith(f"{FOLDER}/.")
+        ]  # of a commit or a marker
+        erased.update(name for name in temporary if self._is_older([name], _SILENCE))
+        if not dry_run:
+            store.remove(join(root, name) for name in sorted(erased))
+            store.remove_empty_folders(
+                root, {posixpath.dirname(name) for name in erased if not name.startswith(FOLDER)}
+            )
+            retire(store, root, [name for name in unmoved if name in needed])
+            self._empty_commits(history, oldest)
+            over = [(k, owner, n) for k, owner, n in self._markers if owner not in busy and k != PENDING]
+            store.remove(
+                log.path(f"{kind}.{owner}{f'.{number}' * bool(number)}") for kind, owner, number in over
+            )
+        size = sum(self._listed[name].size for name in erased)
+        return VacuumResult([store.location(join(root, name)) for name in sorted(erased)], size, oldest)
+
+    def _oldest(self, history: History) -> int:
+        """The version that was current `keep` ago, or an earlier one that a running write reads."""
+        wanted = history.version_at(self._now - self._keep) if self._keep else history.log.newest
+        readers = {write_id: marker.reads for write_id, marker in self._running.items() if marker.reads}
+        oldest = min(wanted, *readers.values()) if readers else wanted
+        if oldest < wanted:
+            warn_without_failing(
+                [
+                    f"{self._store.url(self._root)}: versions from {oldest} on were kept for the write "
+                    f"{listing(readers)}, which may still be running. Vacuum again once it has ended."
+                ]
+            )
+        erased = (version for version, record in enumerate(history.records, 1) if record.is_erased)
+        return max(oldest, max(erased, default=0) + 1)
+
+    def _empty_commits(self, history: History, oldest: int) -> None:
+        """The oldest version is first made to stand alone."""
+        log, state = history.log, history.log.state_at(oldest)
+
+        def put(version: int, description: Description, files: tuple[Entry, ...], erased: bool) -> None:
+            record = history.records[version - 1]
+            commit = dataclasses.replace(
+                record.commit,
+                description=description,
+                files=files,
+                erased=erased,
+                origin=None,
+                removed=(),
+                time=record.time.isoformat() if record.time else None,
+                operation=record.operation,
+                totals=(record.rows, record.files),
+            )
+            self._store.put(log.path(commit_name(version)), commit.to_bytes())
+
+        def erase(version: int) -> None:
+            put(version, Description(None, history.records[version - 1].description.reference), (), True)
+
+        commit = history.records[oldest - 1].commit
+        if commit.origin or commit.removed:
+            put(oldest, state.description, (*state.entries.values(),), False)
+        self._store.remove(
+            log.path(checkpoint_name(*span)) for span in log.checkpoints if span[0] <= oldest > 1
+        )
+        self._store.map(erase, [n for n in range(1, oldest) if not history.records[n - 1].commit.erased])
+        newest = log.state
+        if (
+            newest and newest.origin < newest.version and oldest > 1
+        ):  # so that no reader goes back through them
+            whole = Manifest(newest.description, (*newest.entries.values(),))
+            self._store.put(log.path(checkpoint_name(newest.origin, newest.version)), whole.to_bytes())
+
+
+def vacuum(store: FileStore, root: str, keep: datetime.timedelta, dry_run: bool) -> VacuumResult:
+    return _Vacuum(store, root, keep).run(dry_run)
