@@ -13,6 +13,7 @@ import filesystems  # noqa: F401 - registers their protocols
 import servers
 from arrow_tfr.cli import main
 
+os.environ["HF_DATASETS_OFFLINE"] = "1"
 os.environ["PYTHONSAFEPATH"] = "1"  # Subprocesses are to import the installed package, not the checkout.
 
 

@@ -7,6 +7,8 @@ import http.server
 import os
 import socket
 import subprocess
+import sys
+import tempfile
 import threading
 import time
 import urllib.request
@@ -174,3 +176,30 @@ def proxied(options):
 
     with http_server(Handler) as url:
         yield proxy, options | {"endpoint_url": url}
+
+
+@contextlib.contextmanager
+def spark_session(master, name="tfrecord"):
+    """With our format registered, and nothing that listens beyond loopback."""
+    import pyspark
+
+    import arrow_tfr.spark
+
+    home = os.path.dirname(pyspark.__file__)
+    os.environ.update(
+        SPARK_LOCAL_IP="127.0.0.1",
+        SPARK_LOCAL_HOSTNAME="localhost",
+        PYSPARK_PYTHON=sys.executable,
+        SPARK_HOME=home,
+    )
+    settings = {
+        "spark.driver.host": "127.0.0.1",
+        "spark.driver.bindAddress": "127.0.0.1",
+        "spark.sql.shuffle.partitions": 2,
+    }
+    settings |= {"spark.ui.enabled": False, "spark.ui.showConsoleProgress": False}
+    with tempfile.TemporaryDirectory() as folder:
+        settings["spark.sql.warehouse.dir"] = folder
+        with pyspark.sql.SparkSession.builder.master(master).config(map=settings).getOrCreate() as session:
+            arrow_tfr.spark.register(session, name)
+            yield session

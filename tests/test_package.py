@@ -22,14 +22,23 @@ def loaded_by(statement):
 
 
 def test_imports_point_one_way_and_leave_heavy_libraries_alone():
-    assert not loaded_by("import arrow_tfr.cli") & {"dask", "tensorflow", "duckdb", "google.protobuf"}
+    assert not loaded_by("import arrow_tfr.cli") & {
+        "dask",
+        "tensorflow",
+        "duckdb",
+        "google.protobuf",
+        "torch",
+        "polars",
+        "pyspark",
+        "grain",
+    }
     assert "arrow_tfr" not in loaded_by(
         "import arrow_tfr_registry.store, arrow_tfr_registry.feature_spec, arrow_tfr_registry.union"
     )
 
 
 LAYERS = ["_wire", "_warnings", "_messages", "_io", "_codec", "_objects", "_dataset", "_scan", "_write"]
-LAYERS += ["_formats", "_upkeep", "_stats", "_training", "_dask", "_api"]
+LAYERS += ["_formats", "_upkeep", "_stats", "_training", "_dask", "_api", "_spark"]
 
 
 def imports():

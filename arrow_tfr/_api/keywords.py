@@ -9,6 +9,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, BinaryIO, Literal, TypeAlias, TypedDict, TypeVar
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from arrow_tfr_registry.schema import Schema
 from arrow_tfr_registry.store import Registry
@@ -19,7 +20,7 @@ Path: TypeAlias = str | os.PathLike[str]
 Source: TypeAlias = Path | Resolved | Sequence[Path | Resolved] | BinaryIO
 Names: TypeAlias = Sequence[str] | str
 Test: TypeAlias = tuple[str, str, Any]
-Filters: TypeAlias = Sequence[Test] | Sequence[Sequence[Test]]
+Filters: TypeAlias = Sequence[Test] | Sequence[Sequence[Test]] | pc.Expression
 Compression: TypeAlias = Literal["infer", "gzip", "zlib"] | None
 RecordType: TypeAlias = Literal["Example", "SequenceExample", "raw"]
 DtypeBackend: TypeAlias = Literal["numpy_nullable", "pyarrow"]

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any, Unpack
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from arrow_tfr_registry.errors import OptionError
 from arrow_tfr_registry.layout import RAW
@@ -145,6 +146,14 @@ def list_files(source: Source, *, filters: Filters | None = None, **options: Unp
 @spelled_out
 def decode(records: Iterable[Any] | pa.Array | pa.ChunkedArray, **options: Unpack[Decoding]) -> pa.Table:
     """Serialized records, as bytes or as an Arrow binary array, into a table. No file is involved."""
+    if isinstance(options.get("filters"), pc.Expression):
+        everything: Any = {**options, "filters": None, "columns": None}
+        table = decode(records, **everything)
+        read = read_options(options)
+        mask = read.filter.bound(table.schema).mask(
+            {name: table[name].combine_chunks() for name in table.column_names}
+        )
+        return table.filter(mask).select(table.column_names if read.columns is None else read.columns)
     return _DECODE_PLANS.get(options, lambda: DecodePlan(read_options(options)), lambda _: True).decode(
         records
     )

@@ -2,7 +2,7 @@
 
 import dataclasses
 
-from arrow_tfr_registry.errors import PrecisionWarning, TFRecordWarning, listing
+from arrow_tfr_registry.errors import LossWarning, PrecisionWarning, TFRecordWarning, listing
 
 # What can be lost in writing, and how to say so once all the columns concerned are known.
 _LOSSES = {
@@ -12,7 +12,7 @@ _LOSSES = {
         'Pass float64="exact" to keep every bit, or float64="float32" to accept this.',
     ),
     "null container": (
-        TFRecordWarning,
+        LossWarning,
         "{}: a null struct or map has no encoding, and will come back as a struct of nulls or an "
         "empty map. Add a bool column if the difference matters.",
     ),

@@ -6,7 +6,7 @@ from collections.abc import Collection, Sequence
 from typing import TypeVar
 
 from arrow_tfr_registry.capabilities import without_selector
-from arrow_tfr_registry.errors import CorruptRecordError, listing
+from arrow_tfr_registry.errors import CorruptRecordError, LossWarning, listing
 from arrow_tfr_registry.filesystem import FileStore, join
 from arrow_tfr_registry.parallel import ordered_map
 
@@ -50,9 +50,10 @@ class Snapshot:
     files: Sequence[DataFile] = ()  # in reading order
     version: int | None = None  # where the source is one dataset folder
     empty: Sequence[Description] = ()  # of datasets that have no files
-    faults: Sequence[str] = ()  # stray files and incomplete sets
+    faults: Sequence[str] = ()  # stray files
     remarks: Sequence[str] = ()
     missing: Sequence[str] = ()  # errors, for callers that put those off
+    gaps: Sequence[str] = ()  # incomplete shard sets
     root: str | None = None  # the location of the dataset folder that has `version`
 
     @classmethod
@@ -70,7 +71,7 @@ class Snapshot:
         )
 
     def warn(self) -> None:
-        warn_all([*self.faults, *self.remarks])
+        warn_all([*self.faults, *map(LossWarning, self.gaps), *self.remarks])
 
     def with_files(self, files: Sequence[DataFile]) -> "Snapshot":
         return dataclasses.replace(self, files=files)
@@ -142,8 +143,10 @@ def _is_replaced(changed: list[DataFile], all_differ: bool, rules: ReadRules) ->
     consequence = "types are inferred, not restored" if is_replaced else "rows may be missing or changed"
     warn_all(
         [
-            f"{listing([file.url for file in changed], 3)}: size or checksum differs from the manifest, "
-            f"so {consequence}. `arrow-tfr verify` tells more."
+            LossWarning(
+                f"{listing([file.url for file in changed], 3)}: size or checksum differs from the manifest, "
+                f"so {consequence}. `arrow-tfr verify` tells more."
+            )
         ]
     )
     return is_replaced

@@ -177,10 +177,10 @@ def snapshot_of(contents: Contents, base: str, pattern: str | None = None) -> Sn
     ]
     if not (contents.files or state or missing):
         raise _nothing_there(contents, base, pattern)
-    faults, remarks = _shard_set_warnings(store, [f.path for f in contents.files if f.entry is None])
+    faults = []
+    gaps, remarks = _shard_set_warnings(store, [f.path for f in contents.files if f.entry is None])
     if left_out := [store.url(path) for path in contents.strays + contents.unfinished]:
-        faults.insert(
-            0,
+        faults.append(
             f"{url}: left out {listing(left_out, 3)}, which no commit of the dataset lists: from a write "
             "that "
             "is running or died, or copied in. Remove such files, or read them by name.",
@@ -193,7 +193,7 @@ def snapshot_of(contents: Contents, base: str, pattern: str | None = None) -> Sn
             not (file.entry or file.sidecar) for file in contents.files
         )
     empty = [state.description] if state and not state.entries else []
-    snapshot = Snapshot(contents.files, None, empty, faults, remarks, missing)
+    snapshot = Snapshot(contents.files, None, empty, faults, remarks, missing, gaps)
     return (
         dataclasses.replace(snapshot, version=state.version, root=store.location(base)) if state else snapshot
     )

@@ -4,6 +4,8 @@ import os
 from collections.abc import Sequence
 from typing import Any
 
+import pyarrow as pa
+
 from arrow_tfr_registry.errors import OptionError
 from arrow_tfr_registry.filesystem import locate
 from arrow_tfr_registry.parallel import ordered_map
@@ -13,7 +15,7 @@ from .._dataset.tfds import split_sizes
 from .._io.files import requests_at_once
 from .._io.frames import sniff
 from .._io.ranges import Piece
-from .filters import folder_types
+from .filters import Filter, folder_types
 from .options import ReadOptions
 from .pipeline import Pipeline, Result
 
@@ -34,12 +36,13 @@ def choose_files(source: Any, options: ReadOptions) -> Snapshot:
     snapshot = options.snapshot_of(source)
     snapshot.warn()
     folders = folder_types(snapshot.files)
-    for name in options.filter.columns:
+    test = options.filter.bound(pa.schema(folders)) if snapshot.files else Filter()
+    for name in test.columns:
         if snapshot.files and name not in folders:
             raise OptionError(
                 f"files can be chosen only by their folders, and {name!r} is not one of {list(folders)}."
             )
-    return snapshot.with_files(options.filter.prune(snapshot.files, folders))
+    return snapshot.with_files(test.prune(snapshot.files, folders))
 
 
 def compressions_of(files: Sequence[DataFile]) -> list[str | None]:

@@ -16,6 +16,7 @@ from arrow_tfr_registry.type_text import format_type
 
 from .._codec.levels import plain
 from .._dataset.snapshot import DataFile
+from .expressions import Where
 
 _KERNELS = {
     **{"==": "equal", "=": "equal", "!=": "not_equal"},
@@ -29,8 +30,14 @@ class _Test:
     operator: str
     value: Any
 
-    def mask(self, array: pa.Array) -> pa.Array:
-        array = plain(array)
+    @property
+    def columns(self) -> Sequence[str]:
+        return (self.column,)
+
+    def mask(self, columns: Mapping[str, pa.Array]) -> pa.Array | pa.Scalar:
+        if self.column not in columns:
+            return pa.scalar(True)
+        array = plain(columns[self.column])
         try:
             if self.operator in _KERNELS:
                 if pa.types.is_null(array.type):
@@ -66,12 +73,14 @@ def _comparable(values: list[Any], type_: pa.DataType) -> pa.Array:
 class Filter:
     """Any of the alternatives, each all of its tests."""
 
-    alternatives: tuple[tuple[_Test, ...], ...] = ()
+    alternatives: tuple[tuple[_Test | Where, ...], ...] = ()
 
     @classmethod
     def of(cls, filters: Any) -> "Filter":
         if filters is None or (isinstance(filters, list) and not filters):
             return cls()
+        if isinstance(filters, pc.Expression):
+            return cls(((Where(filters),),))
         try:
             groups = [filters] if isinstance(filters[0][0], str) else filters
             # An empty group would pass every row, and so would a used iterator.
@@ -81,25 +90,40 @@ class Filter:
         except (TypeError, IndexError, KeyError):
             raise OptionError(
                 f'filters={filters!r} is not valid. Use [("day", "==", "2026-01-01"), ...] for tests that '
-                "must all hold, or a list of such lists for alternatives."
+                "must all hold, a list of such lists for alternatives, or a pyarrow.compute.Expression."
             ) from None
 
     @property
     def columns(self) -> list[str]:
-        return list(dict.fromkeys(test.column for tests in self.alternatives for test in tests))
+        return list(
+            dict.fromkeys(name for tests in self.alternatives for test in tests for name in test.columns)
+        )
+
+    @property
+    def is_unbound(self) -> bool:
+        """Whether it is an expression whose columns are not known yet."""
+        return bool(self.alternatives) and not self.columns
+
+    def bound(self, schema: pa.Schema) -> "Filter":
+        test = self.alternatives[0][0] if self.is_unbound else None
+        return Filter(((test.bound(schema),),)) if isinstance(test, Where) else self
 
     def mask(self, columns: Mapping[str, pa.Array]) -> pa.Array:
         """Tests of columns that are not given are taken to hold."""
         masks = []
         for tests in self.alternatives:
-            results = [test.mask(columns[test.column]) for test in tests if test.column in columns]
+            results = [test.mask(columns) for test in tests]
             masks.append(functools.reduce(pc.and_kleene, results, pa.scalar(True)))
         return functools.reduce(pc.or_kleene, masks)
 
     def settled_by(self, names: Collection[str]) -> "Filter":
         """The alternatives that these columns alone decide."""
         return Filter(
-            tuple(tests for tests in self.alternatives if all(test.column in names for test in tests))
+            tuple(
+                tests
+                for tests in self.alternatives
+                if all(name in names for test in tests for name in test.columns)
+            )
         )
 
     def prune(self, files: Sequence[DataFile], types: Mapping[str, pa.DataType]) -> list[DataFile]:

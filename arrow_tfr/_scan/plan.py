@@ -2,13 +2,15 @@
 
 import contextlib
 import dataclasses
+import functools
 import itertools
+import warnings
 from collections.abc import Iterator, Sequence
 from typing import Any
 
 import pyarrow as pa
 
-from arrow_tfr_registry.errors import OptionError, SchemaError
+from arrow_tfr_registry.errors import LossWarning, OptionError, SchemaError
 from arrow_tfr_registry.schema import Schema
 
 from .._codec.batches import Batch
@@ -20,7 +22,7 @@ from .._io.frames import Records
 from .._io.ranges import Piece
 from .._warnings import warn_all
 from .conversion import Conversion
-from .filters import folder_types
+from .filters import Filter, folder_types
 from .options import ReadOptions
 from .pipeline import Pipeline, Result
 from .resolver import SchemaResolver, UnknownColumn
@@ -42,12 +44,24 @@ class ScanPlan:
         pieces = list(map(Piece, self.snapshot.files))
         return read_batches(pieces, self.conversion, self.options, keeps_all=keeps_all)
 
+    @functools.cached_property
+    def folders(self) -> dict[str, pa.DataType]:
+        """The types of the Hive folders."""
+        folders, fields = folder_types(self.snapshot.files), self.conversion.fields
+        return folders | {name: fields[name].type for name in folders if name in fields}
+
+    def for_query(self, columns: Sequence[str], files: Sequence[DataFile]) -> Iterator[pa.RecordBatch]:
+        """For an engine whose own filter, which comes after ours and our limit, rules the other files out."""
+        snapshot = self.snapshot if self.options.limit is not None else self.snapshot.with_files(files)
+        return filter(len, ScanPlan(snapshot, self.conversion.project(columns), self.options).batches())
+
     def reader(self) -> pa.RecordBatchReader:
         return pa.RecordBatchReader.from_batches(self.schema.to_arrow(), filter(len, self.batches()))
 
     def narrowed(self, options: ReadOptions, keep_index: bool = False) -> "ScanPlan":
         """The same types for the columns, filter and limit of `options`."""
         conversion = self.conversion
+        options = dataclasses.replace(options, filter=options.filter.bound(self.schema.to_arrow()))
         for name in (*(options.columns or ()), *options.filter.columns):
             if name not in conversion.columns:
                 raise UnknownColumn(name, conversion.columns, False).error([], None)
@@ -58,9 +72,7 @@ class ScanPlan:
         conversion = dataclasses.replace(conversion, filter=options.filter, metadata=metadata).project(
             columns
         )
-        folders = folder_types(self.snapshot.files)
-        folders |= {name: conversion.fields[name].type for name in folders if name in conversion.fields}
-        files = options.filter.prune(self.snapshot.files, folders)
+        files = options.filter.prune(self.snapshot.files, self.folders)
         return ScanPlan(self.snapshot.with_files(files), conversion, options.over(self.options))
 
     def splits(self, size: int | None) -> list[Split]:
@@ -145,6 +157,16 @@ def read_whole(source: Any, options: ReadOptions, *, keep_index: bool = False) -
     return pa.Table.from_batches(batches) if batches else plan.conversion.empty_table(), plan
 
 
+def with_bound_filter(snapshot: Snapshot, options: ReadOptions) -> ReadOptions:
+    """An expression is held against all the columns, as they are stored or as a sample has them."""
+    if not options.filter.is_unbound:
+        return options
+    everything = dataclasses.replace(options, filter=Filter(), columns=None, limit=None, infer=None)
+    with warnings.catch_warnings(action="ignore"):  # The read itself gives them.
+        schema = plan_scan(snapshot, everything, lazily=True).schema
+    return dataclasses.replace(options, filter=options.filter.bound(schema.to_arrow()))
+
+
 def _checked(snapshot: Snapshot, options: ReadOptions) -> Snapshot:
     """Files that the limit will not reach are left unopened, where a commit says how far that is."""
     files = snapshot.files
@@ -163,7 +185,8 @@ class _Planner:
         options = _with_own_options(source, options)
         whole = options.snapshot_of(source)
         whole.warn()
-        self._options = options
+        whole = dataclasses.replace(whole, faults=(), gaps=(), remarks=())
+        self._options = options = with_bound_filter(whole, options)
         self._folders = folder_types(whole.files)
         stated = {name: field.type for name in self._folders if (field := options.spec.declared(name))}
         kept = options.filter.prune(whole.files, self._folders | stated)
@@ -208,7 +231,7 @@ class _Planner:
         try:
             conversion = self._resolver.finish(self._seen, sampled=sampled)
             if self._options.spec.schema is not None:
-                warn_all(misspelt_keys(conversion, self._sources, self._options.rules))
+                warn_all(map(LossWarning, misspelt_keys(conversion, self._sources, self._options.rules)))
             return ScanPlan(self._snapshot, conversion, self._options)
         except UnknownColumn as unknown:
             others = Observations(self._options.max_columns)

@@ -23,7 +23,7 @@ from .._scan.conversion import Conversion
 from .._scan.filters import Filter, folder_types
 from .._scan.matching import Matcher
 from .._scan.options import ReadOptions
-from .._scan.plan import plan_scan
+from .._scan.plan import plan_scan, with_bound_filter
 from .._scan.selection import set_bits
 from .._write.result import WriteResult
 from .._write.to_dataset import DELETE
@@ -72,7 +72,9 @@ def _tasks(files: Sequence[DataFile]) -> list[list[DataFile]]:
 def delete_rows(
     rewrite: Rewrite, options: ReadOptions, dry_run: bool, advance: Callable[[int], None]
 ) -> WriteResult:
-    test, description = options.filter, rewrite.state.description
+    description = rewrite.state.description
+    options = with_bound_filter(Snapshot(rewrite.files, empty=[description]), options)
+    test = options.filter
     if not test.alternatives:
         raise OptionError(
             'deleting needs a filter, such as [("user", "==", 7)]. To remove all rows, overwrite.'

@@ -55,7 +55,7 @@ def verify(source: Any, options: ReadOptions, advance: Callable[[int], None]) ->
         source, allow_missing=True
     )
     files = snapshot.described().files
-    problems, rows = [*snapshot.missing, *snapshot.faults], 0
+    problems, rows = [*snapshot.missing, *snapshot.faults, *snapshot.gaps], 0
     can_share = not any(file.is_remote for file in files)
     threads = options.threads if can_share else min(requests_at_once(files), 16)
     for intact, found in ordered_map(lambda file: _check(file, options.rules), files, threads):

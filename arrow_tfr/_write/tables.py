@@ -22,6 +22,7 @@ from .._codec.metadata import MAX_CATEGORIES, TableMetadata, merge_categories
 from .._codec.planning import plan_encoder
 from .._codec.tables import batch_bytes, batch_of
 from .._io.writer import Block
+from .._objects.foreign import is_foreign_table, stream_of
 from .._objects.from_frame import from_frame
 from .options import WriteOptions
 from .payload import Content, by_folder, check_partition_columns
@@ -164,12 +165,14 @@ class TablePayload:
 
 def is_table(data: Any) -> bool:
     """And not items."""
-    return isinstance(data, pd.DataFrame) or hasattr(data, "__arrow_c_stream__")
+    return isinstance(data, pd.DataFrame) or hasattr(data, "__arrow_c_stream__") or is_foreign_table(data)
 
 
 def as_arrow(data: Any) -> pa.Table | pa.RecordBatchReader:
     if isinstance(data, pa.Table | pa.RecordBatchReader):
         return data
+    if is_foreign_table(data):
+        return stream_of(data)
     if isinstance(data, pa.RecordBatch):
         return pa.Table.from_batches([data])
     if not hasattr(data, "__arrow_c_stream__") or isinstance(data, pd.Series | pa.ChunkedArray):

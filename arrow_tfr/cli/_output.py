@@ -12,7 +12,7 @@ _SHOWN = 20
 # The library's messages name its arguments. Here those are flags.
 _ARGUMENT = re.compile(
     r"""(?<![\w'"/])(record_type|on_corrupt|infer|mode|float64|columns|sequence|dynamic|max_record_size"""
-    r"""|compression|partition_on|filters|split|on_mismatch|encodings|if_version|version)=(?:"(\w+)"|(?=[\s.,]|$))"""
+    r"""|compression|partition_on|filters|split|on_mismatch|encodings|if_version|version|types|shapes|storage_options)=(?:"(\w+)"|(?=[\s.,]|$))"""
 )
 
 

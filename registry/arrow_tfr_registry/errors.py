@@ -96,6 +96,10 @@ class TFRecordWarning(UserWarning):
     """The base of this package's warnings."""
 
 
+class LossWarning(TFRecordWarning):
+    """Values or rows are missing or changed, and no one asked for that."""
+
+
 class PrecisionWarning(TFRecordWarning):
     """Values were rounded to float32."""
 

@@ -62,6 +62,11 @@ class _Log:
         return problems_evolving(schema, {entry.version: entry.schema for entry in self.entries}, self.mode)
 
 
+def default_url() -> str:
+    data_folder = os.environ.get("XDG_DATA_HOME") or "~/.local/share"
+    return os.environ.get("ARROW_TFR_REGISTRY") or f"{data_folder}/arrow-tfr/registry"
+
+
 class Registry:
     """Versioned schemas in a folder on any fsspec filesystem.
 
@@ -71,9 +76,7 @@ class Registry:
     def __init__(
         self, url: str | os.PathLike[str] | None = None, *, storage_options: Mapping[str, Any] | None = None
     ) -> None:
-        data_folder = os.environ.get("XDG_DATA_HOME") or "~/.local/share"
-        url = url or os.environ.get("ARROW_TFR_REGISTRY") or f"{data_folder}/arrow-tfr/registry"
-        self._store, self._root = locate(url, storage_options)
+        self._store, self._root = locate(url or default_url(), storage_options)
         self.url = self._store.url(self._root)
 
     def __repr__(self) -> str:

@@ -1,0 +1,65 @@
+"""Columns in the types that an engine has, with no value changed."""
+
+from collections.abc import Callable
+
+import pyarrow as pa
+
+from arrow_tfr_registry.errors import SchemaError
+from arrow_tfr_registry.nesting import VARIABLE, axes_of
+from arrow_tfr_registry.type_text import format_type
+
+from .._codec.levels import map_of, plain, unwrap, wrap
+from .._codec.tables import batch_of
+
+
+def retyped(
+    type_: pa.DataType, change: Callable[[pa.DataType], pa.DataType], *, keeps_sizes: bool
+) -> pa.DataType:
+    """With each value type changed, tensors as nested lists, and all that is inside nullable."""
+    axes, inner = axes_of(type_)
+    if pa.types.is_struct(inner):
+        inner = pa.struct(
+            [(child.name, retyped(child.type, change, keeps_sizes=keeps_sizes)) for child in inner]
+        )
+    elif pa.types.is_map(inner):
+        inner = pa.map_(change(inner.key_type), retyped(inner.item_type, change, keeps_sizes=keeps_sizes))
+    else:
+        inner = change(inner)
+    for size in reversed(axes):
+        inner = pa.list_(inner, size if keeps_sizes else VARIABLE)
+    return inner
+
+
+def _as(array: pa.Array, type_: pa.DataType) -> pa.Array:
+    if array.type == type_:
+        return array
+    if axes_of(array.type)[0]:
+        levels, values = unwrap(array)
+        inner = type_
+        for _ in levels:
+            inner = inner.value_type
+        return wrap(type_, levels, _as(values, inner))
+    if pa.types.is_struct(type_):
+        children = [_as(child, field.type) for child, field in zip(array.flatten(), type_)]
+        return pa.StructArray.from_arrays(children, fields=list(type_), mask=array.is_null())
+    if pa.types.is_map(type_):
+        (level,), pairs = unwrap(array)
+        keys, items = pairs.flatten()
+        return map_of(level, _as(keys, type_.key_type), _as(items, type_.item_type), type_)
+    return plain(array).cast(type_)
+
+
+def in_schema(batch: pa.RecordBatch, schema: pa.Schema) -> pa.RecordBatch:
+    """`schema` has the batch's columns, as `retyped` gives them."""
+    columns = []
+    for column, field in zip(batch.columns, schema):
+        try:
+            columns.append(_as(column, field.type))
+        except pa.ArrowInvalid as error:
+            raise SchemaError(
+                f"{field.name!r} is {format_type(column.type)}, and as this engine's "
+                f"{format_type(field.type)} a "
+                f"value would change ({error}). Read it as integers, with types=.",
+                column=field.name,
+            ) from None
+    return batch_of(columns, schema, len(batch))

@@ -1,0 +1,209 @@
+"""PySpark, on loopback."""
+
+import datetime
+import decimal
+import os
+import random
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pytest
+
+import arrow_tfr as tfr
+import queries
+from oracle import context_of, data_files, example, load, save
+from servers import spark_session
+
+pytestmark = pytest.mark.filterwarnings("ignore::FutureWarning")
+
+
+@pytest.fixture(scope="module")
+def spark(framework):
+    framework("pyspark")
+    with spark_session("local[2, 2]") as session:
+        yield session
+
+
+def write(frame, path, mode="append", **options):
+    frame.write.format("tfrecord").options(**options).mode(mode).save(str(path))
+
+
+def read(spark, path, **options):
+    return spark.read.format("tfrecord").options(**options).load(str(path))
+
+
+def test_bad_options_and_types_fail_before_any_task(spark, tmp_path):
+    frame = spark.range(1).selectExpr("id", "raise_error('a task ran') IS NULL AS x")
+    for data, options, message in [
+        (frame, {"recordType": "Exampel"}, "'Example', 'SequenceExample', 'ByteArray'"),
+        (frame, {"partitionOnn": "id"}, "no option 'partitiononn'.*partition_on"),
+        (frame, {"codec": "org.apache.hadoop.io.compress.BZip2Codec"}, "'gzip', 'zlib'"),
+        (frame, {"mode": "overwrite"}, "needs .mode"),
+        (frame.selectExpr("array(map('a', x)) AS m"), {}, "a map in a list"),
+        (frame.selectExpr("x", "parse_json('1') AS v"), {}, "'v' is variant"),
+        (frame.selectExpr("array(array(x)) AS r"), {}, "SequenceExample.*ragged"),
+    ]:
+        with pytest.raises(Exception, match=message):
+            write(data, tmp_path / "d", **options)
+    assert list(tmp_path.iterdir()) == []
+    with pytest.raises(Exception, match="no option 'colums'.*columns"):
+        read(spark, save(tmp_path / "f", [example(x=1)]), colums="x")
+
+
+def test_nested_arrays_maps_and_sequences(spark, tf, tmp_path):
+    rows = [(1, [[1, 2], [3]], {"cat": 0.5}, [4, 5]), (2, [], {"dog": 1.5, "ant": 2.0}, [6])]
+    frame = spark.createDataFrame(
+        rows, "id long, r array<array<long>>, m map<string, float>, flat array<long>"
+    )
+    write(
+        frame,
+        tmp_path / "steps",
+        recordType="SequenceExample",
+        sequence="flat",
+        dynamic="m",
+        codec="org.apache.hadoop.io.compress.GzipCodec",
+    )
+    write(frame, tmp_path / "ragged", encodings="r=ragged", partition_on="id")
+    for name in ("steps", "ragged"):
+        assert sorted(map(tuple, read(spark, tmp_path / name).collect()), key=lambda row: row[0]) == rows
+    assert context_of(tfr.list_files(tmp_path / "ragged")[0])[0]["r/ragged_row_lengths_0"] == [2, 1]
+    first = next(iter(tf.data.TFRecordDataset(tfr.list_files(tmp_path / "steps"), "GZIP")))
+    context, lists = tf.io.parse_single_sequence_example(
+        first,
+        {"cat": tf.io.FixedLenFeature([], tf.float32)},
+        {"flat": tf.io.FixedLenSequenceFeature([], tf.int64)},
+    )
+    assert (float(context["cat"]), lists["flat"].numpy().tolist()) == (0.5, [4, 5])
+
+
+def test_options_as_text_schemas_and_bytes(spark, tmp_path):
+    tfr.Registry(tmp_path / "r").register("s", pa.schema({"id": pa.int32(), "day": pa.string()}))
+    frame = spark.range(0, 6, numPartitions=8).selectExpr("id", "concat('d', id % 2) AS day")
+    write(frame, url := tmp_path / "d", schema="s", registry=str(tmp_path / "r"), partitionOn="day")
+    write(frame.filter("id = 1"), url, "overwrite", partitionOverwriteMode="dynamic", keepHistory=True)
+    assert tfr.history(url)[["rows", "schema"]].values.tolist() == [[6, "s:1"], [4, "s:1"]]
+    chosen = read(spark, url, columns=["id"], filters="day==d1 and id>1", version=1)
+    assert (chosen.dtypes, sorted(row.id for row in chosen.collect())) == ([("id", "int")], [3, 5])
+    asked = spark.read.format("tfrecord").schema("id double, absent string").load(str(url))
+    assert sorted(map(tuple, asked.collect())) == [(float(i), None) for i in (0, 1, 2, 4)]
+    write(
+        read(spark, url, recordType="ByteArray").select("byteArray"), tmp_path / "s@2", recordType="ByteArray"
+    )
+    assert load(*tfr.list_files(tmp_path / "s@2")) == list(tfr.read_records(url))
+    write(spark.range(0).filter("false"), tmp_path / "none")
+    assert read(spark, tmp_path / "none").dtypes == [("id", "bigint")]
+
+
+def test_types_that_spark_lacks_lose_nothing_or_are_refused(spark, tmp_path):
+    table = pa.table(
+        {
+            "u8": pa.array([255], pa.uint8()),
+            "u64": pa.array([2**64 - 1], pa.uint64()),
+            "h": pa.array(np.float16([0.5])),
+            "m": pa.FixedShapeTensorArray.from_numpy_ndarray(np.arange(4, dtype=np.uint16).reshape(1, 2, 2)),
+            "c": pa.array(["x"]).dictionary_encode(),
+            "t": pa.array([1000], pa.timestamp("ns")),
+            "z": pa.array([1], pa.timestamp("s", "Asia/Tokyo")),
+        }
+    )
+    tfr.write_table(table, f"{tmp_path}/d/")
+    frame = read(spark, tmp_path / "d")
+    assert tuple(frame.first())[:6] == (
+        255,
+        decimal.Decimal(2**64 - 1),
+        0.5,
+        [[0, 1], [2, 3]],
+        "x",
+        datetime.datetime(1970, 1, 1, 0, 0, 0, 1),
+    )
+    write(frame, tmp_path / "d")
+    assert tfr.read_table(tmp_path / "d").to_pylist() == table.to_pylist() * 2
+    tfr.write_table(pa.table({"t": pa.array([1001], pa.timestamp("ns"))}), tmp_path / "fine")
+    with pytest.raises(Exception, match="'t' is timestamp.*would change"):
+        read(spark, tmp_path / "fine").collect()
+
+
+def test_lost_values_do_not_pass_unseen(spark, tmp_path):
+    frame = spark.createDataFrame([(0.1,)], "x double")
+    with pytest.raises(Exception, match="rounded to float32.*onLoss"):
+        write(frame, tmp_path / "d")
+    assert data_files(tmp_path) == []
+    write(frame, tmp_path / "d", float64="exact")
+    write(frame, tmp_path / "e", onLoss="warn")
+    assert [tfr.read_table(tmp_path / name)["x"][0].as_py() for name in "de"] == [0.1, float(np.float32(0.1))]
+    save(tmp_path / "part/s-00000-of-00002", [example(x=1)])
+    with pytest.raises(Exception, match="shards are missing"):
+        read(spark, tmp_path / "part")
+
+
+def test_a_retried_task_and_one_that_outlives_an_abort_neither_lose_nor_double_a_row(spark, tmp_path):
+    def fails_once(batches):
+        from pyspark import TaskContext
+
+        yield from batches
+        assert TaskContext.get().attemptNumber()
+
+    write(
+        spark.range(0, 50_000, numPartitions=2).mapInArrow(fails_once, "id long"),
+        url := tmp_path / "d",
+        maxRowsPerFile=3000,
+    )
+    assert tfr.read_table(url)["id"].to_pylist() == list(range(50_000))
+    before = data_files(url)
+    assert sorted(map(str, before)) == sorted(tfr.list_files(url))
+
+    # Spark cannot be made to leave a task running, so this one is run here, as its executor would.
+    source = type("Source", (tfr.spark._Source,), {"folder": "", "registry": ""})({"path": str(url)})
+    writer = source.writer(spark.range(1).schema, True)
+
+    def outlives():
+        yield pa.record_batch({"id": [-1]})
+        writer.abort([None])
+        yield pa.record_batch({"id": [-2]})
+
+    writer._job.write(writer._payload(outlives()))
+    with pytest.raises(Exception, match="always"):
+        write(
+            spark.range(0, 9, numPartitions=2).selectExpr("if(id = 8, raise_error('always'), id) AS id"),
+            url,
+            "overwrite",
+        )
+    assert (tfr.count_records(url), data_files(url)) == (50_000, before)
+
+
+def test_random_queries_answer_as_on_its_own_table(spark, tmp_path):
+    tfr.write_table(queries.table(), tmp_path, partition_on=["day", "kind"])
+    read(spark, tmp_path).createOrReplaceTempView("ours")
+    spark.createDataFrame(queries.table()).createOrReplaceTempView("own")
+    for seed in range(25):
+        chance = random.Random(seed)
+        test, columns = queries.as_sql(queries.predicate(chance)), ", ".join(queries.projection(chance))
+        query = f"SELECT {columns} FROM {{}} WHERE {test} ORDER BY id LIMIT {chance.choice([5, 1000])}"
+        assert repr(spark.sql(query.format("ours")).collect()) == repr(
+            spark.sql(query.format("own")).collect()
+        )
+    assert spark.table("ours").count() == 300
+
+
+CLUSTER = """
+import sys
+from servers import spark_session
+with spark_session("local-cluster[2, 1, 1024]", "records") as spark:
+    spark.range(0, 400_000, numPartitions=3).write.format("records").mode("append").save(sys.argv[1])
+    frame = spark.read.format("records").option("blocksize", "1MB").load(sys.argv[1])
+    print(frame.rdd.getNumPartitions() > 3, frame.selectExpr("sum(id)", "count(*)").first()[:])
+"""
+
+
+@pytest.mark.timeout(400)
+def test_on_executors_of_their_own(framework, tmp_path):
+    framework("pyspark")
+    paths = os.pathsep.join(filter(None, [str(Path(queries.__file__).parent), os.environ.get("PYTHONPATH")]))
+    settings = os.environ | {"PYTHONPATH": paths, "SPARK_WORKER_DIR": str(tmp_path / "work")}
+    result = subprocess.run(
+        [sys.executable, "-c", CLUSTER, "d"], env=settings, cwd=tmp_path, capture_output=True, text=True
+    )
+    assert result.stdout == f"True ({sum(range(400_000))}, 400000)\n", result.stderr[-3000:]
