@@ -5,7 +5,9 @@ from pathlib import Path
 
 project = tomllib.loads(Path("pyproject.toml").read_text())["project"]
 extras = [
-    item for name in ("distributed", "s3", "gcs", "csv", "polars") for item in project["optional-dependencies"][name]
+    item
+    for name in ("distributed", "s3", "gcs", "csv", "polars", "report")
+    for item in project["optional-dependencies"][name]
 ]
 for requirement in project["dependencies"] + extras:
     print(requirement.replace(">=", "=="))

@@ -22,6 +22,7 @@ from arrow_tfr_registry.store import Entry, Registry
 from ._api.dataset import Dataset, open_dataset
 from ._api.loader import Loader
 from ._api.pandas_calls import read_tfrecord, to_tfrecord
+from ._api.profiles import Profile, drift, profile
 from ._api.reading import (
     count_records,
     decode,
@@ -52,6 +53,7 @@ __all__ = [
     "Loader",
     "OptionError",
     "PrecisionWarning",
+    "Profile",
     "Ragged",
     "Registry",
     "Schema",
@@ -65,6 +67,7 @@ __all__ = [
     "count_records",
     "decode",
     "delete_rows",
+    "drift",
     "encode",
     "history",
     "infer_schema",
@@ -72,6 +75,7 @@ __all__ = [
     "list_files",
     "open_dataset",
     "open_reader",
+    "profile",
     "read_examples",
     "read_records",
     "read_table",

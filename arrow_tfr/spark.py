@@ -132,7 +132,7 @@ class _Source(DataSource):
         return paths, given, choose("onLoss", given.pop("on_loss", "error"), ("error", "warn"))
 
     def _planned(self, asked: StructType | None) -> ScanPlan:
-        """A schema that is asked for chooses columns, and declares the types that are not as they would be."""
+        """A schema that is asked for chooses columns, and declares the types that differ from ours."""
         paths, given, on_loss = self._options(*Reading.__annotations__, "blocksize")
         if given.get("record_type") == RAW:
             given.setdefault(

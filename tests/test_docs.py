@@ -12,6 +12,7 @@ import pytest
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 BLOCK = re.compile(r"^```(python|console)\n(.*?)^```", re.DOTALL | re.MULTILINE)
+FRAMEWORK = r"(?m)^(?:import|from) (tensorflow_datasets|tensorflow|torch|pyspark|datasets)\b"
 
 
 def as_python(language, text):
@@ -27,15 +28,15 @@ def cases():
     """A page without the blocks that need a training framework, and again with them."""
     for page in PAGES:
         blocks = BLOCK.findall(page.read_text())
-        frameworks = {found for _, text in blocks for found in re.findall("import (tensorflow|torch)", text)}
-        plain = [block for block in blocks if not any(f"import {name}" in block[1] for name in frameworks)]
-        yield from [pytest.param(plain, None, id=page.name)] if blocks else []
-        yield from (pytest.param(blocks, name, id=f"{page.name}-{name}") for name in frameworks)
+        frameworks = {found for _, text in blocks for found in re.findall(FRAMEWORK, text)}
+        plain = [block for block in blocks if not re.search(FRAMEWORK, block[1])]
+        yield from [pytest.param(plain, (), id=page.name)] if blocks else []
+        yield from [pytest.param(blocks, frameworks, id=f"{page.name}-frameworks")] if frameworks else []
 
 
-@pytest.mark.parametrize(("blocks", "framework"), list(cases()))
-def test_the_examples_run(tmp_path, require, blocks, framework):
-    require(framework, framework is None or importlib.util.find_spec(framework))
+@pytest.mark.parametrize(("blocks", "frameworks"), list(cases()))
+def test_the_examples_run(tmp_path, require, blocks, frameworks):
+    require("frameworks", all(map(importlib.util.find_spec, frameworks)))
     script = tmp_path / "page.py"
     script.write_text("\n".join(as_python(*block) for block in blocks))
     path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"

@@ -102,7 +102,7 @@ FLAGS = [
         "--columns x",
         "--filter x>1",
         "--limit 1",
-        "--types x=float32",
+        "--types x=duration[s]",
         "--include-path-column",
         "--max-columns 1",
     ),

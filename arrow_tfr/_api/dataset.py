@@ -13,7 +13,7 @@ from typing import Any, Unpack, overload
 import numpy as np
 import pyarrow as pa
 
-from arrow_tfr_registry.errors import OptionError
+from arrow_tfr_registry.errors import OptionError, plural
 from arrow_tfr_registry.schema import Schema
 
 from .._dataset.snapshot import Snapshot
@@ -23,6 +23,7 @@ from .._scan.numbered import Numbered, PickReader
 from .._scan.options import ReadOptions
 from .._scan.plan import PlannedSource, ScanPlan, plan_scan
 from .._scan.selection import Selection, Share
+from .._stats.samples import sample_table
 from .keywords import Reading, Source, spelled_out
 from .options import read_options, whole_number
 
@@ -70,6 +71,10 @@ class Dataset(PlannedSource):
     def __repr__(self) -> str:
         """The same for the same rows of the same data, as Grain needs for a resume."""
         return f"Dataset(rows={len(self)}, columns={self.schema.names}, data={self._fingerprint!r})"
+
+    def _repr_html_(self) -> str:
+        first = self.take(range(min(len(self), 5))).to_batches()
+        return sample_table(self.schema, first, plural(len(self), "row"), len(self))
 
     @functools.cached_property
     def _plan(self) -> ScanPlan:

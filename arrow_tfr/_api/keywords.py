@@ -56,7 +56,7 @@ class Framing(Finding, total=False):
 
 
 class Counting(Framing, Threads, total=False):
-    pass
+    filters: Filters | None
 
 
 class Decoding(Typing, Threads, total=False):

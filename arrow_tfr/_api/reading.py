@@ -12,6 +12,7 @@ from arrow_tfr_registry.schema import Schema
 
 from .._codec.tables import in_groups, join
 from .._scan.files import choose_files, count_rows
+from .._scan.matching import plan_filter
 from .._scan.memory import DecodePlan
 from .._scan.pipeline import verified_records
 from .._scan.plan import open_snapshot, plan_scan, read_whole
@@ -126,6 +127,8 @@ def read_examples(
 def count_records(source: Source, **options: Unpack[Counting]) -> int:
     """The number of records: from the manifest where there is one, else by verifying them all."""
     read = read_options(options)
+    if read.filter.alternatives or read.filter.is_unbound:
+        return sum(map(len, plan_filter(source, read).batches()))
     return count_rows(open_snapshot(source, read), read)
 
 

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import importlib
 import itertools
 import os
 import posixpath
@@ -38,9 +39,7 @@ _VERSION = r"\d+\.\d+\.\d+"
 def _peeked(data: Any) -> tuple[Any, Callable[..., WriteResult]]:
     """A table or frame that shows its types, and the writer of all of it."""
     if type(data).__module__.startswith("dask"):
-        from .. import dask
-
-        write = functools.partial(dask.to_tfrecord, data)
+        write = functools.partial(importlib.import_module("arrow_tfr.dask").to_tfrecord, data)
         if not hasattr(data, "dtypes"):
             return _of_items(list(data.take(_SAMPLE, npartitions=-1, warn=False))), write
         heads = (part.head(_SAMPLE) for part in data.partitions)

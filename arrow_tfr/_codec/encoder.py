@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 from arrow_tfr_registry.errors import SchemaError, listing
 from arrow_tfr_registry.field import Field
 from arrow_tfr_registry.layout import RAW, SEQUENCE_EXAMPLE, Claims, Leaf, leaves_of
-from arrow_tfr_registry.nesting import BYTES, FLOAT, INT64, is_text, plain_type
+from arrow_tfr_registry.nesting import BYTES, FLOAT, INT64, plain_type
 from arrow_tfr_registry.schema import Schema
 
 from .._wire import framing
@@ -20,9 +20,10 @@ from .._wire.encode import RecordTooLong, Source, encode
 from . import encodings, nested
 from .assemble import default_array
 from .casts import cast_losslessly, to_float32, to_int64
+from .checking import check_rules
 from .diagnostics import Diagnostics
 from .direct import KIND_NUMBERS, as_child
-from .flatten import Flattener, Part
+from .flatten import Flattener, Part, numbered
 from .levels import Level, Misfit, collapse, first_true, flat_view, mask_of, plain
 
 _OFFSET_TYPES = {
@@ -63,6 +64,12 @@ class Encoder:
 
     def encode(self, batch: pa.RecordBatch, *, framed: bool) -> tuple[pa.Buffer, np.ndarray]:
         """The records end to end, and their boundaries. Errors count rows from the first of these."""
+        records = self._records(batch, framed)
+        if self.schema._with_rules:
+            check_rules(self.schema._with_rules, batch, self.authority)
+        return records
+
+    def _records(self, batch: pa.RecordBatch, framed: bool) -> tuple[pa.Buffer, np.ndarray]:
         if self.schema.record_type == RAW:
             return _raw_records(self.schema.fields[0].name, batch, framed)
         binding = self._binding(batch.schema)
@@ -123,7 +130,7 @@ class Encoder:
 
     def _leaf_sources(self, leaf: Leaf, part: Part, rows: int) -> list[tuple[bytes, Source]]:
         try:
-            part = Part(part.levels, _numbered(part.values, leaf.labels)) if leaf.labels else part
+            part = Part(part.levels, numbered(part.values, leaf.labels)) if leaf.labels else part
         except Misfit as misfit:
             raise misfit.under(part.levels) from None
         _check_nulls(leaf, part)
@@ -279,26 +286,6 @@ def _raw_records(name: str, batch: pa.RecordBatch, framed: bool) -> tuple[pa.Buf
         raise SchemaError(f"{name!r} is null, and a record cannot be.", record=row, column=name)._in_table()
     offsets, data = _bytes_buffers(payloads)
     return frame_payloads(data, offsets[:-1], offsets[1:]) if framed else (pa.py_buffer(data), offsets)
-
-
-def _numbered(values: pa.Array, labels: Sequence[str]) -> pa.Array:
-    """Names as their numbers, where a null name is -1: no label."""
-    if is_text(values.type):
-        numbers = pc.index_in(values, value_set=pa.array(labels, values.type)).fill_null(-1).cast(pa.int64())
-        is_wrong = (numbers.to_numpy() < 0) & values.is_valid().to_numpy(False)
-    else:
-        numbers = cast_losslessly(values, pa.int64())
-        flat = numbers.fill_null(0).to_numpy()
-        is_wrong = (flat < -1) | (flat >= len(labels))
-    if (bad := first_true(is_wrong)) is not None:
-        expected = f"one of its {len(labels):,} labels, or their numbers: {listing(labels, 5)}"
-        raise Misfit(
-            bad,
-            f"holds {values[bad].as_py()!r:.60}",
-            expected,
-            "Change the labels, or drop them with types=.",
-        )
-    return numbers
 
 
 def _check_nulls(leaf: Leaf, part: Part) -> None:

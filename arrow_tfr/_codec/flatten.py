@@ -1,13 +1,16 @@
 """A column of any physical layout, split into the leaves of the field that it is written under."""
 
 import dataclasses
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
-from arrow_tfr_registry.nesting import VARIABLE, axes_of
+from arrow_tfr_registry.errors import listing
+from arrow_tfr_registry.nesting import VARIABLE, axes_of, is_text
 from arrow_tfr_registry.type_text import format_type
 
+from .casts import cast_losslessly
 from .levels import Level, Misfit, first_true, mask_of, plain, reshape, singletons, unwrap
 
 
@@ -94,3 +97,23 @@ def _wrong_type(array: pa.Array, expected: str) -> Misfit:
     return Misfit(
         first, f"is {format_type(array.type)}", expected, "Reshape the column, or change the field."
     )
+
+
+def numbered(values: pa.Array, labels: Sequence[str]) -> pa.Array:
+    """Names as their numbers, where a null name is -1: no label."""
+    if is_text(values.type):
+        numbers = pc.index_in(values, value_set=pa.array(labels, values.type)).fill_null(-1).cast(pa.int64())
+        is_wrong = (numbers.to_numpy() < 0) & values.is_valid().to_numpy(False)
+    else:
+        numbers = cast_losslessly(values, pa.int64())
+        flat = numbers.fill_null(0).to_numpy()
+        is_wrong = (flat < -1) | (flat >= len(labels))
+    if (bad := first_true(is_wrong)) is not None:
+        expected = f"one of its {len(labels):,} labels, or their numbers: {listing(labels, 5)}"
+        raise Misfit(
+            bad,
+            f"holds {values[bad].as_py()!r:.60}",
+            expected,
+            "Change the labels, or drop them with types=.",
+        )
+    return numbers

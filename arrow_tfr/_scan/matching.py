@@ -2,10 +2,13 @@
 
 import dataclasses
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 
 from .._codec.decoder import Decoder
+from .._dataset.snapshot import Snapshot
+from .._io.chosen import Chosen
 from .._io.files import File
 from .._io.frames import Records
 from .._io.ranges import Piece
@@ -13,6 +16,8 @@ from .conversion import Conversion
 from .filters import Filter
 from .options import ReadOptions
 from .pipeline import Pipeline, Result
+from .plan import ScanPlan, plan_scan
+from .selection import set_bits
 
 
 class Matcher:
@@ -35,3 +40,25 @@ class Matcher:
             values = self._tested.convert(batch, records.positions.file)
             mask = self._conversion.mask(dict(zip(values.schema.names, values.columns))).fill_null(False)
             yield Result(numbers[batch.first :][: batch.rows][mask.to_numpy(False)], batch.rows)
+
+
+def plan_filter(source: Any, options: ReadOptions) -> ScanPlan:
+    """Of no more than the columns that its filter tests."""
+    return plan_scan(source, dataclasses.replace(options, columns=()), infer="all")
+
+
+def passing(source: Any, options: ReadOptions) -> Snapshot:
+    """The source with only those records chosen that pass the filter, for a caller that has no schema."""
+    plan = plan_filter(source, options)
+    matcher, files = Matcher(plan.conversion, plan.options), []
+    for file in plan.snapshot.files:
+        numbers = np.concatenate([np.zeros(0, np.int64), *matcher.numbers(file)])
+        if len(numbers):
+            bits = np.zeros(numbers[-1] // 8 + 1, np.uint8)
+            set_bits(bits, numbers)
+            files.append(
+                dataclasses.replace(
+                    file, chosen=Chosen(0, int(numbers[-1]) + 1, len(numbers), bits.tobytes())
+                )
+            )
+    return plan.snapshot.with_files(files)

@@ -5,6 +5,7 @@ import dataclasses
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -22,36 +23,23 @@ from .._dataset.snapshot import DataFile, spread_over
 from .._io.frames import Damage
 from .._objects.python_values import jsonable, media_kind, python_values
 from .._scan.files import compressions_of, tfds_splits
+from .._scan.matching import passing
 from .._scan.options import ReadOptions
 from .._scan.pipeline import verified_records
 from .._scan.plan import open_snapshot
 from .._warnings import warn_all
+from .tallies import SHARES, Numbers, Tally
 
 Advance = Callable[[int], None]
-
-
-@dataclasses.dataclass
-class _Span:
-    low: Any = None
-    high: Any = None
-
-    def add(self, values: pa.Array) -> None:
-        low, high = pc.min_max(values).as_py().values()
-        if low is not None and low == low:
-            self.low = low if self.low is None else min(self.low, low)
-            self.high = high if self.high is None else max(self.high, high)
-
-    def pair(self) -> list[Any] | None:
-        return None if self.low is None else [self.low, self.high]
 
 
 @dataclasses.dataclass
 class _Statistics:
     present: int = 0
     wire_size: int = 0
-    steps: _Span = dataclasses.field(default_factory=_Span)
-    lengths: _Span = dataclasses.field(default_factory=_Span)
-    values: _Span = dataclasses.field(default_factory=_Span)  # of numbers, or the sizes of bytes
+    steps: Numbers = dataclasses.field(default_factory=Numbers)
+    lengths: Numbers = dataclasses.field(default_factory=Numbers)
+    values: Tally = dataclasses.field(default_factory=Tally)
     example: bytes | None = None
 
     def add(self, feature: Feature, in_lists: bool) -> None:
@@ -62,16 +50,16 @@ class _Statistics:
         else:
             self.present += int((feature.map_offsets[1:] > feature.map_offsets[:-1]).sum())
         if in_lists:
-            self.steps.add(pc.list_value_length(array))
+            self.steps.add(pc.list_value_length(array).drop_null().to_numpy())
             array = array.flatten()
         if feature.kind is None:
             return
         if is_variable_list(array.type):
-            self.lengths.add(pc.list_value_length(array))
+            self.lengths.add(pc.list_value_length(array).drop_null().to_numpy())
             array = array.flatten()
         else:
-            self.lengths.add(pa.array([1]))
-        self.values.add(pc.binary_length(array) if feature.kind == BYTES else array)
+            self.lengths.add(np.ones(1, np.int32))
+        self.values.add(array.cast(pa.large_binary()) if feature.kind == BYTES else array)
         if feature.kind == BYTES and not self.example and len(filled := array.drop_null()):
             self.example = filled[0].as_buffer()[:64].to_pybytes()
 
@@ -84,14 +72,14 @@ class _Survey:
     ) -> None:
         self.rows = self.payload_size = 0
         self.damage: list[Damage] = []
-        self.sizes = _Span()
+        self.sizes = Numbers()
         self.seen = Observations(options.max_columns)
         self.features: dict[tuple[Any, ...], _Statistics] = collections.defaultdict(_Statistics)
         decoder = Decoder(request)
         for records in verified_records(files, options, on_damage=self.damage.extend):
             self.rows += len(records)
             self.payload_size += int((records.ends - records.starts).sum())
-            self.sizes.add(pa.array(records.ends - records.starts))
+            self.sizes.add(records.ends - records.starts)
             for batch in decoder.batches(records, records.positions):
                 self._add(batch)
             advance(len(records))
@@ -127,20 +115,24 @@ def _describe(
 ) -> dict[str, Any]:
     gathered = len(place) > 2
     field = inferred.get(place)
-    span, is_bytes = statistics.values.pair(), statistics.example is not None
+    span, is_bytes = statistics.values.numbers.span(), statistics.example is not None
+    summary, is_number = statistics.values.summary(), not is_bytes
     if stored and stored.is_map:
         stored = dataclasses.replace(stored, is_map=False)
     if span and stored and not is_bytes and is_temporal(type_ := plain_type(stored.value_type)):
-        span = python_values(from_wire(pa.array(span), type_))
+        span, is_number = python_values(from_wire(pa.array(span), type_)), False
     is_text = field is not None and "string" in str(field.type)
     return {
         "name": f"(any {LIST_NAMES[place[2]]})" if gathered else field.name if field else place[0],
         "type": stored.describe() if stored else format_type(field.type) if field else "map",
         "feature_list": place[1],
         "presence": statistics.present / max(survey.rows, 1),
-        "steps": statistics.steps.pair(),
-        "lengths": statistics.lengths.pair(),
+        "steps": statistics.steps.span(),
+        "lengths": statistics.lengths.span(),
         "range": None if is_bytes else jsonable(span),
+        **{name: summary["numbers"].get(name) if is_number else None for name in ("mean", "std")},
+        "quantiles": dict(zip(map(str, SHARES), summary["numbers"].get("quantiles", []) * is_number)) or None,
+        "distinct": summary["distinct"],
         "value_bytes": span if is_bytes else None,
         "example": (statistics.example or b"").decode(errors="ignore")
         if is_text
@@ -156,7 +148,10 @@ def inspect_source(source: Any, options: ReadOptions, advance: Advance) -> dict[
         whole = dataclasses.replace(options, split="all").snapshot_of(source, allow_missing=True)
         warn_all(whole.missing)
         source = dataclasses.replace(whole, missing=())
-    snapshot = open_snapshot(source, dataclasses.replace(options, limit=None))
+    everything = dataclasses.replace(options, limit=None)
+    snapshot = (
+        passing(source, everything) if options.filter.alternatives else open_snapshot(source, everything)
+    )
     files = snapshot.files
     survey, record_type, notes = _survey(files, options, advance)
     descriptions = [*snapshot.empty, *(file.description for file in files if file.description)]
@@ -176,7 +171,7 @@ def inspect_source(source: Any, options: ReadOptions, advance: Advance) -> dict[
         "rows": survey.rows,
         "splits": splits,
         "complete": options.limit is None or survey.rows < options.limit,
-        "record_bytes": survey.sizes.pair(),
+        "record_bytes": survey.sizes.span(),
         "schema": "inferred" if stored is None else descriptions[0].reference or "stored",
         "damaged": len(survey.damage),
         "notes": notes + [str(damage) for damage in survey.damage[:5]],

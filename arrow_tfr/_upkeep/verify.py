@@ -4,16 +4,17 @@ import dataclasses
 from collections.abc import Callable
 from typing import Any
 
-from arrow_tfr_registry.errors import TFRecordError
+from arrow_tfr_registry.errors import SchemaError, TFRecordError
 from arrow_tfr_registry.parallel import ordered_map
 
+from .._codec.checking import check_rules
 from .._dataset.snapshot import DataFile
 from .._io.files import requests_at_once
 from .._io.frames import Damage, ReadRules
 from .._io.survey import survey
 from .._scan.files import tfds_splits
 from .._scan.options import ReadOptions
-from .._scan.plan import plan_scan
+from .._scan.plan import ScanPlan, plan_scan
 from .._write.copy import CopyPayload
 from .._write.job import WriteJob
 from .._write.options import WriteOptions
@@ -46,8 +47,21 @@ def _check(file: DataFile, rules: ReadRules) -> tuple[int, list[str]]:
     return found.rows, problems
 
 
+def _first_breaches(plan: ScanPlan) -> list[str]:
+    """Of each field that has a rule, by the row of the whole source."""
+    fields, found, first = plan.schema._with_rules, {}, 0
+    for batch in plan.batches():
+        for field in (field for field in fields if field.name not in found):
+            try:
+                check_rules([field], batch, plan.conversion.authority)
+            except SchemaError as error:
+                found[field.name] = str(error._in_table(first))
+        first += len(batch)
+    return list(found.values())
+
+
 def verify(source: Any, options: ReadOptions, advance: Callable[[int], None]) -> Verdict:
-    """With a schema among the options, data that is whole is then read under it."""
+    """With a schema among the options, data that is whole is then held against its types and rules."""
     is_tfds = options.split is None and tfds_splits(
         source, options
     )  # Only its own list shows what is missing.
@@ -65,8 +79,7 @@ def verify(source: Any, options: ReadOptions, advance: Callable[[int], None]) ->
     if options.spec.schema is not None and not problems:
         try:
             plan = plan_scan(snapshot, options)
-            for _ in plan.batches():
-                pass
+            problems += _first_breaches(plan)
         except TFRecordError as error:
             problems.append(str(error))
     return Verdict(len(files), rows, sum(file.entry is not None for file in files), problems)

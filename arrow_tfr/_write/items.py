@@ -16,6 +16,7 @@ from arrow_tfr_registry.layout import RAW
 from arrow_tfr_registry.nesting import VARIABLE, axes_of, too_deep
 from arrow_tfr_registry.schema import Schema
 
+from .._codec.checking import check_rules
 from .._codec.decoder import Decoder
 from .._codec.diagnostics import Diagnostics
 from .._codec.encoder import frame_payloads
@@ -127,7 +128,10 @@ class ItemPayload:
                 self._given, tuple(self._given.names), self._options.spec.authority, strict=True
             )
             for batch in Decoder(conversion.request).batches(payloads, payloads):
-                conversion.convert(batch)
+                try:
+                    check_rules(self._given._with_rules, conversion.convert(batch), conversion.authority)
+                except SchemaError as error:
+                    raise error._in_table(batch.first * (error._noun == "row")) from None
         return [Block(*frame_payloads(payloads.data, payloads.starts, payloads.ends))]
 
     def _dicts(self, items: list[Mapping[str, Any]]) -> list[Block]:

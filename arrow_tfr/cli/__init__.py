@@ -8,7 +8,7 @@ import typer
 from arrow_tfr_registry.errors import OptionError, TFRecordError, TFRecordWarning
 
 from .. import __version__
-from . import _browse, _convert, _index, _inspect, _schema, _upkeep, _verify
+from . import _browse, _convert, _drift, _index, _inspect, _schema, _upkeep, _verify
 from ._output import complain, emit
 
 __all__ = ["main"]
@@ -17,7 +17,7 @@ _app = typer.Typer(
     name="arrow-tfr",
     help="Look into, check and convert TFRecord files, and keep their schemas.\n\n"
     "Example: arrow-tfr inspect train.tfrecord@16",
-    epilog="Exit status: 0 fine, 1 bad data or an incompatible schema, 2 bad usage.",
+    epilog="Exit status: 0 fine, 1 bad data, drift or an incompatible schema, 2 bad usage.",
     add_completion=False,
     no_args_is_help=True,
     pretty_exceptions_enable=False,
@@ -33,6 +33,7 @@ for _command in (
     _index.index,
     _verify.verify,
     _verify.repair,
+    _drift.drift,
     _upkeep.history,
     _upkeep.restore,
     _upkeep.compact,

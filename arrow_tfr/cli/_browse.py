@@ -149,6 +149,7 @@ def _fit_side_by_side(names: list[str], cells: list[list[str]], width: int) -> b
 
 def count(
     source: flags.Source,
+    filters: flags.Filters = None,
     on_corrupt: flags.OnCorrupt = "error",
     max_record_size: flags.MaxRecordSize = "1GiB",
     version: flags.Version = None,
@@ -156,12 +157,13 @@ def count(
     storage: flags.Storage = None,
     as_json: flags.Json = False,
 ) -> None:
-    """Count the records. A manifest answers at once.
+    """Count the records. Without a filter, a manifest answers at once.
 
     Example: arrow-tfr count s3://bucket/train.tfrecord@1000
     """
     total = count_records(
         source,
+        filters=flags.filters(filters) or None,
         **flags.unchecked(on_corrupt=on_corrupt),
         max_record_size=max_record_size,
         **flags.finding(storage, version, split),

@@ -21,6 +21,7 @@ Source = Annotated[
     typer.Argument(metavar="SRC...", help="Files, folders, globs or name@N; local, or any fsspec URL."),
 ]
 Json = Annotated[bool, option("Print JSON.", "--json")]
+Html = Annotated[str | None, option("Also write a report, as one page.", "--html", metavar="FILE")]
 Storage = Annotated[
     list[str] | None,
     option(

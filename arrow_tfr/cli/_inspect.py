@@ -1,8 +1,10 @@
 """inspect: what is in files that one knows nothing about."""
 
+import dataclasses
 import itertools
 import shutil
 import textwrap
+import warnings
 from collections.abc import Iterator
 from typing import Annotated, Any
 
@@ -11,6 +13,7 @@ import typer
 from arrow_tfr_registry.errors import plural
 
 from .._api.options import read_options
+from .._api.profiles import profile_with, save_text
 from .._stats.features import inspect_source
 from . import _flags as flags
 from ._output import emit, emit_json, emit_table, printable, progress, size_text
@@ -21,6 +24,11 @@ def inspect(
     limit: Annotated[
         int | None, flags.option("Look at only this many records.", "--limit", "-n", metavar="N")
     ] = None,
+    filters: flags.Filters = None,
+    html: flags.Html = None,
+    save: Annotated[
+        str | None, flags.option("Save the profile, for `drift`.", "--save-profile", metavar="FILE")
+    ] = None,
     max_record_size: flags.MaxRecordSize = "1GiB",
     version: flags.Version = None,
     split: flags.Split = None,
@@ -29,13 +37,14 @@ def inspect(
 ) -> None:
     """Describe files that you know nothing about.
 
-    Shows each feature's type, presence, lengths, range and share of the bytes.
+    Shows each feature's type, presence, lengths, range, mean, quantiles and share of the bytes.
 
     Example: arrow-tfr inspect mystery.tfrecord
     """
     options = read_options(
         {
             "limit": limit,
+            "filters": flags.filters(filters) or None,
             "on_corrupt": "skip",
             "max_record_size": max_record_size,
             **flags.finding(storage, version, split),
@@ -43,6 +52,17 @@ def inspect(
     )
     with progress("inspecting") as advance:
         report = inspect_source(source, options, advance)
+    if html or save:
+        with (
+            progress("profiling") as advance,
+            warnings.catch_warnings(action="ignore"),
+        ):  # The report has them.
+            whole = dataclasses.replace(options, split="all") if report["splits"] and not split else options
+            profile = profile_with(source, whole, None, advance)
+        if html:
+            profile.to_html(html, storage_options=options.storage_options)
+        if save:
+            save_text(save, profile.to_json(), options.storage_options)
     emit_json(report) if as_json else _print(report)
     if report["damaged"]:
         raise typer.Exit(1)
@@ -127,3 +147,22 @@ def _print(report: dict[str, Any]) -> None:
                 _grouped(rows),
                 right=["in", "bytes"],
             )
+    figures = [
+        (
+            f["name"],
+            *(
+                "" if n is None else f"{n:.4g}"
+                for n in (f["mean"], f["std"], *map(f["quantiles"].get, ("0.25", "0.5", "0.75")))
+            ),
+            f"{f['distinct']:,}",
+        )
+        for f in report["features"]
+        if f["quantiles"]
+    ]
+    if figures:
+        emit("")
+        emit_table(
+            header := ["numbers", "mean", "std", "25%", "median", "75%", "distinct"],
+            _grouped(figures),
+            right=header[1:],
+        )

@@ -61,6 +61,7 @@ def _of_data(arguments: dict[str, Any]) -> Schema:
         flags.finding(arguments["storage"], arguments["version"], arguments["split"]),
         typing | {"record_type": arguments["record_type"]},
         writing,
+        strict=arguments.get("strict", False),
         **text,
     )
 
@@ -80,6 +81,10 @@ def infer(
     version: flags.Version = None,
     split: flags.Split = None,
     storage: flags.Storage = None,
+    strict: Annotated[
+        bool,
+        flags.option("Also the fixed sizes, required fields and rules that the data keeps to.", "--strict"),
+    ] = False,
     as_json: flags.Json = False,
 ) -> None:
     """Print the stored or inferred schema as JSON, ready to edit and register.

@@ -8,10 +8,11 @@ from typing import Any
 
 import pyarrow as pa
 
-from .errors import SchemaError, check_format_version, choose, listing
+from .errors import SchemaError, check_format_version, choose, listing, plural
 from .field import Field, field_from_dict
 from .filesystem import locate
 from .layout import EXAMPLE, RAW, RECORD_TYPES, SEQUENCE_EXAMPLE, Leaf, check_keys
+from .markup import SHOWN, table
 from .nesting import is_bytes, plain_type
 from .type_text import format_type
 
@@ -64,6 +65,10 @@ class Schema:
     def _leaves(self) -> list[Leaf]:
         return [leaf for field in self.fields for leaf in field._leaves]
 
+    @functools.cached_property
+    def _with_rules(self) -> list[Field]:
+        return [field for field in self.fields if field._rules]
+
     @property
     def names(self) -> list[str]:
         return list(self._by_name)
@@ -87,6 +92,25 @@ class Schema:
     def __repr__(self) -> str:
         fields = "".join(f"    {field!r},\n" for field in self.fields)
         return f"Schema([\n{fields}], record_type={self.record_type!r})"
+
+    def _repr_html_(self) -> str:
+        plain = ("name", "type", "nullable", "doc", "tfds")
+        rows = [
+            (
+                field.name,
+                format_type(field.type),
+                "" if field.nullable else "yes",
+                ", ".join(
+                    f"{key}={value!r:.80}"
+                    for key, value in json.loads(field._json).items()
+                    if key not in plain
+                ),
+                field.doc or "",
+            )
+            for field in self.fields[:SHOWN]
+        ]
+        caption = f"{self.record_type}, {plural(len(self), 'field')}"
+        return table(["name", "type", "required", "more", "doc"], rows, caption, len(self))
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _parse, (self._json,)
@@ -140,7 +164,7 @@ class Schema:
 
     @classmethod
     def from_tfmd(cls, schema: Any) -> "Schema":
-        """Import a TensorFlow Metadata schema: the message, its text, its bytes, or a file's path."""
+        """Import a TensorFlow Metadata schema: the message, its text, its bytes, or a path or URL."""
         from .tfmd import from_tfmd
 
         fields, record_type = from_tfmd(schema)

@@ -1,7 +1,7 @@
 """To and from TensorFlow Metadata schemas, which describe features and know three types."""
 
+import dataclasses
 import os
-import pathlib
 import warnings
 from typing import Any
 
@@ -9,6 +9,7 @@ import pyarrow as pa
 
 from .errors import SchemaError, TFRecordWarning, listing
 from .field import Field, Fields
+from .filesystem import locate
 from .layout import RAW, SEQUENCE_EXAMPLE, Leaf, leaves_of
 from .nesting import BYTES, FLOAT, INT64, VARIABLE, is_text, plain_type, shaped
 
@@ -20,6 +21,14 @@ except ImportError as error:
 
 _SEQUENCE = "##SEQUENCE##"
 _TYPES = {INT64: schema_pb2.INT, FLOAT: schema_pb2.FLOAT, BYTES: schema_pb2.BYTES}
+_TEXT = "text"
+_UNUSED = {
+    schema_pb2.PLANNED,
+    schema_pb2.ALPHA,
+    schema_pb2.DEPRECATED,
+    schema_pb2.DEBUG_ONLY,
+    schema_pb2.DISABLED,
+}
 _TEXT_DOMAINS = ("domain", "string_domain", "natural_language_domain", "url_domain", "mid_domain")
 
 
@@ -52,7 +61,11 @@ def _describe(feature: Any, leaf: Leaf, field: Field) -> None:
     feature.name = leaf.key
     feature.type = _TYPES[leaf.kind]
     if is_text(plain_type(leaf.value_type)) and not leaf.encoding:
-        feature.string_domain.SetInParent()
+        feature.annotation.tag.append(_TEXT)  # To TFDV, an empty string_domain would allow no value.
+    if field.doc:
+        feature.annotation.comment.append(field.doc)
+    if not leaf.encoding:
+        _describe_rules(feature, leaf, field)
     always = leaf.required and field.default is None  # Older files lack a field that has a default.
     if always:
         feature.presence.min_fraction = 1.0
@@ -71,14 +84,32 @@ def _describe(feature: Any, leaf: Leaf, field: Field) -> None:
         feature.value_count.min = feature.value_count.max = count
 
 
+def _describe_rules(feature: Any, leaf: Leaf, field: Field) -> None:
+    """TFMD has lists of values only for text, so that numbers get the range of theirs."""
+    type_ = plain_type(leaf.value_type)
+    if field.values and is_text(type_):
+        feature.string_domain.value.extend(field.values)
+    elif (field.range or field.values) and (pa.types.is_integer(type_) or pa.types.is_floating(type_)):
+        domain = feature.int_domain if leaf.kind == INT64 else feature.float_domain
+        for name, end in zip(
+            ("min", "max"), field.range or (min(field.values or ()), max(field.values or ()))
+        ):
+            if end is not None and (leaf.kind == FLOAT or end < 2**63):
+                setattr(domain, name, end)
+    if field.length and tuple(leaf.shape) == (VARIABLE,) and not leaf.in_lists:
+        for name, end in zip(("min", "max"), field.length):
+            if end is not None:
+                setattr(feature.value_count, name, end)
+
+
 def from_tfmd(source: Any) -> tuple[list[Field], str | None]:
     """The fields and the record type."""
-    features = list(_parse(source).feature)
-    fields = [_field(feature, in_lists=False) for feature in features if feature.name != _SEQUENCE]
+    features = list((whole := _parse(source)).feature)
+    fields = [_field(whole, feature, in_lists=False) for feature in features if feature.name != _SEQUENCE]
     context = {field.name for field in fields}
     sequence = next((feature for feature in features if feature.name == _SEQUENCE), None)
     for feature in sequence.struct_domain.feature if sequence else ():
-        fields.append(_field(feature, in_lists=True, renamed=feature.name in context))
+        fields.append(_field(whole, feature, in_lists=True, renamed=feature.name in context))
     return fields, SEQUENCE_EXAMPLE if sequence else None
 
 
@@ -86,10 +117,12 @@ def _parse(source: Any) -> Any:
     if isinstance(source, message.Message):
         source = source.SerializeToString()
     elif isinstance(source, os.PathLike) or (isinstance(source, str) and source and "{" not in source):
-        source = pathlib.Path(source).read_bytes()
+        store, path = locate(source, None)
+        source = store.read(path)
     try:
         text = source if isinstance(source, str) else source.decode("utf-8-sig")
-        return text_format.Parse(text, schema_pb2.Schema())
+        parsed = text_format.Parse(text, schema_pb2.Schema(), allow_unknown_field=True)
+        return parsed if parsed.feature else text_format.Parse(text, schema_pb2.Schema())
     except (UnicodeDecodeError, text_format.ParseError) as text_error:
         try:
             if isinstance(source, bytes) and (parsed := schema_pb2.Schema.FromString(source)).feature:
@@ -99,8 +132,8 @@ def _parse(source: Any) -> Any:
         raise SchemaError(f"this is not a TFMD schema in text or binary form: {text_error}") from None
 
 
-def _field(feature: Any, *, in_lists: bool, renamed: bool = False) -> Field:
-    text = feature.WhichOneof("domain_info") in _TEXT_DOMAINS
+def _field(whole: Any, feature: Any, *, in_lists: bool, renamed: bool = False) -> Field:
+    text = feature.WhichOneof("domain_info") in _TEXT_DOMAINS or _TEXT in feature.annotation.tag
     element = {
         schema_pb2.INT: pa.int64(),
         schema_pb2.FLOAT: pa.float32(),
@@ -123,10 +156,67 @@ def _field(feature: Any, *, in_lists: bool, renamed: bool = False) -> Field:
         shape = [counts.max]
     sized = feature.HasField("shape") or counts.min >= 1
     type_ = shaped(element, [] if shape == [1] else shape)
-    return Field(
+    is_optional = (
+        feature.deprecated
+        or feature.lifecycle_stage in _UNUSED
+        or feature.in_environment
+        or feature.not_in_environment
+    )
+    field = Field(
         f"feature_lists/{feature.name}" if renamed else feature.name,
         pa.list_(type_) if in_lists else type_,
-        nullable=not (feature.presence.min_fraction == 1 and sized),
+        nullable=not (feature.presence.min_fraction == 1 and sized) or bool(is_optional),
         key=feature.name,
         sequence=in_lists,
+        doc="\n".join(feature.annotation.comment),
     )
+    length = _ends(counts) if shape == [VARIABLE] and not in_lists else None
+    default = None if in_lists else _default(whole, feature, shape, text)
+    rules: dict[str, Any] = {"default": default, **_domain(whole, feature), "length": length}
+    for name, value in rules.items():
+        try:
+            field = dataclasses.replace(field, **{name: value}) if value is not None else field
+        except SchemaError as error:
+            warnings.warn(f"{error} That is left out.", TFRecordWarning, stacklevel=4)
+    return field
+
+
+def _ends(message_: Any) -> tuple[Any, Any] | None:
+    low, high = (getattr(message_, end) if message_.HasField(end) else None for end in ("min", "max"))
+    return None if low is high is None else (low, high)
+
+
+def _domain(whole: Any, feature: Any) -> dict[str, Any]:
+    """One that only most values need keep to is no rule."""
+    kind = feature.WhichOneof("domain_info")
+    if kind is None or feature.distribution_constraints.min_domain_mass < 1:
+        return {}
+    domains = {
+        schema_pb2.INT: "int_domain",
+        schema_pb2.FLOAT: "float_domain",
+        schema_pb2.BYTES: "string_domain",
+    }
+    own = domains.get(feature.type)
+    named = (
+        [domain for domain in getattr(whole, own) if domain.name == feature.domain]
+        if own and kind == "domain"
+        else []
+    )
+    for domain in [getattr(feature, kind)] if kind == own else named:
+        return {"values": list(domain.value) or None} if own == "string_domain" else {"range": _ends(domain)}
+    return {}
+
+
+def _default(whole: Any, feature: Any, shape: list[int], text: bool) -> Any:
+    for group in (
+        whole.tensor_representation_group[name] for name in sorted(whole.tensor_representation_group)[:1]
+    ):
+        for dense in (form.dense_tensor for form in group.tensor_representation.values()):
+            kind = dense.default_value.WhichOneof("kind")
+            if kind and dense.column_name == feature.name and VARIABLE not in shape:
+                value = getattr(dense.default_value, kind)
+                value = value.decode(errors="replace") if text and kind == "bytes_value" else value
+                for size in reversed([] if shape == [1] else shape):
+                    value = [value] * size
+                return value
+    return None

@@ -145,7 +145,7 @@ def test_rounding_warns_once_and_exact_keeps_every_bit(path):
         ([1, 2], pa.int64(), "2 values"),
         (300, pa.int8(), "300"),
         (2, pa.bool_(), "holds 2"),
-        (1.5, pa.int64(), "FloatList"),
+        (1.5, pa.int64(), "holds 1.5"),
         (0.1, pa.float16(), "float16"),
     ],
 )

@@ -206,7 +206,7 @@ def test_a_manifest_tells_of_a_file_cut_between_records(path):
     ("edit", "message"),
     [
         (lambda m: m.update(format_version=3), "format version 3.*Upgrade"),
-        (lambda m: m["schema"].update(format_version=2), "format version 2.*Upgrade"),
+        (lambda m: m["schema"].update(format_version=3), "format version 3.*Upgrade"),
         (lambda m: m.pop("files"), "damaged"),
         (lambda m: m["files"][0].update(path="../outside"), "outside the folder"),
     ],

@@ -153,7 +153,7 @@ def test_types_that_an_engine_lacks_keep_their_values(path):
         datetime.datetime(1970, 1, 1, 0, 0, 1),
     ]
     assert list(pl.scan_tfrecord(path).collect().row(0)) == [*expected, uuid.UUID(int=1).bytes, {"l": [1]}]
-    assert list(tfr.duckdb.read_tfrecord(path).fetchone()) == [
+    assert list(tfr.duckdb.read_tfrecord(path).fetchall()[0]) == [
         0.5,
         ((0, 1), (2, 3)),
         *expected[2:],

@@ -41,13 +41,14 @@ def test_bad_options_and_types_fail_before_any_task(spark, tmp_path):
         (frame, {"recordType": "Exampel"}, "'Example', 'SequenceExample', 'ByteArray'"),
         (frame, {"partitionOnn": "id"}, "no option 'partitiononn'.*partition_on"),
         (frame, {"codec": "org.apache.hadoop.io.compress.BZip2Codec"}, "'gzip', 'zlib'"),
-        (frame, {"mode": "overwrite"}, "needs .mode"),
         (frame.selectExpr("array(map('a', x)) AS m"), {}, "a map in a list"),
         (frame.selectExpr("x", "parse_json('1') AS v"), {}, "'v' is variant"),
         (frame.selectExpr("array(array(x)) AS r"), {}, "SequenceExample.*ragged"),
     ]:
         with pytest.raises(Exception, match=message):
             write(data, tmp_path / "d", **options)
+    with pytest.raises(Exception, match="needs .mode"):
+        frame.write.format("tfrecord").option("mode", "overwrite").mode("append").save(str(tmp_path / "d"))
     assert list(tmp_path.iterdir()) == []
     with pytest.raises(Exception, match="no option 'colums'.*columns"):
         read(spark, save(tmp_path / "f", [example(x=1)]), colums="x")

@@ -1,0 +1,184 @@
+"""One pass over typed rows, into the document that a profile is."""
+
+import dataclasses
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from arrow_tfr_registry.field import Field
+from arrow_tfr_registry.layout import Leaf, leaves_of
+from arrow_tfr_registry.nesting import (
+    BYTES,
+    axes_of,
+    counter_type,
+    is_temporal,
+    is_text,
+    plain_type,
+    wire_kind,
+)
+from arrow_tfr_registry.parallel import ordered_map
+from arrow_tfr_registry.schema import Schema
+from arrow_tfr_registry.type_text import format_type
+
+from .._codec.flatten import Flattener, Part
+from .._codec.levels import plain
+from .._objects.python_values import python_values
+from .._scan.plan import ScanPlan
+from .._scan.splits import Split
+from .tallies import Numbers, Tally
+
+FORMAT_VERSION = 1
+SAMPLE_ROWS = 8
+_SPLIT_SIZE = 32 << 20  # Fixed, so that neither threads nor a scheduler change a figure.
+_SECONDS = {"s": 1.0, "ms": 1e-3, "us": 1e-6, "ns": 1e-9}
+
+
+def _names(name: str, type_: pa.DataType) -> list[str]:
+    inner = axes_of(type_)[1]
+    if pa.types.is_struct(inner):
+        return [leaf for child in inner for leaf in _names(f"{name}/{child.name}", child.type)]
+    return _names(name, inner.item_type) if pa.types.is_map(inner) else [name]
+
+
+class _Column:
+    def __init__(self, name: str, leaf: Leaf) -> None:
+        self.name, self.leaf, self.type = name, leaf, plain_type(leaf.value_type)
+        self.nulls = self.size = 0
+        self.lengths = Numbers()
+        is_category = pa.types.is_dictionary(leaf.value_type) and not is_temporal(self.type)
+        labels = ("false", "true") if self.type == pa.bool_() else leaf.labels
+        self.values = Tally(labels or (() if is_category else None))
+
+    def add(self, parts: list[Part]) -> None:
+        values = parts[0].values if len(parts) == 1 else pa.concat_arrays([part.values for part in parts])
+        self.size += values.nbytes
+        self.values.add(values)
+        if not parts[0].levels:
+            self.nulls += values.null_count
+            return
+        lengths = np.concatenate([part.levels[0].lengths[part.levels[0].present] for part in parts])
+        self.nulls += sum(len(part.levels[0]) for part in parts) - len(lengths)
+        self.lengths.add(lengths)
+
+    def merge(self, other: "_Column") -> None:
+        self.nulls, self.size = self.nulls + other.nulls, self.size + other.size
+        self.lengths.merge(other.lengths)
+        self.values.merge(other.values)
+
+    def summary(self) -> dict[str, Any]:
+        type_, span = self.type, self.values.numbers.span()
+        found: dict[str, Any] = {"ends": [str(end) for end in span] if span else None}
+        if pa.types.is_null(type_):
+            kind = "null"
+        elif wire_kind(type_) == BYTES:
+            kind, found["ends"] = "text" if is_text(type_) else "bytes", self.values.ends or None
+        elif is_temporal(type_):
+            kind = "time"
+            found["seconds"] = _SECONDS.get(
+                getattr(type_, "unit", ""), 86400.0 if type_ == pa.date32() else 1e-3
+            )
+            found["ends"] = span and python_values(pa.array(span, counter_type(type_)).cast(type_))
+        else:
+            kind = "number" if self.values.labels is None else "label"
+        return {
+            "name": self.name,
+            "key": self.leaf.key,
+            "type": self.leaf.describe() if self.lengths.count else format_type(self.leaf.value_type),
+            "kind": kind,
+            "nulls": self.nulls,
+            "bytes": self.size,
+            "lengths": self.lengths.summary() if self.lengths.count else None,
+            **found,
+            **self.values.summary(),
+        }
+
+
+class Profiler:
+    """Of some rows under one schema. `sample` is the first few."""
+
+    def __init__(self, schema: Schema) -> None:
+        self.schema, self.rows = schema, 0
+        self.sample: list[pa.RecordBatch] = []
+        self._columns = [
+            list(map(_Column, _names(field.name, field.type), leaves_of(field))) for field in schema
+        ]
+
+    def run(self, batches: Iterable[pa.RecordBatch]) -> "Profiler":
+        for group in _in_groups(batches):
+            self.rows += sum(map(len, group))
+            self._keep(batch.take(np.arange(min(len(batch), SAMPLE_ROWS))) for batch in group)
+            for field, columns in zip(self.schema, self._columns):
+                for column, *parts in zip(columns, *(_parts(field, batch) for batch in group)):
+                    column.add(parts)
+        return self
+
+    def _keep(self, batches: Iterable[pa.RecordBatch]) -> None:
+        batches = iter(batches)
+        while (room := SAMPLE_ROWS - sum(map(len, self.sample))) and (
+            batch := next(batches, None)
+        ) is not None:
+            self.sample.append(batch[:room])
+
+    def merge(self, other: "Profiler") -> "Profiler":
+        self.rows += other.rows
+        self._keep(other.sample)
+        for ours, theirs in zip(self._columns, other._columns):
+            for column, more in zip(ours, theirs):
+                column.merge(more)
+        return self
+
+    def document(self, filtered: Iterable[str] = ()) -> dict[str, Any]:
+        return {
+            "format_version": FORMAT_VERSION,
+            "rows": self.rows,
+            "filtered": sorted(filtered),
+            "columns": [column.summary() for columns in self._columns for column in columns],
+        }
+
+
+def _parts(field: Field, batch: pa.RecordBatch) -> Iterator[Part]:
+    return Flattener().parts(plain(batch[field.name]), field.type)
+
+
+def _in_groups(batches: Iterable[pa.RecordBatch]) -> Iterator[list[pa.RecordBatch]]:
+    group: list[pa.RecordBatch] = []
+    size = 0
+    for batch in filter(len, batches):
+        group.append(batch)
+        if (size := size + batch.get_total_buffer_size()) > _SPLIT_SIZE:
+            yield group
+            group, size = [], 0
+    if group:
+        yield group
+
+
+def _of_split(split: Split) -> Profiler:
+    alone = dataclasses.replace(split, options=dataclasses.replace(split.options, threads=1))
+    return Profiler(split.conversion.schema).run(alone.batches())
+
+
+def profile_plan(
+    plan: ScanPlan, scheduler: Any = None, advance: Callable[[int], None] = lambda _: None
+) -> Profiler:
+    if scheduler is None and any(file.handle for file in plan.snapshot.files):
+        return Profiler(plan.schema).run(plan.batches())
+    splits = plan.splits(_SPLIT_SIZE)
+    total = Profiler(plan.schema)
+    for part in (
+        ordered_map(_of_split, splits, plan.options.threads, waits=True)
+        if scheduler is None
+        else _on_dask(splits, scheduler)
+    ):
+        advance(part.rows)
+        total.merge(part)
+    return total
+
+
+def _on_dask(splits: list[Split], scheduler: Any) -> Iterator[Profiler]:
+    import dask
+
+    tasks = [dask.delayed(_of_split, pure=False)(dask.delayed(split, traverse=False)) for split in splits]
+    for start in range(0, len(tasks), 256):  # Only so many parts are held at a time.
+        yield from dask.compute(*tasks[start : start + 256], scheduler=scheduler)

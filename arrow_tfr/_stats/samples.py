@@ -1,0 +1,87 @@
+"""Rows as an HTML table, with pictures and the names of labels."""
+
+import base64
+import io
+import itertools
+import warnings
+from collections.abc import Sequence
+from typing import Any
+
+import pyarrow as pa
+
+from arrow_tfr_registry.markup import SHOWN, Html, table, tag
+from arrow_tfr_registry.nesting import axes_of, is_bytes, is_variable_list
+from arrow_tfr_registry.schema import Schema
+
+from .._codec.levels import plain
+from .._objects.python_values import Abridged, abridged, media_kind, with_label_names
+
+_PICTURES = ("JPEG", "PNG", "GIF")
+_MOST_PIXELS = 50_000_000
+_SIDE = 96
+
+
+def sample_table(schema: Schema, batches: Sequence[pa.RecordBatch], caption: str, total: int = 0) -> Html:
+    fields = schema.fields[:SHOWN]
+    caption += f"; {SHOWN} of {len(schema):,} columns" * (len(schema) > SHOWN)
+    rows = [
+        [_cell(batch[field.name][row : row + 1], field.labels) for field in fields]
+        for batch in batches
+        for row in range(len(batch))
+    ]
+    return table([field.name for field in fields], rows, caption, total)
+
+
+def _cell(cell: pa.Array, labels: Any) -> Html:
+    pictures = list(itertools.islice(_pictures(plain(cell)), 4))
+    if pictures and is_bytes(axes_of(cell.type)[1]):
+        return tag("span", *pictures)
+    return tag("span", *pictures, _text(with_label_names(abridged(cell), labels))[:160])
+
+
+def _pictures(values: pa.Array) -> Any:
+    if pa.types.is_struct(values.type):
+        for child in values.flatten():
+            yield from _pictures(child)
+    elif is_variable_list(values.type) or pa.types.is_fixed_size_list(values.type):
+        yield from _pictures(values.flatten()[:4])
+    elif is_bytes(values.type):
+        for data in (value.as_buffer() for value in values.drop_null()):
+            if (kind := media_kind(data[:16].to_pybytes())) in _PICTURES:
+                yield _thumbnail(data, kind)
+
+
+def _thumbnail(data: pa.Buffer, kind: str | None) -> Html:
+    """Always drawn anew, so that no byte of the file reaches the browser."""
+    try:
+        from PIL import Image
+
+        with (
+            warnings.catch_warnings(action="ignore"),
+            Image.open(pa.BufferReader(data), formats=_PICTURES) as image,
+        ):
+            size = f"{image.width} x {image.height}"
+            if image.width * image.height <= _MOST_PIXELS:
+                small: Image.Image = (
+                    image.point(lambda v: v / 256).convert("L") if image.mode == "I;16" else image
+                )
+                small.thumbnail((_SIDE, _SIDE))
+                small.convert("RGBA").save(drawn := io.BytesIO(), "PNG")
+                source = f"data:image/png;base64,{base64.b64encode(drawn.getvalue()).decode()}"
+                return tag("img", src=source, alt=f"{kind}, {size}", title=f"{kind}, {size}")
+            why = f"{size} is too large to show"
+    except ImportError:
+        why = "install arrow-tfr[report] to see it"
+    except Exception:  # Pillow has no one error for this.
+        why = "damaged or too large"
+    return tag("em", f"{kind}, {data.size:,} bytes: {why}", class_="placeholder")
+
+
+def _text(value: Any) -> str:
+    if isinstance(value, Abridged):
+        return f"{_text(value.start)[:80]}... ({value.length:,})"
+    if isinstance(value, list):
+        return f"[{', '.join(map(_text, value[:8]))}{', ...' * (len(value) > 8)}]"
+    if isinstance(value, dict):
+        return ", ".join(f"{key}: {_text(item)}" for key, item in itertools.islice(value.items(), 8))
+    return "null" if value is None else f"{value:.6g}" if isinstance(value, float) else str(value)

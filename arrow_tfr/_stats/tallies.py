@@ -1,0 +1,157 @@
+"""The statistics of flat values, for profiles and for `inspect` alike."""
+
+import collections
+import dataclasses
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from arrow_tfr_registry.nesting import BYTES, counter_type, is_text, wire_kind
+
+from .._codec.levels import flat_view
+from .._wire.hashing import hash_values
+from .sketches import Distinct, Frequent, Points, Quantiles, beyond_the_rest, quantiles, runs_of, thinned
+
+SHARES = [0.01, 0.25, 0.5, 0.75, 0.99]
+_KEPT = 256  # points, and frequent values, in a summary
+_LONGEST = 100  # bytes of a value that name it
+
+
+@dataclasses.dataclass
+class Numbers:
+    """All but `odd` is of the finite ones."""
+
+    count: int = 0
+    odd: np.ndarray = dataclasses.field(default_factory=lambda: np.zeros(3, np.int64))  # -inf, inf, NaN
+    low: Any = math.inf
+    high: Any = -math.inf
+    mean: float = 0.0
+    squares: float = 0.0  # of distances from the mean
+    ranks: Quantiles = dataclasses.field(default_factory=Quantiles)
+
+    def add(self, values: np.ndarray) -> Points:
+        """Returns the different finite values, counted."""
+        is_alike = len(values) > 1 and values[0] == values[-1] and values.min() == values.max()
+        different, counts = (values[:1], np.array([len(values)])) if is_alike else runs_of(np.sort(values))
+        if values.dtype.kind == "f" and len(values) and not np.isfinite(different[[0, -1]]).all():
+            self.odd += [counts[test(different)].sum() for test in (np.isneginf, np.isposinf, np.isnan)]
+            different, counts = different[finite := np.isfinite(different)], counts[finite]
+        if count := int(counts.sum()):
+            wide = different.astype(np.float64)
+            with np.errstate(over="ignore"):
+                scale = 2.0 ** -count.bit_length()  # Exact, and no sum can overflow.
+                mean = float((wide * (counts * scale)).sum()) / (count * scale)
+                squares = float((np.square(wide - mean) * counts).sum())
+            self._join(count, different[0].item(), different[-1].item(), mean, squares)
+            self.ranks.add((wide, counts))
+        return different, counts
+
+    def _join(self, count: int, low: Any, high: Any, mean: float, squares: float) -> None:
+        share, step = count / (self.count + count), mean - self.mean
+        self.squares += squares + (step * step * share * self.count if self.count else 0)
+        self.mean = self.mean * (1 - share) + mean * share if step else mean
+        self.count, self.low, self.high = self.count + count, min(self.low, low), max(self.high, high)
+
+    def merge(self, other: "Numbers") -> None:
+        self.odd += other.odd
+        if other.count:
+            self._join(other.count, other.low, other.high, other.mean, other.squares)
+            self.ranks.merge(other.ranks)
+
+    def span(self) -> list[Any] | None:
+        """With infinities."""
+        ends = [-math.inf] * bool(self.odd[0]) + [self.low, self.high] * bool(self.count)
+        ends += [math.inf] * bool(self.odd[1])
+        return [ends[0], ends[-1]] if ends else None
+
+    def summary(self) -> dict[str, Any]:
+        found: dict[str, Any] = {"finite": self.count, "odd": self.odd.tolist()}
+        if not self.count:
+            return found
+        std = math.sqrt(self.squares / (self.count - 1)) if self.count > 1 else math.inf
+        return found | {
+            "low": self.low,
+            "high": self.high,
+            "mean": self.mean,
+            "std": std if math.isfinite(std) else None,
+            "quantiles": quantiles(points := self.ranks.points(), SHARES),
+            "points": [part.tolist() for part in thinned(points, _KEPT)],
+        }
+
+
+@dataclasses.dataclass
+class Tally:
+    """Of text and bytes, `numbers` are their sizes. With `labels`, even none, numbers are counted by name."""
+
+    labels: Sequence[str] | None = None
+    count: int = 0
+    numbers: Numbers = dataclasses.field(default_factory=Numbers)
+    distinct: Distinct = dataclasses.field(default_factory=Distinct)
+    frequent: Frequent = dataclasses.field(default_factory=Frequent)
+    ends: list[str] = dataclasses.field(default_factory=list)  # of text
+
+    def add(self, values: pa.Array) -> None:
+        values = values.drop_null() if values.null_count else values
+        self.count += len(values)
+        if len(values):
+            self._add_bytes(values) if wire_kind(values.type) == BYTES else self._add_numbers(values)
+
+    def _add_numbers(self, values: pa.Array) -> None:
+        type_ = values.type
+        wider = {pa.bool_(): pa.int32(), pa.float16(): pa.float32()}.get(type_, counter_type(type_))
+        different, counts = self.numbers.add(
+            values.cast(pa.float64() if pa.types.is_decimal(type_) else wider).to_numpy()
+        )
+        self.distinct.add(
+            (different.astype(np.float64 if different.dtype.kind == "f" else np.int64) + 0).view(np.uint64)
+        )
+        if (labels := self.labels) is not None:
+            kept = (counts := beyond_the_rest(counts)) > 0
+            names = (
+                labels[n] if type(n) is int and 0 <= n < len(labels) else str(n)
+                for n in different[kept].tolist()
+            )
+            self.frequent.merge(Frequent(collections.Counter(dict(zip(names, counts[kept].tolist())))))
+
+    def _add_bytes(self, values: pa.Array) -> None:
+        self.numbers.add(pc.binary_length(values).to_numpy())
+        different, tallies = pc.value_counts(values).flatten()
+        if as_text := is_text(values.type):
+            self._note_ends([end[:_LONGEST] for end in pc.min_max(different).as_py().values()])
+        different, hashes = different.cast(pa.large_binary()), np.empty(len(different), np.uint64)
+        offsets = flat_view(different, np.int64, 1)
+        hash_values(offsets, np.frombuffer(different.buffers()[2] or b"", np.uint8), hashes)
+        self.distinct.add(hashes)
+
+        def name(start: bytes, size: int, hash_: int) -> str:
+            if size <= _LONGEST:
+                return start.decode(errors="backslashreplace")
+            return f"{start.decode(errors='ignore') * as_text}... ({size:,} bytes, #{hash_ >> 32:08x})"
+
+        kept = np.flatnonzero((counts := beyond_the_rest(tallies.to_numpy())) > 0)
+        starts = pc.binary_slice(different.take(kept), 0, _LONGEST).to_pylist()
+        names = map(name, starts, (offsets[kept + 1] - offsets[kept]).tolist(), hashes[kept].tolist())
+        self.frequent.merge(Frequent(collections.Counter(dict(zip(names, counts[kept].tolist())))))
+
+    def _note_ends(self, ends: list[str]) -> None:
+        self.ends = [min(self.ends + ends), max(self.ends + ends)] if ends else self.ends
+
+    def merge(self, other: "Tally") -> None:
+        self.count += other.count
+        self.numbers.merge(other.numbers)
+        self.distinct.merge(other.distinct)
+        self.frequent.merge(other.frequent)
+        self._note_ends(other.ends)
+
+    def summary(self) -> dict[str, Any]:
+        distinct = min(self.distinct.estimate() + int(np.count_nonzero(self.numbers.odd)), self.count)
+        return {
+            "count": self.count,
+            "distinct": distinct,
+            "numbers": self.numbers.summary(),
+            "top": self.frequent.top(_KEPT),
+        }

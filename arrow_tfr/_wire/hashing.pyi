@@ -1,0 +1,3 @@
+import numpy as np
+
+def hash_values(offsets: np.ndarray, data: np.ndarray, hashes: np.ndarray) -> None: ...
