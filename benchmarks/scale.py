@@ -26,8 +26,8 @@ from workloads import make
 CLICKS_IN_5_GB = 34  # copies of the workload, as TFRecord
 
 
-def show(what, measured, aim):
-    print(f"| {what} | {measured} | {aim} |", flush=True)
+def show(what, measured):
+    print(f"| {what} | {measured} |", flush=True)
 
 
 def peak_mb():
@@ -52,7 +52,6 @@ def growth(folder):
     show(
         "Ten times the clicks rows: time to write, to read",
         ", ".join(f"x{b / a:.1f}" for a, b in zip(*times)),
-        "x12 at most",
     )
 
 
@@ -74,12 +73,12 @@ def _read_whole(path):
 
 def memory(folder):
     size, peak = in_new_process(_write_stream, folder / "long", "clicks", 10 * CLICKS_IN_5_GB)
-    show(f"Streamed write of {size / 1e9:.1f} GB", f"{peak} MB", "500 MB")
+    show(f"Streamed write of {size / 1e9:.1f} GB", f"{peak} MB")
     rows, peak = in_new_process(_read_stream, folder / "long")
     assert rows == 200_000 * CLICKS_IN_5_GB
-    show("`open_reader` over it", f"{peak} MB", "500 MB")
+    show("`open_reader` over it", f"{peak} MB")
     result, peak = in_new_process(_read_whole, folder / "long")
-    show(f"`read_table` of it, a result of {result:,} MB", f"{peak:,} MB", f"{int(1.5 * result) + 300:,} MB")
+    show(f"`read_table` of it, a result of {result:,} MB", f"{peak:,} MB")
 
 
 def big_column(folder):
@@ -93,7 +92,6 @@ def big_column(folder):
     show(
         f"One column of {rows * size / 2**30:.1f} GiB, written and read",
         "equal" if same else "DIFFERENT",
-        "equal",
     )
 
 
@@ -141,9 +139,8 @@ def cluster(folder):
         show(
             f"Dask, Parquet to {sizes[0] / 1e9:.1f} GB of TFRecord to a group-by, {workers} worker(s)",
             f"{seconds[workers]:.1f} s, {peak:,} MB each",
-            "1,500 MB",
         )
-    show("Two workers against one", f"x{seconds[1] / seconds[2]:.2f}", "x1.6")
+    show("Two workers against one", f"x{seconds[1] / seconds[2]:.2f}")
 
 
 def planning(folder):
@@ -163,10 +160,9 @@ def planning(folder):
         show(
             f"Planning 10,000 small shards ({name})",
             f"{planned * 1000:.0f} ms, x{planned / listing:.1f} fsspec's listing",
-            "about x1",
         )
-    size = sum(path.stat().st_size for path in (folder / "dataset/.arrow_tfr").iterdir())
-    show("Their manifest", f"{size // 10_000} bytes a file", "")
+    size = sum(path.stat().st_size for path in (folder / "dataset/.arrow_tfr").glob("*.json"))
+    show("Their manifest", f"{size // 10_000} bytes a file")
 
 
 def start_up(_):
@@ -174,7 +170,7 @@ def start_up(_):
         return best_of(lambda: subprocess.run([sys.executable, *arguments], check=True, capture_output=True))
 
     extra = run("-m", "arrow_tfr", "--help") - run("-c", "import pandas, pyarrow, fsspec")
-    show("`arrow-tfr --help`, beyond importing pandas, pyarrow and fsspec", f"{extra:.2f} s", "0.3 s")
+    show("`arrow-tfr --help`, beyond importing pandas, pyarrow and fsspec", f"{extra:.2f} s")
 
 
 def interrupt(folder):
@@ -195,7 +191,7 @@ def interrupt(folder):
             process.send_signal(2)
             assert process.wait() == -2
             worst = max(worst, time.perf_counter() - start)
-    show("Ctrl-C to exit, in a long read or write", f"{worst:.2f} s", "1 s")
+    show("Ctrl-C to exit, in a long read or write", f"{worst:.2f} s")
 
 
 def main():
@@ -205,8 +201,8 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", default=list(parts), help=", ".join(parts))
     names = parser.parse_args().parts
-    show("What", "Measured", "Aim")
-    show("---", "---", "---")
+    show("What", "Measured")
+    show("---", "---")
     for name in names:
         with tempfile.TemporaryDirectory() as folder:
             parts[name](Path(folder))

@@ -28,8 +28,14 @@ def main(folder):
         (folder / "out").unlink(missing_ok=True)
 
     rows = [
-        ["`profile` of clicks", *against(lambda: tfr.profile(path), {"`read_table` and DuckDB's `SUMMARIZE`": summarize})],
-        ["Writing clicks with a rule on all 40 columns", *against(write(tfr.Schema(map(ruled, plain))), {"With none": write(plain)}, clear)],
+        [
+            "`profile` of clicks",
+            *against(lambda: tfr.profile(path), {"`read_table` and DuckDB's `SUMMARIZE`": summarize}),
+        ],
+        [
+            "Writing clicks with a rule on all 40 columns",
+            *against(write(tfr.Schema(map(ruled, plain))), {"With none": write(plain)}, clear),
+        ],
     ]
     show(["Values, ms", "arrow-tfr", "Beside", "Its time", "Ratio"], rows)
     size = tfr.write_table(pa.concat_tables([table] * 34), path).num_bytes

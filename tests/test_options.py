@@ -27,7 +27,9 @@ CALLS = {
         call: lambda path: (path,)
         for call in (tfr.read_examples, tfr.count_records, tfr.infer_schema, tfr.list_files)
     },
-    arrow_tfr.dask.read_tfrecord: lambda path: (path,),
+    **{call: lambda path: (path,) for call in (arrow_tfr.dask.read_tfrecord, tfr.open_dataset, tfr.profile)},
+    tfr.drift: lambda path: (path, path),
+    tfr.Loader: lambda path: (path, 1),
     tfr.iter_batches: lambda path: (path, 2),
     tfr.decode: lambda path: (list(tfr.read_records(path)),),
     **{call: lambda path: (FRAME,) for call in (tfr.encode, tfr.schema_of)},
@@ -45,7 +47,7 @@ def options_of(call):
 def test_a_value_that_means_nothing_is_refused_for_each_option(path, call):
     tfr.write_records([{"x": 1}], path)
     arguments = CALLS[call](path)
-    for name in options_of(call):
+    for name in set(options_of(call)) - {"scheduler"}:  # Dask judges that.
         with pytest.raises(tfr.OptionError, match=name):
             call(*arguments, **{name: 1.5})
     for name in ("index", "drop_last", "manifest", "compute"):

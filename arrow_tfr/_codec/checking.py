@@ -1,7 +1,9 @@
 """Holding columns against the rules of their fields."""
 
 from collections.abc import Sequence
+from typing import Any
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -11,23 +13,67 @@ from arrow_tfr_registry.layout import leaves_of
 from arrow_tfr_registry.nesting import axes_of, is_text, plain_type
 from arrow_tfr_registry.rules import Rules
 
+from .._wire.bounds import lengths_within, values_within
 from .casts import cast_losslessly
 from .flatten import Flattener, numbered
-from .levels import Misfit, mask_of
+from .levels import Misfit, flat_view, mask_of
+
+_OFFSETS: dict[int, type] = {t.id: np.int32 for t in (pa.string(), pa.binary(), pa.list_(pa.null()))}
+_OFFSETS |= {t.id: np.int64 for t in (pa.large_string(), pa.large_binary(), pa.large_list(pa.null()))}
+_LISTS = {t.id for t in (pa.list_(pa.null()), pa.large_list(pa.null()), pa.list_(pa.null(), 1))}
+_NUMBERS: dict[int, tuple[np.dtype, Any, Any]] = {
+    pa.from_numpy_dtype(d).id: (d, -np.inf, np.inf)
+    if d.kind == "f"
+    else (d, np.iinfo(d).min, np.iinfo(d).max)
+    for d in map(np.dtype, "bhiqBHIQfd")
+}
 
 
 def check_rules(fields: Sequence[Field], batch: pa.RecordBatch, authority: str) -> None:
     """For columns that are known to fit their types. The error is about the first row that breaks a rule."""
     breaches = [
         (misfit.index, field.name, misfit)
-        for field in fields
-        if field._rules and (position := batch.schema.get_field_index(field.name)) >= 0
-        for misfit in _breaches(field, field._rules, batch.column(position))
+        for field in doubted(fields, batch)
+        if field._rules
+        for misfit in _breaches(field, field._rules, batch[field.name])
     ]
     if breaches:
         row, name, misfit = min(breaches, key=lambda breach: breach[0])
         message = f"{name!r} {misfit.found}, against the rule {misfit.expected} in {authority}."
         raise SchemaError(message, record=row, column=name)._in_table()
+
+
+def doubted(fields: Sequence[Field], batch: pa.RecordBatch) -> list[Field]:
+    """Those that the batch has, and that a quick test does not clear."""
+    positions = ((field, batch.schema.get_field_index(field.name)) for field in fields)
+    return [field for field, at in positions if at >= 0 and not _plainly_passes(field, batch.column(at))]
+
+
+def _plainly_passes(field: Field, array: pa.Array) -> bool:
+    if field.values or field.labels or array.type != field.type:
+        return False
+    id_ = field.type.id
+    if field.length:
+        low, high = field.length
+        if low and is_text(field.type):
+            low = 4 * low - 3  # A character has from one to four bytes.
+        low, high = low or 0, 2**62 if high is None else high
+        if id_ not in _OFFSETS or low > high:
+            return False
+        if not lengths_within(flat_view(array, _OFFSETS[id_], 1), low, high, _validity(array), array.offset):
+            return False
+    if not field.range:
+        return True
+    values = array.flatten() if id_ in _LISTS else array
+    if (known := _NUMBERS.get(values.type.id)) is None:
+        return False
+    (dtype, least, most), (low, high) = known, field.range
+    ends = least if low is None else low, most if high is None else high
+    return values_within(flat_view(values, dtype), *ends, _validity(values), values.offset)
+
+
+def _validity(array: pa.Array) -> np.ndarray | None:
+    return np.frombuffer(array.buffers()[0], np.uint8) if array.null_count else None
 
 
 def _breaches(field: Field, rules: Rules, array: pa.Array) -> list[Misfit]:

@@ -34,11 +34,6 @@ class NotAnExampleError(SchemaError):
     """A sound frame that holds something else."""
 
 
-class _TwoKinds(Exception):
-    def __init__(self, key: str, error: SchemaError) -> None:
-        self.key, self.error = key, error
-
-
 class Payloads(Protocol):
     """Serialized records in one buffer."""
 
@@ -115,10 +110,10 @@ class Decoder:
         while first < len(records.starts):
             try:
                 batch = (self._raw if self.request.raw else self._decode)(source, origin, first)
-            except _TwoKinds as clash:
-                if clash.key in kinds or not (kind := self._declared(clash.key)[1]):
-                    raise clash.error from None
-                source = Conformed.of(records, first, kinds := kinds | {clash.key: kind})
+            except SchemaError as error:  # One that names a column is about a key with two kinds.
+                if (key := error.column) is None or key in kinds or not (kind := self._declared(key)[1]):
+                    raise
+                source = Conformed.of(records, first, kinds := kinds | {key: kind})
                 continue
             if isinstance(source, Conformed):
                 self._note_misfits(source, batch)
@@ -180,10 +175,7 @@ class Decoder:
                 SHARES_BLOCKS,
             )
         except decode.DecodeFailure as failure:
-            error = self._failure(records, first, *failure.args)
-            raise (
-                _TwoKinds(failure.args[2], error) if failure.args[0] == Status.TWO_KINDS else error
-            ) from None
+            raise self._failure(records, first, *failure.args) from None
         if self.request.refuse_lists and first_list_row >= 0:
             raise SchemaError(
                 "it has feature lists, which reading it as an Example would drop. Leave record_type out, "

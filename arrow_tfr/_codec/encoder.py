@@ -62,11 +62,16 @@ class Encoder:
             known = self._bindings["last"] = _Binding.of(self.schema, types)
         return known
 
-    def encode(self, batch: pa.RecordBatch, *, framed: bool) -> tuple[pa.Buffer, np.ndarray]:
-        """The records end to end, and their boundaries. Errors count rows from the first of these."""
+    def encode(
+        self, batch: pa.RecordBatch, *, framed: bool, ruled: Sequence[Field] | None = None
+    ) -> tuple[pa.Buffer, np.ndarray]:
+        """The records end to end, and their boundaries. Errors count rows from the first of these.
+
+        `ruled` has the fields whose rules are still to be checked, if that is not all.
+        """
         records = self._records(batch, framed)
-        if self.schema._with_rules:
-            check_rules(self.schema._with_rules, batch, self.authority)
+        if ruled := self.schema._with_rules if ruled is None else ruled:
+            check_rules(ruled, batch, self.authority)
         return records
 
     def _records(self, batch: pa.RecordBatch, framed: bool) -> tuple[pa.Buffer, np.ndarray]:

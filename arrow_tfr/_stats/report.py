@@ -53,9 +53,14 @@ def _histogram(sides: dict[str, Json]) -> list[Html]:
         for at in (0, -1)
     ]
     low, high = min(ends), max(ends)
-    is_whole = all(type(column["numbers"]["low"]) is int for column in drawn.values())
-    bars = int(high - low) + 1 if is_whole and high - low < _BARS else _BARS
-    edges = np.linspace(low / 2, high / 2, bars + 1)[1:-1] * 2
+    is_whole = all(
+        type(column["numbers"]["low"]) is int and column["kind"] != "time" for column in drawn.values()
+    )
+    bars, edges = _BARS, np.linspace(low / 2, high / 2, _BARS + 1)[1:-1] * 2
+    if is_whole:  # Each bar holds as many whole numbers.
+        width = (high - low) // _BARS + 1
+        bars = int((high - low) // width) + 1
+        edges = low + width * np.arange(1, bars)
     heights = {
         side: np.bincount(np.searchsorted(edges, values, "right"), shares, bars)
         for side, (values, shares) in zip(drawn, map(points_of, drawn.values()))
@@ -109,7 +114,8 @@ def _facts(profile: Json, column: Json, total_bytes: int) -> str:
     facts += [f"{name} {count:,}" for name, count in zip(("-inf", "inf", "NaN"), numbers["odd"]) if count]
     if lengths := column["lengths"]:
         facts += [f"length {lengths['low']:,} to {lengths['high']:,}"]
-    return " \u00b7 ".join([*facts, f"{column['bytes'] / max(total_bytes, 1):.1%} of bytes"])
+    facts += [f"{column['bytes'] / max(total_bytes, 1):.1%} of bytes"]
+    return ", ".join(fact.replace(" ", "\N{NO-BREAK SPACE}") for fact in facts)
 
 
 def page(

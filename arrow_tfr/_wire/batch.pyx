@@ -159,7 +159,9 @@ cdef class Columns:
             f, form = self.find(triples[3 * i]), triples[3 * i + 2]
             if f == NULL and not (form & WANTS_VALUES or self.find(triples[3 * i + 1]) != NULL):
                 row[names[i]] = None
-            elif f == NULL or form & WANTS_STEPS or self.rows != 1 or not (f.num_cells and self.fits(f, form)):
+            elif f == NULL or form & WANTS_STEPS or self.rows != 1 or not f.num_cells:
+                return None
+            elif not self.fits(f, form):
                 return None
             else:
                 row[names[i]] = only_cell(f, form, from_buffer)

@@ -83,7 +83,7 @@ def checksum(const uint8_t[::1] data):
 
 
 def use_hardware(bint wanted):
-    """Choose for checksums and varints, so that tests reach both forms. Returns whether hardware is in use."""
+    """Choose for checksums and varints, so that tests reach both forms. Returns whether hardware is used."""
     global hardware, vectors
     hardware, vectors = wanted and has_crc_instruction(), wanted and has_vectors()
     return hardware

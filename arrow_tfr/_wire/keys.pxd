@@ -102,7 +102,8 @@ cdef inline Key* add_key(KeyTable* t, Cursor text, int32_t target) noexcept nogi
     """Add a key that is not there yet. NULL where memory has run out."""
     cdef size_t size = remaining(&text), start = t.text.size
     # Small tables stay very sparse: a second probe is a mispredicted branch in every record.
-    if key_count(t) << (5 if t.bits < 13 else 3 if t.bits < 16 else 2) >> t.bits and not resize(t, t.bits + 1):
+    cdef int slack = 5 if t.bits < 13 else 3 if t.bits < 16 else 2
+    if key_count(t) << slack >> t.bits and not resize(t, t.bits + 1):
         return NULL
     cdef Key* key = <Key*>push(&t.keys, sizeof(Key)) if append(&t.text, text.at, size) else NULL
     if key != NULL:

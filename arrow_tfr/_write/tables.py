@@ -9,6 +9,7 @@ import pandas as pd
 import pyarrow as pa
 
 from arrow_tfr_registry.errors import OptionError, SchemaError
+from arrow_tfr_registry.field import Field
 from arrow_tfr_registry.layout import RAW, leaves_of
 from arrow_tfr_registry.nesting import INT64, is_temporal, plain_type, wire_kind
 from arrow_tfr_registry.parallel import ordered_map
@@ -16,6 +17,7 @@ from arrow_tfr_registry.value_json import values_to_json
 
 from .._codec.assemble import default_array
 from .._codec.casts import cast_losslessly
+from .._codec.checking import doubted
 from .._codec.diagnostics import Diagnostics
 from .._codec.levels import Misfit, plain
 from .._codec.metadata import MAX_CATEGORIES, TableMetadata, merge_categories
@@ -63,6 +65,7 @@ class TablePayload:
             if pa.types.is_dictionary(types.field(name).type)
             and pa.types.is_dictionary(self.schema[name].type)
         ]
+        self._ruled: list[Field] = []  # whose rules some batch so far may break
         self._dictionaries: dict[str, pa.Array] = {}  # the last seen
         self._categories: dict[str, list[Any] | None] = {}  # None once there are too many
 
@@ -72,7 +75,7 @@ class TablePayload:
 
     def records(self) -> Iterator[tuple[pa.Buffer, np.ndarray]]:
         """Without frames."""
-        return self._map(lambda batch: self.encoder.encode(batch, framed=False))
+        return self._map(lambda batch: self.encoder.encode(batch, framed=False, ruled=self._ruled))
 
     def content(self) -> Content:
         if isinstance(self._data, pa.Table):  # A table with no rows has no batches, and still has categories.
@@ -110,7 +113,7 @@ class TablePayload:
         return ordered_map(work, self._cut(self._data.to_batches() if is_table else self._data), threads)
 
     def _frame(self, batch: pa.RecordBatch) -> list[Block]:
-        data, bounds = self.encoder.encode(batch, framed=True)
+        data, bounds = self.encoder.encode(batch, framed=True, ruled=self._ruled)
         folders = {}
         for name in self._options.partitions:
             field = self.schema[name]
@@ -130,6 +133,9 @@ class TablePayload:
         first_row, size = 0, 0.0
         slices: list[pa.RecordBatch] = []
         for batch in batches:
+            # One test of a whole batch costs less than one of each slice.
+            names = {field.name for field in (*self._ruled, *doubted(self.schema._with_rules, batch))}
+            self._ruled = [field for field in self.schema._with_rules if field.name in names]
             for name in self._categorical:
                 self._note_categories(name, batch[name].dictionary)
             sizes = (

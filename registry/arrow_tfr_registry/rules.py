@@ -88,17 +88,6 @@ class Rules:
 
         values = values.cast(pa.float32()) if pa.types.is_float16(values.type) else values
         low, high = (end and end.cast(values.type)[0] for end in self.range or (None, None))
-        is_exact = (
-            not pa.types.is_floating(values.type)
-            and values.null_count == 0
-            and pa.types.is_integer(values.type)
-        )
-        if is_exact and len(values) and self.range:  # Two reductions settle most columns.
-            flat = values.to_numpy()
-            low, high = (
-                (None if low is None or flat.min() >= low.as_py() else low),
-                (None if high is None or flat.max() <= high.as_py() else high),
-            )
         tests = [
             ("range", kernel(values, end))
             for kernel, end in ((pc.greater_equal, low), (pc.less_equal, high))

@@ -1,7 +1,9 @@
 """Rules, on every way to write, and in the registry."""
 
+import contextlib
 import datetime
 import json
+import random
 
 import dask.dataframe as dd
 import pandas as pd
@@ -65,6 +67,26 @@ def test_each_rule_is_inclusive_and_passes_nulls(cli, tmp_path, type_, rule, goo
     assert len(tfr.read_table(tmp_path / "bad", schema=schema)) == 3
 
 
+@pytest.mark.parametrize("seed", range(60))
+def test_the_first_breach_is_the_one_that_a_loop_finds(seed):
+    chance = random.Random(seed)
+    type_, name, make = chance.choice(
+        [
+            *((type_, "range", int) for type_ in ("int8", "uint16", "int64", "uint64", "float32")),
+            ("list<int32>", "range", lambda n: [3, n]),
+            ("list<int32>", "length", lambda n: [0] * n),
+            ("large_string", "length", lambda n: chance.choice("aé😀") * n),
+            ("binary", "length", bytes),
+        ]
+    )
+    schema = tfr.Schema([tfr.Field("x", type_, **{name: (2, 9)})])
+    sizes = chance.choices([None, 1, 2, 5, 9, 10], [9, 0.2, 9, 9, 9, 0.2], k=100)
+    table = pa.table({"x": pa.array([n and make(n) for n in sizes], schema["x"].type)})[seed % 13 :]
+    wrong = [row for row, n in enumerate(sizes[seed % 13 :]) if n in (1, 10)]
+    with pytest.raises(tfr.SchemaError, match=f"row {wrong[0]}:") if wrong else contextlib.nullcontext():
+        assert len(tfr.encode(table, schema=schema)) == len(table)
+
+
 @pytest.mark.parametrize(
     ("type_", "rule"),
     [
@@ -99,7 +121,13 @@ def test_tightening_is_a_breaking_change(cli, tmp_path):
 @pytest.mark.parametrize("name", ["d.tfrecord", "d.jsonl"])
 def test_strict_inference_proposes_what_it_saw(cli, tmp_path, name):
     rows = [
-        {"xyz": [0.1, 2.0, n / 1], "tags": [1] * (1 + n % 2), "city": "ab"[n % 2], "id": f"u{n}", "n": n or None}
+        {
+            "xyz": [0.1, 2.0, n / 1],
+            "tags": [1] * (1 + n % 2),
+            "city": "ab"[n % 2],
+            "id": f"u{n}",
+            "n": n or None,
+        }
         for n in range(20)
     ]
     (tmp_path / "d.jsonl").write_text("\n".join(map(json.dumps, rows)))

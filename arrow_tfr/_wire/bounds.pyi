@@ -1,0 +1,6 @@
+from typing import Any
+
+import numpy as np
+
+def values_within(values: np.ndarray, low: Any, high: Any, validity: Any, first: int) -> bool: ...
+def lengths_within(ends: np.ndarray, low: int, high: int, validity: Any, first: int) -> bool: ...
