@@ -1,10 +1,12 @@
 # Each target makes what it needs. A fresh machine needs only Python 3.11+, make and a C compiler.
 PYTHON ?= python3
 VENV ?= .venv
+PACKAGE ?= .
 BIN := $(VENV)/bin
 CORE := pyproject.toml setup.py $(wildcard arrow_tfr/_wire/*.pyx arrow_tfr/_wire/*.pxd arrow_tfr/_wire/*.h)
 
-.PHONY: demo test lint interop bench bench-scale bench-remote fuzz
+.PHONY: demo test lint interop frameworks fuzz
+.PHONY: bench bench-scale bench-remote bench-upkeep bench-stats bench-training bench-engines
 
 demo: $(VENV)/.installed
 	$(BIN)/python examples/demo.py
@@ -19,10 +21,15 @@ lint: $(VENV)/.lint
 	$(BIN)/mypy
 
 # The frameworks get an environment of their own, so that nothing else can come to depend on them.
-interop:
+interop: frameworks
+	SPARK_LOCAL_IP=127.0.0.1 .venv-interop/bin/pytest -n 2 --dist loadfile tests/interop tests/test_docs.py \
+		-k "interop or frameworks" --require frameworks $(ARGS)
+
+frameworks:
 	test -d .venv-interop || $(PYTHON) -m venv .venv-interop
-	.venv-interop/bin/pip install -q . pytest pytest-timeout tensorflow-cpu torch==2.13.0
-	.venv-interop/bin/pytest tests/interop tests/test_docs.py -k "tensorflow or torch" --require tensorflow,torch
+	.venv-interop/bin/pip install -q "$(PACKAGE)[s3,spark,polars,duckdb,report]" pytest pytest-timeout pytest-xdist \
+		tensorflow-cpu tensorflow-datasets importlib_resources torch==2.13.0 grain array-record tfrecord \
+		datasets playwright
 
 bench: $(VENV)/.installed .venv-peers/.installed
 	$(BIN)/python benchmarks/speed.py .venv-peers/bin/python $(ARGS)
@@ -32,6 +39,12 @@ bench-scale: $(VENV)/.test
 
 bench-remote: $(VENV)/.test
 	PYTHONPATH=tests $(BIN)/python benchmarks/remote.py $(ARGS)
+
+bench-upkeep bench-stats: bench-%: $(VENV)/.test
+	$(BIN)/python benchmarks/$*.py
+
+bench-training bench-engines: bench-%: frameworks
+	PYTHONPATH=tests .venv-interop/bin/python benchmarks/$*.py
 
 fuzz:
 	PYTHON=$(PYTHON) fuzz/run $(ARGS)

@@ -15,6 +15,7 @@ from workloads import make
 
 
 def episodes(folder):
+    assert tfds.core.utils.gcs_utils._is_gcs_disabled
     chance, lengths = np.random.default_rng(0), np.full(1000, 50)
     steps = lengths.sum()
     observation = {
@@ -38,7 +39,11 @@ def episodes(folder):
         {"steps": {"observation": {"image": tfds.decode.SkipDecoding()}}},
     )
     rows = builder.as_dataset(split="train", decoders=skip)
-    peers = {"TFDS, images not decoded": lambda: list(tfds.as_numpy(rows))}
+    whole = rows.map(lambda episode: episode["steps"].batch(50).get_single_element(), num_parallel_calls=2)
+    peers = {
+        "TFDS, step by step": lambda: [list(episode["steps"]) for episode in tfds.as_numpy(rows)],
+        "TFDS, an episode's steps at once": lambda: list(tfds.as_numpy(whole)),
+    }
     return [
         "1,000 episodes of 50 steps, from TFDS",
         *against(lambda: tfr.read_table(path, split="train"), peers),

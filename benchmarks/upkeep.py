@@ -22,6 +22,7 @@ def main(folder):
     def fresh():
         shutil.rmtree(work, ignore_errors=True)
         shutil.rmtree(folder / "copy", ignore_errors=True)
+        (folder / "copy").mkdir()
         shutil.copytree(whole, work)
 
     def opened(path):

@@ -53,7 +53,7 @@ def test_the_examples_run(tmp_path, require, blocks, frameworks):
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
     for file, anchor in re.findall(r"\]\(([\w./]*)(?:#([\w-]+))?\)", page.read_text()):
-        text = (page.parent / file if file else page).read_text()
+        text = (page.parent / file if file else page).read_text(errors="replace")
         headings = [
             re.sub(r"[^\w -]", "", line).strip().lower().replace(" ", "-")
             for line in re.findall("^#+ .*", text, re.MULTILINE)

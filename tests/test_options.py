@@ -51,7 +51,9 @@ def test_a_value_that_means_nothing_is_refused_for_each_option(path, call):
         with pytest.raises(tfr.OptionError, match=name):
             call(*arguments, **{name: 1.5})
     for name in ("index", "drop_last", "manifest", "compute"):
-        with pytest.raises(tfr.OptionError if name in options_of(call) else TypeError, match=name):
+        with pytest.raises(
+            tfr.OptionError if name in inspect.signature(call).parameters else TypeError, match=name
+        ):
             call(*arguments, **{name: "no"})
     assert not Path(f"{path}.out").exists()
 

@@ -67,3 +67,16 @@ def in_multiples(batches: Iterable[pa.RecordBatch], rows: int) -> Iterator[list[
 def batch_bytes(columns: int) -> int:
     """How much to encode at a time: what the cache holds, unless each column's overhead outweighs that."""
     return min(max(4 << 20, columns << 13), 64 << 20)
+
+
+def by_size(batches: Iterable[pa.RecordBatch], most: int) -> Iterator[list[pa.RecordBatch]]:
+    """Those that have rows, in groups that just pass `most` bytes."""
+    group: list[pa.RecordBatch] = []
+    size = 0
+    for batch in filter(len, batches):
+        group.append(batch)
+        if (size := size + batch.get_total_buffer_size()) > most:
+            yield group
+            group, size = [], 0
+    if group:
+        yield group

@@ -51,6 +51,8 @@ def _as(array: pa.Array, type_: pa.DataType) -> pa.Array:
 
 def in_schema(batch: pa.RecordBatch, schema: pa.Schema) -> pa.RecordBatch:
     """`schema` has the batch's columns, as `retyped` gives them."""
+    if batch.schema.equals(schema):
+        return batch
     columns = []
     for column, field in zip(batch.columns, schema):
         try:

@@ -53,7 +53,9 @@ class ScanPlan:
     def for_query(self, columns: Sequence[str], files: Sequence[DataFile]) -> Iterator[pa.RecordBatch]:
         """For an engine whose own filter, which comes after ours and our limit, rules the other files out."""
         snapshot = self.snapshot if self.options.limit is not None else self.snapshot.with_files(files)
-        return filter(len, ScanPlan(snapshot, self.conversion.project(columns), self.options).batches())
+        pieces, conversion = list(map(Piece, snapshot.files)), self.conversion.project(columns)
+        # Engines spend about a millisecond on each batch, so theirs are large.
+        return filter(len, read_batches(pieces, conversion, self.options, least_chunk=8 << 20))
 
     def reader(self) -> pa.RecordBatchReader:
         return pa.RecordBatchReader.from_batches(self.schema.to_arrow(), filter(len, self.batches()))

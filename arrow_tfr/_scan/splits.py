@@ -33,6 +33,7 @@ def read_batches(
     *,
     select: Select | None = None,
     keeps_all: bool = False,
+    least_chunk: int = 0,
 ) -> Iterator[pa.RecordBatch]:
     """The rows of the pieces, up to the limit."""
     decoder = Decoder(conversion.request)
@@ -51,7 +52,14 @@ def read_batches(
 
     if options.limit is not None and not (select or conversion.filter.alternatives or options.rules.skip):
         select = lambda chunks: take_first(chunks, options.limit)  # noqa: E731
-    pipeline = Pipeline(convert, options, decoder.chunk_size, select, keeps_all, not conversion.path_column)
+    pipeline = Pipeline(
+        convert,
+        options,
+        lambda: max(decoder.chunk_size(), least_chunk),
+        select,
+        keeps_all,
+        not conversion.path_column,
+    )
     return delivered()
 
 

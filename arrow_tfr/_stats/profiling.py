@@ -24,6 +24,7 @@ from arrow_tfr_registry.type_text import format_type
 
 from .._codec.flatten import Flattener, Part
 from .._codec.levels import plain
+from .._codec.tables import by_size
 from .._objects.python_values import python_values
 from .._scan.plan import ScanPlan
 from .._scan.splits import Split
@@ -106,7 +107,7 @@ class Profiler:
         ]
 
     def run(self, batches: Iterable[pa.RecordBatch]) -> "Profiler":
-        for group in _in_groups(batches):
+        for group in by_size(batches, _SPLIT_SIZE):
             self.rows += sum(map(len, group))
             self._keep(batch.take(np.arange(min(len(batch), SAMPLE_ROWS))) for batch in group)
             for field, columns in zip(self.schema, self._columns):
@@ -140,18 +141,6 @@ class Profiler:
 
 def _parts(field: Field, batch: pa.RecordBatch) -> Iterator[Part]:
     return Flattener().parts(plain(batch[field.name]), field.type)
-
-
-def _in_groups(batches: Iterable[pa.RecordBatch]) -> Iterator[list[pa.RecordBatch]]:
-    group: list[pa.RecordBatch] = []
-    size = 0
-    for batch in filter(len, batches):
-        group.append(batch)
-        if (size := size + batch.get_total_buffer_size()) > _SPLIT_SIZE:
-            yield group
-            group, size = [], 0
-    if group:
-        yield group
 
 
 def _of_split(split: Split) -> Profiler:
