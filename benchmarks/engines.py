@@ -39,11 +39,7 @@ def episodes(folder):
         {"steps": {"observation": {"image": tfds.decode.SkipDecoding()}}},
     )
     rows = builder.as_dataset(split="train", decoders=skip)
-    whole = rows.map(lambda episode: episode["steps"].batch(50).get_single_element(), num_parallel_calls=2)
-    peers = {
-        "TFDS, step by step": lambda: [list(episode["steps"]) for episode in tfds.as_numpy(rows)],
-        "TFDS, an episode's steps at once": lambda: list(tfds.as_numpy(whole)),
-    }
+    peers = {"TFDS, images not decoded": lambda: list(tfds.as_numpy(rows))}
     return [
         "1,000 episodes of 50 steps, from TFDS",
         *against(lambda: tfr.read_table(path, split="train"), peers),

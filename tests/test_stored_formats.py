@@ -69,3 +69,8 @@ def test_objects_that_the_first_release_pickled():
     assert objects["field"] == objects["schema"]["size"]
     assert (objects["example"].features.feature["x"].int64_list.value, objects["error"].column) == ([7], "c")
     assert objects["registry"].names() == []
+
+
+def test_an_index_of_format_1_is_used(monkeypatch):
+    monkeypatch.delattr("arrow_tfr._dataset.indexes._walked")
+    assert tfr.open_dataset(STORED / "index-1/data.tfrecord").take([69, 3])["n"].to_pylist() == [69, 3]

@@ -2,6 +2,7 @@
 
 import bisect
 import dataclasses
+import functools
 import itertools
 import math
 import threading
@@ -190,9 +191,14 @@ class Decoder:
         features, maps = Features(columns, directory.features), Features(columns, directory.maps)
         return Batch(columns.rows, features, maps, has_lists_field, origin, first, (columns, directory))
 
+    @functools.cached_property
+    def _nested(self) -> int:
+        """How many leaves have levels that are put together in Python."""
+        return sum(leaf.nesting is not None or len(leaf.shape) > 1 for leaf in self.request.leaves)
+
     def chunk_size(self) -> int:
         """What a core's cache holds, unless each column's overhead outweighs that."""
-        return min(max(1 << 20, self.width << 13), 16 << 20)
+        return min(max(1 << 20, self.width << 13, self._nested << 21), 16 << 20)
 
     def size_of(self, batch: Batch) -> int:
         """About how much memory it takes as columns."""
