@@ -24,7 +24,7 @@ from arrow_tfr_registry.type_text import format_type
 
 from .._codec.flatten import Flattener, Part
 from .._codec.levels import plain
-from .._codec.tables import by_size
+from .._codec.tables import batch_of, by_size
 from .._objects.python_values import python_values
 from .._scan.plan import ScanPlan
 from .._scan.splits import Split
@@ -109,7 +109,7 @@ class Profiler:
     def run(self, batches: Iterable[pa.RecordBatch]) -> "Profiler":
         for group in by_size(batches, _SPLIT_SIZE):
             self.rows += sum(map(len, group))
-            self._keep(batch.take(np.arange(min(len(batch), SAMPLE_ROWS))) for batch in group)
+            self._keep(_copied(batch[:SAMPLE_ROWS]) for batch in group)
             for field, columns in zip(self.schema, self._columns):
                 for column, *parts in zip(columns, *(_parts(field, batch) for batch in group)):
                     column.add(parts)
@@ -137,6 +137,11 @@ class Profiler:
             "filtered": sorted(filtered),
             "columns": [column.summary() for columns in self._columns for column in columns],
         }
+
+
+def _copied(batch: pa.RecordBatch) -> pa.RecordBatch:
+    """A slice would keep all of its batch alive."""
+    return batch_of([pa.concat_arrays([column]) for column in batch.columns], batch.schema, len(batch))
 
 
 def _parts(field: Field, batch: pa.RecordBatch) -> Iterator[Part]:

@@ -82,13 +82,14 @@ def test_every_leaf_has_a_row(path):
                 "day": [day, None],
                 "flag": [True, True],
                 "kind": pa.array(["u", "v"]).dictionary_encode(),
+                "view": pa.array(["u", "v"], pa.string_view()),
                 "blob": [b"\xff" * 500, b""],
                 "big": pa.array([2**64 - 1, 0], pa.uint64()),
             },
             record_type="SequenceExample",
         )
     )
-    assert list(found) == ["box/x", "box/tags", "steps", "map", "day", "flag", "kind", "blob", "big"]
+    assert list(found) == ["box/x", "box/tags", "steps", "map", "day", "flag", "kind", "view", "blob", "big"]
     assert [found[name]["mean"] for name in ("box/x", "steps", "map", "flag")] == [2, 3, 1.5, 1]
     assert [found["box/tags"][key] for key in ("count", "nulls", "mean_length")] == [2, 1, 2]
     assert (found["day"]["min_text"], found["big"]["max_text"]) == ("2026-01-02", str(2**64 - 1))
