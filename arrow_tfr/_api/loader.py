@@ -169,10 +169,8 @@ class Loader:
             pinned = next((f"version={number}" for number in state["versions"] if number), None)
             raise OptionError(
                 "this state is from other data: the files, filters, split or weights have changed. Pin the "
-                "data "
-                f"with {pinned or 'a Dataset that is pickled with the state, or with version='}, or call "
-                "set_epoch() "
-                "instead, to begin an epoch of the new data."
+                f"data with {pinned or 'a Dataset that is pickled with the state, or with version='}, or "
+                "call set_epoch() instead, to begin an epoch of the new data."
             )
         if self._is_free and state["shuffle"] in (ROWS, BLOCKS) and state["seed"] == self.seed:
             if state["shuffle"] != self.shuffle:  # The data was moved to another kind of store.

@@ -233,8 +233,8 @@ def two_kinds(
     return SchemaError(
         f"{key!r} is a {LIST_NAMES[kind]} here, but its column is a {LIST_NAMES[earlier_kind]} in record "
         f"{earlier['record']}{other_file}. A column has one kind: declare it with types=, leave it out with "
-        "columns=, or gather "
-        'a map for each kind with dynamic={"ints": pa.int64(), "floats": pa.float32(), "text": pa.string()}.',
+        'columns=, or gather a map for each kind with dynamic={"ints": pa.int64(), "floats": '
+        'pa.float32(), "text": pa.string()}.',
         column=key,
         **where,
     )

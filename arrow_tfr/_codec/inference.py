@@ -109,9 +109,8 @@ class Observations:
             kinds = " and ".join(LIST_NAMES[str(seen.kind)] for seen in left)
             raise SchemaError(
                 f"{name!r} would gather features of several kinds ({kinds}), and a map has one. Give each "
-                "kind a map, as in "
-                'dynamic={"ints": pa.int64(), "floats": pa.float32(), "text": pa.string()}, or claim the '
-                "others with columns=.",
+                'kind a map, as in dynamic={"ints": pa.int64(), "floats": pa.float32(), "text": '
+                "pa.string()}, or claim the others with columns=.",
                 column=name,
                 **left[1].where,
             )

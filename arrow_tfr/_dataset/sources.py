@@ -81,8 +81,7 @@ def _flattened(source: Any) -> list[Any]:
     elif not (hasattr(source, "read") or isinstance(source, Resolved)):
         raise OptionError(
             "a source is a path, a Dataset, a list of those or an open binary file, not "
-            f"{type(source).__name__}. "
-            "Serialized records go to decode()."
+            f"{type(source).__name__}. Serialized records go to decode()."
         )
     return [source]
 
@@ -182,8 +181,7 @@ def snapshot_of(contents: Contents, base: str, pattern: str | None = None) -> Sn
     if left_out := [store.url(path) for path in contents.strays + contents.unfinished]:
         faults.append(
             f"{url}: left out {listing(left_out, 3)}, which no commit of the dataset lists: from a write "
-            "that "
-            "is running or died, or copied in. Remove such files, or read them by name.",
+            "that is running or died, or copied in. Remove such files, or read them by name.",
         )
     if remarks and any(path.endswith(f"/{INFO}") for path in contents.paths):
         remarks[0] += ' This is a TFDS folder: pass split="train", or "all", which also gives its types.'

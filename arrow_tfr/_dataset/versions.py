@@ -25,8 +25,7 @@ def log_of(store: FileStore, root: str) -> Log:
     if not (log and log.newest):
         raise OptionError(
             'this is not a dataset folder, so it has no versions. A write to a path that ends in "/" makes '
-            "one, "
-            'and mode="append" makes one of a folder of files.',
+            'one, and mode="append" makes one of a folder of files.',
             path=store.url(root),
         )
     return log
@@ -126,10 +125,8 @@ def snapshot_at(store: FileStore, root: str, version: Version) -> Snapshot:
     if gone := [name for name, path in places.items() if path is None]:
         raise MissingFileError(
             f"the files of version {state.version} are gone ({listing(gone, 3)}). An overwrite deletes what "
-            "it "
-            "replaces unless keep_history=True was given, and so does a vacuum. `arrow-tfr history` shows "
-            "which "
-            "versions are readable.",
+            "it replaces unless keep_history=True was given, and so does a vacuum. `arrow-tfr history` "
+            "shows which versions are readable.",
             path=store.url(root),
         )
     files = [

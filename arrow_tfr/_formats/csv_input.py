@@ -80,8 +80,8 @@ class _Table:
         columns = ", ".join(f"column{index}: 'VARCHAR'" for index in range(self._width))
         query = (
             f"FROM read_csv({path}, {_OPTIONS}, skip=0, null_padding=true, auto_detect=false, "
-            f"delim={delimiter}, "
-            f"escape={escape}, columns={{{columns}}}, nullstr={null}, allow_quoted_nulls=false)"
+            f"delim={delimiter}, escape={escape}, columns={{{columns}}}, nullstr={null}, "
+            "allow_quoted_nulls=false)"
         )
         try:
             # DuckDB keeps what it has read until it nears its memory limit.

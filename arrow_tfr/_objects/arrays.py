@@ -61,9 +61,7 @@ class Ragged:
         return self._mapped(lambda tensor: tensor.pin_memory())
 
     def to_padded(self, fill: Any = None, length: int | None = None) -> Any:
-        """A dense array or tensor, each row filled up to `length` or to the longest with `fill` (zero, or
-        "").
-        """
+        """Dense, with each row filled up to `length`, or to the longest, with `fill` (zero, or "")."""
         if hasattr(self.offsets, "new_tensor"):
             arrays = self._mapped(
                 lambda tensor: tensor.numpy(force=True), lambda text: np.array(text, object)

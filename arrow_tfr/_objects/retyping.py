@@ -60,8 +60,8 @@ def in_schema(batch: pa.RecordBatch, schema: pa.Schema) -> pa.RecordBatch:
         except pa.ArrowInvalid as error:
             raise SchemaError(
                 f"{field.name!r} is {format_type(column.type)}, and as this engine's "
-                f"{format_type(field.type)} a "
-                f"value would change ({error}). Read it as integers, with types=.",
+                f"{format_type(field.type)} a value would change ({error}). Read it as integers, with "
+                "types=.",
                 column=field.name,
             ) from None
     return batch_of(columns, schema, len(batch))

@@ -86,8 +86,7 @@ def misspelt_keys(conversion: Conversion, files: Sequence[DataFile], rules: Read
         if close and re.findall(r"\d+", key := unclaimed[close[0]]) == digits:
             warnings.append(
                 f"{conversion.authority} has {leaf.key!r}, which the data seems to lack, and the data has "
-                f"{key!r}. "
-                f"If that is the same, give the field key={key!r}; else it reads as null."
+                f"{key!r}. If that is the same, give the field key={key!r}; else it reads as null."
             )
     return warnings[:10]
 

@@ -107,9 +107,8 @@ class Filler:
 def null_error(misfit: Misfit, where: Mapping[str, Any]) -> SchemaError:
     name = misfit.found
     return SchemaError(
-        f"{name!r} is null here, and a batch has no room for a null. Pass "
-        f"fill={{{name!r}: {misfit.expected}}}, "
-        "give the field a default, or leave the column out with columns=.",
+        f"{name!r} is null here, and a batch has no room for a null. Pass fill={{{name!r}: "
+        f"{misfit.expected}}}, give the field a default, or leave the column out with columns=.",
         column=name,
         **where,
     )

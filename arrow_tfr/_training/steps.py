@@ -33,8 +33,7 @@ class Leg:
             way_out = "Pass drop_last=True" if self.steps > 1 else "Use fewer ranks, or drop_last=True"
             raise OptionError(
                 f"{plural(self.rows, 'row')} cannot give each of {self.world_size:,} ranks "
-                f"{plural(self.steps, 'batch')} "
-                f"with none empty. {way_out}."
+                f"{plural(self.steps, 'batch')} with none empty. {way_out}."
             )
 
     def _before(self, step: int) -> int:

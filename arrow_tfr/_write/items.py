@@ -109,8 +109,7 @@ class ItemPayload:
         if shapes_values and self._has_bytes and not self._keys and self._given is None:
             raise OptionError(
                 "types=, shapes=, sequence=, dynamic= and float64= need dicts or a schema: serialized "
-                "records are "
-                "written as they are."
+                "records are written as they are."
             )
         if self.schema is not None or (self._has_bytes and not self._keys):
             is_raw = self._given is not None and self._given.record_type == RAW

@@ -166,8 +166,7 @@ class DatasetDestination(Destination):
         if others or len(groups) > 1:
             raise DestinationExistsError(
                 f"this folder holds more than one dataset ({listing(sorted(others) or groups)}). Write to "
-                "one of "
-                "them, or elsewhere.",
+                "one of them, or elsewhere.",
                 path=self.url,
             )
 

@@ -146,8 +146,7 @@ class ShardDestination(Destination):
         except Exception as error:
             raise UnknownOutcomeError(
                 f"moving the shards into place failed ({error!r}). The outcome is unknown: the set may be "
-                "half "
-                'replaced, and then does not read until it is written again with mode="overwrite".',
+                'half replaced, and then does not read until it is written again with mode="overwrite".',
                 path=self.url,
             ) from error
         with outcome.despite_failure(str(self.url), "its indexes are not up to date. Run `arrow-tfr index`"):

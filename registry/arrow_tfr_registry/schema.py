@@ -48,8 +48,7 @@ class Schema:
             raise SchemaError(
                 f"{listing(sequences)}: a list of lists, or a sequence, does not fit in an Example. Pass "
                 f'record_type="SequenceExample" or encodings={{{sequences[0]!r}: "ragged"}}, or, if all '
-                "inner lists have one size, "
-                f"shapes={{{sequences[0]!r}: (-1, size)}}.",
+                f"inner lists have one size, shapes={{{sequences[0]!r}: (-1, size)}}.",
                 column=sequences[0],
             )
         if record_type == RAW and not (len(fields) == 1 and is_bytes(plain_type(fields[0].type))):

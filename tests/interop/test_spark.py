@@ -127,6 +127,14 @@ def test_types_that_spark_lacks_lose_nothing_or_are_refused(spark, tmp_path):
         read(spark, tmp_path / "fine").collect()
 
 
+def test_a_broken_rule_commits_nothing(spark, tmp_path):
+    schema = tfr.Schema([tfr.Field("id", "int64", range=(0, 8))]).to_json()
+    write(spark.range(9), tmp_path, schema=schema)
+    with pytest.raises(Exception, match=r"'id' holds 9, against the rule range=\(0, 8\)"):
+        write(spark.range(10), tmp_path)
+    assert tfr.count_records(tmp_path) == 9
+
+
 def test_lost_values_do_not_pass_unseen(spark, tmp_path):
     frame = spark.createDataFrame([(0.1,)], "x double")
     with pytest.raises(Exception, match="rounded to float32.*onLoss"):
