@@ -54,9 +54,10 @@ $(VENV)/.installed: $(CORE)
 	$(BIN)/pip install -q -e .
 	touch $@
 
-$(VENV)/.test: $(VENV)/.installed
+$(VENV)/.test: $(CORE)
+	$(PYTHON) -m venv $(VENV)
 	$(BIN)/pip install -q -e ".[test]"
-	touch $@
+	touch $(VENV)/.installed $@
 
 $(VENV)/.lint: $(VENV)/.test
 	$(BIN)/pip install -q ruff cython-lint mypy

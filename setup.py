@@ -16,7 +16,7 @@ setup(
                 [str(source)],
                 include_dirs=[str(CORE)],
                 depends=[str(header) for header in CORE.glob("*.h")],
-                extra_compile_args=["-O3"],
+                extra_compile_args=["-O3"] if "CFLAGS" in os.environ else ["-O3", "-g0"],  # -g is slow.
             )
             for source in sorted(CORE.glob("*.pyx"))
         ],

@@ -9,7 +9,14 @@ from typing import Any, Unpack
 import pandas as pd
 import pyarrow as pa
 
-from arrow_tfr_registry.errors import OptionError, SchemaError, check_format_version, listing, plural
+from arrow_tfr_registry.errors import (
+    OptionError,
+    SchemaError,
+    check_format_version,
+    listing,
+    near_matches,
+    plural,
+)
 from arrow_tfr_registry.filesystem import locate
 from arrow_tfr_registry.markup import SHOWN, Html, table
 
@@ -146,7 +153,7 @@ def profile_with(
 ) -> Profile:
     plan = plan_scan(source, read, infer="all")
     profiler = profile_plan(plan, scheduler, advance)
-    return Profile(profiler.document(plan.conversion.filter.columns), profiler)
+    return Profile(profiler.document(plan.conversion.filter.texts()), profiler)
 
 
 @spelled_out
@@ -160,6 +167,8 @@ def profile(source: Source, *, scheduler: Any = None, **options: Unpack[Reading]
 
 def _compared(baseline: Profile, current: Profile, threshold: float) -> tuple[list[Finding], list[str]]:
     """The worst first, and what could not be judged."""
+    if not isinstance(baseline, Profile):
+        raise OptionError(f"baseline={baseline!r:.60} is not valid. Use a Profile, from tfr.profile().")
     if isinstance(threshold, bool) or not isinstance(threshold, numbers.Real) or not 0 <= threshold <= 1:
         raise OptionError(f"threshold={threshold!r} is not valid. Use a number from 0 to 1.")
     found = sorted(
@@ -208,7 +217,10 @@ def drift(
 def narrowed(whole: Profile, names: Any) -> Profile:
     if names is None:
         return whole
-    kept = [
-        c for c in whole._document["columns"] if any(f"{c['name']}/".startswith(f"{name}/") for name in names)
-    ]
-    return Profile({**whole._document, "columns": kept})
+    columns, kept = whole._document["columns"], {}
+    for name in names:
+        if not (own := {c["name"]: c for c in columns if f"{c['name']}/".startswith(f"{name}/")}):
+            advice = near_matches(name, [column["name"] for column in columns])
+            raise SchemaError(f"the profile has no column {name!r}. {advice}", column=name)
+        kept |= own
+    return Profile({**whole._document, "columns": list(kept.values())})

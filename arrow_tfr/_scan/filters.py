@@ -99,6 +99,14 @@ class Filter:
             dict.fromkeys(name for tests in self.alternatives for test in tests for name in test.columns)
         )
 
+    def texts(self) -> dict[str, list[str]]:
+        """What it asks of each of its columns."""
+        tests = [test for tests in self.alternatives for test in tests]
+        said = [str(t.expression) if isinstance(t, Where) else f"{t.operator} {t.value}" for t in tests]
+        return {
+            name: sorted({text for t, text in zip(tests, said) if name in t.columns}) for name in self.columns
+        }
+
     @property
     def is_unbound(self) -> bool:
         """Whether it is an expression whose columns are not known yet."""

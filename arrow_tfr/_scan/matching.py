@@ -53,12 +53,7 @@ def passing(source: Any, options: ReadOptions) -> Snapshot:
     matcher, files = Matcher(plan.conversion, plan.options), []
     for file in plan.snapshot.files:
         numbers = np.concatenate([np.zeros(0, np.int64), *matcher.numbers(file)])
-        if len(numbers):
-            bits = np.zeros(numbers[-1] // 8 + 1, np.uint8)
-            set_bits(bits, numbers)
-            files.append(
-                dataclasses.replace(
-                    file, chosen=Chosen(0, int(numbers[-1]) + 1, len(numbers), bits.tobytes())
-                )
-            )
+        stop = int(numbers[-1]) + 1 if len(numbers) else 0
+        set_bits(bits := np.zeros(stop // 8 + 1, np.uint8), numbers)
+        files.append(dataclasses.replace(file, chosen=Chosen(0, stop, len(numbers), bits.tobytes())))
     return plan.snapshot.with_files(files)

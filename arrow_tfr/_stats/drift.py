@@ -90,10 +90,15 @@ def findings(baseline: Json, current: Json) -> Iterator[Finding]:
             yield Finding(name, "presence", 1.0)
             continue
         sides = [before[name], after[name]]
-        if name in (*baseline["filtered"], *current["filtered"]):  # The caller chose that it should differ.
+        if baseline["filtered"].get(name) != current["filtered"].get(name):  # It was chosen to differ.
             yield Finding(name, "filtered", math.nan)
             continue
-        if not (baseline["rows"] and current["rows"]):
+        if not (baseline["rows"] and current["rows"]):  # Data that never came must stop a pipeline.
+            yield (
+                Finding(name, "presence", 1.0)
+                if baseline["rows"] or current["rows"]
+                else Finding(name, "empty", 0.0)
+            )
             continue
         kinds = {side["kind"] for side in sides}
         present = [profile["rows"] - side["nulls"] for profile, side in zip(profiles, sides)]

@@ -130,11 +130,11 @@ class Profiler:
                 column.merge(more)
         return self
 
-    def document(self, filtered: Iterable[str] = ()) -> dict[str, Any]:
+    def document(self, filtered: dict[str, list[str]] | None = None) -> dict[str, Any]:
         return {
             "format_version": FORMAT_VERSION,
             "rows": self.rows,
-            "filtered": sorted(filtered),
+            "filtered": filtered or {},
             "columns": [column.summary() for columns in self._columns for column in columns],
         }
 

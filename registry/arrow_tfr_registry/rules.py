@@ -95,7 +95,10 @@ class Rules:
         ]
         if self.values is not None:
             allowed = pa.concat_arrays([self.values, pa.nulls(1, self.values.type)])
-            tests.append(("values", pc.is_in(values, allowed.cast(values.type))))
+            pair = [values, allowed.cast(values.type)]
+            if pa.types.is_floating(values.type):  # To is_in, -0.0 is not 0.0.
+                pair = [pc.add(part, pa.scalar(0, values.type)) for part in pair]
+            tests.append(("values", pc.is_in(*pair)))
         failures = [(pc.index(passes, False).as_py(), name) for name, passes in tests if passes.false_count]
         if not failures:
             return None

@@ -103,10 +103,29 @@ def test_the_measures_are_as_defined(profile):
         tfr.drift(before, after, 10)
 
 
-@pytest.mark.parametrize("rows", [0, 1, 20])
+@pytest.mark.parametrize("rows", [1, 20])
 def test_a_small_sample_is_said_to_be_so(profile, rows):
     with pytest.warns(tfr.TFRecordWarning, match="too small to judge"):
         assert not drifted(profile(sample(0, 1000)), profile(sample(1, 20)[:rows]))
+
+
+def test_data_that_never_came_has_drifted(profile):
+    with pytest.warns(tfr.TFRecordWarning, match="0 rows"):
+        assert ("age", "presence") in drifted(profile(sample(0, 1000)), profile(sample(1, 20)[:0]))
+
+
+def test_a_filter_on_both_sides_hides_nothing(tmp_path):
+    for name, first in (("a", 0), ("b", 60)):
+        tfr.write_table(pa.table({"age": np.arange(500) % 50 + first}), tmp_path / name)
+    assert drifted(tmp_path / "a", tmp_path / "b", filters=[("age", ">=", 0)]) == {("age", "jensen_shannon")}
+
+
+def test_a_column_or_a_baseline_that_is_not_one(profile):
+    saved = profile(sample(0, 100))
+    with pytest.raises(tfr.SchemaError, match="no column 'agee'.*'age'"):
+        tfr.drift(saved, saved, columns=["city", "agee"])
+    with pytest.raises(tfr.OptionError, match="Use a Profile"):
+        saved.to_html(baseline="old.json")
 
 
 def test_a_gap_that_chance_explains_is_named(profile):

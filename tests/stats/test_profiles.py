@@ -202,4 +202,5 @@ def test_inspect_and_count_take_a_filter(cli, tmp_path):
         [3, 9],
     )
     assert "median" in cli("inspect", "d").out
-    assert json.loads(cli("inspect", "d", "--filter", "x>99", "--json").out)["rows"] == 0
+    report = json.loads(cli("inspect", "d", "--filter", "x>99", "--json").out)
+    assert (report["rows"], report["files"], report["schema"]) == (0, 2, "stored")

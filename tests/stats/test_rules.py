@@ -39,6 +39,7 @@ def test_a_refusal_names_all_and_commits_nothing(tmp_path, writer, row):
     [
         ("float64", {"range": (0, 0.1)}, 0.1, 0.2, "holds 0.2"),
         ("float32", {"range": (0, None)}, 1.0, float("nan"), "holds 'nan'"),
+        ("float32", {"values": [0.0]}, -0.0, 1.0, "holds 1.0"),
         ("string", {"values": ["a"]}, "a", "b", "holds 'b'.*values="),
         ("string", {"length": (1, 2)}, "éé", "", "length of 0"),
         ("binary", {"length": (None, 2)}, b"ab", b"abc", "length of 3"),
