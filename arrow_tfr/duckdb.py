@@ -18,6 +18,9 @@ from ._scan.plan import ScanPlan, plan_scan
 
 __all__ = ["read_tfrecord"]
 
+if int(duckdb.__version__.partition(".")[0]) < 2:
+    raise ImportError("this needs DuckDB 2.0 or later: older ones lose NaN when they filter an Arrow source.")
+
 
 def _value_type(type_: pa.DataType) -> pa.DataType:
     if type_ in (pa.uuid(), pa.json_()):

@@ -7,7 +7,7 @@ import polars as pl
 import pyarrow as pa
 from polars.io.plugins import register_io_source
 
-from arrow_tfr_registry.nesting import plain_type
+from arrow_tfr_registry.nesting import is_text, plain_type
 
 from ._api.keywords import Reading, Source, spelled_out
 from ._api.options import read_options
@@ -22,14 +22,9 @@ __all__ = ["read_tfrecord", "scan_tfrecord"]
 
 def _schema_for_polars(schema: pa.Schema) -> pa.Schema:
     def change(type_: pa.DataType) -> pa.DataType:
-        is_categorical = pa.types.is_dictionary(type_) and type_.value_type == pa.string()
-        return (
-            type_
-            if is_categorical
-            else pa.float32()
-            if (plain := plain_type(type_)) == pa.float16()
-            else plain
-        )
+        if pa.types.is_dictionary(type_) and is_text(type_.value_type):
+            return pa.dictionary(type_.index_type, pa.string())
+        return pa.float32() if (plain := plain_type(type_)) == pa.float16() else plain
 
     return pa.schema([(field.name, retyped(field.type, change, keeps_sizes=True)) for field in schema])
 

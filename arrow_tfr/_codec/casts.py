@@ -132,10 +132,10 @@ def from_wire(values: pa.Array, type_: pa.DataType, categories: pa.Array | None 
         return _checked(values, lambda part: _reversible(part, type_), type_, advice)
     if pa.types.is_fixed_size_binary(type_):
         values = values.cast(pa.binary())
-    return _checked(values, lambda part: _cast(part, type_), type_, advice)
+    return _checked(values, lambda part: cast_for_export(part, type_), type_, advice)
 
 
-def _cast(values: pa.Array, type_: pa.DataType) -> pa.Array:
+def cast_for_export(values: pa.Array, type_: pa.DataType) -> pa.Array:
     """Older pyarrow gives views of short values a null data buffer, and crashes when it exports that."""
     result = values.cast(type_)
     if type_ in (pa.string_view(), pa.binary_view()) and result.buffers()[-1] is None:
@@ -150,7 +150,7 @@ def _dictionary(values: pa.Array, type_: pa.DictionaryType, categories: pa.Array
     indices = pa.nulls(len(values), pa.int32()) if encoded is None else encoded.indices
     if categories is not None:
         known = pc.unique(pa.concat_arrays([plain(categories), plain(used)]))
-        indices, used = pc.index_in(plain(used), value_set=known).take(indices), _cast(known, used.type)
+        indices, used = pc.index_in(plain(used), value_set=known).take(indices), cast_for_export(known, used.type)
     if len(used) - 1 > np.iinfo(type_.index_type.to_pandas_dtype()).max:
         raise Misfit(0, f"has {len(used)} categories", format_type(type_), "Declare a wider index type.")
     return pa.DictionaryArray.from_arrays(indices.cast(type_.index_type), used, ordered=type_.ordered)

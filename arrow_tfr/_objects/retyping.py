@@ -8,6 +8,7 @@ from arrow_tfr_registry.errors import SchemaError
 from arrow_tfr_registry.nesting import VARIABLE, axes_of
 from arrow_tfr_registry.type_text import format_type
 
+from .._codec.casts import cast_for_export
 from .._codec.levels import map_of, plain, unwrap, wrap
 from .._codec.tables import batch_of
 
@@ -46,7 +47,9 @@ def _as(array: pa.Array, type_: pa.DataType) -> pa.Array:
         (level,), pairs = unwrap(array)
         keys, items = pairs.flatten()
         return map_of(level, _as(keys, type_.key_type), _as(items, type_.item_type), type_)
-    return plain(array).cast(type_)
+    if pa.types.is_dictionary(type_):
+        return pa.DictionaryArray.from_arrays(array.indices, _as(array.dictionary, type_.value_type))
+    return cast_for_export(plain(array), type_)
 
 
 def in_schema(batch: pa.RecordBatch, schema: pa.Schema) -> pa.RecordBatch:
