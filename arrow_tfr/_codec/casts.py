@@ -150,7 +150,10 @@ def _dictionary(values: pa.Array, type_: pa.DictionaryType, categories: pa.Array
     indices = pa.nulls(len(values), pa.int32()) if encoded is None else encoded.indices
     if categories is not None:
         known = pc.unique(pa.concat_arrays([plain(categories), plain(used)]))
-        indices, used = pc.index_in(plain(used), value_set=known).take(indices), cast_for_export(known, used.type)
+        indices, used = (
+            pc.index_in(plain(used), value_set=known).take(indices),
+            cast_for_export(known, used.type),
+        )
     if len(used) - 1 > np.iinfo(type_.index_type.to_pandas_dtype()).max:
         raise Misfit(0, f"has {len(used)} categories", format_type(type_), "Declare a wider index type.")
     return pa.DictionaryArray.from_arrays(indices.cast(type_.index_type), used, ordered=type_.ordered)

@@ -6,7 +6,6 @@ from collections.abc import Sequence
 
 import numpy as np
 import pyarrow as pa
-from isal import isal_zlib
 
 from arrow_tfr_registry.layout import Leaf
 from arrow_tfr_registry.nesting import BYTES, VARIABLE, counter_type, plain_type, wire_kind
@@ -108,10 +107,10 @@ def _inflated(blobs: pa.Array, most: int) -> pa.Array:
     for row, blob in enumerate(parts):
         if blob is None:
             continue
-        stream, limit = isal_zlib.decompressobj(), min(most, room)
+        stream, limit = zlib.decompressobj(), min(most, room)  # Older isal overlooks trailing bytes.
         try:
             parts[row] = stream.decompress(blob, limit + 1)
-        except isal_zlib.error as error:  # type: ignore[misc]
+        except zlib.error as error:
             raise Misfit(row, f"does not inflate ({error})", "the zlib encoding") from None
         if len(parts[row]) > limit:
             limit_text = f"max_record_size={most:,}" if limit == most else "2 GiB, with its neighbours"

@@ -76,7 +76,7 @@ def test_every_leaf_has_a_row(path):
         of_table(
             path,
             {
-                "box": [{"x": 1, "tags": ["a", "bb"]}, {"x": 3, "tags": None}],
+                "box": [{"tags": ["a", "bb"], "x": 1}, {"tags": None, "x": 3}],
                 "steps": [[[1], [2, 6]], [[3]]],
                 "map": pa.array([{"a": 1.0}, {"b": 2.0}], pa.map_(pa.string(), pa.float32())),
                 "day": [day, None],
@@ -89,7 +89,7 @@ def test_every_leaf_has_a_row(path):
             record_type="SequenceExample",
         )
     )
-    assert list(found) == ["box/x", "box/tags", "steps", "map", "day", "flag", "kind", "view", "blob", "big"]
+    assert list(found) == ["box/tags", "box/x", "steps", "map", "day", "flag", "kind", "view", "blob", "big"]
     assert [found[name]["mean"] for name in ("box/x", "steps", "map", "flag")] == [2, 3, 1.5, 1]
     assert [found["box/tags"][key] for key in ("count", "nulls", "mean_length")] == [2, 1, 2]
     assert (found["day"]["min_text"], found["big"]["max_text"]) == ("2026-01-02", str(2**64 - 1))
