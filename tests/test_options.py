@@ -106,7 +106,7 @@ FLAGS = [
         "--columns x",
         "--filter x>1",
         "--limit 1",
-        "--types x=duration[s]",
+        "--types x=string",
         "--include-path-column",
         "--max-columns 1",
     ),

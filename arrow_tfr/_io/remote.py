@@ -57,7 +57,9 @@ def open_remote(
     if _how(store) == Read.HANDLE:
         with store.errors(path):
             opened = store.data_fs.open(path, "rb", block_size=1 << 20)
-        return opened if hasattr(opened, "readinto") else opened.stream  # as older fsspec wraps pyarrow's
+        if not hasattr(opened, "readinto"):  # as older fsspec wraps pyarrow's files
+            opened.readinto = opened.stream.readinto
+        return opened
     if _how(store) == Read.WHOLE or (info.is_sized and info.size <= _WHOLE):
         return io.BytesIO(store.read(path))
     if (now := store.info(path)) is None:

@@ -2,6 +2,7 @@ import datetime
 import glob
 import itertools
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -222,11 +223,18 @@ def test_readers_see_the_old_data_or_the_new_and_a_first_write_as_unfinished(sto
 
     write(store, pausing(numbers(1, 2), look), max_rows_per_file=1)
     seen = []
+
+    def look_again():
+        deadline = time.monotonic() + 20
+        while len(store.data_files()) == 2 and time.monotonic() < deadline:  # Uploads go on beside the write.
+            time.sleep(0.05)
+        seen.append(xs(store))
+
     with pytest.warns(tfr.TFRecordWarning, match="no commit"):
         big = pa.table({"x": range(1_000_000)})
         write(
             store,
-            pausing(big, lambda: seen.append(xs(store))),
+            pausing(big, look_again),
             mode="overwrite",
             max_rows_per_file=200_000,
             threads=1,
