@@ -22,6 +22,10 @@ def is_foreign_table(data: Any) -> bool:
 def stream_of(data: Any) -> pa.RecordBatchReader:
     """Of a Polars LazyFrame, or a Hugging Face dataset with its label names."""
     if _is(data, "polars", "LazyFrame"):
+        if tuple(map(int, sys.modules["polars"].__version__.split(".")[:2])) < (1, 38):
+            raise OptionError(
+                "older Polars ends a failed stream in silence. Upgrade to 1.38, or pass .collect()."
+            )
         schema = pa.table(data.collect_schema().to_frame()).schema
         tables = map(pa.table, data.collect_batches(lazy=True))
     elif data.features is None:
