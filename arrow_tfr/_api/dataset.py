@@ -93,7 +93,7 @@ class Dataset(PlannedSource):
 
     @functools.cached_property
     def _row_maker(self) -> RowMaker:
-        return RowMaker(self._rows.plan.conversion.fields, self.schema.names)
+        return RowMaker(self._reader.decoder, self._rows.plan.conversion.fields, self.schema.names)
 
     @overload
     def __getitem__(self, key: int) -> dict[str, Any]: ...
@@ -110,12 +110,13 @@ class Dataset(PlannedSource):
             raise TypeError(message) from None
         if not -count <= position < count:
             raise self._no_row(position)
-        picks = self._rows.pick_one(self._selection.one_at(position % count))
-        batch = next(self._reader.decoder.batches(picks, picks))
-        file = picks.wanted[0].file
-        if (row := self._row_maker.row(batch, file.partition)) is None:
-            row = dicts_of([self._reader.convert(batch, file)])[0]
-            self._reader.warn()
+        number, maker = self._selection.one_at(position % count), self._row_maker
+        if maker.is_direct:
+            file, payload = self._rows.payload(number)
+            if payload is not None and (row := maker.row(payload, file.partition)) is not None:
+                return row
+        row = dicts_of(self._reader.table(self._rows.pick_one(number)).to_batches())[0]
+        self._reader.warn()
         return row
 
     def __getitems__(self, rows: Iterable[int]) -> list[dict[str, Any]]:

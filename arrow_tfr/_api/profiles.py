@@ -217,7 +217,8 @@ def drift(
 def narrowed(whole: Profile, names: Any) -> Profile:
     if names is None:
         return whole
-    columns, kept = whole._document["columns"], {}
+    columns = whole._document["columns"]
+    kept: dict[str, Any] = {}
     for name in names:
         if not (own := {c["name"]: c for c in columns if f"{c['name']}/".startswith(f"{name}/")}):
             advice = near_matches(name, [column["name"] for column in columns])

@@ -19,6 +19,7 @@ from arrow_tfr_registry.nesting import BYTES, FLOAT, INT64, VARIABLE, axes_of, p
 from arrow_tfr_registry.type_text import format_type
 
 from .._wire import decode, framing
+from .._wire.batch import Columns
 from .._wire.decode import Status, Target
 from .batches import KINDS, Batch, Directory, Feature, Features, MapPlace, Place
 from .leniency import NULL_ADVICE, Conformed, Leniency
@@ -156,14 +157,22 @@ class Decoder:
         features = {(leaf.key, False): Feature(array, BYTES, 0, data.size) for leaf in self.request.leaves}
         return Batch(rows, features, {}, False, origin, first)
 
+    def _core(self) -> tuple[decode.Decoder, Directory]:
+        """This thread's."""
+        own = getattr(self._local, "core", None)
+        if own is None or own[0].num_keys > _MAX_KEYS + len(self._keys):
+            core = decode.Decoder(self._keys, self._prefixes, self.request.max_columns)
+            own = self._local.core = core, Directory()
+        return own
+
+    def plain_record(self, payload: bytes) -> tuple[Columns, Directory] | None:
+        """One Example that has no key new to this thread, and no fault. `batches` takes any other."""
+        core, directory = self._core()
+        columns = core.decode_one(payload, len(directory.places), bytearray)
+        return None if columns is None else (columns, directory)
+
     def _decode(self, records: Payloads, origin: Any, first: int) -> Batch:
-        core, directory = vars(self._local).get("core") or (None, Directory())
-        if core is None or core.num_keys > _MAX_KEYS + len(self._keys):
-            core, directory = (
-                decode.Decoder(self._keys, self._prefixes, self.request.max_columns),
-                Directory(),
-            )
-            self._local.core = core, directory
+        core, directory = self._core()
         try:
             columns, has_lists_field, first_list_row = core.decode(
                 records.data,
@@ -183,9 +192,9 @@ class Decoder:
                 'or pass record_type="SequenceExample".',
                 **records.where(first + first_list_row),
             )
-        for place in core.places(len(directory.places)):
-            indexes: dict[Any, int] = directory.maps if place is None else directory.features
-            indexes[place := place or self._maps[len(directory.maps)]] = len(directory.places)
+        for key in core.places(len(directory.places)):
+            indexes: dict[Any, int] = directory.maps if key is None else directory.features
+            indexes[place := key or self._maps[len(directory.maps)]] = len(directory.places)
             directory.places.append(place)
         self.width = max(self.width, columns.num_seen)
         features, maps = Features(columns, directory.features), Features(columns, directory.maps)

@@ -1,6 +1,5 @@
 """One file as a listing found it, and opening that version of it."""
 
-import contextlib
 import dataclasses
 import io
 import os
@@ -76,8 +75,11 @@ class File:
 
     def descriptor(self) -> int:
         """Of a local file, as it was listed. The caller closes it."""
-        with contextlib.suppress(FileNotFoundError):
+        try:
             descriptor = os.open(self.path, os.O_RDONLY)
+        except FileNotFoundError:
+            pass
+        else:
             status = os.fstat(descriptor)
             if (status.st_size, (status.st_mtime_ns, status.st_ino)) == self.info[:2]:
                 return descriptor

@@ -120,6 +120,17 @@ class Streams:
         raise file.changed()
 
 
+def payload_of(file: File, index: Index, number: int, rules: ReadRules) -> bytes | None:
+    """One record of a plain local file, with none of the arrays that `pick` makes. None leaves it to that."""
+    if index.is_compressed or not file.is_local:
+        return None
+    descriptor = file.descriptor()
+    try:
+        return rows.payload_of(descriptor, index.marks, number, rules.max_record_size)
+    finally:
+        os.close(descriptor)
+
+
 def pick(wanted: Sequence[Wanted], rules: ReadRules, streams: Streams | None = None) -> Picks:
     """Files that have no random access need `streams`."""
     if all(part.file.is_local and not part.index.is_compressed for part in wanted):

@@ -24,7 +24,7 @@ from .._dataset.indexes import index_of
 from .._io.chosen import Chosen
 from .._io.files import File, requests_at_once
 from .._io.index import Index
-from .._io.picking import Picks, Streams, Wanted, is_seekable, no_random_access, pick
+from .._io.picking import Picks, Streams, Wanted, is_seekable, no_random_access, payload_of, pick
 from .._warnings import warn_all
 from .conversion import Conversion
 from .matching import Matcher
@@ -130,6 +130,11 @@ class Numbered:
         for number in numbers:
             if self.index(number).rows and not is_seekable(self.files[number], self.index(number)):
                 raise no_random_access(self.files[number])
+
+    def payload(self, row: int) -> tuple[File, bytes | None]:
+        number = bisect.bisect_right(self._firsts, row) - 1
+        file = self.files[number]
+        return file, payload_of(file, self.index(number), row - self._firsts[number], self._rules)
 
     def pick_one(self, row: int) -> Picks:
         number = bisect.bisect_right(self._firsts, row) - 1

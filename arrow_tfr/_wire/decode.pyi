@@ -53,3 +53,8 @@ class Decoder:
 
         Returns also whether any is a SequenceExample, and the first row with a feature list (or -1).
         """
+
+    def decode_one(
+        self, payload: bytes, known_columns: int, allocate: Callable[[int], Any]
+    ) -> Columns | None:
+        """None if it fails, has feature lists, or leaves the decoder with more columns than are known."""

@@ -523,3 +523,12 @@ cdef class Decoder:
             raise DecodeFailure(status, s.row)
         columns = spread(<Column*>s.columns.data, count_columns(s), s.row, s.tables, allocate, shares_blocks)
         return columns, s.has_lists_field, s.first_list_row
+
+    def decode_one(self, bytes payload not None, size_t known_columns, allocate):
+        cdef State* s = &self.state
+        cdef int64_t start = 0, end = len(payload)
+        if self.read_batch(cursor_over(payload, end), &start, &end, 1, 0) != OK:
+            return None
+        if s.first_list_row >= 0 or count_columns(s) != known_columns:
+            return None
+        return spread(<Column*>s.columns.data, known_columns, 1, s.tables, allocate, True)

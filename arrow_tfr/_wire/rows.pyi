@@ -28,3 +28,6 @@ def pick(
     From column `first` on, `found` gets each payload's start and end in `out`, and its frame's offset.
     Returns how it ended, how much of `out` is now used, and the index and offset at which it failed.
     """
+
+def payload_of(descriptor: int, marks: Any, number: int, max_size: int) -> bytes | None:
+    """One record, verified. None if anything is wrong, for `pick` to say what."""

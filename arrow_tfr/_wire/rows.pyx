@@ -6,6 +6,7 @@ between two are a *span*, which is read and walked whole, so that wrong marks ca
 
 from libc.errno cimport EINTR, errno
 from libc.stdint cimport int64_t, uint8_t, uint64_t
+from libc.stdlib cimport free, malloc
 from libc.string cimport memcpy, memmove
 from posix.unistd cimport pread
 
@@ -87,48 +88,90 @@ cdef Picked load(int descriptor, Cursor data, int64_t start, size_t size, uint8_
     return ALL
 
 
+# Where picked payloads go, and how far that has come.
+cdef struct Target:
+    uint8_t* out
+    int64_t room, used
+    int64_t* starts
+    int64_t* ends
+    int64_t* offsets
+    Py_ssize_t done
+    int64_t offset  # of the frame that is being read
+
+
+cdef Picked walk(
+    int descriptor, Cursor source, int64_t base, const int64_t[:, ::1] marks, const int64_t* numbers,
+    const int64_t* spans, Py_ssize_t count, uint64_t max_size, Target* t,
+) noexcept nogil:
+    cdef Cursor c, header, payload, footer
+    cdef int64_t span, record, size
+    cdef Picked status
+    while t.done < count:
+        span = spans[t.done]
+        size = marks[span + 1, 1] - marks[span, 1] if 0 <= span < marks.shape[0] - 1 else -1
+        if not 0 <= size <= t.room - t.used:
+            return MISPLACED
+        t.offset = marks[span, 1]
+        status = load(descriptor, source, t.offset - base, size, t.out + t.used)
+        if status != ALL:
+            return status
+        c = cursor_over(t.out + t.used, size)
+        for record in range(marks[span, 0], marks[span + 1, 0]):
+            if not (read_bytes(&c, HEADER, &header) and masked_crc(header.at, 8) == load32(header.at + 8)
+                    and read_bytes(&c, load64(header.at), &payload) and read_bytes(&c, FOOTER, &footer)):
+                return MISPLACED
+            size = remaining(&payload)
+            if t.done < count and numbers[t.done] == record:
+                if <uint64_t>size > max_size:
+                    return TOO_LARGE
+                if masked_crc(payload.at, size) != load32(footer.at):
+                    return DAMAGED
+                if header.at == t.out + t.used:  # It may stay where it is.
+                    t.used += HEADER
+                else:
+                    memmove(t.out + t.used, payload.at, size)
+                t.starts[t.done], t.ends[t.done], t.offsets[t.done] = t.used, t.used + size, t.offset
+                t.used += size + FOOTER
+                t.done += 1
+            t.offset += HEADER + size + FOOTER
+        if remaining(&c) or (t.done < count and spans[t.done] == span):
+            return MISPLACED
+    return ALL
+
+
 def pick(
     int descriptor, const uint8_t[::1] data, int64_t base, const int64_t[:, ::1] marks,
     const int64_t[::1] numbers, const int64_t[::1] spans, uint64_t max_size,
     uint8_t[::1] out, Py_ssize_t used, int64_t[:, ::1] found, Py_ssize_t first,
 ):
     """Copies the verified payloads to `out`, from `used` on. rows.pyi has the rest."""
-    cdef Cursor c, header, payload, footer, source = cursor_over(&data[0], data.shape[0])
-    cdef Py_ssize_t span, i = 0, count = numbers.shape[0]
-    cdef int64_t record, offset = 0, size
-    cdef Picked status = ALL
+    cdef Py_ssize_t count = numbers.shape[0]
+    cdef Cursor source = cursor_over(&data[0], data.shape[0])
+    cdef Picked status
     if marks.shape[1] != 2 or spans.shape[0] != count or found.shape[0] != 3 or not (
         0 <= first <= found.shape[1] - count and 0 <= used
     ):
         raise ValueError("these arrays do not belong together")
+    cdef Target t = Target(
+        &out[0], out.shape[0], used, &found[0, first], &found[1, first], &found[2, first], 0, 0
+    )
     with nogil:
-        while i < count and status == ALL:
-            span = spans[i]
-            size = marks[span + 1, 1] - marks[span, 1] if 0 <= span < marks.shape[0] - 1 else -1
-            if not 0 <= size <= out.shape[0] - used:
-                status = MISPLACED
-                break
-            record, offset = marks[span, 0], marks[span, 1]
-            status = load(descriptor, source, offset - base, size, &out[used])
-            c = cursor_over(&out[used], size)
-            while status == ALL and record < marks[span + 1, 0]:
-                if not (read_bytes(&c, HEADER, &header) and masked_crc(header.at, 8) == load32(header.at + 8)
-                        and read_bytes(&c, load64(header.at), &payload) and read_bytes(&c, FOOTER, &footer)):
-                    status = MISPLACED
-                    break
-                size = remaining(&payload)
-                if i < count and numbers[i] == record:
-                    if <uint64_t>size > max_size or masked_crc(payload.at, size) != load32(footer.at):
-                        status = TOO_LARGE if <uint64_t>size > max_size else DAMAGED
-                        break
-                    if header.at == &out[used]:  # It may stay where it is.
-                        used += HEADER
-                    else:
-                        memmove(&out[used], payload.at, size)
-                    found[0, first + i], found[1, first + i], found[2, first + i] = used, used + size, offset
-                    used += size + FOOTER
-                    i += 1
-                record, offset = record + 1, offset + HEADER + size + FOOTER
-            if status == ALL and (remaining(&c) or (i < count and spans[i] == span)):
-                status = MISPLACED
-    return status, used, min(i, count - 1), offset
+        status = walk(descriptor, source, base, marks, &numbers[0], &spans[0], count, max_size, &t)
+    return status, t.used, min(t.done, count - 1), t.offset
+
+
+def payload_of(int descriptor, const int64_t[:, ::1] marks, int64_t number, uint64_t max_size):
+    if marks.shape[0] < 2 or marks.shape[1] != 2:
+        raise ValueError("these are not marks")
+    cdef int64_t start = 0, end = 0, offset = 0, span = span_of(marks, number)
+    cdef int64_t size = max(marks[span + 1, 1] - marks[span, 1], 0)
+    cdef Target t = Target(<uint8_t*>malloc(size + 1), size, 0, &start, &end, &offset, 0, 0)
+    cdef Picked status
+    if t.out == NULL:
+        raise MemoryError
+    try:
+        with nogil:
+            status = walk(descriptor, cursor_over(NULL, 0), 0, marks, &number, &span, 1, max_size, &t)
+        return (<const char*>t.out)[start:end] if status == ALL else None
+    finally:
+        free(t.out)
