@@ -87,6 +87,18 @@ def flag(option: str, value: Any) -> bool:
     return bool(value)
 
 
+def scheduler_of(value: Any) -> Any:
+    if value is not None:
+        from dask.base import get_scheduler
+
+        try:
+            get_scheduler(scheduler=value)
+        except (ValueError, RuntimeError):
+            advice = 'Use "threads", "processes", or a Dask client'
+            raise OptionError(f"scheduler={value!r} is not valid. {advice}.") from None
+    return value
+
+
 def _names(option: str, value: Any) -> tuple[str, ...]:
     if not isinstance(value, Iterable):
         raise OptionError(f"{option}={value!r} is not valid. Use a list of column names.")

@@ -10,6 +10,7 @@ import pandas as pd
 import pyarrow as pa
 
 from arrow_tfr_registry.errors import (
+    DestinationExistsError,
     OptionError,
     SchemaError,
     check_format_version,
@@ -28,7 +29,7 @@ from .._stats.report import number_text, page
 from .._stats.samples import sample_table
 from .._warnings import warn_all
 from .keywords import Path, Reading, Source, spelled_out
-from .options import read_options
+from .options import read_options, scheduler_of
 
 _COLUMNS = pa.schema(
     dict.fromkeys(["column"], pa.string())
@@ -121,6 +122,8 @@ class Profile:
 
 def save_text(path: Path, text: str, storage_options: Mapping[str, Any] | None) -> None:
     store, name = locate(path, storage_options)
+    if (info := store.info(name)) and info.is_folder:
+        raise DestinationExistsError("this is a folder. Name a file in it.", path=store.url(name))
     store.put(name, text.encode())
 
 
@@ -151,7 +154,7 @@ def _row(column: Mapping[str, Any]) -> dict[str, Any]:
 def profile_with(
     source: Any, read: ReadOptions, scheduler: Any = None, advance: Callable[[int], None] = lambda _: None
 ) -> Profile:
-    plan = plan_scan(source, read, infer="all")
+    scheduler, plan = scheduler_of(scheduler), plan_scan(source, read, infer="all")
     profiler = profile_plan(plan, scheduler, advance)
     return Profile(profiler.document(plan.conversion.filter.texts()), profiler)
 

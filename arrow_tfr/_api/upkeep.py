@@ -21,7 +21,7 @@ from .._upkeep.rewrite import Rewrite
 from .._upkeep.vacuum import VacuumResult
 from .._write.result import WriteResult
 from .keywords import Filters, Path, Storage, Upkeep, spelled_out
-from .options import byte_size, duration, flag, read_options, version_of
+from .options import byte_size, duration, flag, read_options, scheduler_of, version_of
 
 
 def _folder(path: Any, options: Mapping[str, Any]) -> tuple[FileStore, str]:
@@ -31,7 +31,7 @@ def _folder(path: Any, options: Mapping[str, Any]) -> tuple[FileStore, str]:
 
 
 def rewrite_of(path: Any, options: Mapping[str, Any], scheduler: Any = None) -> Rewrite:
-    return Rewrite(*_folder(path, options), read_options(options).threads, scheduler)
+    return Rewrite(*_folder(path, options), read_options(options).threads, scheduler_of(scheduler))
 
 
 def _how(options: Mapping[str, Any]) -> tuple[bool, Callable[[int], None]]:

@@ -204,3 +204,16 @@ def test_inspect_and_count_take_a_filter(cli, tmp_path):
     assert "median" in cli("inspect", "d").out
     report = json.loads(cli("inspect", "d", "--filter", "x>99", "--json").out)
     assert (report["rows"], report["files"], report["schema"]) == (0, 2, "stored")
+
+
+def test_a_scheduler_that_dask_does_not_know_is_refused_before_any_work(tmp_path):
+    tfr.write_table(pa.table({"x": [1, 2]}), tmp_path / "d", max_rows_per_file=1)
+    for call in (tfr.profile, tfr.compact, lambda path, **how: tfr.delete_rows(path, [("x", "=", 1)], **how)):
+        with pytest.raises(tfr.OptionError, match="scheduler='thread' is not valid"):
+            call(tmp_path / "d", scheduler="thread")
+    assert len(tfr.history(tmp_path / "d")) == 1
+
+
+def test_a_report_is_not_saved_onto_a_folder(tmp_path):
+    with pytest.raises(tfr.TFRecordError, match="is a folder"):
+        of_table(tmp_path / "a", {"x": [1]}).to_html(tmp_path)
