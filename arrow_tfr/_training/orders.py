@@ -95,7 +95,7 @@ def dealt(positions: np.ndarray, weights: Sequence[float]) -> Iterator[tuple[np.
     """
     places = np.arange(len(positions))
     exact = list(map(fractions.Fraction, weights))
-    for number, weight in enumerate(exact):
+    for number, weight in enumerate(exact[:-1]):
         share = (weight / (sum(exact[number:]) or 1)).limit_denominator(1 << 20)
         before, after = (
             (p * share.numerator + share.denominator // 2) // share.denominator
@@ -104,3 +104,4 @@ def dealt(positions: np.ndarray, weights: Sequence[float]) -> Iterator[tuple[np.
         is_own = after > before
         yield places[is_own], before[is_own]
         places, positions = places[~is_own], (positions - before)[~is_own]
+    yield places, positions

@@ -2,12 +2,13 @@
 
 cimport cython
 from cpython.buffer cimport PyBUF_C_CONTIGUOUS, PyBuffer_Release, PyObject_GetBuffer
+from cpython.bytes cimport PyBytes_AS_STRING, PyBytes_FromStringAndSize
 from cpython.long cimport PyLong_AsLongLongAndOverflow
 from cpython.unicode cimport PyUnicode_AsUTF8AndSize, PyUnicode_DATA, PyUnicode_New
 from libc.stdint cimport int64_t, uint8_t
 from libc.string cimport memchr
 
-from .buffer cimport Buffer, append, content, release
+from .buffer cimport Buffer, append, content, push, release, reserve
 from .cursor cimport Cursor, cursor_over, read_range
 from .machine cimport copy_bytes
 
@@ -160,29 +161,47 @@ def gather_arrays(list cells, type array_type):
         release(&ends)
 
 
+cdef struct Copy:
+    uint8_t* to
+    Cursor value
+
+
 def texts(const uint8_t[::1] data, const int64_t[::1] offsets, const uint8_t[::1] nulls, bint is_text, out):
     cdef object[::1] cells = out
     cdef Cursor whole = cursor_over(&data[0], data.shape[0]), value
     cdef Py_ssize_t i, size, count = min(offsets.shape[0] - 1, cells.shape[0])
     cdef uint8_t bits = 0
+    cdef Buffer later = Buffer(NULL, 0, 0)  # Large values are filled in without the GIL.
+    cdef Copy* copy
     if count < 0 or not read_range(whole, offsets[0], offsets[count], &value):
         raise ValueError("the offsets lie outside their buffer")
     for i in range(value.end - value.at if is_text else 0):
         bits |= value.at[i]
-    for i in range(count):
-        if nulls is not None and i < nulls.shape[0] and nulls[i]:
-            cells[i] = 0
-            continue
-        if not read_range(whole, offsets[i], offsets[i + 1], &value):
-            raise ValueError("the offsets lie outside their buffer")
-        size = value.end - value.at
-        if not is_text:
-            cells[i] = (<const char*>value.at)[:size]
-        elif bits < 128 and size > 1:
-            cells[i] = text = PyUnicode_New(size, 127)
-            copy_bytes(<uint8_t*>PyUnicode_DATA(text), value.at, size)
-        else:
-            cells[i] = (<const char*>value.at)[:size].decode()
+    try:
+        for i in range(count):
+            if nulls is not None and i < nulls.shape[0] and nulls[i]:
+                cells[i] = 0
+                continue
+            if not read_range(whole, offsets[i], offsets[i + 1], &value):
+                raise ValueError("the offsets lie outside their buffer")
+            size = value.end - value.at
+            if is_text and bits < 128 and size > 1:
+                cells[i] = text = PyUnicode_New(size, 127)
+                copy_bytes(<uint8_t*>PyUnicode_DATA(text), value.at, size)
+            elif is_text:
+                cells[i] = (<const char*>value.at)[:size].decode()
+            elif size < 8192 or not reserve(&later, sizeof(Copy)):
+                cells[i] = (<const char*>value.at)[:size]
+            else:
+                cells[i] = blob = PyBytes_FromStringAndSize(NULL, size)
+                (<Copy*>push(&later, sizeof(Copy)))[0] = Copy(<uint8_t*>PyBytes_AS_STRING(blob), value)
+        if later.size:
+            with nogil:
+                for i in range(<Py_ssize_t>(later.size // sizeof(Copy))):
+                    copy = <Copy*>later.data + i
+                    copy_bytes(copy.to, copy.value.at, copy.value.end - copy.value.at)
+    finally:
+        release(&later)
 
 
 def cut_masked(data, mask, const int64_t[::1] bounds, list slices, type bare, type class_, dict state):
