@@ -1,10 +1,12 @@
 """The training loader for PyTorch."""
 
+import datetime
 import random
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, Literal, Unpack
 
 import numpy as np
+import pyarrow as pa
 import torch
 from torch.utils.data import DataLoader, get_worker_info
 
@@ -22,6 +24,8 @@ def _tensors(value: Any) -> Any:
         return {name: _tensors(item) for name, item in value.items()}
     if isinstance(value, Ragged):
         return Ragged(_tensors(value.values), torch.from_numpy(value.offsets))
+    if value.dtype == object and value.size and isinstance(value.flat[0], datetime.time):
+        value = pa.array(value.ravel(), pa.time64("us")).view(pa.int64()).to_numpy().reshape(value.shape)
     if value.dtype == object:
         return value.tolist()
     if value.dtype.kind in "mM":

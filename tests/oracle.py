@@ -2,6 +2,7 @@
 
 import gzip
 import math
+import os
 import struct
 import zlib
 from pathlib import Path
@@ -162,3 +163,8 @@ TFDS_FOLDERS = {
     path.parts[len(CORPUS.parent.parts) + 1]: path.parent
     for path in sorted([*TFDS.glob("**/dataset_info.json"), *CORPUS.glob("**/dataset_info.json")])
 }
+
+
+def with_process(batch):
+    """A transform, in a module that a spawned worker can import."""
+    return batch | {"process": os.getpid()}

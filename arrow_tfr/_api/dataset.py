@@ -81,7 +81,7 @@ class Dataset(PlannedSource):
         plan = self._rows.plan
         chosen = self._selection.by_file(self._rows.firsts)
         files = [dataclasses.replace(self._rows.files[number], chosen=rows) for number, rows in chosen]
-        snapshot = Snapshot(files, self.version, plan.snapshot.descriptions, root=plan.snapshot.root)
+        snapshot = Snapshot(files, self.version, plan.snapshot.descriptions, origins=plan.snapshot.origins)
         return dataclasses.replace(plan, snapshot=snapshot)
 
     def __arrow_c_stream__(self, requested_schema: Any = None) -> Any:
@@ -129,7 +129,7 @@ class Dataset(PlannedSource):
 
     def take(self, rows: Iterable[int]) -> pa.Table:
         """These rows, in this order. Negative numbers count from the end."""
-        positions = np.asarray(rows if hasattr(rows, "__len__") else list(rows))
+        positions = np.asarray(list(rows) if isinstance(rows, Iterator) else rows)
         if not positions.size:
             return self._reader.conversion.empty_table()
         if positions.ndim != 1 or positions.dtype.kind not in "iu":

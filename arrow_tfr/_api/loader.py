@@ -108,10 +108,11 @@ class Loader:
     def __iter__(self) -> Batches:
         """The epoch from its start or, once, from where a loaded state left it."""
         position = (self._position if self._resumes else Position(self.epoch)).continued(self._dealing)
-        self._position, self._resumes = position, False
+        self._position = position
         return self._counted(position)
 
     def _counted(self, position: Position) -> Batches:
+        self._resumes &= self._position is not position  # An iterator that is never used leaves the state.
         source: Any = self._epochs.batches(position, self.rank, self._threads)
         with contextlib.closing(source), contextlib.closing(self._finished(source, position)) as batches:
             for batch in batches:

@@ -41,7 +41,7 @@ def index_of(file: File, rules: ReadRules) -> Index:
         return listed
     found = _walked(file, rules)
     if listed and not np.array_equal(listed.marks, found.marks):
-        _warn_of(str(listed.origin), "it is not of this file", " --dali")
+        _warn_of(str(listed.origin), "it is not of this file", "index --dali")
     if cached:
         with contextlib.suppress(OSError):  # A cache is only a saving.
             LOCAL.put(cached, found.to_bytes(file.size, 0, _NO_WITNESS))
@@ -89,7 +89,8 @@ def _stored(file: File, store: FileStore, path: str, *, is_cached: bool = False)
             raise ValueError("it is of an earlier version of the file")
     except ValueError as error:
         if not is_cached:
-            _warn_of(store.url(path), str(error))
+            is_packed = file.entry and file.entry.compression  # Only writing it finds its blocks.
+            _warn_of(store.url(path), str(error), "convert SRC DST" if is_packed else "index")
         return None
     # A copy of both has other times and stamps. Nothing is wrong with that, but it cannot be relied on.
     is_vouched_for = is_cached or file.entry or (_is_newer(path, file) and _witness(file) in (witness, -1))
@@ -116,13 +117,13 @@ def _beside(file: File, store: FileStore) -> tuple[Index | None, bool]:
             (marker := Marker()).add(bounds, 0, 0)
             return dataclasses.replace(marker.index(), origin=store.url(path)), _is_newer(path, file)
         if path == f"{file.path}.idx":  # Another name may well be another file's.
-            _warn_of(store.url(path), "its frames do not add up to this file", " --dali")
+            _warn_of(store.url(path), "its frames do not add up to this file", "index --dali")
     return None, False
 
 
-def _warn_of(url: str, reason: str, flag: str = "") -> None:
+def _warn_of(url: str, reason: str, command: str) -> None:
     warn_all(
-        [f"{url}: this index is stale or damaged ({reason}), and is not used. Run `arrow-tfr index{flag}`."]
+        [f"{url}: this index is stale or damaged ({reason}), and is not used. Run `arrow-tfr {command}`."]
     )
 
 

@@ -54,7 +54,7 @@ class Snapshot:
     remarks: Sequence[str] = ()
     missing: Sequence[str] = ()  # errors, for callers that put those off
     gaps: Sequence[str] = ()  # incomplete shard sets
-    root: str | None = None  # the location of the dataset folder that has `version`
+    origins: Sequence[tuple[str, int]] = ()  # the dataset folders that its files are of, and their versions
 
     @classmethod
     def joined(cls, parts: Sequence["Snapshot"]) -> "Snapshot":

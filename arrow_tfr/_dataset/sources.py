@@ -4,7 +4,7 @@ import dataclasses
 import os
 import posixpath
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any, BinaryIO
 
 from arrow_tfr_registry.capabilities import without_selector
@@ -16,7 +16,7 @@ from arrow_tfr_registry.tfds_folder import INFO
 
 from .._io.handles import Handle
 from .folders import Contents, Logs, folder_contents, glob_contents, recovery
-from .log import PENDING
+from .log import PENDING, Log
 from .names import FOLDER, ShardSet, distinct_sets, glob_base, numbered_sets, shard_sets
 from .snapshot import DataFile, Resolved, Snapshot
 from .tfds import snapshot_of_split
@@ -126,22 +126,27 @@ def _find(logs: Logs, path: str) -> Snapshot:
 def _named_files(logs: Logs, infos: Mapping[str, Info]) -> Snapshot:
     """The right to read an object may not allow a listing. It is then read with no manifest."""
     store = logs.store
+    datasets: set[Log | None] = set()
 
     def look_up(path: str) -> DataFile:
         plain = without_selector(store.fs, path)
-        file = logs.file(plain, infos[path], plain, logs.dataset_of(plain))
+        datasets.add(dataset := logs.dataset_of(plain))
+        file = logs.file(plain, infos[path], plain, dataset)
         is_signed = plain != path and not store.can.lists_reliably
         if not (file.entry or file.sidecar) and (is_signed or logs[posixpath.dirname(plain)].is_doubtful):
             raise ForbiddenError("")
         return file if plain == path else dataclasses.replace(file, path=path)
 
     try:
-        return Snapshot(
-            list(map(look_up, infos)) if store.can.lists_reliably else store.map(look_up, list(infos))
-        )
+        files = list(map(look_up, infos)) if store.can.lists_reliably else store.map(look_up, list(infos))
+        return Snapshot(files, origins=_origins(datasets))
     except ForbiddenError:
         files = [DataFile(store, path, info) for path, info in infos.items()]
     return Snapshot(files, remarks=[f"{files[0].url}: {_NO_MANIFEST}"])
+
+
+def _origins(logs: Iterable[Log | None]) -> list[tuple[str, int]]:
+    return [(log.store.location(log.root), log.newest) for log in logs if log and log.newest]
 
 
 def _shards(logs: Logs, shards: ShardSet) -> Snapshot:
@@ -191,9 +196,9 @@ def snapshot_of(contents: Contents, base: str, pattern: str | None = None) -> Sn
             not (file.entry or file.sidecar) for file in contents.files
         )
     empty = [state.description] if state and not state.entries else []
-    snapshot = Snapshot(contents.files, None, empty, faults, remarks, missing, gaps)
-    return (
-        dataclasses.replace(snapshot, version=state.version, root=store.location(base)) if state else snapshot
+    version = state.version if state else None
+    return Snapshot(
+        contents.files, version, empty, faults, remarks, missing, gaps, _origins(contents.logs.values())
     )
 
 

@@ -108,10 +108,9 @@ def state_of(log: Log, version: Version) -> State:
 
 
 def place_of(root: str, entry: Entry, listed: Mapping[str, Info]) -> str | None:
-    """Where a file of any version is now."""
-    if (path := join(root, entry.path)) in listed and listed[path].size == entry.bytes:
-        return path
-    return next((found for found in (join(root, retired_name(entry.path)), path) if found in listed), None)
+    """Where a file of any version is now. Once it is retired, another file may take its first name."""
+    found = [path for name in (retired_name(entry.path), entry.path) if (path := join(root, name)) in listed]
+    return min(found, key=lambda path: listed[path].size != entry.bytes, default=None)
 
 
 def snapshot_at(store: FileStore, root: str, version: Version) -> Snapshot:
@@ -141,4 +140,5 @@ def snapshot_at(store: FileStore, root: str, version: Version) -> Snapshot:
         for name, path in places.items()
         if path
     ]
-    return Snapshot(files, state.version, [] if files else [state.description], root=store.location(root))
+    origins = [(store.location(root), state.version)]
+    return Snapshot(files, state.version, [] if files else [state.description], origins=origins)

@@ -13,7 +13,7 @@ from arrow_tfr_registry.nesting import VARIABLE, axes_of, is_tensor, is_text, pl
 from .._codec.levels import flat_view, mask_of, plain, unwrap
 from .._codec.tables import join
 from .._wire.objects import cut_masked, texts
-from .to_frame import to_cells, to_numpy
+from .to_frame import named, to_cells, to_numpy
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -92,7 +92,11 @@ class Ragged:
 
 
 def to_arrays(batch: pa.RecordBatch) -> dict[str, Any]:
-    return {name: _convert(column) for name, column in zip(batch.schema.names, batch.columns)}
+    arrays = {}
+    for name, column in zip(batch.schema.names, batch.columns):
+        with named(name):
+            arrays[name] = _convert(column)
+    return arrays
 
 
 def cut_arrays(batch: pa.RecordBatch, size: int) -> Iterator[dict[str, Any]]:

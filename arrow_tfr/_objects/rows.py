@@ -11,23 +11,22 @@ from arrow_tfr_registry.schema import Schema
 
 from .._codec.decoder import Decoder
 from .._codec.direct import Exporter
-from .to_frame import Blocks, rectangular_cells, to_cells
+from .to_frame import Blocks, named, rectangular_cells, to_cells
 
 
 def dicts_of(batches: Iterable[pa.RecordBatch]) -> list[dict[str, Any]]:
     rows: list[dict[str, Any]] = []
     for batch in batches:
         blocks = rectangular_cells(batch.schema)
-        columns = [
-            _cells(column, blocks.get(name)) for name, column in zip(batch.schema.names, batch.columns)
-        ]
         names = batch.schema.names
+        columns = [_cells(name, column, blocks.get(name)) for name, column in zip(names, batch.columns)]
         rows += [dict(zip(names, row)) for row in zip(*columns)] if names else [{} for _ in range(len(batch))]
     return rows
 
 
-def _cells(column: pa.Array, blocks: Blocks) -> list[Any]:
-    cells = to_cells(column, blocks)
+def _cells(name: str, column: pa.Array, blocks: Blocks) -> list[Any]:
+    with named(name):
+        cells = to_cells(column, blocks)
     return list(map(_own, cells)) if column.type.num_fields or is_tensor(column.type) else cells
 
 

@@ -39,7 +39,7 @@ def to_frame(
     own: dict[str, Any] = {}
     blocks = rectangular_cells(table.schema)
     for name, column in zip(table.column_names, table.columns):
-        with _named(name):
+        with named(name, 'Pass dtype_backend="pyarrow".'):
             converted = _own_conversion(
                 column, backend or metadata.backends.get(name), name in nullable, blocks.get(name)
             )
@@ -56,14 +56,12 @@ def to_frame(
 
 
 @contextlib.contextmanager
-def _named(name: str) -> Iterator[None]:
+def named(name: str, advice: str = "Read it as integers, with types=.") -> Iterator[None]:
+    """Around making Python values of a column."""
     try:
         yield
     except (ValueError, OverflowError) as error:
-        message = (
-            f"{name!r} has a value that Python's own types cannot hold ({error}). Pass "
-            'dtype_backend="pyarrow".'
-        )
+        message = f"{name!r} has a value that Python's own types cannot hold ({error}). {advice}"
         raise SchemaError(message, column=name) from None
 
 

@@ -20,6 +20,7 @@ from .._codec.casts import from_wire
 from .._codec.decoder import LIST_NAMES, Request
 from .._codec.direct import Exporter
 from .._codec.leniency import Leniency
+from .._codec.levels import plain
 from .._codec.metadata import TableMetadata, category_arrays
 from .._codec.tables import batch_of
 from .._dataset.snapshot import DataFile
@@ -170,15 +171,19 @@ class Conversion:
         return pa.Table.from_batches([batch_of(arrays, self.schema.to_arrow(), 0)])
 
     def _column(self, field: Field, batch: Batch, file: File | None) -> pa.Array:
-        if (
-            file is None
-            or field.name not in file.partition
-            or (leaves_of(field)[0].key, False) in batch.features
-        ):
+        """A Hive folder gives its value to each record that has none."""
+        if file is None or field.name not in file.partition:
             return self._assembler.column(field, batch)
-        value = folder_value(field.name, file.partition[field.name], field.type)
-        column = value.take(np.zeros(batch.rows, np.int32))
-        return from_wire(column, field.type, self._assembler.categories.get(field.name))
+        feature = batch.features.get((leaves_of(field)[0].key, False))
+        if feature and (not feature.array.null_count or pa.types.is_nested(field.type)):
+            return self._assembler.column(field, batch)
+        column = folder_value(field.name, file.partition[field.name], field.type)
+        rows = np.zeros(batch.rows, np.int32)
+        if feature:
+            own = self._assembler.column(dataclasses.replace(field, nullable=True, default=None), batch)
+            column = pa.concat_arrays([from_wire(column, plain(own).type), plain(own)])
+            rows = np.where(own.is_null(), 0, np.arange(1, batch.rows + 1))
+        return from_wire(column.take(rows), field.type, self._assembler.categories.get(field.name))
 
     def _check_nothing_is_left(self, batch: Batch) -> None:
         for place in sorted(batch.features.keys() - self._claimed) if self.strict else ():

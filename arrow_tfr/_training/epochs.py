@@ -83,7 +83,7 @@ class Epochs:
     def legs(self, position: Position) -> list[tuple[Leg, int]]:
         legs, rows = [], self.rows
         for number, (dealing, steps) in enumerate(position.legs):
-            leg = Leg(rows, *dealing)
+            leg = Leg(rows, *dealing, takes_turns=len(self._views) > 1)
             if self._shuffle == BLOCKS:
                 window = min(int(_WINDOW_BYTES / self._row_bytes), _WINDOW_ROWS)
                 leg = WindowedLeg(rows, *dealing, window, (self._seed, position.epoch, number))

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 
 from arrow_tfr_registry.errors import OptionError, SchemaError, near_matches
@@ -35,14 +36,18 @@ def _item_type(type_: pa.DataType) -> pa.DataType | None:
 def _as_cell(value: Any, type_: pa.DataType) -> pa.Array | None:
     """None if it is no value of the type. One number stands for all of a fixed shape."""
     axes = axes_of(type_)[0]
+    if value is pd.NaT or (isinstance(value, np.datetime64 | np.timedelta64) and np.isnat(value)):
+        has_nat = pa.types.is_timestamp(type_) or pa.types.is_duration(type_)
+        return pa.array([pd.NaT.value]).view(type_) if has_nat else None
     if axes and VARIABLE not in axes and np.ndim(value) == 0:
         value = np.full(axes, value, object).tolist()
     elif axes and np.ndim(np.array(value, object)) == 0:
         return None
     try:
-        return pa.array([value]) if pa.types.is_null(type_) else cells_as([value], type_)
+        cell = pa.array([value]) if pa.types.is_null(type_) else cells_as([value], type_)
     except (Misfit, pa.ArrowException):
         return None
+    return None if cell.null_count else cell
 
 
 class Filler:
@@ -63,6 +68,7 @@ class Filler:
             if not cells:
                 name, type_ = matches[0]
                 hint = " An absent list is filled with a list, such as []." * bool(axes_of(type_)[0])
+                hint += " Use a pd.Timestamp, or pd.NaT." * pa.types.is_timestamp(type_)
                 raise OptionError(
                     f"fill= gives {name!r} {value!r}, which is no {format_type(type_)}.{hint}", column=name
                 )

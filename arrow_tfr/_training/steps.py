@@ -13,6 +13,8 @@ from arrow_tfr_registry.errors import OptionError, plural
 
 from .._scan.selection import permuted
 
+_GOLDEN = 0x9E3779B1  # 2**32 over the golden ratio, whose multiples have no period
+
 
 @dataclasses.dataclass(frozen=True)
 class Leg:
@@ -22,6 +24,8 @@ class Leg:
     world_size: int
     batch_size: int
     drop_last: bool
+    _: dataclasses.KW_ONLY
+    takes_turns: bool = False  # The ranks' shares move about, lest they fall in step with a mixture's period.
 
     @functools.cached_property
     def steps(self) -> int:
@@ -61,7 +65,9 @@ class Leg:
 
     def positions(self, rank: int, start: int, stop: int) -> np.ndarray:
         """Of the rank's rows in those steps."""
-        firsts = (np.arange(start, stop) * self.world_size + rank) * self.batch_size
+        steps = np.arange(start, stop)
+        turns = (steps % 2**31 * _GOLDEN % 2**32 * self.world_size >> 32) if self.takes_turns else 0
+        firsts = (steps * self.world_size + (rank + turns) % self.world_size) * self.batch_size
         for step in range(max(start, self.steps - 2), stop):
             firsts[step - start] = self._share(rank, step)[0]
         sizes = self.sizes(rank, start, stop)

@@ -4,21 +4,24 @@ Files are listed before the log is read, so every file that is seen has its mark
 Commits are emptied and never removed: a writer that has been away must still find their numbers taken.
 """
 
+import contextlib
 import dataclasses
 import datetime
 import posixpath
+import re
 from collections.abc import Mapping
 
-from arrow_tfr_registry.errors import listing
+from arrow_tfr_registry.errors import MissingFileError, listing
 from arrow_tfr_registry.filesystem import FileStore, join, relative
 from arrow_tfr_registry.listing import Info
 
 from .._dataset.log import PENDING, SENT, ErasedVersionError, Log, checkpoint_name, commit_name
-from .._dataset.manifest import Description, Manifest
+from .._dataset.manifest import FILE, SHARDS, Description, Manifest, path_of
 from .._dataset.markers import Marker
-from .._dataset.names import FOLDER, INDEXES, RETIRED, index_name, retired_name, writer_of
+from .._dataset.names import FOLDER, INDEXES, RETIRED, ShardSet, index_name, retired_name, writer_of
 from .._dataset.versions import History, log_of
 from .._io.entry import Entry
+from .._io.files import File
 from .._warnings import warn_without_failing
 from .._write.to_dataset import retire
 
@@ -69,6 +72,32 @@ class _Vacuum:
         )
         return bool(names) and all(time is not None and self._now - time >= age for time in times)
 
+    def _is_there(self, entry: Entry) -> bool:
+        """Under its first name, which another file may have taken since."""
+        if entry.path not in self._listed or self._store.leaves(self._root, entry.path):
+            return False
+        file = File(self._store, join(self._root, entry.path), self._listed[entry.path], entry=entry)
+        with contextlib.suppress(MissingFileError):
+            return file.matches_entry()
+        return False
+
+    def _manifests_of(self, names: list[str]) -> set[str]:
+        """Those that adopted files had as lone files or as shards. They too can hold values."""
+        sets = filter(None, map(ShardSet.containing, names))
+        found = {*(path_of(FILE, name) for name in names), *(path_of(SHARDS, shards) for shards in sets)}
+        return {name.lstrip("/") for name in found} & self._listed.keys()
+
+    def _own_names(self) -> set[str]:
+        """All that lies where this dataset's writes put files, and not in another's folder."""
+        logs = (re.match(rf"(.+/){FOLDER}/(commit|{PENDING})\.", name) for name in self._listed)
+        others = tuple({match[1] for match in logs if match})
+        return {
+            name
+            for name in self._listed
+            if name.startswith(INDEXES)
+            or (all("=" in folder for folder in name.split("/")[:-1]) and not name.startswith(others))
+        }
+
     def run(self, dry_run: bool) -> VacuumResult:
         store, root = self._store, self._root
         if not dry_run:  # With its marker gone a write cannot commit, unless it has said by now that it is.
@@ -85,22 +114,21 @@ class _Vacuum:
             return _Vacuum(store, root, self._keep).run(dry_run)  # Another has gone further meanwhile.
         needed = {*state.entries, *(life.entry.path for life in history.lives if life.last >= oldest)}
         kept = {name for path in needed for name in (path, index_name(path), retired_name(path))}
-        replaced = {life.entry.path: life.entry.bytes for life in history.lives if life.last < log.newest}
+        replaced = {life.entry.path: life.entry for life in history.lives if life.last < log.newest}
         assert log.state
         unmoved = [
             name
-            for name, size in replaced.items()
-            if name in self._listed and self._listed[name].size == size and name not in log.state.entries
+            for name, entry in replaced.items()
+            if name not in log.state.entries and self._is_there(entry)
         ]
-        unmoved = [name for name in unmoved if not store.leaves(root, name)]
         erased = {name for name in unmoved if name not in needed}
         erased |= {name for name in self._listed if name.startswith(RETIRED) and name not in kept}
         erased |= {name for path in replaced.keys() - needed if (name := index_name(path)) in self._listed}
+        erased |= self._manifests_of(
+            [n for n in replaced.keys() - needed if n in erased or n not in self._listed]
+        )
         leavings = [
-            name
-            for name in self._listed.keys() - kept - erased
-            if (name.startswith(INDEXES) or not name.startswith(FOLDER))
-            and writer_of(name) not in (None, *busy)
+            name for name in self._own_names() - kept - erased if writer_of(name) not in (None, *busy)
         ]
         erased.update(
             name for name in leavings if self._is_older([name], self._keep) and not store.leaves(root, name)

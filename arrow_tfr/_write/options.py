@@ -26,10 +26,7 @@ class WriteOptions:
     threads: int = 1
     if_version: int | None = None
     keep_history: bool = False
-    source: tuple[str | None, int | None] = (
-        None,
-        None,
-    )  # the dataset folder that the rows are from, and its version
+    origins: tuple[tuple[str, int], ...] = ()  # of the snapshot that the rows are from
 
     @property
     def needs_folder(self) -> bool:
@@ -41,7 +38,7 @@ class WriteOptions:
         return self.keep_history or self.if_version is not None
 
     def reading(self, snapshot: Snapshot) -> "WriteOptions":
-        return dataclasses.replace(self, source=(snapshot.root, snapshot.version))
+        return dataclasses.replace(self, origins=tuple(set(snapshot.origins)))
 
     @property
     def partitions(self) -> tuple[str, ...]:

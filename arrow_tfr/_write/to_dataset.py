@@ -14,6 +14,8 @@ import posixpath
 import re
 from collections.abc import Iterable, Mapping, Sequence
 
+from fsspec.utils import glob_translate
+
 from arrow_tfr_registry.errors import (
     ConflictError,
     DestinationExistsError,
@@ -23,6 +25,7 @@ from arrow_tfr_registry.errors import (
 )
 from arrow_tfr_registry.filesystem import FileStore, join, relative
 from arrow_tfr_registry.listing import Info
+from arrow_tfr_registry.tfds_folder import INFO
 
 from .._dataset.commits import Change, Committer
 from .._dataset.folders import Contents, folder_contents, recovery
@@ -42,6 +45,7 @@ from .._dataset.names import (
     pattern_for,
     retired_name,
     shard_sets,
+    writer_of,
 )
 from .._dataset.snapshot import DataFile
 from .._io.entry import Entry
@@ -115,11 +119,11 @@ class DatasetDestination(Destination):
 
     def _check_version(self, newest: int) -> None:
         """Rows that are written over the dataset that they are from must be from its newest version."""
-        expected, (source, version) = self.options.if_version, self.options.source
-        resolved = os.path.realpath if self._store.is_local else str
-        is_over_itself = source and resolved(source) == resolved(self._store.location(self._root))
-        if expected is None and is_over_itself and self._mode in (OVERWRITE, OVERWRITE_PARTITIONS):
-            expected = version
+        expected = self.options.if_version
+        if expected is None and self._mode in (OVERWRITE, OVERWRITE_PARTITIONS):
+            resolved = os.path.realpath if self._store.is_local else str
+            own = resolved(self._store.location(self._root))
+            expected = min((n for folder, n in self.options.origins if resolved(folder) == own), default=None)
         if expected not in (None, newest):
             raise ConflictError(
                 f"this dataset is at version {newest} and not {expected}, so the write was not committed: it "
@@ -141,6 +145,9 @@ class DatasetDestination(Destination):
             )
         if not contents.state and self._mode != "ignore":
             self._check_one_dataset(contents.paths)
+            if self.holds_data and join(self._root, INFO) in contents.paths:
+                advice = "so TFDS and split= will not see this write. Use write_tfds(), or write elsewhere"
+                warn_all([f"{self.url}: this is a TFDS folder, whose {INFO} stays as it is, {advice}."])
         if self.options.adds_to_data and contents.state and contents.missing and self.holds_data:
             raise MissingFileError(
                 "files that its manifest lists are missing. Put them back, overwrite, or commit what is "
@@ -241,7 +248,17 @@ class DatasetDestination(Destination):
         with outcome.despite_failure(str(self.url), "old files remain to be removed"):
             landed.tidy()
             self._clean_up(landed.commit, self._listing() if self._in_tasks else listed, outcome)
+        if landed.commit.operation in UPKEEP:
+            outcome.regrets += self._also_matched(landed.state, listed.keys() - set(landed.commit.removed))
         return outcome
+
+    def _also_matched(self, state: State, names: Iterable[str]) -> list[str]:
+        """A warning of other tools' files that no glob tells from the data."""
+        others = [name for name in names if name not in state.entries and not writer_of(name)]
+        matches = re.compile(glob_translate(pattern_for(list(state.entries)) or "part-*")).match
+        if not (found := sorted(filter(matches, others))):
+            return []
+        return [f"{self.url}: the result's pattern also matches {listing(found, 3)}. Use its files instead."]
 
     def _clean_up(self, commit: Manifest, listed: Mapping[str, Info], outcome: Outcome) -> None:
         if commit.operation in UPKEEP or (commit.keep_history and self._version):

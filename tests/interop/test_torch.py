@@ -16,7 +16,7 @@ import pyarrow as pa
 import pytest
 
 import arrow_tfr as tfr
-from oracle import context_of
+from oracle import context_of, with_process
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "train.py"
 
@@ -35,6 +35,7 @@ def test_columns_become_tensors_and_lists(torch, path):
     table = pa.table(
         {
             "t": pa.array([1, 2], pa.timestamp("s", "UTC")),
+            "at": pa.array([1, 2], pa.time32("s")),
             "label": [None, 3],
             "s": ["a", "b"],
             "v": [[1], [2, 3]],
@@ -51,11 +52,8 @@ def test_columns_become_tensors_and_lists(torch, path):
         [["x", "y"], ["", ""]],
     )
     assert torch.equal(batch["v"].to("cpu").to_padded(), torch.tensor([[1, 0], [2, 3]]))
+    assert torch.equal(batch["at"], torch.tensor([10**6, 2 * 10**6]))
     assert torch.equal(batch["v"].lengths, torch.tensor([1, 2]))
-
-
-def with_process(batch):
-    return batch | {"process": os.getpid()}
 
 
 @pytest.mark.parametrize("context", ["fork", "spawn"])

@@ -7,6 +7,7 @@ import pickle
 import threading
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pytest
 
@@ -250,3 +251,42 @@ def test_errors_reach_the_loop_and_no_thread_outlives_it(path, shuffle):
     with pytest.raises(tfr.CorruptRecordError, match="record 25000"):
         list(tfr.Loader(path, 100, shuffle=shuffle))
     assert set(threading.enumerate()) <= before
+
+
+@pytest.mark.parametrize(("size", "weights", "ranks"), [(8, [15, 1], 2), (1, [1, 1], 2), (2, [7, 1], 4)])
+def test_each_rank_has_the_sources_in_their_shares(tmp_path, size, weights, ranks):
+    sources = [numbered(tmp_path / "a", 2000), numbered(tmp_path / "b", 2000, 2000)]
+    for rank in range(ranks):
+        rows = np.array(flat(ids(tfr.Loader(sources, size, weights=weights, rank=rank, world_size=ranks))))
+        assert (rows >= 2000).mean() == pytest.approx(weights[1] / sum(weights), rel=0.05)
+
+
+def test_an_iterator_that_is_not_used_leaves_a_loaded_state(path):
+    loader = tfr.Loader(numbered(path, 10), 2)
+    whole = ids(loader)
+    list(itertools.islice(loader, 2))
+    loader.load_state_dict(loader.state_dict())
+    iter(loader)
+    assert (ids(loader), ids(loader)) == (whole[2:], whole)
+
+
+@pytest.mark.parametrize("nat", [pd.NaT, np.datetime64("NaT", "s")])
+def test_times_are_filled_with_nat_in_a_plain_array(path, nat):
+    tfr.write_table(pa.table({"t": pa.array([1, None], pa.timestamp("ms", "UTC")), "n": [1, None]}), path)
+    (batch,) = tfr.Loader(path, 2, False, fill={"t": nat, "n": 0})
+    assert (type(batch["t"]), np.isnat(batch["t"]).tolist()) == (np.ndarray, [False, True])
+    for value in (nat, pd.NA, float("nan")):
+        with pytest.raises(tfr.OptionError, match="which is no int64"):
+            tfr.Loader(path, 2, fill={"n": value})
+
+
+def test_a_value_that_python_cannot_hold_names_its_column_and_the_way_out(path):
+    tfr.write_table(pa.table({"t": pa.array([1001], pa.time64("ns"))}), path)
+    for read in (
+        tfr.open_dataset,
+        lambda p, **o: tfr.Loader(p, 1, **o),
+        lambda p, **o: tfr.iter_batches(p, 1, **o),
+    ):
+        with pytest.raises(tfr.SchemaError, match=r"'t' has a value.*types="):
+            next(iter(read(path)))
+        assert next(iter(read(path, types={"t": "int64"})))["t"] == 1001

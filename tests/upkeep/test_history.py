@@ -400,3 +400,75 @@ def test_the_commands(cli, tmp_path):
     assert cli("vacuum", tmp_path, "--keep", "0s", "--json").json["oldest_version"] == 6
     assert [row["readable"] for row in cli("history", tmp_path, "--json").json] == [False] * 5 + [True]
     assert "restore" in cli("history", tmp_path).out.splitlines()[-1]
+
+
+@pytest.mark.parametrize("name", ["val", "_backup", ".old", "day=d9"])
+def test_a_vacuum_leaves_another_dataset_in_a_subfolder_alone(tmp_path, name):
+    days(tmp_path / "own", [1])
+    days(tmp_path / "other", [2], [3])
+    inner = shutil.copytree(tmp_path / "other", tmp_path / "own" / name)
+    assert tfr.vacuum(tmp_path / "own", "0s").files == []
+    assert xs(inner) == [2, 3]
+
+
+@pytest.mark.parametrize(
+    "type_", [pa.int64(), pa.uint8(), pa.string(), pa.dictionary(pa.int8(), pa.string())]
+)
+def test_a_folder_gives_its_value_to_each_record_that_lacks_the_key(tmp_path, type_):
+    (tmp_path / "day=1").mkdir()
+    save(tmp_path / "day=1/a.tfrecord", [example(x=1), example(x=2)])
+    day = pa.array(["1"]).cast(type_)
+    tfr.write_table(pa.table({"x": [3], "day": day}), tmp_path, mode="append", types={"day": type_})
+    (value,) = day.to_pylist()
+    for _ in range(2):
+        assert tfr.read_table(tmp_path)["day"].to_pylist() == [value] * 3
+        assert [row["day"] for row in tfr.open_dataset(tmp_path).__getitems__([2, 0])] == [value] * 2
+        assert xs(tmp_path, filters=[("day", "==", value)]) == [1, 2, 3]
+        tfr.compact(tmp_path)
+    assert tfr.delete_rows(tmp_path, [("day", "==", value), ("x", "==", 2)]).num_rows == 1
+
+
+@pytest.mark.filterwarnings("ignore:.*no commit of the dataset lists")
+@pytest.mark.parametrize("keep", ["7d", "0s"])
+def test_a_new_file_under_a_retired_name_is_not_taken_for_the_old(tmp_path, keep):
+    save(tmp_path / "a.tfrecord", [example(x=1), example(x=2)])
+    tfr.write_table(pa.table({"x": [3]}), tmp_path, mode="append")
+    tfr.compact(tmp_path)
+    save(tmp_path / "a.tfrecord", [example(x=7), example(x=8)])
+    assert xs(tmp_path, version=1) == [1, 2, 3]
+    tfr.vacuum(tmp_path, keep)
+    assert xs(tmp_path / "a.tfrecord") == [7, 8]
+    assert xs(tmp_path, version=1 if keep == "7d" else 2) == [1, 2, 3]
+
+
+@pytest.mark.parametrize("source", ["day=d0", "*/*.tfrecord", ["day=d0", "day=d1"], "a file"])
+def test_a_part_of_a_dataset_is_not_written_back_over_a_later_append(tmp_path, source):
+    files = days(tmp_path, [1, 11]).files
+    paths = [tmp_path / name for name in source] if isinstance(source, list) else tmp_path / source
+    part = tfr.open_dataset(files[0] if source == "a file" else paths)
+    days(tmp_path, [2])
+    for mode in ("overwrite", "overwrite_partitions"):
+        with pytest.raises(tfr.ConflictError):
+            tfr.write_table(part, tmp_path, mode=mode, partition_on="day")
+    assert xs(tmp_path) == [1, 11, 2]
+
+
+@pytest.mark.parametrize("name", ["a.tfrecord", "a@2"])
+def test_an_erased_category_leaves_the_manifests_from_before_the_log(tmp_path, name):
+    df = pd.DataFrame({"user": pd.Categorical(["forget me", "b"])})
+    df.to_tfrecord(tmp_path / name)
+    df[1:].to_tfrecord(tmp_path, mode="append")
+    tfr.delete_rows(tmp_path, [("user", "==", "forget me")])
+    tfr.vacuum(tmp_path, "0s")
+    assert not any(b"forget me" in path.read_bytes() for path in tmp_path.rglob("*") if path.is_file())
+    assert pd.read_tfrecord(tmp_path)["user"].tolist() == ["b", "b"]
+
+
+def test_a_pattern_that_matches_more_than_the_data_warns(tmp_path, cli):
+    for number in range(2):
+        save(tmp_path / f"a-{number}", [example(x=number), example(x=9)])
+    cli("index", tmp_path, "--dali")
+    tfr.write_table(pa.table({"x": [3]}), tmp_path, mode="append")
+    with pytest.warns(tfr.TFRecordWarning, match="also matches 'a-0.idx'"):
+        result = tfr.delete_rows(tmp_path, [("x", "==", 0)])
+    assert len(result.files) == 3
