@@ -113,11 +113,23 @@ class _Writer(DataSourceArrowWriter):
         self._job.abort()
 
 
+def _stored_types(paths: list[str], given: dict[str, Any]) -> dict[tuple[str, str], pa.Field]:
+    """The source's own fields, by their names and the types that they have in Spark."""
+    fields = {}
+    with contextlib.suppress(SchemaError), warnings.catch_warnings(action="ignore"):
+        schema = plan_scan(paths, read_options(given | {"columns": None}), lazily=True).schema.to_arrow()
+        for field in schema:
+            with contextlib.suppress(SchemaError):
+                fields[field.name, str(from_spark(to_spark(pa.schema([field]))).types[0])] = field
+    return fields
+
+
 class _Source(DataSource):
     format_name: str
-    folder: str  # These three are as they were in the user's process.
+    folder: str  # These four are as they were in the user's process.
     registry: str
     parallelism: int
+    overwrite_mode: str
     _plan: ScanPlan | None = None
 
     @classmethod
@@ -143,12 +155,15 @@ class _Source(DataSource):
             if asked is None:
                 return plan_scan(paths, read_options(given), lazily=True)
             given["columns"] = [name for name in asked.names if name not in (given.get("dynamic") or ())]
+            declared = from_spark(asked)
             with contextlib.suppress(SchemaError):
                 plan = plan_scan(paths, read_options(given), lazily=True)
                 plan = dataclasses.replace(plan, conversion=plan.conversion.project(asked.names))
-                if from_spark(to_spark(plan.schema.to_arrow())) == from_spark(asked):
+                if from_spark(to_spark(plan.schema.to_arrow())) == declared:
                     return plan
-            plan = plan_scan(paths, read_options({"schema": from_spark(asked)} | given), lazily=True)
+            own = _stored_types(paths, given)
+            declared = pa.schema(own.get((field.name, str(field.type)), field) for field in declared)
+            plan = plan_scan(paths, read_options({"schema": declared} | given), lazily=True)
         return dataclasses.replace(plan, conversion=plan.conversion.project(asked.names))
 
     def schema(self) -> StructType:
@@ -164,8 +179,9 @@ class _Source(DataSource):
 
     def writer(self, schema: StructType, overwrite: bool) -> _Writer:
         paths, given, on_loss = self._options(*Writing.__annotations__, "partition_overwrite_mode")
+        usual = self.overwrite_mode if given.get("partition_on") else "static"
         how = choose(
-            "partitionOverwriteMode", given.pop("partition_overwrite_mode", "static"), ("static", "dynamic")
+            "partitionOverwriteMode", given.pop("partition_overwrite_mode", usual), ("static", "dynamic")
         )
         mode = APPEND if not overwrite else OVERWRITE_PARTITIONS if how == "dynamic" else OVERWRITE
         options = write_options({"mode": mode} | given)
@@ -187,5 +203,6 @@ def register(spark: SparkSession, name: str = "tfrecord") -> None:
         "folder": os.getcwd(),
         "registry": default_url(),
         "parallelism": context.defaultParallelism if context else 8,
+        "overwrite_mode": spark.conf.get("spark.sql.sources.partitionOverwriteMode", "static"),
     }
     spark.dataSource.register(type("TFRecordSource", (_Source,), settings))

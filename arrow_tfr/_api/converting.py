@@ -20,6 +20,7 @@ from .._formats.dispatch import (
     write_output,
 )
 from .._formats.inputs import Input
+from .._scan.files import tfds_splits
 from .._scan.pipeline import report
 from .._scan.plan import plan_scan
 from .._write.copy import CopyPayload
@@ -66,6 +67,17 @@ def convert_source(
     )
     _check_applies(given, reads, writes)
     typing, snapshot = only(_TYPING), Snapshot()
+    as_tfds = only({*TfdsWriting.__annotations__, "name"} - (_TYPING if reads == TFRECORD else set()))
+    is_whole = (reads, writes) == (TFRECORD, TFDS) and "split" not in given
+    if splits := is_whole and tfds_splits(source, read_options(only(_READING))):
+        chosen = {given["as_split"]: "all"} if given.get("as_split") else {name: name for name in splits}
+        options = {
+            name: read_options(only(_READING) | typing | {"split": part}) for name, part in chosen.items()
+        }
+        readers = {
+            name: _counted(plan_scan(source, read).reader(), advance) for name, read in options.items()
+        }
+        return write_tfds(readers, destination, **as_tfds)
     with _other_formats_suggested(from_ is None):
         if reads != TFRECORD:
             read = read_options(only({*_READING, *_TYPING}))
@@ -89,16 +101,11 @@ def convert_source(
             reading, typing = _share_out(typing, writes, keeps_columns=keeps_columns)
             plan = plan_scan(snapshot, read_options(only(_READING) | reading), infer="all")
             reader = plan.reader()
-        counted = pa.RecordBatchReader.from_batches(reader.schema, _counted(reader, advance))
+        counted = _counted(reader, advance)
         if writes == TFDS:
             split = re.fullmatch(r"\s*(?!all\s*$)([\w-]+)\s*(\[[^+]*)?", given.get("split", ""))
-            options = only(TfdsWriting.__annotations__.keys() - (_TYPING if reads == TFRECORD else set()))
-            return write_tfds(
-                {given.get("as_split") or (split[1] if split else "train"): counted},
-                destination,
-                name=given.get("name"),
-                **options,
-            )
+            name = given.get("as_split") or (split[1] if split else "train")
+            return write_tfds({name: counted}, destination, **as_tfds)
         if writes != TFRECORD:
             return write_output(
                 writes, counted, destination, given["storage_options"], "keep_formulas" in given
@@ -107,10 +114,13 @@ def convert_source(
         return job.run(lambda settled: TablePayload(counted, settled))
 
 
-def _counted(batches: Iterable[pa.RecordBatch], advance: Callable[[int], None]) -> Iterator[pa.RecordBatch]:
-    for batch in batches:
-        advance(len(batch))
-        yield batch
+def _counted(reader: pa.RecordBatchReader, advance: Callable[[int], None]) -> pa.RecordBatchReader:
+    def batches() -> Iterator[pa.RecordBatch]:
+        for batch in reader:
+            advance(len(batch))
+            yield batch
+
+    return pa.RecordBatchReader.from_batches(reader.schema, batches())
 
 
 def _check_applies(given: Mapping[str, Any], reads: str, writes: str) -> None:

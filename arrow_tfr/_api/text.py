@@ -6,6 +6,10 @@ from typing import Any
 
 from arrow_tfr_registry.errors import OptionError
 
+_QUOTED = "(?:" + "|".join(f"{mark}(?:[^{mark}]|{mark}{mark})*{mark}" for mark in "'\"`") + ")"
+_OPERATOR = "==|!=|<>|<=|>=|=|<|>| not in | in "
+_BEFORE_TEST = rf"(?=(?:{_QUOTED}|[^\s=!<>]+)\s*(?:{_OPERATOR}))"
+
 
 def names(values: list[str] | None) -> list[str] | None:
     return [name.strip() for value in values for name in value.split(",")] if values else None
@@ -50,15 +54,31 @@ def overrides(
     }
 
 
-def filters(values: list[str] | None) -> list[tuple[str, str, Any]] | None:
-    """Values stay text, which the library reads in the column's type."""
+def _unquoted(text: str) -> str:
+    is_quoted = re.fullmatch(_QUOTED, text := text.strip())
+    return text[1:-1].replace(2 * text[0], text[0]) if is_quoted else text
+
+
+def _split(text: str, separator: str) -> list[str]:
+    """At each separator that is not within quotes."""
+    found = re.finditer(rf"(?<![^\s=<>(\[,;]){_QUOTED}|(?P<cut>{separator})", text, re.IGNORECASE)
+    edges = [0, *(edge for match in found if match["cut"] for edge in match.span()), len(text)]
+    return [text[start:stop] for start, stop in zip(edges[::2], edges[1::2])]
+
+
+def filters(values: list[str] | None, separator: str = r"\s+and\s+") -> list[tuple[str, str, Any]] | None:
+    """Values stay text, which the library reads in the column's type. Quotes and brackets are as in SQL."""
     tests = []
-    for value in values or ():
-        match = re.fullmatch(r"\s*(.+?)\s*(==|!=|<=|>=|=|<|>| not in | in )\s*(.*?)\s*", value, re.IGNORECASE)
-        if not match:
+    for value in (part for whole in values or () for part in _split(whole, f"(?:{separator}){_BEFORE_TEST}")):
+        match = re.fullmatch(rf"\s*({_QUOTED}|.+?)\s*({_OPERATOR})\s*(.*?)\s*", value, re.IGNORECASE)
+        if not match or len(_split(value, rf"\s+or\s+{_BEFORE_TEST}")) > 1:
             raise OptionError(
-                f"filters= takes a test such as 'label==1' or 'city in Oslo,Bern', not {value!r}."
+                f"filters= takes tests such as 'label==1' or 'city in Oslo,Bern', all of which must hold, "
+                f"not {value!r}. Put quotes around a value that looks like a test."
             )
         column, operator, text = match.groups()
-        tests.append((column, operator.strip(), names([text]) if "in" in operator.lower() else text))
+        operator = operator.strip().replace("<>", "!=")
+        items = text[1:-1] if text[:1] + text[-1:] in ("()", "[]") else text
+        wanted = list(map(_unquoted, _split(items, ","))) if "in" in operator.lower() else _unquoted(text)
+        tests.append((_unquoted(column), operator, wanted))
     return tests or None

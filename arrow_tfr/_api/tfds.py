@@ -1,5 +1,6 @@
 """`write_tfds`."""
 
+import contextlib
 import dataclasses
 import functools
 import importlib
@@ -7,9 +8,11 @@ import itertools
 import os
 import posixpath
 import re
-from collections.abc import Callable, Iterable, Mapping
-from typing import Any, Unpack
+import tempfile
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple, Unpack
 
+import numpy as np
 import pandas as pd
 import pyarrow as pa
 
@@ -36,26 +39,68 @@ _SAMPLE = 1000
 _VERSION = r"\d+\.\d+\.\d+"
 
 
-def _peeked(data: Any) -> tuple[Any, Callable[..., WriteResult]]:
-    """A table or frame that shows its types, and the writer of all of it."""
+class _Split(NamedTuple):
+    samples: list[Any]  # tables or frames that show its types
+    categories: dict[str, dict[Any, None]]  # by column, in their order
+    write: Callable[..., WriteResult]
+
+
+def _peeked(data: Any, files: contextlib.ExitStack) -> _Split:
     if type(data).__module__.startswith("dask"):
         write = functools.partial(importlib.import_module("arrow_tfr.dask").to_tfrecord, data)
         if not hasattr(data, "dtypes"):
-            return _of_items(list(data.take(_SAMPLE, npartitions=-1, warn=False))), write
-        heads = (part.head(_SAMPLE) for part in data.partitions)
-        sample = next(filter(len, heads), data._meta)
-        for name in (name for name, dtype in data.dtypes.items() if isinstance(dtype, pd.CategoricalDtype)):
-            sample[name] = sample[name].cat.set_categories(data[name].cat.as_known().cat.categories)
-        return sample, write
+            return _split([_of_items(list(data.take(_SAMPLE, npartitions=-1, warn=False)))], write)
+        return _split(_heads(data), write)
     if not is_table(data):
         items = as_drawn(data)
         head = list(itertools.islice(items, _SAMPLE))
-        return _of_items(head), functools.partial(write_records, itertools.chain(head, items))
-    if not isinstance(data, pd.DataFrame) and isinstance(data := as_arrow(data), pa.RecordBatchReader):
-        batches = list(itertools.islice(data, 1))
-        whole = pa.RecordBatchReader.from_batches(data.schema, itertools.chain(batches, data))
-        return pa.Table.from_batches(batches, data.schema), functools.partial(write_table, whole)
-    return data, functools.partial(write_table, data)
+        return _split([_of_items(head)], functools.partial(write_records, itertools.chain(head, items)))
+    if type(data).__name__ == "DuckDBPyRelation":  # Its connection has one open result at a time.
+        return _split([pa.table(data.limit(1))], functools.partial(write_table, data))
+    if isinstance(data, pd.DataFrame) or isinstance(data := as_arrow(data), pa.Table):
+        return _split([data], functools.partial(write_table, data))
+    categories: dict[str, dict[Any, None]] = {}
+    if any(pa.types.is_dictionary(axes_of(type_)[1]) for type_ in data.schema.types):
+        # Its last batch may bring a new category.
+        spool = files.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
+        with pa.ipc.new_stream(spool, data.schema) as writer:
+            for batch in data:
+                _add_categories(categories, pa.Table.from_batches([batch]))
+                writer.write_batch(batch)
+        spool.seek(0)
+        data = pa.ipc.open_stream(spool)
+    batches = list(itertools.islice(data, 1))
+    whole = pa.RecordBatchReader.from_batches(data.schema, itertools.chain(batches, data))
+    return _Split(
+        [pa.Table.from_batches(batches, data.schema)], categories, functools.partial(write_table, whole)
+    )
+
+
+def _split(samples: list[Any], write: Callable[..., WriteResult]) -> _Split:
+    split = _Split(samples, {}, write)
+    _add_categories(split.categories, samples[0])
+    return split
+
+
+def _heads(frame: Any) -> list[pd.DataFrame]:
+    """Of a Dask frame's partitions, until each column of objects has shown a value."""
+    heads: list[pd.DataFrame] = []
+    untyped = [name for name, dtype in frame.dtypes.items() if dtype.type is np.object_]
+    for head in filter(len, (part.head(_SAMPLE) for part in frame.partitions)):
+        before, untyped = untyped, [name for name in untyped if all(map(_is_blank, head[name]))]
+        heads += [head] if not heads or before != untyped else []
+        if not untyped:
+            break
+    heads = heads or [frame._meta.copy()]
+    for name in (name for name, dtype in frame.dtypes.items() if isinstance(dtype, pd.CategoricalDtype)):
+        known = frame[name].cat.as_known().cat.categories
+        for head in heads:
+            head[name] = head[name].cat.set_categories(known)
+    return heads
+
+
+def _is_blank(cell: Any) -> bool:
+    return all(map(_is_blank, cell)) if isinstance(cell, list | np.ndarray) else pd.isna(cell) is True
 
 
 def _of_items(items: list[Any]) -> Any:
@@ -69,23 +114,18 @@ def _of_items(items: list[Any]) -> Any:
     return decode(list(map(serialize_if_message, items)))
 
 
-def _categories(samples: Iterable[Any], name: str) -> list[Any]:
-    found: list[Any] = []
-    for sample in samples:
-        if isinstance(sample, pd.DataFrame):
-            column = sample.index.get_level_values(name) if name in sample.index.names else sample.get(name)
-            chunks = (
-                [pa.DictionaryArray.from_arrays(pa.array([], pa.int32()), pa.array(column.dtype.categories))]
-                if isinstance(getattr(column, "dtype", None), pd.CategoricalDtype)
-                else []
-            )
-        else:
-            chunks = sample[name].chunks if name in sample.column_names else []
-        for chunk in chunks:
+def _add_categories(found: dict[str, dict[Any, None]], data: pd.DataFrame | pa.Table) -> None:
+    if isinstance(data, pd.DataFrame):
+        levels = [(name, data.index.get_level_values(n)) for n, name in enumerate(data.index.names)]
+        for name, column in (*levels, *data.items()):
+            if isinstance(column.dtype, pd.CategoricalDtype):
+                found.setdefault(name, {}).update(dict.fromkeys(column.dtype.categories))
+        return
+    for name, column in zip(data.column_names, data.columns):
+        for chunk in column.chunks if pa.types.is_dictionary(axes_of(column.type)[1]) else ():
             while axes_of(chunk.type)[0]:
                 chunk = unwrap(chunk)[1]
-            found += chunk.dictionary.drop_null().to_pylist() if pa.types.is_dictionary(chunk.type) else []
-    return list(dict.fromkeys(found))
+            found.setdefault(name, {}).update(dict.fromkeys(chunk.dictionary.drop_null().to_pylist()))
 
 
 @spelled_out
@@ -128,8 +168,14 @@ def write_tfds(
     if output.is_ignored:
         return output.ignored(info["name"])
 
-    peeked = {split: _peeked(data) for split, data in splits.items()}
-    samples = [sample for sample, _ in peeked.values()]
+    with contextlib.ExitStack() as files:
+        return _write(output, {split: _peeked(data, files) for split, data in splits.items()}, info, options)
+
+
+def _write(
+    output: TfdsOutput, splits: Mapping[str, _Split], info: dict[str, Any], options: Mapping[str, Any]
+) -> WriteResult:
+    write, samples = write_options(options), [sample for split in splits.values() for sample in split.samples]
     given: dict[str, Any] = dict(options)
     for key in ("registry", "types", "shapes", "encodings"):  # They go into the schema.
         given.pop(key, None)
@@ -140,11 +186,16 @@ def write_tfds(
     schema = merge(
         [TablePayload(sample, planning).schema for sample in [*filter(len, samples)] or samples], cast=True
     )
-    categorical = (field.name for field in schema if pa.types.is_dictionary(axes_of(field.type)[1]))
-    schema = tfds_schema(schema, {column: _categories(samples, column) for column in categorical}, is_exact)
+    categories = {
+        name: list(
+            dict.fromkeys(value for split in splits.values() for value in split.categories.get(name, ()))
+        )
+        for name in schema.names
+    }
+    schema = tfds_schema(schema, categories, is_exact)
     given |= {"schema": schema, "mode": None, "float64": None if is_exact else given.get("float64")}
     given |= {} if write.max_rows or write.max_bytes else {"max_bytes_per_file": "256MB"}
-    writers = {split: functools.partial(writer, **given) for split, (_, writer) in peeked.items()}
+    writers = {name: functools.partial(split.write, **given) for name, split in splits.items()}
     return output.write(
         writers, schema, info, ReadOptions(write.spec, ReadRules(2**62), threads=write.threads)
     )

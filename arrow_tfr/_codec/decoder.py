@@ -115,7 +115,9 @@ class Decoder:
             except SchemaError as error:  # One that names a column is about a key with two kinds.
                 if (key := error.column) is None or key in kinds or not (kind := self._declared(key)[1]):
                     raise
-                source = Conformed.of(records, first, kinds := kinds | {key: kind})
+                kinds[key] = kind
+                unsigned = {key for key in kinds if "uint64" in self._declared(key)[2]}
+                source = Conformed.of(records, first, kinds, unsigned)
                 continue
             if isinstance(source, Conformed):
                 self._note_misfits(source, batch)

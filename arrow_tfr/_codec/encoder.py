@@ -24,7 +24,7 @@ from .checking import check_rules
 from .diagnostics import Diagnostics
 from .direct import KIND_NUMBERS, as_child
 from .flatten import Flattener, Part, numbered
-from .levels import Level, Misfit, collapse, first_true, flat_view, mask_of, plain
+from .levels import Level, Misfit, collapse, first_failure, first_true, flat_view, mask_of, plain
 
 _OFFSET_TYPES = {
     pa.string().id: np.int32,
@@ -186,7 +186,7 @@ class Encoder:
             type_ = values.type  # Rounded below, where a change is noticed.
         values = cast_losslessly(values, type_)
         if leaf.encoding:
-            return values.cast(pa.string()) if leaf.encoding == "text" else values
+            return _as_text(values) if leaf.encoding == "text" else values
         if leaf.kind == FLOAT:
             values, changed = to_float32(values, type_)
             if changed and leaf.column not in self.rounding:
@@ -330,3 +330,16 @@ def _bytes_buffers(values: pa.Array) -> tuple[np.ndarray, np.ndarray]:
         values = values.cast(pa.large_binary())
     offsets = flat_view(values, _OFFSET_TYPES[values.type.id], 1).astype(np.int64)
     return offsets, np.frombuffer(values.buffers()[2] or b"", np.uint8)
+
+
+def _as_text(values: pa.Array) -> pa.Array:
+    """A decimal with more digits than its type has, as DuckDB can give, would not read back."""
+
+    def check(part: pa.Array) -> None:
+        part.validate(full=True)
+
+    try:
+        check(values)
+    except pa.ArrowInvalid:
+        raise Misfit(first_failure(values, check), "has too many digits", str(values.type)) from None
+    return values.cast(pa.string())

@@ -3,7 +3,7 @@
 import collections
 import dataclasses
 import struct
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
 import numpy as np
@@ -99,7 +99,7 @@ class Conformed:
     found: dict[str, str]  # and what the first of them held
 
     @classmethod
-    def of(cls, records: Any, first: int, kinds: Mapping[str, str]) -> "Conformed":
+    def of(cls, records: Any, first: int, kinds: Mapping[str, str], unsigned: Collection[str]) -> "Conformed":
         from google.protobuf.message import DecodeError
 
         from .._messages import SequenceExample
@@ -118,7 +118,10 @@ class Conformed:
                 for holder in (message.context.feature, message.feature_lists.feature_list):
                     features = getattr(holder[key], "feature", [holder[key]]) if key in holder else ()
                     if others := [f for f in features if f.WhichOneof("kind") not in (None, f"{kind}_list")]:
-                        if bad := next(filter(None, [_convert(feature, kind) for feature in others]), None):
+                        if bad := next(
+                            filter(None, [_convert(feature, kind, key in unsigned) for feature in others]),
+                            None,
+                        ):
                             del holder[key]
                             lost[key].append(row)
                             found.setdefault(key, bad)
@@ -128,7 +131,7 @@ class Conformed:
         return cls(b"".join(payloads), bounds[:-1], bounds[1:], records.where, lost, found)
 
 
-def _convert(feature: Any, kind: str) -> str | None:
+def _convert(feature: Any, kind: str, is_unsigned: bool) -> str | None:
     """In place. Else it says what the feature holds."""
     name = feature.WhichOneof("kind")
     values = list(getattr(feature, name).value)
@@ -136,7 +139,7 @@ def _convert(feature: Any, kind: str) -> str | None:
         return f"is a {name.title().replace('_', '')}"
     for value in values:
         if not (
-            value.is_integer() and abs(value) < 2**63
+            value.is_integer() and abs(value) < 2**63 and not (is_unsigned and value < 0)
             if kind == INT64
             else struct.unpack("f", struct.pack("f", value))[0] == value
         ):

@@ -79,6 +79,7 @@ def plan_encoder(data: pa.Schema, spec: SchemaSpec, diagnostics: Diagnostics) ->
     else:
         schema = _derive(data, spec, diagnostics)
     _check_columns(schema, data, spec, diagnostics)
+    _check_labels(schema, data, spec)
     accepted = [
         field.name
         for field in schema
@@ -274,3 +275,23 @@ def _check_columns(schema: Schema, data: pa.Schema, spec: SchemaSpec, diagnostic
             f"{spec.authority} requires {listing(required)}, which the data lacks.", column=required[0]
         )
     diagnostics.add("missing", *(field.name for field in absent))
+
+
+def _check_labels(schema: Schema, data: pa.Schema, spec: SchemaSpec) -> None:
+    """Numbers that came with names must mean the same under the schema. The names themselves always do."""
+    for field in schema:
+        if not field.labels or field.name not in data.names or spec.overrides.covers(field.name):
+            continue
+        was = (layout_of(data) or Schema([]))._by_name.get(field.name)
+        if not (was and was.labels) or wire_kind(axes_of(data.field(field.name).type)[1]) == BYTES:
+            continue
+        own, stated = (f.labels if isinstance(f.labels, Mapping) else {"": f.labels} for f in (was, field))
+        for child in own.keys() & stated.keys():
+            for number, (name, other) in enumerate(zip(own[child] or (), stated[child] or ())):
+                if name != other:
+                    raise SchemaError(
+                        f"{field.name!r} has the label {number} for {name!r}, and {spec.authority} has it "
+                        f"for {other!r}. Write the names and not the numbers; or, if the numbers are the "
+                        "schema's already, confirm their type with types=.",
+                        column=field.name,
+                    )

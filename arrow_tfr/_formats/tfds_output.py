@@ -237,11 +237,14 @@ class TfdsOutput:
         store, root = self._store, self._root
         try:
             folders = {split: join(self._staging, split) for split in writers}
-            warnings = [
-                text
-                for split, write in writers.items()
-                for text in write(store.location(folders[split] + "/")).warnings
-            ]
+            warnings = []
+            for split, write in writers.items():
+                try:
+                    warnings += write(store.location(folders[split] + "/")).warnings
+                except SchemaError as error:
+                    if FOLDER in (error.path or FOLDER):
+                        error.path = f"{store.url(root)}, split {split!r}"
+                    raise
             staged = {split: folder_contents(store, folder).files for split, folder in folders.items()}
             survey = _Survey(schema, [file for files in staged.values() for file in files], options)
             texts = _features(schema, survey.nodes)

@@ -28,7 +28,7 @@ class ReadRules:
 
 @dataclasses.dataclass(frozen=True)
 class Damage:
-    """What was skipped. `size` is None where it is the rest of a compressed file."""
+    """What was skipped. `size` is None where it is the rest of a compressed file, or of a short shard."""
 
     path: str
     record: int

@@ -1,12 +1,13 @@
 """Other libraries' tables that are no Arrow streams, as streams. Neither library is imported here."""
 
+import re
 import sys
 from collections.abc import Iterator, Mapping
 from typing import Any
 
 import pyarrow as pa
 
-from arrow_tfr_registry.errors import OptionError
+from arrow_tfr_registry.errors import OptionError, SchemaError
 from arrow_tfr_registry.field import Field
 from arrow_tfr_registry.schema import LAYOUT_KEY, Schema
 
@@ -19,6 +20,13 @@ def is_foreign_table(data: Any) -> bool:
     return _is(data, "polars", "LazyFrame") or _is(data, "datasets", "Dataset", "IterableDataset")
 
 
+def check_polars_types(data: Any) -> None:
+    """Polars would hand over an Object as its address in memory, and Arrow has no wider integers."""
+    for name, dtype in data.collect_schema().items() if _is(data, "polars", "DataFrame", "LazyFrame") else ():
+        if re.search(r"\b(Object|U?Int128)\b(?!')", str(dtype)):
+            raise SchemaError(f"{name!r} is Polars' {dtype}, which no feature holds. Cast it.", column=name)
+
+
 def stream_of(data: Any) -> pa.RecordBatchReader:
     """Of a Polars LazyFrame, or a Hugging Face dataset with its label names."""
     if _is(data, "polars", "LazyFrame"):
@@ -28,6 +36,8 @@ def stream_of(data: Any) -> pa.RecordBatchReader:
             )
         schema = pa.table(data.collect_schema().to_frame()).schema
         tables = map(pa.table, data.collect_batches(lazy=True))
+    elif _is(data, "datasets", "Dataset") and data.format["type"] == "custom":
+        raise OptionError("this dataset has a transform, which would not be written. Apply it with .map().")
     elif data.features is None:
         raise OptionError(
             "this dataset does not know its features. Give it those, or pass it to write_records()."

@@ -99,11 +99,17 @@ class Pipeline(Generic[T]):
 
     def _check_counts(self, files: Sequence[File]) -> None:
         """A shard that was cut between two records is valid TFRecord, and only its count can tell."""
-        if self.options.rules.skip or self.options.limit is not None or self.select not in (None, iter):
+        if self.options.limit is not None or self.select not in (None, iter):
             return
-        for file in files:
-            if file.promised not in (None, found := sum(map(len, read_frames(file, self.options.rules)))):
+        for file in (file for file in files if file.promised is not None):
+            found, end, is_damaged = 0, 0, False
+            for records in read_frames(file, self.options.rules):
+                found, end, is_damaged = found + len(records), records.end, is_damaged or bool(records.damage)
+            if found == file.promised or is_damaged:  # Damage has been reported.
+                continue
+            if not self.options.rules.skip:
                 raise file.miscounted(found)
+            self.on_damage([Damage(file.url, found, end, None, file.miscounted(found).args[0])])
 
     def _tasks(self, pieces: Iterable[Piece], by_file: bool) -> Iterator[Task]:
         is_exact = not self.options.rules.skip

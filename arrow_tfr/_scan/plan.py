@@ -232,8 +232,9 @@ class _Planner:
     def finish(self, *, sampled: bool) -> ScanPlan:
         try:
             conversion = self._resolver.finish(self._seen, sampled=sampled)
-            if self._options.spec.schema is not None:
-                warn_all(map(LossWarning, misspelt_keys(conversion, self._sources, self._options.rules)))
+            if (given := self._options.spec.schema) is not None:
+                doubts = misspelt_keys(conversion, given.names, self._sources, self._options.rules)
+                warn_all(map(LossWarning, doubts))
             return ScanPlan(self._snapshot, conversion, self._options)
         except UnknownColumn as unknown:
             others = Observations(self._options.max_columns)

@@ -56,8 +56,13 @@ def observe_sample(files: Sequence[File], request: Request, rules: ReadRules, se
     return partial
 
 
-def misspelt_keys(conversion: Conversion, files: Sequence[DataFile], rules: ReadRules) -> list[str]:
-    """A warning for each field that the data lacks, where it has an unclaimed key that is nearly the same."""
+def misspelt_keys(
+    conversion: Conversion, names: Sequence[str], files: Sequence[DataFile], rules: ReadRules
+) -> list[str]:
+    """A warning for each field that the data lacks, where it has an unclaimed key that is nearly the same.
+
+    `names` are all the fields that the user gave, read or not.
+    """
     leaves = leaves_of(conversion.fields)
     stored = {file.description.schema for file in files if file.description}
     keys = {key for schema in filter(None, stored) for leaf in leaves_of(schema) for key in leaf.all_keys}
@@ -70,7 +75,8 @@ def misspelt_keys(conversion: Conversion, files: Sequence[DataFile], rules: Read
                 keys.update(
                     key for batch in decoder.batches(records, records.positions) for key, _ in batch.features
                 )
-    claims = Claims([*leaves, *conversion.passed_over])
+    given = set(names)
+    claims = Claims([*leaves, *(leaf for leaf in conversion.passed_over if leaf.column in given)])
     unclaimed = {_bare(key): key for key in keys if not (claims.owner(key, False) or claims.owner(key, True))}
     absent = [leaf for leaf in leaves if unclaimed and not leaf.is_map and keys.isdisjoint(leaf.keys)]
     warnings = []

@@ -57,7 +57,7 @@ def _value(name: str, value: str) -> Any:
     if name == "storage_options":
         return text.storage_options(items)
     if name == "filters":
-        return text.filters(re.split(r"\s*;\s*|\s+(?i:and)\s+", value))
+        return text.filters([value], r"\s*;\s*|\s+and\s+")
     if name in ("columns", "sequence", "partition_on"):
         return text.names([value]) if value else []
     if name == "record_type":

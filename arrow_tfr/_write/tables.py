@@ -24,7 +24,7 @@ from .._codec.metadata import MAX_CATEGORIES, TableMetadata, merge_categories
 from .._codec.planning import plan_encoder
 from .._codec.tables import batch_bytes, batch_of
 from .._io.writer import Block
-from .._objects.foreign import is_foreign_table, stream_of
+from .._objects.foreign import check_polars_types, is_foreign_table, stream_of
 from .._objects.from_frame import from_frame
 from .options import WriteOptions
 from .payload import Content, by_folder, check_partition_columns
@@ -177,6 +177,7 @@ def is_table(data: Any) -> bool:
 def as_arrow(data: Any) -> pa.Table | pa.RecordBatchReader:
     if isinstance(data, pa.Table | pa.RecordBatchReader):
         return data
+    check_polars_types(data)
     if is_foreign_table(data):
         return stream_of(data)
     if isinstance(data, pa.RecordBatch):

@@ -81,8 +81,6 @@ def repair(
     emit_some([*map(str, damage), *lost])
     size = sum(skipped.size or 0 for skipped in damage)
     tails = sum(skipped.size is None for skipped in damage)
-    losses = [size_text(size)] * bool(size) + [f"the rest of {plural(tails, 'compressed file')}"] * bool(
-        tails
-    )
+    losses = [size_text(size)] * bool(size) + [f"the rest of {plural(tails, 'file')}"] * bool(tails)
     summary = f"lost {' and '.join(losses)}" if losses else "some are lost" if lost else "nothing was lost"
     emit(f"copied {plural(result.num_rows, 'record')} to {printable(destination)}; {summary}")

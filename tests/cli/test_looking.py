@@ -175,3 +175,24 @@ def test_every_file_of_the_corpus_gets_an_answer(cli, file):
                 outcome.status,
                 "raw" in outcome.err or "not a TFRecord file" in outcome.out + outcome.err,
             ) == (1, True)
+
+
+@pytest.mark.parametrize(
+    ("test", "rows"),
+    [
+        ("s='rock'", [0]),
+        ('s != "rock"', [1, 2, 3, 4]),
+        ("s<>rock AND x<3", [1, 2]),
+        ("`s` in ('rock', 'a,b')", [0, 2]),
+        ("s not in [rock, it's]", [1, 2, 4]),
+        ("s=rock and roll", [1]),
+        ("s='it''s'", [3]),
+        ("s=it's", [3]),
+        ("s='a or x=1' and x>0", [4]),
+        ("s=rock or x=1", None),
+    ],
+)
+def test_a_filter_may_be_typed_as_in_sql(cli, test, rows):
+    tfr.write_table(pa.table({"s": ["rock", "rock and roll", "a,b", "it's", "a or x=1"], "x": range(5)}), "f")
+    outcome = cli("convert", "f", "out.tfrecord", "--filter", test, status=0 if rows else 2)
+    assert tfr.read_table("out.tfrecord")["x"].to_pylist() == rows if rows else "must hold" in outcome.err

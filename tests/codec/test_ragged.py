@@ -249,3 +249,22 @@ def test_tensors_of_different_shapes_come_back_as_arrays(path):
             (a.shape, a.dtype, a.tolist()) for a in arrays
         ]
         assert cells[2] is None
+
+
+def test_a_negative_float_among_integers_is_no_uint64(path):
+    save(path, [example(v=1), example(v=-1.0), example(v=2.0)])
+    with pytest.raises(tfr.SchemaError, match=r"holds -1\.0"):
+        tfr.read_table(path, types={"v": "uint64"})
+    with pytest.warns(tfr.TFRecordWarning, match="1 in 'v'"):
+        assert tfr.read_table(path, types={"v": "uint64"}, on_mismatch="null")["v"].to_pylist() == [
+            1,
+            None,
+            2,
+        ]
+
+
+@pytest.mark.parametrize("manifest", [True, False])
+def test_an_arrow_schema_that_misspells_a_key_warns(path, manifest):
+    tfr.write_table(pa.table({"x": [1], "s": ["a"]}), path, manifest=manifest)
+    with pytest.warns(tfr.TFRecordWarning, match="the data has 'x'"):
+        tfr.read_table(path, schema=pa.schema({"X": pa.int64(), "s": pa.string()}))

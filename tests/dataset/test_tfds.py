@@ -11,6 +11,7 @@ import pytest
 
 import arrow_tfr as tfr
 import arrow_tfr.dask
+import dask
 from oracle import TFDS, TFDS_FOLDERS, example, frame_rows, frames, load, needs_tfds, parse, save
 
 SPLITS = TFDS / "splits/small/1.0.0"
@@ -278,3 +279,66 @@ def test_an_overwrite_leaves_other_data_alone(tmp_path):
     save(tmp_path / "precious", [example(x=1)])
     with pytest.raises(FileExistsError, match="something else"):
         tfr.write_tfds(pa.table({"x": [1]}), tmp_path, name="d", mode="overwrite")
+
+
+def labelled(path, *names):
+    tfr.write_tfds(pd.DataFrame({"l": pd.Categorical(names)}), path)
+    return path
+
+
+@pytest.mark.parametrize("read", [tfr.read_table, pd.read_tfrecord, tfr.open_dataset])
+def test_numbers_are_not_written_under_labels_that_mean_something_else(tmp_path, read):
+    a, b, more = (
+        read(labelled(tmp_path / "_".join(names), *names), split="train")
+        for names in (["cat", "dog"], ["ant", "cat"], ["cat", "dog", "eel"])
+    )
+    write = pd.DataFrame.to_tfrecord if read is pd.read_tfrecord else tfr.write_table
+    write(a, f"{tmp_path}/d/")
+    with pytest.raises(tfr.SchemaError, match=r"label 0 for 'ant'.*for 'cat'"):
+        write(b, tmp_path / "d", mode="append")
+    with pytest.raises(tfr.SchemaError, match=r"both, split 'test': 'l' has the label 0 for 'ant'"):
+        tfr.write_tfds({"train": a, "test": b}, tmp_path / "both")
+    write(b, tmp_path / "d", mode="append", types={"l": "int64"})
+    assert tfr.write_tfds({"train": a, "test": more}, tmp_path / "both").schema["l"].labels[-1] == "eel"
+
+
+def test_a_stream_has_the_categories_of_all_its_batches(tmp_path):
+    batches = [pa.record_batch({"l": pa.array([name]).dictionary_encode()}) for name in "bab"]
+    result = tfr.write_tfds(pa.RecordBatchReader.from_batches(batches[0].schema, batches), tmp_path / "t")
+    assert result.schema["l"].labels == ("b", "a")
+    assert tfr.read_table(tmp_path / "t", split="train")["l"].to_pylist() == [0, 1, 0]
+
+
+def test_a_dask_column_may_show_its_type_late(tmp_path):
+    df = pd.DataFrame({"v": [[], [], [1.5], [2.5, 3.5]], "l": pd.Categorical(list("aabc"))})
+    with dask.config.set({"dataframe.convert-string": False}):
+        tfr.write_tfds(dd.from_pandas(df, 2), tmp_path / "t")
+    assert tfr.read_table(tmp_path / "t", split="train").to_pydict() == {
+        "v": list(df["v"]),
+        "l": [0, 0, 1, 2],
+    }
+
+
+def test_a_short_shard_is_reported_where_damage_is_skipped(tmp_path, cli):
+    (shard,) = tfr.write_tfds(pa.table({"x": [1, 2, 3]}), folder := tmp_path / "t").files
+    save(Path(shard), load(Path(shard))[:2])
+    for read in (tfr.read_table, tfr.open_dataset):
+        with pytest.warns(tfr.TFRecordWarning, match="has 2 records, and dataset_info.json says 3"):
+            assert len(read(folder, split="train", on_corrupt="skip")) == 2
+    assert "lost the rest of 1 file" in cli("repair", folder, "out", "--split", "train").out
+
+
+@pytest.mark.parametrize("mode", ["append", "overwrite"])
+def test_a_plain_write_to_a_tfds_folder_warns(tmp_path, mode):
+    tfr.write_tfds(pa.table({"x": [1]}), tmp_path / "t")
+    with pytest.warns(tfr.TFRecordWarning, match="write_tfds"):
+        tfr.write_table(pa.table({"x": [2]}), tmp_path / "t", mode=mode)
+
+
+def test_converting_a_tfds_folder_keeps_its_splits_and_features(cli):
+    df = pd.DataFrame({"l": pd.Categorical(["a", "b"]), "o": [{"b": True}, {"b": False}]})
+    schema = tfr.write_tfds({"train": df, "test": df[:1]}, "t").schema
+    cli("convert", "t", "again", "--to", "tfds")
+    cli("convert", "t", "joined", "--to", "tfds", "--as-split", "both")
+    assert tfr.Schema.from_tfds("again") == tfr.Schema.from_tfds("joined") == schema
+    assert (tfr.count_records("again", split="test"), tfr.count_records("joined", split="both")) == (1, 3)

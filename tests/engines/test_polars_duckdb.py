@@ -174,3 +174,24 @@ def test_a_lazy_frame_is_written_as_a_stream_and_its_failure_commits_nothing(tmp
         pl.read_tfrecord(tmp_path).rows()
         == frame.filter(pl.col("x") % 2 == 0).with_columns(pl.col("x") + 1).collect().rows()
     )
+
+
+@pytest.mark.parametrize(
+    "column", [pl.Series([{"a": 1}], dtype=pl.Object), pl.Series([[1]], dtype=pl.List(pl.Int128))]
+)
+def test_polars_types_that_arrow_lacks_are_refused(path, column):
+    frame = pl.DataFrame({"o": [{"Object": 1}], "x": column})
+    for data in (frame, frame.lazy()):
+        with pytest.raises(tfr.SchemaError, match="'x' is Polars'"):
+            tfr.write_table(data, path)
+
+
+def test_relations_of_one_connection_are_written_as_splits(tmp_path):
+    splits = {"train": duckdb.sql("SELECT 1 a FROM range(3)"), "test": duckdb.sql("SELECT 2 a")}
+    tfr.write_tfds(splits, tmp_path / "t")
+    assert tfr.read_table(tmp_path / "t", split="train+test")["a"].to_pylist() == [1, 1, 1, 2]
+
+
+def test_a_decimal_past_its_own_precision_is_refused(path):
+    with pytest.raises(tfr.SchemaError, match="row 1: 'h' has too many digits"):
+        tfr.write_table(duckdb.sql(f"SELECT unnest([1, {2**127 - 1}]::HUGEINT[]) h"), path, float64="exact")

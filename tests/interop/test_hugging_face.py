@@ -1,5 +1,7 @@
 """Hugging Face datasets, in memory."""
 
+import pytest
+
 import arrow_tfr as tfr
 
 
@@ -24,3 +26,15 @@ def test_a_dataset_is_written_in_its_own_order_with_its_label_names(framework, t
         "no",
         "yes",
     )
+
+
+def test_what_would_change_a_dataset_unseen_is_refused(framework, tmp_path):
+    datasets = framework("datasets")
+    a, b = (
+        datasets.Dataset.from_dict({"l": [0]}, datasets.Features({"l": datasets.ClassLabel(names=names)}))
+        for names in (["neg", "pos"], ["pos", "neg"])
+    )
+    with pytest.raises(tfr.SchemaError, match="label 0"):
+        tfr.write_tfds(datasets.DatasetDict(train=a, test=b), tmp_path / "d")
+    with pytest.raises(tfr.OptionError, match="transform"):
+        tfr.write_table(a.with_transform(dict), tmp_path / "f")

@@ -216,3 +216,27 @@ def test_on_executors_of_their_own(framework, tmp_path):
         [sys.executable, "-c", CLUSTER, "d"], env=settings, cwd=tmp_path, capture_output=True, text=True
     )
     assert result.stdout == f"True ({sum(range(400_000))}, 400000)\n", result.stderr[-3000:]
+
+
+def test_a_schema_declares_only_the_types_that_differ(spark, path):
+    columns = {"t": pa.array([1], pa.timestamp("ms")), "u": pa.array([2**63], pa.uint64()), "x": [3]}
+    tfr.write_table(pa.table(columns), path)
+    reader = spark.read.format("tfrecord")
+    (row,) = (
+        reader.schema("t timestamp_ntz, u decimal(20, 0), x int, absent string").load(str(path)).collect()
+    )
+    assert tuple(row) == (datetime.datetime(1970, 1, 1, 0, 0, 0, 1000), 2**63, 3, None)
+    with pytest.raises(Exception, match="the data has 'x'"):
+        reader.schema("X long").load(str(path)).collect()
+
+
+def test_the_session_may_ask_for_dynamic_overwrites(spark, tmp_path):
+    from arrow_tfr.spark import register
+
+    session = spark.newSession()
+    session.conf.set("spark.sql.sources.partitionOverwriteMode", "DYNAMIC")
+    register(session, "dynamic-tfrecord")
+    for query in ("SELECT * FROM VALUES (1, 1), (2, 2) t(x, day)", "SELECT 9 x, 1 day"):
+        writer = session.sql(query).write.format("dynamic-tfrecord").mode("overwrite")
+        writer.option("partition_on", "day").save(str(tmp_path / "d"))
+    assert sorted(tfr.read_table(tmp_path / "d")["x"].to_pylist()) == [2, 9]
