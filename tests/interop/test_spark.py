@@ -233,10 +233,10 @@ def test_a_schema_declares_only_the_types_that_differ(spark, path):
 def test_the_session_may_ask_for_dynamic_overwrites(spark, tmp_path):
     from arrow_tfr.spark import register
 
-    session = spark.newSession()
-    session.conf.set("spark.sql.sources.partitionOverwriteMode", "DYNAMIC")
-    register(session, "dynamic-tfrecord")
+    spark.conf.set(setting := "spark.sql.sources.partitionOverwriteMode", "DYNAMIC")
+    register(spark, "dynamic-tfrecord")
+    spark.conf.unset(setting)
     for query in ("SELECT * FROM VALUES (1, 1), (2, 2) t(x, day)", "SELECT 9 x, 1 day"):
-        writer = session.sql(query).write.format("dynamic-tfrecord").mode("overwrite")
+        writer = spark.sql(query).write.format("dynamic-tfrecord").mode("overwrite")
         writer.option("partition_on", "day").save(str(tmp_path / "d"))
     assert sorted(tfr.read_table(tmp_path / "d")["x"].to_pylist()) == [2, 9]
