@@ -25,7 +25,7 @@ from .steps import Leg, WindowedLeg
 
 ROWS, BLOCKS = "rows", "blocks"
 _WINDOW_BYTES, _WINDOW_ROWS = 64 << 20, 1 << 19
-_TASK_BYTES, _TASK_CELLS = 2 << 20, 1 << 19
+_TASK_BYTES, _TASK_CELLS = 8 << 20, 1 << 19
 
 Dealing = tuple[int, int, bool]  # world size, batch size and drop_last
 _Tasks = Generator[Callable[[], Any], None, None]

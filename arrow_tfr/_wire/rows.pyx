@@ -47,6 +47,12 @@ def mark(const int64_t[::1] bounds, int64_t record, int64_t base, int shift):
 cdef inline Py_ssize_t span_of(const int64_t[:, ::1] marks, int64_t number) noexcept nogil:
     """For two marks or more. A number outside them gets the first span or the last."""
     cdef Py_ssize_t half, low = 0, count = marks.shape[0] - 1
+    # Among records of like sizes, a guess saves the search its cache misses.
+    cdef double share = <double>number / max(<double>marks[count, 0], 1.0)
+    cdef Py_ssize_t guess = <Py_ssize_t>(min(max(share, 0.0), 1.0) * count)
+    cdef Py_ssize_t first = max(guess - 8, 0), last = min(guess + 8, count)
+    if marks[first, 0] <= number < marks[last, 0]:
+        low, count = first, last - first
     while count > 1:
         half = count >> 1
         low += half if marks[low + half, 0] <= number else 0
