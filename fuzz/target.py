@@ -4,6 +4,7 @@ import contextlib
 import io
 import random
 import sys
+import tempfile
 import zlib
 from pathlib import Path
 
@@ -13,7 +14,7 @@ import pyarrow as pa
 
 import arrow_tfr as tfr
 from arrow_tfr._codec import decoder
-from arrow_tfr._wire import crc, framing, rows, tensors
+from arrow_tfr._wire import crc, framing, objects, rows, tensors
 from arrow_tfr_registry.tensor_proto import serialize_tensor
 from oracle import assert_rows_match, frames, sequence_example
 from wire_forms import Forms, compare_after_a_sound_record, compare_with_protobuf, reencode
@@ -21,6 +22,13 @@ from wire_forms import Forms, compare_after_a_sound_record, compare_with_protobu
 # Arrow's pool pads its blocks, which would hide a step past their end from the sanitizer.
 pa.allocate_buffer = lambda size: pa.py_buffer(np.empty(size, np.uint8))
 MAPS = {"\0b": "list<binary>", "\0f": "list<float32>", "\0i": "list<int64>"}
+
+
+@contextlib.contextmanager
+def on_disk(data):
+    with tempfile.NamedTemporaryFile(buffering=0) as file:
+        file.write(data)
+        yield file
 
 
 def check_picking(payload, turn):
@@ -31,6 +39,30 @@ def check_picking(payload, turn):
     out = np.empty(max(rows.room(marks, numbers, spans), 0), np.uint8)
     status = rows.pick(-1, data, 0, marks, numbers, spans, 1 << 30, out, 0, found, 0)[0]
     assert status or [out[start:end].tobytes() for start, end in found[:2].T] == [payload] * 2
+    with on_disk(data) as file:
+        assert rows.payload_of(file.fileno(), marks, 2, 1 << 30) == (None if status else payload)
+
+
+def check_search(exact):
+    """Any marks give a span among them, and rising ones give the right one."""
+    marks = exact[: len(exact) // 16 * 16].view(np.int64).reshape(-1, 2).copy()
+    if len(marks) < 2:
+        return
+    number, span = marks[len(marks) // 2, 1:].copy(), np.zeros(1, np.int64)
+    marks[:, 1] = 0
+    rows.room(marks, number, span)
+    assert 0 <= span[0] < len(marks) - 1
+    marks[:, 0].sort()
+    rows.room(marks, number, span)
+    assert span[0] == np.clip(np.searchsorted(marks[:, 0], number[0], "right") - 1, 0, len(marks) - 2)
+
+
+def check_cells(payload):
+    """Short values and long ones take different ways into Python objects."""
+    values = [payload, payload * 64, b"", payload * 9]
+    cells, offsets = np.empty(len(values), object), np.cumsum([0, *map(len, values)])
+    objects.texts(np.frombuffer(b"".join(values), np.uint8).copy(), offsets, None, False, cells)
+    assert cells.tolist() == values
 
 
 def check(payload):
@@ -43,6 +75,8 @@ def check(payload):
     crc.use_hardware(bool(turn & 96))
     tensors.split(exact, np.array([0, len(exact)], np.int32), None, 1, 4, turn >> 8 & 3, pa.allocate_buffer)
     check_picking(payload, turn)
+    check_search(exact)
+    check_cells(payload)
     table = compare_with_protobuf(payload)
     compare_after_a_sound_record(payload, table)
     if table is None:
@@ -59,7 +93,11 @@ def check(payload):
         assert repr(read[:3].to_pylist()) == repr(table.to_pylist() * 3)
         assert_rows_match(read[3:].to_pylist() or [{}] * 10, [b""] * 10)
         if turn == 2:
-            assert list(tfr.open_dataset(io.BytesIO(file), threads=1)[2]) == read.column_names
+            row = tfr.open_dataset(io.BytesIO(file), threads=1)[2]
+            assert list(row) == read.column_names
+            with on_disk(file) as local:  # The second row of a local file takes the path for one record.
+                dataset = tfr.open_dataset(local.name, threads=1)
+                assert repr(dataset[0]) == repr(dataset[1]) == repr(row)
             assert sum(1 for _ in tfr.iter_batches(io.BytesIO(file), 2, threads=1)) == 7
 
 
