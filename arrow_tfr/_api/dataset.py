@@ -189,5 +189,6 @@ def dataset_of(source: Any, options: ReadOptions) -> Dataset:
         plan.snapshot,
         dataclasses.replace(plan.conversion, filter=Filter()).project(plan.conversion.columns),
         dataclasses.replace(plan.options, filter=Filter(), limit=None),
+        plan.tests,
     )
     return Dataset(rows, selection)

@@ -156,7 +156,7 @@ def profile_with(
 ) -> Profile:
     scheduler, plan = scheduler_of(scheduler), plan_scan(source, read, infer="all")
     profiler = profile_plan(plan, scheduler, advance)
-    return Profile(profiler.document(plan.conversion.filter.texts()), profiler)
+    return Profile(profiler.document(plan.tests), profiler)
 
 
 @spelled_out

@@ -35,10 +35,16 @@ class ScanPlan:
     snapshot: Snapshot  # less the files that filters or the limit rule out
     conversion: Conversion
     options: ReadOptions
+    settled: dict[str, list[str]] = dataclasses.field(default_factory=dict)  # tests that chose a view's rows
 
     @property
     def schema(self) -> Schema:
         return self.conversion.schema
+
+    @property
+    def tests(self) -> dict[str, list[str]]:
+        """By column, what its rows were filtered by."""
+        return self.settled | self.conversion.filter.texts()
 
     def batches(self, *, keeps_all: bool = False) -> Iterator[pa.RecordBatch]:
         pieces = list(map(Piece, self.snapshot.files))
@@ -75,7 +81,7 @@ class ScanPlan:
             columns
         )
         files = options.filter.prune(self.snapshot.files, self.folders)
-        return ScanPlan(self.snapshot.with_files(files), conversion, options.over(self.options))
+        return ScanPlan(self.snapshot.with_files(files), conversion, options.over(self.options), self.settled)
 
     def splits(self, size: int | None) -> list[Split]:
         """At least one, each of about `size` bytes."""

@@ -120,6 +120,13 @@ def test_a_filter_on_both_sides_hides_nothing(tmp_path):
     assert drifted(tmp_path / "a", tmp_path / "b", filters=[("age", ">=", 0)]) == {("age", "jensen_shannon")}
 
 
+def test_views_that_were_filtered_apart_do_not_drift_by_that_column(tmp_path):
+    table = pa.table({"day": np.arange(1000) % 2, "age": np.arange(1000) % 2 * 60 + np.arange(1000) % 50})
+    tfr.write_table(table, path := tmp_path / "a")
+    first, second = (tfr.open_dataset(path, filters=[("day", "==", day)])[:400] for day in (0, 1))
+    assert drifted(first, second) == drifted(first, second, limit=300) == {("age", "jensen_shannon")}
+
+
 def test_a_column_or_a_baseline_that_is_not_one(profile):
     saved = profile(sample(0, 100))
     with pytest.raises(tfr.SchemaError, match="no column 'agee'.*'age'"):
