@@ -4,11 +4,11 @@ import dataclasses
 import functools
 import json
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import Any
+from typing import Any, ClassVar
 
 import pyarrow as pa
 
-from .errors import SchemaError, check_format_version, choose, listing, plural
+from .errors import OptionError, SchemaError, check_format_version, choose, listing, plural
 from .field import Field, field_from_dict
 from .filesystem import locate
 from .layout import EXAMPLE, RAW, RECORD_TYPES, SEQUENCE_EXAMPLE, Leaf, check_keys
@@ -29,6 +29,7 @@ class Schema:
 
     fields: tuple[Field, ...]
     record_type: str
+    _bare_import: ClassVar["Schema | None"] = None  # Of one from TFMD: the same without its rules.
 
     def __init__(self, fields: Iterable[Field | pa.Field], *, record_type: str | None = None) -> None:
         fields = tuple(Field(f.name, f.type, f.nullable) if isinstance(f, pa.Field) else f for f in fields)
@@ -162,12 +163,20 @@ class Schema:
         return to_tfmd(self)
 
     @classmethod
-    def from_tfmd(cls, schema: Any) -> "Schema":
-        """Import a TensorFlow Metadata schema: the message, its text, its bytes, or a path or URL."""
+    def from_tfmd(cls, schema: Any, *, rules: bool = True) -> "Schema":
+        """Import a TensorFlow Metadata schema: the message, its text, its bytes, or a path or URL.
+
+        With `rules=False`, its domains and the bounds on its lists are left out.
+        """
         from .tfmd import from_tfmd
 
+        if rules not in (True, False):
+            raise OptionError(f"rules={rules!r} is not valid. Use True or False.")
         fields, record_type = from_tfmd(schema)
-        return cls(fields, record_type=record_type)
+        bare = [dataclasses.replace(field, range=None, values=None, length=None) for field in fields]
+        imported = cls(fields if rules else bare, record_type=record_type)
+        vars(imported)["_bare_import"] = cls(bare, record_type=record_type)
+        return imported
 
     @classmethod
     def from_tfds(cls, folder: Any, *, storage_options: Mapping[str, Any] | None = None) -> "Schema":

@@ -25,6 +25,7 @@ from .errors import (
     UnknownSchemaError,
     check_format_version,
     choose,
+    listing,
     near_matches,
 )
 from .evolution import DEFAULT_MODE, MODES, differences, parser_hazards, problems_evolving
@@ -61,6 +62,22 @@ class _Log:
     def problems(self, schema: Schema) -> list[str]:
         return problems_evolving(schema, {entry.version: entry.schema for entry in self.entries}, self.mode)
 
+    def candidate(self, schema: Schema) -> Schema:
+        """A name that never had rules goes on taking its TFMD file, without them if they would be refused."""
+        bare = schema._bare_import
+        if bare is None or bare == schema or any(entry.schema._with_rules for entry in self.entries):
+            return schema
+        if not self.problems(schema) or (not self.find(bare) and self.problems(bare)):
+            return schema
+        warnings.warn(
+            f"the TFMD rules on {listing(field.name for field in schema._with_rules)} are left out, since "
+            f"{self.entries[-1]} has none and {self.mode} forbids adding them. To have them, register under "
+            "the mode NONE or a new name.",
+            TFRecordWarning,
+            stacklevel=3,
+        )
+        return bare
+
 
 def default_url() -> str:
     data_folder = os.environ.get("XDG_DATA_HOME") or "~/.local/share"
@@ -92,9 +109,10 @@ class Registry:
 
         Raises IncompatibleSchemaError, with every problem, if the name's mode forbids the change.
         """
-        schema = _as_schema(schema)
+        given = _as_schema(schema)
         while True:
             log = self._read(name)
+            schema = log.candidate(given)
             if known := log.find(schema):
                 return known
             if problems := log.problems(schema):
@@ -115,7 +133,8 @@ class Registry:
 
     def check(self, name: str, schema: Schema | pa.Schema) -> list[str]:
         """The problems for which `register` would refuse `schema`; none if it would be accepted."""
-        log, schema = self._read(name), _as_schema(schema)
+        log = self._read(name)
+        schema = log.candidate(_as_schema(schema))
         return [] if log.find(schema) else log.problems(schema)
 
     def get(self, reference: str) -> Entry:
