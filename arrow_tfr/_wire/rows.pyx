@@ -177,7 +177,7 @@ def payload_of(int descriptor, const int64_t[:, ::1] marks, int64_t number, uint
         raise MemoryError
     try:
         with nogil:
-            status = walk(descriptor, cursor_over(NULL, 0), 0, marks, &number, &span, 1, max_size, &t)
+            status = walk(descriptor, cursor_over(t.out, 0), 0, marks, &number, &span, 1, max_size, &t)
         return (<const char*>t.out)[start:end] if status == ALL else None
     finally:
         free(t.out)
