@@ -148,5 +148,15 @@ def test_each_flag_of_convert_changes_its_result_or_is_refused(tmp_path, monkeyp
     plain = outcome(convert, tmp_path / "a")
     assert plain[0][0] == 0
     is_copy = formats == "tfrecord tfrecord" and flag in ("--max-columns 1", "--record-type raw")
-    if not is_copy:  # That infers no columns, and takes records as bytes.
+    is_so_anyway = {"--no-manifest": "tfrecord", "--keep-formulas": "csv"}.get(flag, "") not in destination
+    if is_so_anyway:
+        assert outcome(lambda: convert(flag), tmp_path / "b") == plain
+    elif not is_copy:  # That infers no columns, and takes records as bytes.
         assert outcome(lambda: convert(*flag.split()), tmp_path / "b") != plain
+
+
+def test_what_is_so_anyway_may_be_asked_for(tmp_path, cli):
+    pq.write_table(pa.table({f"c{number}": [number] for number in range(10_001)}), "wide.parquet")
+    cli("convert", "wide.parquet", "wide.tfrecord", "--infer", "sample")
+    assert tfr.write_records(tfr.read_records("wide.tfrecord"), "copy", float64="float32").num_rows == 1
+    assert tfr.read_table("copy", columns=["c10000"]).to_pydict() == {"c10000": [10_000]}

@@ -34,7 +34,7 @@ from .tfds import write_tfds
 _TYPING = Typing.__annotations__.keys()
 _WRITING = Writing.__annotations__.keys() - _TYPING
 _READING = Reading.__annotations__.keys() - _TYPING - {"compression"}
-_ONLY_WRITING = _WRITING - {"storage_options", "threads"}
+_ONLY_WRITING = _WRITING - {"storage_options", "threads", "manifest"}
 _CHANGING = {
     *Encoding.__annotations__,
     "columns",
@@ -81,7 +81,8 @@ def convert_source(
     with _other_formats_suggested(from_ is None):
         if reads != TFRECORD:
             read = read_options(only({*_READING, *_TYPING}))
-            reader = open_input(Input(source, reads, read, given.get("encoding"), given.get("date_format")))
+            text = only(("encoding", "date_format"))
+            reader = open_input(Input(source, reads, read, has_max_columns="max_columns" in given, **text))
         else:
             snapshot = read_options(only(_READING)).snapshot_of(source)
             write = write_options(only(_WRITING)).reading(snapshot)
@@ -124,6 +125,7 @@ def _counted(reader: pa.RecordBatchReader, advance: Callable[[int], None]) -> pa
 
 
 def _check_applies(given: Mapping[str, Any], reads: str, writes: str) -> None:
+    """An option that asks for what happens anyway, as --no-manifest does of Parquet, is honoured."""
     if TFRECORD not in (reads, writes) and writes != TFDS:
         raise OptionError(f"one side must be TFRecord, and this is {reads} to {writes}. See --from and --to.")
     limits = {
@@ -137,16 +139,13 @@ def _check_applies(given: Mapping[str, Any], reads: str, writes: str) -> None:
             ("on_corrupt", "max_record_size", "version", "split", "on_mismatch"),
             ("reading TFRecord", reads, reads == TFRECORD),
         ),
-        "infer": ("reading TFRecord", reads, reads == TFRECORD or given.get("infer", "").lower() == "all"),
         "encoding": ("reading text", reads, reads in TEXT),
         "date_format": ("reading CSV", reads, reads == "csv"),
-        "keep_formulas": ("writing CSV", writes, writes == "csv"),
     }
     for name, (purpose, found, applies) in limits.items():
         is_default = name in ("on_corrupt", "max_record_size") and given.get(name) in (DEFAULTS[name], "1GiB")
         if name in given and not (applies or is_default):
-            flag = "no-manifest" if name == "manifest" else name.replace("_", "-")
-            raise OptionError(f"--{flag} applies only to {purpose}, not {found}.")
+            raise OptionError(f"--{name.replace('_', '-')} applies only to {purpose}, not {found}.")
 
 
 @contextlib.contextmanager

@@ -59,19 +59,22 @@ def _unquoted(text: str) -> str:
     return text[1:-1].replace(2 * text[0], text[0]) if is_quoted else text
 
 
-def _split(text: str, separator: str) -> list[str]:
-    """At each separator that is not within quotes."""
+def _split(text: str, separator: str, follows: str = "") -> list[str]:
+    """At each separator that is not within quotes, and has the pattern `follows` somewhere before it."""
     found = re.finditer(rf"(?<![^\s=<>(\[,;]){_QUOTED}|(?P<cut>{separator})", text, re.IGNORECASE)
-    edges = [0, *(edge for match in found if match["cut"] for edge in match.span()), len(text)]
+    first = re.search(f"{follows}|$", text, re.IGNORECASE).start()  # type: ignore[union-attr]
+    cuts = (match.span() for match in found if match["cut"] and match.start() >= first)
+    edges = [0, *(edge for cut in cuts for edge in cut), len(text)]
     return [text[start:stop] for start, stop in zip(edges[::2], edges[1::2])]
 
 
 def filters(values: list[str] | None, separator: str = r"\s+and\s+") -> list[tuple[str, str, Any]] | None:
     """Values stay text, which the library reads in the column's type. Quotes and brackets are as in SQL."""
     tests = []
-    for value in (part for whole in values or () for part in _split(whole, f"(?:{separator}){_BEFORE_TEST}")):
+    between = f"(?:{separator}){_BEFORE_TEST}"
+    for value in (part for whole in values or () for part in _split(whole, between, _OPERATOR)):
         match = re.fullmatch(rf"\s*({_QUOTED}|.+?)\s*({_OPERATOR})\s*(.*?)\s*", value, re.IGNORECASE)
-        if not match or len(_split(value, rf"\s+or\s+{_BEFORE_TEST}")) > 1:
+        if not match or len(_split(value, rf"\s+or\s+{_BEFORE_TEST}", _OPERATOR)) > 1:
             raise OptionError(
                 f"filters= takes tests such as 'label==1' or 'city in Oslo,Bern', all of which must hold, "
                 f"not {value!r}. Put quotes around a value that looks like a test."

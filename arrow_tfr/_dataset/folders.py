@@ -27,6 +27,7 @@ from .names import (
     in_natural_order,
     is_hidden,
     is_named_as_document,
+    is_named_as_spec,
     is_passed_over,
     partition_values,
 )
@@ -188,7 +189,7 @@ def _of_mixture(
             contents.files.append(file)
         else:
             (contents.strays if dataset.newest else contents.unfinished).append(file.path)
-    _pass_over_documents(contents)
+    _pass_over_documents(contents, pattern)
 
     for log in (logs[folder] for folder in sorted(with_log)):
         listed = (join(log.root, name) for name in (log.state.entries if log.state else ()))
@@ -197,17 +198,20 @@ def _of_mixture(
     return contents
 
 
-def _pass_over_documents(contents: Contents) -> None:
-    """Those that are named as documents and plainly are. Anything else may be damaged data."""
+def _pass_over_documents(contents: Contents, pattern: str) -> None:
+    """Specs, and those that are named as documents and plainly are. Anything else may be damaged data."""
 
     def is_document(file: DataFile) -> bool:
         with file.open(512) as stream:
             head = stream.read(512)
         return compression.is_document(head) and not begins_with_frame(file)
 
-    named = [f for f in contents.files if not (f.entry or f.sidecar) and is_named_as_document(f.path)]
+    foreign = [file for file in contents.files if not (file.entry or file.sidecar)]
+    named = [file for file in foreign if is_named_as_document(file.path)]
     documents = {
         file.path for file, verdict in zip(named, contents.logs.store.map(is_document, named)) if verdict
     }
+    if not is_named_as_spec(pattern):
+        documents.update(file.path for file in foreign if is_named_as_spec(file.path))
     contents.passed_over += sorted(documents)
     contents.files = [file for file in contents.files if file.path not in documents]

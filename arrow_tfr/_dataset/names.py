@@ -19,7 +19,7 @@ NULL_PARTITION = "__HIVE_DEFAULT_PARTITION__"
 _LONGEST_NAME = 255  # on common filesystems, to which a dataset may be copied from anywhere
 _COMPANIONS = (
     *(".json", ".pbtxt", ".pb", ".idx", ".index", ".tfindex", ".crc", ".md5", ".sha256"),
-    *(".md", ".yaml", ".yml", ".labels.txt", "_$folder$", ".spec", "._copying_"),
+    *(".md", ".yaml", ".yml", ".labels.txt", "_$folder$", "._copying_"),
 )
 _DOCUMENTS = re.compile(
     r"(^|/)(licen[cs]e|readme|notice|copying|authors|changelog|citation)([-_][a-z]+)?(\.(rst|bib|cff))?$"
@@ -87,9 +87,12 @@ def is_hidden(relative_path: str, pattern: str = "") -> bool:
 
 def is_passed_over(relative_path: str, pattern: str = "") -> bool:
     """Whether a folder or a glob ignores this file, by its name alone."""
-    if is_hidden(relative_path, pattern):
-        return True
-    return relative_path.lower().endswith(_COMPANIONS) and not pattern.lower().endswith(".spec")
+    return is_hidden(relative_path, pattern) or relative_path.lower().endswith(_COMPANIONS)
+
+
+def is_named_as_spec(path: str) -> bool:
+    """TF-Agents keeps one beside its data. It is TFRecord, but holds no rows."""
+    return path.lower().endswith(".spec")
 
 
 def is_named_as_document(path: str) -> bool:

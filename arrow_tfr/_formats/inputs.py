@@ -61,6 +61,7 @@ class Input:
     options: ReadOptions
     encoding: str | None = None
     date_format: str | None = None
+    has_max_columns: bool = False  # It was given, so it holds also where no column is inferred.
 
     @property
     def spec(self) -> SchemaSpec:

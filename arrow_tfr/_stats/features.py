@@ -159,6 +159,8 @@ def inspect_source(source: Any, options: ReadOptions, advance: Advance) -> dict[
     stored = schemas.pop() if len(schemas) == 1 and len(descriptions) >= len(files) else None
     claims = Claims(leaves_of(stored) if stored else [])
     inferred = {(leaves_of(field)[0].key, field.sequence): field for field in survey.seen.fields()}
+    if record_type == RAW:
+        inferred = {("record", False): Field("record", pa.binary())}
     features = [
         _describe(place, statistics, survey, inferred, claims.owner(*place) if len(place) == 2 else None)
         for place, statistics in sorted(survey.features.items())

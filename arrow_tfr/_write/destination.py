@@ -25,6 +25,7 @@ class Outcome:
     version: int | None = None
     warnings: list[str] = dataclasses.field(default_factory=list)  # that were raised before the commit
     regrets: list[str] = dataclasses.field(default_factory=list)  # what failed after it
+    added: Sequence[Entry] | None = None  # if the commit may have written a file of its own
 
     @contextlib.contextmanager
     def despite_failure(self, url: str, consequence: str) -> Iterator[None]:

@@ -105,10 +105,10 @@ class ItemPayload:
 
     def content(self) -> Content:
         spec = self._options.spec
-        shapes_values = spec.overrides or spec.sequence or spec.dynamic or spec.float64 != "warn"
+        shapes_values = spec.overrides or spec.sequence or spec.dynamic
         if shapes_values and self._has_bytes and not self._keys and self._given is None:
             raise OptionError(
-                "types=, shapes=, sequence=, dynamic= and float64= need dicts or a schema: serialized "
+                "types=, shapes=, sequence= and dynamic= need dicts or a schema: serialized "
                 "records are written as they are."
             )
         if self.schema is not None or (self._has_bytes and not self._keys):

@@ -134,7 +134,7 @@ class WriteJob:
                     raise
                 self.abort(error)
                 return self.ignored()
-        return _result(outcome, entries, warnings)
+        return _result(outcome, outcome.added or entries, warnings)
 
     def abort(self, error: BaseException | None = None) -> None:
         """Never raises: whatever went wrong first is the error to show. In doubt, it deletes nothing."""

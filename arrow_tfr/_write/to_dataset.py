@@ -222,7 +222,7 @@ class DatasetDestination(Destination):
         is_whole = own.keys() >= {entry.path for entry in entries}
         entries = [entry._replace(stamp=own[entry.path].stamp) for entry in entries] if is_whole else entries
         if not self.options.manifest:
-            return self._commit_by_listing(entries, description, is_whole)
+            return dataclasses.replace(self._commit_by_listing(entries, description, is_whole), added=entries)
         warnings: list[str] = []
 
         def propose(log: Log, since: Sequence[Manifest]) -> Change:
@@ -244,7 +244,7 @@ class DatasetDestination(Destination):
         landed = Committer(self._store, self._root, self._write_id).commit(self._version, propose)
         outcome = self._outcome(list(landed.state.entries), landed.state)
         outcome.version = landed.version
-        outcome.warnings = warnings
+        outcome.warnings, outcome.added = warnings, entries
         with outcome.despite_failure(str(self.url), "old files remain to be removed"):
             landed.tidy()
             self._clean_up(landed.commit, self._listing() if self._in_tasks else listed, outcome)

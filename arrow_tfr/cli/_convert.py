@@ -51,8 +51,8 @@ def convert(
     on_mismatch: flags.OnMismatch = None,
     max_record_size: flags.MaxRecordSize = "1GiB",
     max_columns: Annotated[
-        int, option("Refuse to infer more. Default: 10000.", "--max-columns", metavar="N")
-    ] = 10_000,
+        int | None, option("Refuse to infer more. Default: 10000.", "--max-columns", metavar="N")
+    ] = None,
     mode: flags.Mode = None,
     partition_on: Annotated[
         list[str] | None, option("Make Hive folders.", "--partition-on", metavar="A,B")

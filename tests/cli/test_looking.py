@@ -190,9 +190,18 @@ def test_every_file_of_the_corpus_gets_an_answer(cli, file):
         ("s=it's", [3]),
         ("s='a or x=1' and x>0", [4]),
         ("s=rock or x=1", None),
+        ("p and q=2", [2]),
+        ("p and q>2 and x<4", [3]),
     ],
 )
 def test_a_filter_may_be_typed_as_in_sql(cli, test, rows):
-    tfr.write_table(pa.table({"s": ["rock", "rock and roll", "a,b", "it's", "a or x=1"], "x": range(5)}), "f")
+    texts = ["rock", "rock and roll", "a,b", "it's", "a or x=1"]
+    tfr.write_table(pa.table({"s": texts, "x": range(5), "p and q": range(5)}), "f")
     outcome = cli("convert", "f", "out.tfrecord", "--filter", test, status=0 if rows else 2)
     assert tfr.read_table("out.tfrecord")["x"].to_pylist() == rows if rows else "must hold" in outcome.err
+
+
+def test_raw_records_are_inspected_as_binary(cli):
+    tfr.write_records([b"abc", b""], "f")
+    (feature,) = json.loads(cli("inspect", "f", "--json").out)["features"]
+    assert (feature["name"], feature["type"]) == ("record", "binary")

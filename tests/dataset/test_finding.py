@@ -33,6 +33,12 @@ def test_what_other_tools_have_not_finished_or_keep_beside_their_data_is_passed_
     assert xs(tmp_path) == xs(tmp_path / "*") == xs(tmp_path / "**") == [1]
 
 
+def test_a_spec_file_is_data_if_we_wrote_it_or_a_glob_spells_it(tmp_path):
+    save(tmp_path / "theirs.spec", [example(x=1)])
+    tfr.write_records([{"x": 2}], tmp_path / "ours.spec")
+    assert (xs(tmp_path), xs(tmp_path / "*"), xs(tmp_path / "*.spec")) == ([2], [2], [2, 1])
+
+
 @needs_corpus
 def test_a_spec_file_is_not_counted():
     assert tfr.count_records(CORPUS / "agents-antmaze") == 18

@@ -1,6 +1,7 @@
 import datetime
 import glob
 import itertools
+import os
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -288,3 +289,11 @@ def test_no_listing_is_served_from_a_cache(shared_store):
     }
     tfr.write_table(numbers(2), shared_store.url, mode="overwrite", **other_client)
     assert xs(shared_store) == [2]
+
+
+@pytest.mark.parametrize("manifest", [True, False])
+@pytest.mark.parametrize("name", ["file", "s@2", "d/"])
+def test_the_bytes_of_a_write_of_no_rows_are_counted(tmp_path, name, manifest):
+    table = pa.table({"x": [1]})[:0]
+    result = tfr.write_table(table, f"{tmp_path}/{name}", compression="gzip", manifest=manifest)
+    assert result.num_bytes == sum(map(os.path.getsize, result.files)) > 0
