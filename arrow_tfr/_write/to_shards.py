@@ -215,6 +215,8 @@ class ShardDestination(Destination):
             store.map(lambda name: store.rename(join(self._staging, name), join(self._root, name)), names)
         except FileNotFoundError:
             if store.info(moving):
+                if self._markers()[-1:] == markers[-1:]:  # as when a move of an earlier attempt lands late
+                    raise
                 store.remove([moving])  # An overwrite has begun to take over, and answers for the set.
                 raise overtaken(self.url) from None
         if not store.info(moving):

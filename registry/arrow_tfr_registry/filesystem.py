@@ -105,8 +105,8 @@ class FileStore:
         return redact(self.location(path))
 
     def map(self, request: Callable[[T], R], items: Sequence[T]) -> list[R]:
-        """With as many requests in flight as the store allows."""
-        return list(ordered_map(request, items, min(self.can.requests_at_once, len(items)) or 1))
+        """With as many requests in flight as the store allows. After an error, none is left in flight."""
+        return list(ordered_map(request, items, min(self.can.requests_at_once, len(items)) or 1, waits=True))
 
     @contextlib.contextmanager
     def errors(self, path: str) -> Iterator[None]:

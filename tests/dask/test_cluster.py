@@ -26,6 +26,8 @@ distributed = pytest.importorskip("distributed")
 def client():
     options = {"n_workers": 2, "threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": None}
     with (
+        # Or else a worker that is restarting 15 s after an earlier kill is closed for good.
+        dask.config.set({"distributed.deploy.lost-worker-timeout": "1h"}),
         distributed.LocalCluster(**options, scheduler_kwargs={"dashboard_address": "127.0.0.1:0"}) as cluster,
         distributed.Client(cluster) as client,
     ):

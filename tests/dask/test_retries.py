@@ -2,6 +2,7 @@
 
 import contextlib
 import re
+import threading
 
 import dask.bag as db
 import dask.dataframe as dd
@@ -75,6 +76,39 @@ def test_a_commit_run_again_leaves_the_new_data_or_fails_with_the_old(
     assert tfr.read_table(url, **store.options)["x"].to_pylist() == [10 * lands + x for x in range(4)]
     assert len(store.data_files()) == 2
     assert not [path for path in store.fs.find(store.root) if "staging" in path or "pending" in path]
+
+
+@pytest.mark.parametrize("is_answered", [True, False])
+def test_a_move_that_is_slow_is_not_taken_for_another_writer(monkeypatch, is_answered):
+    url, real, moves = f"memory://slow-{is_answered}/s@2", FileStore.rename, []
+    numbers(0, 4).to_tfrecord(url)
+    both, retried = threading.Barrier(2, timeout=60), threading.Event()
+
+    def rename(store, source, target):
+        if "-of-" in source and source.endswith("00002") and "/staging." not in target:
+            moves.append((source, target))
+            if len(moves) <= 2:
+                both.wait()
+                if "-00000-of" in source or not is_answered:
+                    raise TimeoutError("no answer")
+                assert not retried.wait(0.3), "the commit was tried again with a move in flight"
+            elif not is_answered and "-00001-of" in source:
+                real(store, source, target)  # That of the first attempt lands just before.
+            else:
+                retried.set()
+        real(store, source, target)
+
+    monkeypatch.setattr(FileStore, "rename", rename)
+    run_twice(monkeypatch, WriteJob, "commit")
+    write = numbers(10, 14).to_tfrecord(url, mode="overwrite", compute=False)
+    if is_answered:
+        write.compute(scheduler="sync")
+        assert (tfr.read_table(url)["x"].to_pylist(), len(moves)) == ([10, 11, 12, 13], 3)
+    else:
+        with pytest.raises(tfr.TFRecordError, match="outcome is unknown"):
+            write.compute(scheduler="sync")
+        with pytest.raises(tfr.TFRecordError, match="half replaced"):
+            tfr.read_table(url)
 
 
 class Progress:
