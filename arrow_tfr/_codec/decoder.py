@@ -205,7 +205,8 @@ class Decoder:
     @functools.cached_property
     def _nested(self) -> int:
         """How many leaves have levels that are put together in Python."""
-        return sum(leaf.nesting is not None or len(leaf.shape) > 1 for leaf in self.request.leaves)
+        leaves = self.request.leaves
+        return sum(leaf.nesting is not None or len(leaf.shape) > 1 or leaf.shared_axes > 0 for leaf in leaves)
 
     def chunk_size(self) -> int:
         """What a core's cache holds, unless each column's overhead outweighs that."""

@@ -46,7 +46,8 @@ def read_run(
     buffer, largest, count, is_guess = memoryview(b""), 0, 0, start > 0
     while start < stop:
         left = stop - start
-        size = max(step(), largest + HEADER) if left > 1.3 * step() else left + max(2 * largest, 1 << 14)
+        spare = 2 * largest or step() >> 5  # for the record that crosses `stop`
+        size = max(step(), largest + HEADER) if left > 1.3 * step() else left + max(spare, 1 << 14)
         size = min(size, file.size - start)
         if size > len(buffer):
             buffer = memoryview(pa.allocate_buffer(size + size // 4 * (size < 1 << 26))).cast("B")
