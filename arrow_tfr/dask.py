@@ -6,10 +6,10 @@ from typing import Any, Unpack
 import dask.bag as db
 import dask.dataframe as dd
 
-from arrow_tfr_registry.errors import OptionError
+from arrow_tfr_registry.errors import OptionError, flag
 
 from ._api.keywords import DtypeBackend, Path, Reading, Source, Writing, spelled_out
-from ._api.options import backend_of, byte_size, flag, index_option, read_options, write_options
+from ._api.options import backend_of, byte_size, index_option, read_options, write_options
 from ._dask.read import read_frame
 from ._dask.write import write_collection
 from ._scan.plan import plan_scan

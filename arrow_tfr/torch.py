@@ -10,9 +10,11 @@ import pyarrow as pa
 import torch
 from torch.utils.data import DataLoader, get_worker_info
 
+from arrow_tfr_registry.errors import flag
+
 from ._api import loader
 from ._api.keywords import Reading, Source, spelled_out
-from ._api.options import flag, whole_number
+from ._api.options import whole_number
 from ._objects.arrays import Ragged
 from ._training.epochs import Position
 

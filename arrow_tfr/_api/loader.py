@@ -7,12 +7,12 @@ import numbers
 from collections.abc import Callable, Generator, Mapping, Sequence
 from typing import Any, Literal, Unpack
 
-from arrow_tfr_registry.errors import OptionError, check_format_version, choose
+from arrow_tfr_registry.errors import OptionError, check_format_version, choose, flag
 
 from .._training.epochs import BLOCKS, ROWS, Epochs, Position
 from .dataset import dataset_of
 from .keywords import Reading, Source, spelled_out
-from .options import flag, mapping, read_options, whole_number
+from .options import mapping, read_options, whole_number
 
 _STATE_VERSION = 1
 Batches = Generator[Any, None, None]

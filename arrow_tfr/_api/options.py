@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from arrow_tfr_registry.errors import OptionError, choose
+from arrow_tfr_registry.errors import OptionError, choose, flag
 from arrow_tfr_registry.field import encoding_named
 from arrow_tfr_registry.layout import RECORD_TYPES
 from arrow_tfr_registry.nesting import VARIABLE
@@ -79,12 +79,6 @@ def duration(option: str, value: Any) -> datetime.timedelta:
     raise OptionError(
         f'{option}={value!r} is not valid. Use a timedelta, or text such as "7d", "12h" or "0s".'
     )
-
-
-def flag(option: str, value: Any) -> bool:
-    if value not in (True, False):
-        raise OptionError(f"{option}={value!r} is not valid. Use True or False.")
-    return bool(value)
 
 
 def scheduler_of(value: Any) -> Any:

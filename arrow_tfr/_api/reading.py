@@ -6,7 +6,7 @@ from typing import Any, Unpack
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from arrow_tfr_registry.errors import OptionError
+from arrow_tfr_registry.errors import OptionError, flag
 from arrow_tfr_registry.layout import RAW
 from arrow_tfr_registry.schema import Schema
 
@@ -29,7 +29,7 @@ from .keywords import (
     Source,
     spelled_out,
 )
-from .options import flag, read_options, whole_number
+from .options import read_options, whole_number
 from .reuse import Plans
 
 _DECODE_PLANS: Plans[DecodePlan] = Plans()

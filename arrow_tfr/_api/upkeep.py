@@ -9,7 +9,7 @@ from typing import Any, Unpack
 import numpy as np
 import pandas as pd
 
-from arrow_tfr_registry.errors import OptionError, plural
+from arrow_tfr_registry.errors import OptionError, flag, plural
 from arrow_tfr_registry.filesystem import FileStore, locate
 
 from .._dataset.manifest import Description
@@ -21,7 +21,7 @@ from .._upkeep.rewrite import Rewrite
 from .._upkeep.vacuum import VacuumResult
 from .._write.result import WriteResult
 from .keywords import Filters, Path, Storage, Upkeep, spelled_out
-from .options import byte_size, duration, flag, read_options, scheduler_of, version_of
+from .options import byte_size, duration, read_options, scheduler_of, version_of
 
 
 def _folder(path: Any, options: Mapping[str, Any]) -> tuple[FileStore, str]:

@@ -46,8 +46,9 @@ def read(source: Input) -> pa.RecordBatchReader:
     options = source.options
     wanted = None if options.columns is None else {*options.columns, *options.filter.columns}
     schemas = [next(_read_file(file, source.format, wanted)) for file in source.files]
-    for file, schema in zip(source.files, schemas) if source.has_max_columns else ():
-        source.check_width(len(wanted or schema), file)
+    if source.has_max_columns:
+        for file, schema in zip(source.files, schemas):
+            source.check_width(len(wanted or schema), file)
     batches = (
         (file, batch)
         for file in source.files

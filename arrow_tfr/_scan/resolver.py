@@ -7,7 +7,7 @@ import pyarrow as pa
 
 from arrow_tfr_registry.compatibility import Strictness
 from arrow_tfr_registry.errors import OptionError, SchemaError, listing, near_matches
-from arrow_tfr_registry.field import Field
+from arrow_tfr_registry.field import RAW_FIELD, Field
 from arrow_tfr_registry.layout import EXAMPLE, RAW, SEQUENCE_EXAMPLE, Claims, leaves_of
 from arrow_tfr_registry.nesting import axes_of, is_temporal, plain_type, shaped, wire_kind
 from arrow_tfr_registry.schema import Schema
@@ -127,7 +127,7 @@ class SchemaResolver:
             check_readable(self._only_wanted(spec.schema), self._files, Strictness.READ, spec.authority)
             return spec.schema
         if spec.record_type == RAW:
-            return Schema([Field("record", pa.binary())], record_type=RAW)
+            return Schema([RAW_FIELD], record_type=RAW)
         if not self._stored:
             return Schema([])
         stored = self._stored if len(self._stored) == 1 else list(map(self._only_wanted, self._stored))

@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from arrow_tfr_registry.errors import SchemaError
-from arrow_tfr_registry.field import Field
+from arrow_tfr_registry.field import RAW_FIELD, Field
 from arrow_tfr_registry.layout import EXAMPLE, RAW, SEQUENCE_EXAMPLE, Claims, Leaf, leaves_of
 from arrow_tfr_registry.nesting import BYTES, is_temporal, is_variable_list, plain_type
 from arrow_tfr_registry.type_text import format_type
@@ -102,7 +102,7 @@ def _survey(
         except SchemaError as error:
             return _Survey(files, options, Request(gather=True), advance), None, [str(error)]
     except NotAnExampleError as error:
-        raw = Request((*leaves_of(Field("record", pa.binary())),), raw=True)
+        raw = Request((*leaves_of(RAW_FIELD),), raw=True)
         return _Survey(files, options, raw, advance), RAW, [str(error)]
 
 
@@ -160,7 +160,7 @@ def inspect_source(source: Any, options: ReadOptions, advance: Advance) -> dict[
     claims = Claims(leaves_of(stored) if stored else [])
     inferred = {(leaves_of(field)[0].key, field.sequence): field for field in survey.seen.fields()}
     if record_type == RAW:
-        inferred = {("record", False): Field("record", pa.binary())}
+        inferred = {(RAW_FIELD.name, False): RAW_FIELD}
     features = [
         _describe(place, statistics, survey, inferred, claims.owner(*place) if len(place) == 2 else None)
         for place, statistics in sorted(survey.features.items())

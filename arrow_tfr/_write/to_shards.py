@@ -177,6 +177,9 @@ class ShardDestination(Destination):
             raise overtaken(self.url)
         return markers
 
+    def _is_still_highest(self, markers: list[str]) -> bool:
+        return self._markers()[-1:] == markers[-1:]
+
     def _take_turn(self) -> list[str]:
         """The markers up to our own, which is the last. Nothing that a reader sees is changed."""
         numbers = [int(marker.split(".")[-2]) for marker in self._markers() if marker_owner(marker)]
@@ -200,7 +203,7 @@ class ShardDestination(Destination):
         store, sidecar = self._store, manifest.path_of(SHARDS, self._shards)
         moving, lower = join(self._staging, MOVING), markers[:-1]
         store.put(moving, b"Readers are to refuse the set.\n")
-        if len(names) == self._shards.total and self._markers()[-1:] != markers[-1:]:
+        if len(names) == self._shards.total and not self._is_still_highest(markers):
             store.remove([moving])
             raise overtaken(self.url)
         for marker in lower:
@@ -215,7 +218,7 @@ class ShardDestination(Destination):
             store.map(lambda name: store.rename(join(self._staging, name), join(self._root, name)), names)
         except FileNotFoundError:
             if store.info(moving):
-                if self._markers()[-1:] == markers[-1:]:  # as when a move of an earlier attempt lands late
+                if self._is_still_highest(markers):  # as when a move of an earlier attempt lands late
                     raise
                 store.remove([moving])  # An overwrite has begun to take over, and answers for the set.
                 raise overtaken(self.url) from None

@@ -132,6 +132,12 @@ def redact(url: str) -> str:
     return re.sub(r"(https?://[^?]*)\?.*?(?=::|$)", r"\1", url, flags=re.DOTALL)
 
 
+def flag(option: str, value: object) -> bool:
+    if value not in (True, False):
+        raise OptionError(f"{option}={value!r} is not valid. Use True or False.")
+    return bool(value)
+
+
 def choose(option: str, value: object, valid: Sequence[str]) -> str:
     """The one of `valid` that `value` spells, in any letter case."""
     for candidate in valid:

@@ -257,3 +257,6 @@ def field_from_dict(arguments: dict[str, Any]) -> Field:
                 f"{near_matches(name, known)}"
             )
     return Field(**arguments)
+
+
+RAW_FIELD = Field("record", pa.binary())  # The column of raw records that have no schema.

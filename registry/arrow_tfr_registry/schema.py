@@ -8,7 +8,7 @@ from typing import Any, ClassVar
 
 import pyarrow as pa
 
-from .errors import OptionError, SchemaError, check_format_version, choose, listing, plural
+from .errors import SchemaError, check_format_version, choose, flag, listing, plural
 from .field import Field, field_from_dict
 from .filesystem import locate
 from .layout import EXAMPLE, RAW, RECORD_TYPES, SEQUENCE_EXAMPLE, Leaf, check_keys
@@ -170,8 +170,7 @@ class Schema:
         """
         from .tfmd import from_tfmd
 
-        if rules not in (True, False):
-            raise OptionError(f"rules={rules!r} is not valid. Use True or False.")
+        rules = flag("rules", rules)
         fields, record_type = from_tfmd(schema)
         bare = [dataclasses.replace(field, range=None, values=None, length=None) for field in fields]
         imported = cls(fields if rules else bare, record_type=record_type)
