@@ -5,7 +5,7 @@ Importing this adds `pd.read_tfrecord` and `DataFrame.to_tfrecord`. `arrow_tfr.d
 
 from typing import Any
 
-from arrow_tfr_registry.errors import (
+from arrow_tfr_errors import (
     ConflictError,
     CorruptRecordError,
     IncompatibleSchemaError,

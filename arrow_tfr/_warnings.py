@@ -5,7 +5,7 @@ import sys
 import warnings
 from collections.abc import Iterable
 
-from arrow_tfr_registry.errors import TFRecordWarning
+from arrow_tfr_errors import TFRecordWarning
 
 _PACKAGE = os.path.dirname(__file__) + os.sep
 

@@ -6,12 +6,14 @@ from typing import Any, Unpack
 import dask.bag as db
 import dask.dataframe as dd
 
-from arrow_tfr_registry.errors import OptionError, flag
+from arrow_tfr_errors import OptionError, flag
 
-from ._api.keywords import DtypeBackend, Path, Reading, Source, Writing, spelled_out
-from ._api.options import backend_of, byte_size, index_option, read_options, write_options
 from ._dask.read import read_frame
 from ._dask.write import write_collection
+from ._options.checks import backend_of, byte_size, index_option
+from ._options.declared import DtypeBackend, Path, Reading, Source, Writing
+from ._options.resolve import read_options, write_options
+from ._options.signatures import spelled_out
 from ._scan.plan import plan_scan
 
 __all__ = ["read_tfrecord", "to_tfrecord"]

@@ -1,6 +1,7 @@
 """TFRecord for DuckDB."""
 
-from collections.abc import Sequence
+import dataclasses
+from collections.abc import Iterator, Sequence
 from typing import Any, Unpack
 
 import duckdb
@@ -8,12 +9,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.dataset as ds
 
-from arrow_tfr_registry.nesting import plain_type
-
-from ._api.keywords import Reading, Source, spelled_out
-from ._api.options import read_options
-from ._objects.retyping import in_schema, retyped
-from ._scan.filters import Filter
+from ._codec.tables import rows_where
+from ._filter.predicate import Predicate, parse_filter
+from ._objects.retyping import common_engine_type, in_schema, retyped
+from ._options.declared import Reading, Source
+from ._options.resolve import read_options
+from ._options.signatures import spelled_out
 from ._scan.plan import ScanPlan, plan_scan
 
 __all__ = ["read_tfrecord"]
@@ -25,8 +26,18 @@ if int(duckdb.__version__.partition(".")[0]) < 2:
 def _value_type(type_: pa.DataType) -> pa.DataType:
     if type_ in (pa.uuid(), pa.json_()):
         return type_
-    others = {pa.float16(): pa.float32(), pa.string_view(): pa.string(), pa.binary_view(): pa.binary()}
-    return others.get(plain := plain_type(type_), plain)
+    others = {pa.string_view(): pa.string(), pa.binary_view(): pa.binary()}
+    return others.get(common := common_engine_type(type_), common)
+
+
+@dataclasses.dataclass
+class _Scanner:
+    """All that DuckDB needs of a scanner. Arrow's own would reserve column names such as `__filename`."""
+
+    reader: pa.RecordBatchReader
+
+    def to_reader(self) -> pa.RecordBatchReader:
+        return self.reader
 
 
 class _Table(ds.Dataset):
@@ -47,18 +58,27 @@ class _Table(ds.Dataset):
 
     def scanner(
         self, columns: Sequence[str] | None = None, filter: pc.Expression | None = None, **_: Any
-    ) -> ds.Scanner:
-        """DuckDB leaves the filter's columns out, and does not apply it again."""
-        plan, test = self._plan, Filter.of(filter).bound(self._schema)
-        columns = self._schema.names if columns is None else list(columns)
-        own = pa.schema(map(self._schema.field, dict.fromkeys([*columns, *test.columns])))
-        batches = (
-            in_schema(batch, own)
-            for batch in plan.for_query(own.names, test.prune(plan.snapshot.files, plan.folders))
-        )
-        return ds.Scanner.from_batches(
-            pa.RecordBatchReader.from_batches(own, batches), columns=columns, filter=filter
-        )
+    ) -> _Scanner:
+        """Read for one query.
+
+        DuckDB leaves the filter's columns out of `columns`, and does not test again.
+        """
+        query, types = parse_filter(filter), dict(zip(self._schema.names, self._schema.types))
+        predicate = query and Predicate.bind(query, types)
+        columns = list(types if columns is None else columns)
+        needed = dict.fromkeys([*columns, *(predicate.columns if predicate else ())])
+        schema = pa.schema(map(self._schema.field, needed))
+
+        def batches() -> Iterator[pa.RecordBatch]:
+            for decoded in self._plan.for_query(schema.names, query):
+                batch = in_schema(decoded, schema)
+                if predicate:
+                    mask = predicate.mask(dict(zip(schema.names, batch.columns)), len(batch))
+                    yield rows_where(batch.select(columns), mask)
+                else:
+                    yield batch.select(columns)
+
+        return _Scanner(pa.RecordBatchReader.from_batches(pa.schema(map(schema.field, columns)), batches()))
 
 
 @spelled_out

@@ -21,7 +21,7 @@ from pyspark.sql.datasource import (
 )
 from pyspark.sql.types import StructType
 
-from arrow_tfr_registry.errors import (
+from arrow_tfr_errors import (
     LossWarning,
     OptionError,
     PrecisionWarning,
@@ -30,13 +30,14 @@ from arrow_tfr_registry.errors import (
     choose,
 )
 from arrow_tfr_registry.field import Field
-from arrow_tfr_registry.layout import RAW
+from arrow_tfr_registry.record_types import RAW
 from arrow_tfr_registry.schema import Schema
 from arrow_tfr_registry.store import Registry, default_url
 
-from ._api.keywords import Reading, Writing
-from ._api.options import byte_size, read_options, write_options
 from ._objects.retyping import in_schema
+from ._options.checks import byte_size
+from ._options.declared import Reading, Writing
+from ._options.resolve import read_options, write_options
 from ._scan.plan import ScanPlan, plan_scan
 from ._spark.options import parsed
 from ._spark.types import as_spark_sends, from_spark, to_spark
@@ -146,7 +147,7 @@ class _Source(DataSource):
     def _planned(self, asked: StructType | None) -> ScanPlan:
         """A schema that is asked for chooses columns, and declares the types that differ from ours."""
         paths, given, on_loss = self._options(*Reading.__annotations__, "blocksize")
-        if given.get("record_type") == RAW:
+        if str(given.get("record_type")).lower() == RAW:
             given.setdefault(
                 "schema",
                 Schema([Field(asked.names[0] if asked else "byteArray", pa.binary())], record_type=RAW),

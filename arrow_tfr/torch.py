@@ -10,12 +10,13 @@ import pyarrow as pa
 import torch
 from torch.utils.data import DataLoader, get_worker_info
 
-from arrow_tfr_registry.errors import flag
+from arrow_tfr_errors import flag
 
 from ._api import loader
-from ._api.keywords import Reading, Source, spelled_out
-from ._api.options import whole_number
 from ._objects.arrays import Ragged
+from ._options.checks import whole_number
+from ._options.declared import Reading, Source
+from ._options.signatures import spelled_out
 from ._training.epochs import Position
 
 __all__ = ["Loader"]

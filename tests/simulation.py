@@ -16,8 +16,8 @@ from typing import Any, ClassVar
 import fsspec
 import pytest
 
-from arrow_tfr._write import to_shards
-from arrow_tfr_registry import capabilities, filesystem
+from arrow_tfr._write import swap
+from arrow_tfr_storage import capabilities, filesystem
 from filesystems import Closing, Objects
 
 # What can become of a request. Each of the last three leaves it on its way, to land at any later turn.
@@ -78,7 +78,7 @@ def simulating():
         one_by_one = dataclasses.replace(capabilities.capabilities_of(Simulated), requests_at_once=1)
         patch.setitem(capabilities._KNOWN, "Simulated", one_by_one)
         patch.setattr(filesystem, "_CREATE_PAUSES", (0, 1e-9, 1e-9))
-        patch.setattr(to_shards, "_PAUSES", (0, 0, 0, 0))
+        patch.setattr(swap, "_PAUSES", (0, 0, 0, 0))
         patch.setattr(secrets, "token_hex", lambda size: Simulated.running.chance.randbytes(size).hex())
         warnings.simplefilter("ignore")
         yield

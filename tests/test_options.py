@@ -15,6 +15,7 @@ import pytest
 
 import arrow_tfr as tfr
 import arrow_tfr.dask
+from arrow_tfr._options.declared import OPTIONS
 from arrow_tfr.cli import main
 
 FRAME = pd.DataFrame({"x": [1, 2], "l": [[1, 2], [3, 4]], "f": [0.1, 0.2], "m": [{"a": 1}, {"b": 2}]})
@@ -148,15 +149,33 @@ def test_each_flag_of_convert_changes_its_result_or_is_refused(tmp_path, monkeyp
     plain = outcome(convert, tmp_path / "a")
     assert plain[0][0] == 0
     is_copy = formats == "tfrecord tfrecord" and flag in ("--max-columns 1", "--record-type raw")
-    is_so_anyway = {"--no-manifest": "tfrecord", "--keep-formulas": "csv"}.get(flag, "") not in destination
-    if is_so_anyway:
-        assert outcome(lambda: convert(flag), tmp_path / "b") == plain
-    elif not is_copy:  # That infers no columns, and takes records as bytes.
+    if not is_copy:  # That infers no columns, and takes records as bytes.
         assert outcome(lambda: convert(*flag.split()), tmp_path / "b") != plain
 
 
-def test_what_is_so_anyway_may_be_asked_for(tmp_path, cli):
+def test_the_limit_on_inferred_columns_spares_formats_that_have_types(tmp_path, cli):
     pq.write_table(pa.table({f"c{number}": [number] for number in range(10_001)}), "wide.parquet")
-    cli("convert", "wide.parquet", "wide.tfrecord", "--infer", "sample")
+    cli("convert", "wide.parquet", "wide.tfrecord")
     assert tfr.write_records(tfr.read_records("wide.tfrecord"), "copy", float64="float32").num_rows == 1
     assert tfr.read_table("copy", columns=["c10000"]).to_pydict() == {"c10000": [10_000]}
+
+
+@pytest.mark.parametrize("flag", ["--infer sample", "--on-corrupt error", "--max-record-size 1GiB"])
+def test_convert_refuses_a_flag_that_would_have_no_effect(cli, flag):
+    pq.write_table(pa.table({"x": [1]}), "in.parquet")
+    assert (
+        f"{flag.split()[0]} applies only to reading"
+        in cli("convert", "in.parquet", "out", *flag.split(), status=2).err
+    )
+
+
+def test_docstrings_flags_and_the_manual_agree_with_each_declaration(cli):
+    manual = (Path(__file__).parents[1] / "docs/api.md").read_text()
+    usage = " ".join((cli("convert", "--help").out + cli("compact", "--help").out).split())
+    docstrings = " ".join(
+        " ".join(call.__doc__ for call in (tfr.read_table, tfr.write_table, tfr.compact)).split()
+    )
+    for name, option in OPTIONS.items():
+        assert f"`{name}`" in manual
+        assert f"{name}: {option.description}" in docstrings.replace("- ", "-")
+        assert option.syntax is None or f"{name.replace('_', '-')} " in usage.replace(",", " ")

@@ -1,5 +1,6 @@
 import ast
 import graphlib
+import importlib
 import inspect
 import subprocess
 import sys
@@ -9,7 +10,6 @@ import pytest
 
 import arrow_tfr as tfr
 import arrow_tfr.dask
-import arrow_tfr_registry
 
 
 def loaded_by(statement):
@@ -37,15 +37,28 @@ def test_imports_point_one_way_and_leave_heavy_libraries_alone():
     )
 
 
-LAYERS = ["_wire", "_warnings", "_messages", "_io", "_codec", "_objects", "_dataset", "_scan", "_write"]
-LAYERS += ["_formats", "_upkeep", "_stats", "_training", "_dask", "_api", "_spark"]
+PACKAGES = ["arrow_tfr_errors", "arrow_tfr_storage", "arrow_tfr_registry", "arrow_tfr"]
+LAYERS = [
+    "_wire",
+    "_warnings",
+    "_messages",
+    "_io",
+    "_codec",
+    "_objects",
+    "_filter",
+    "_dataset",
+    "_scan",
+    "_write",
+]
+LAYERS += ["_dask", "_tfds", "_formats", "_upkeep", "_stats", "_training", "_options", "_api", "_spark"]
+TFDS_AS_A_SOURCE = ("arrow_tfr._tfds.folder", "arrow_tfr._tfds.snapshot")  # These belong with `_dataset`.
 
 
 def imports():
     """For each module of both packages, the modules that it imports anywhere in its text."""
     paths = {
         ".".join(path.relative_to(root.parent).with_suffix("").parts): path
-        for root in (Path(package.__file__).parent for package in (tfr, arrow_tfr_registry))
+        for root in (Path(importlib.import_module(package).__file__).parent for package in PACKAGES)
         for path in root.rglob("*.py")
     }
     graph = {name: set() for name in paths}
@@ -68,9 +81,8 @@ def test_no_imports_go_in_a_circle_and_all_point_down():
 
     def height(module):
         package, part = module.split(".")[:2]
-        return (
-            -1 if package == "arrow_tfr_registry" else LAYERS.index(part) if part in LAYERS else len(LAYERS)
-        )
+        part = "_dataset" if module in TFDS_AS_A_SOURCE else part
+        return PACKAGES.index(package), LAYERS.index(part) if part in LAYERS else len(LAYERS)
 
     assert [(a, b) for a, others in graph.items() for b in others if height(b) > height(a)] == []
 

@@ -1,13 +1,15 @@
-"""From one table format to another, where one of them is TFRecord."""
+"""Converting from one table format to another, where one of them is TFRecord."""
 
-import contextlib
+import dataclasses
+import functools
 import re
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from typing import Any
 
 import pyarrow as pa
 
-from arrow_tfr_registry.errors import CorruptRecordError, OptionError
+from arrow_tfr_errors import CorruptRecordError, OptionError
+from arrow_tfr_registry.record_types import has_features
 
 from .._dataset.snapshot import Snapshot
 from .._formats.dispatch import (
@@ -20,29 +22,151 @@ from .._formats.dispatch import (
     write_output,
 )
 from .._formats.inputs import Input
-from .._scan.files import tfds_splits
+from .._options.declared import Layout, Reading, TfdsWriting, Types, Typing, Writing, options_in
+from .._options.resolve import checked, read_options, write_options
+from .._scan.options import ReadOptions
 from .._scan.pipeline import report
 from .._scan.plan import plan_scan
+from .._tfds.folder import split_sizes
 from .._write.copy import CopyPayload
 from .._write.job import WriteJob
 from .._write.result import WriteResult
 from .._write.tables import TablePayload
-from .keywords import DEFAULTS, Encoding, Reading, TfdsWriting, Typing, Writing
-from .options import read_options, write_options
 from .tfds import write_tfds
 
-_TYPING = Typing.__annotations__.keys()
-_WRITING = Writing.__annotations__.keys() - _TYPING
-_READING = Reading.__annotations__.keys() - _TYPING - {"compression"}
-_ONLY_WRITING = _WRITING - {"storage_options", "threads", "manifest"}
-_CHANGING = {
-    *Encoding.__annotations__,
-    "columns",
-    "filters",
-    "partition_on",
-    "include_path_column",
-    "on_mismatch",
-} - {"threads"}
+_TYPING = options_in(Typing).keys()
+_READING = options_in(Reading).keys() - _TYPING - {"compression"}
+_WRITING = options_in(Writing).keys() - _TYPING
+_CHANGING = {*options_in(Layout), "columns", "filters", "partition_on", "include_path_column", "on_mismatch"}
+
+
+@dataclasses.dataclass
+class _Conversion:
+    """One run of `convert`. `given` has the options that were given, of any reader and writer."""
+
+    source: list[str]
+    destination: str
+    reads: str
+    writes: str
+    given: Mapping[str, Any]
+    advance: Callable[[int], None]
+
+    def _only(self, *groups: Collection[str]) -> dict[str, Any]:
+        return {name: value for name, value in self.given.items() if any(name in group for group in groups)}
+
+    def check_options_apply(self) -> None:
+        """Refuse any option that these two formats would leave without effect."""
+        reads, writes = self.reads, self.writes
+        if TFRECORD not in (reads, writes) and writes != TFDS:
+            raise OptionError(
+                f"one side must be TFRecord, and this is {reads} to {writes}. See --from and --to."
+            )
+        only_writing = _WRITING - _READING
+        limits = [
+            (only_writing - options_in(TfdsWriting).keys(), "writing TFRecord", writes, [TFRECORD]),
+            (only_writing, "writing TFRecord", writes, [TFRECORD, TFDS]),
+            ({"name", "as_split"}, "writing TFDS", writes, [TFDS]),
+            ({"keep_formulas"}, "writing CSV", writes, ["csv"]),
+            (
+                {"on_corrupt", "max_record_size", "version", "split", "on_mismatch"},
+                "reading TFRecord",
+                reads,
+                [TFRECORD],
+            ),
+            ({"infer", "max_columns"}, "reading TFRecord or text", reads, [TFRECORD, *TEXT]),
+            ({"encoding"}, "reading text", reads, TEXT),
+            ({"date_format"}, "reading CSV", reads, ["csv"]),
+        ]
+        for names, purpose, found, formats in limits:
+            if found not in formats and (name := min(self.given.keys() & names, default=None)):
+                flag = "no-manifest" if name == "manifest" else name.replace("_", "-")
+                raise OptionError(f"--{flag} applies only to {purpose}, not {found}.")
+
+    def from_other_format(self) -> WriteResult:
+        read = read_options(self._only(_READING, _TYPING))
+        reader = open_input(Input(self.source, self.reads, read, **self._only({"encoding", "date_format"})))
+        return self._write(reader, self._only(_TYPING), Snapshot())
+
+    def from_tfrecord(self) -> WriteResult:
+        read = read_options(self._only(_READING))
+        if (
+            self.writes == TFDS
+            and not read.split
+            and (splits := split_sizes(self.source, read.storage_options))
+        ):
+            return self._copy_splits(splits, read)
+        snapshot = read.snapshot_of(self.source)
+        write = write_options(self._only(_WRITING)).reading(snapshot)
+        is_changed = read.limit is not None or any(self._only(_CHANGING).values())
+        if self.writes == TFRECORD and not (
+            is_changed or write.adds_to_data or any(f.partition for f in snapshot.files)
+        ):
+            payload = CopyPayload(snapshot, read, write, self.advance)  # The records may hold anything.
+            result = WriteJob(self.destination, write, is_table=False).run(lambda _: payload)
+            report(payload.damage)
+            return result
+        for_reading, for_writing = self._share_typing()
+        plan = plan_scan(snapshot, read_options(self._only(_READING) | for_reading), infer="all")
+        return self._write(plan.reader(), for_writing, snapshot)
+
+    def _copy_splits(self, splits: Iterable[str], read: ReadOptions) -> WriteResult:
+        """Write TFDS folders as one, in which each split has the rows of all the folders that have it."""
+        chosen = (
+            {self.given["as_split"]: "all"} if "as_split" in self.given else {name: name for name in splits}
+        )
+        readers = {}
+        for name, split in chosen.items():
+            folders = [
+                f for f in self.source if split in ("all", *(split_sizes(f, read.storage_options) or ()))
+            ]
+            options = read_options(self._only(_READING, _TYPING) | {"split": split})
+            readers[name] = self._counted(plan_scan(folders, options).reader())
+        return self._write_tfds(readers, {})
+
+    def _share_typing(self) -> tuple[dict[str, Any], dict[str, Any]]:
+        """Return the typing options for reading TFRecord, and those for writing it again.
+
+        Types are settled by the read, and travel with the batches. A record type says what to write, since
+        the source's is in its content. A schema is named again, for the manifest, where it is unchanged.
+        """
+        typing = self._only(_TYPING)
+        for_reading = dict(typing)
+        if self.writes == TFRECORD and has_features(checked(typing)["record_type"]):
+            for_reading.pop("record_type", None)
+        changes = self._only({"columns", "include_path_column", "types", "shapes", "dynamic", "encodings"})
+        kept = ("record_type",) if changes else ("record_type", "schema", "registry")
+        return for_reading, self._only(kept) if self.writes == TFRECORD else {}
+
+    def _write(self, reader: pa.RecordBatchReader, typing: dict[str, Any], snapshot: Snapshot) -> WriteResult:
+        counted, given = self._counted(reader), self.given
+        if self.writes == TFDS:
+            split = re.fullmatch(r"\s*(?!all\s*$)([\w-]+)\s*(\[[^+]*)?", given.get("split", ""))
+            return self._write_tfds(
+                {given.get("as_split") or (split[1] if split else "train"): counted}, typing
+            )
+        if self.writes != TFRECORD:
+            storage_options = given.get("storage_options")
+            return write_output(
+                self.writes, counted, self.destination, storage_options, "keep_formulas" in given
+            )
+        job = WriteJob(
+            self.destination, write_options(self._only(_WRITING) | typing).reading(snapshot), is_table=True
+        )
+        return job.run(functools.partial(TablePayload, counted))
+
+    def _write_tfds(
+        self, splits: Mapping[str, pa.RecordBatchReader], typing: Mapping[str, Any]
+    ) -> WriteResult:
+        options = self._only(_WRITING, {"name"}) | {n: v for n, v in typing.items() if n in options_in(Types)}
+        return write_tfds(splits, self.destination, **options)
+
+    def _counted(self, reader: pa.RecordBatchReader) -> pa.RecordBatchReader:
+        def batches() -> Iterator[pa.RecordBatch]:
+            for batch in reader:
+                self.advance(len(batch))
+                yield batch
+
+        return pa.RecordBatchReader.from_batches(reader.schema, batches())
 
 
 def convert_source(
@@ -53,122 +177,16 @@ def convert_source(
     given: Mapping[str, Any],
     advance: Callable[[int], None],
 ) -> WriteResult:
-    """`given` has the options that were given, of any reader and writer. Each is honoured or refused."""
-
-    def only(names: Iterable[str]) -> dict[str, Any]:
-        return {name: given[name] for name in names if name in given}
-
-    read_options(only({*_READING, *_TYPING}))  # A bad value is refused before any file is looked at.
-    reads, writes = (
-        TFRECORD
-        if "split" in given and not from_
-        else source_format(source, from_, given["storage_options"]),
-        destination_format(destination, to),
-    )
-    _check_applies(given, reads, writes)
-    typing, snapshot = only(_TYPING), Snapshot()
-    as_tfds = only({*TfdsWriting.__annotations__, "name"} - (_TYPING if reads == TFRECORD else set()))
-    is_whole = (reads, writes) == (TFRECORD, TFDS) and "split" not in given
-    if splits := is_whole and tfds_splits(source, read_options(only(_READING))):
-        chosen = {given["as_split"]: "all"} if given.get("as_split") else {name: name for name in splits}
-        options = {
-            name: read_options(only(_READING) | typing | {"split": part}) for name, part in chosen.items()
-        }
-        readers = {
-            name: _counted(plan_scan(source, read).reader(), advance) for name, read in options.items()
-        }
-        return write_tfds(readers, destination, **as_tfds)
-    with _other_formats_suggested(from_ is None):
-        if reads != TFRECORD:
-            read = read_options(only({*_READING, *_TYPING}))
-            text = only(("encoding", "date_format"))
-            reader = open_input(Input(source, reads, read, has_max_columns="max_columns" in given, **text))
-        else:
-            snapshot = read_options(only(_READING)).snapshot_of(source)
-            write = write_options(only(_WRITING)).reading(snapshot)
-            is_changed = (
-                "limit" in given
-                or any(only(_CHANGING).values())
-                or any(file.partition for file in snapshot.files)
-            )
-            if writes == TFRECORD and not (
-                is_changed or write.adds_to_data
-            ):  # The records may hold anything.
-                payload = CopyPayload(snapshot, read_options(only(_READING)), write, advance)
-                result = WriteJob(destination, write, is_table=False).run(lambda _: payload)
-                report(payload.damage)
-                return result
-            keeps_columns = not (given.get("columns") or given.get("include_path_column"))
-            reading, typing = _share_out(typing, writes, keeps_columns=keeps_columns)
-            plan = plan_scan(snapshot, read_options(only(_READING) | reading), infer="all")
-            reader = plan.reader()
-        counted = _counted(reader, advance)
-        if writes == TFDS:
-            split = re.fullmatch(r"\s*(?!all\s*$)([\w-]+)\s*(\[[^+]*)?", given.get("split", ""))
-            name = given.get("as_split") or (split[1] if split else "train")
-            return write_tfds({name: counted}, destination, **as_tfds)
-        if writes != TFRECORD:
-            return write_output(
-                writes, counted, destination, given["storage_options"], "keep_formulas" in given
-            )
-        job = WriteJob(destination, write_options(only(_WRITING) | typing).reading(snapshot), is_table=True)
-        return job.run(lambda settled: TablePayload(counted, settled))
-
-
-def _counted(reader: pa.RecordBatchReader, advance: Callable[[int], None]) -> pa.RecordBatchReader:
-    def batches() -> Iterator[pa.RecordBatch]:
-        for batch in reader:
-            advance(len(batch))
-            yield batch
-
-    return pa.RecordBatchReader.from_batches(reader.schema, batches())
-
-
-def _check_applies(given: Mapping[str, Any], reads: str, writes: str) -> None:
-    """An option that asks for what happens anyway, as --no-manifest does of Parquet, is honoured."""
-    if TFRECORD not in (reads, writes) and writes != TFDS:
-        raise OptionError(f"one side must be TFRecord, and this is {reads} to {writes}. See --from and --to.")
-    limits = {
-        **dict.fromkeys(_ONLY_WRITING, ("writing TFRecord", writes, writes == TFRECORD)),
-        **dict.fromkeys(
-            _ONLY_WRITING & TfdsWriting.__annotations__.keys(),
-            ("writing TFRecord", writes, writes in (TFRECORD, TFDS)),
-        ),
-        **dict.fromkeys(("name", "as_split"), ("writing TFDS", writes, writes == TFDS)),
-        **dict.fromkeys(
-            ("on_corrupt", "max_record_size", "version", "split", "on_mismatch"),
-            ("reading TFRecord", reads, reads == TFRECORD),
-        ),
-        "encoding": ("reading text", reads, reads in TEXT),
-        "date_format": ("reading CSV", reads, reads == "csv"),
-    }
-    for name, (purpose, found, applies) in limits.items():
-        is_default = name in ("on_corrupt", "max_record_size") and given.get(name) in (DEFAULTS[name], "1GiB")
-        if name in given and not (applies or is_default):
-            raise OptionError(f"--{name.replace('_', '-')} applies only to {purpose}, not {found}.")
-
-
-@contextlib.contextmanager
-def _other_formats_suggested(is_guessed: bool) -> Iterator[None]:
+    """Convert a source. Each option in `given` is honoured or refused. The formats are guessed if None."""
+    storage_options = checked(given)[
+        "storage_options"
+    ]  # A bad value is refused before any file is looked at.
+    reads = TFRECORD if "split" in given and not from_ else source_format(source, from_, storage_options)
+    conversion = _Conversion(source, destination, reads, destination_format(destination, to), given, advance)
+    conversion.check_options_apply()
     try:
-        yield
+        return conversion.from_tfrecord() if reads == TFRECORD else conversion.from_other_format()
     except CorruptRecordError as error:
-        if is_guessed and error.offset == 0:
+        if from_ is None and error.offset == 0:
             error.args = (f"{error.args[0]} If it has another format, name that with --from.",)
         raise
-
-
-def _share_out(
-    typing: dict[str, Any], writes: str, *, keeps_columns: bool
-) -> tuple[dict[str, Any], dict[str, Any]]:
-    """The options for reading TFRecord, and those for writing it again.
-
-    Types are settled by the read, and travel with the batches. A record type says what to write, since
-    the source's is in its content; and a schema is named again, for the manifest, where it is unchanged.
-    """
-    record_type = typing.get("record_type")
-    is_raw = str(record_type).lower() == "raw"
-    reading = typing | {"record_type": record_type if is_raw or writes != TFRECORD else None}
-    is_unchanged = keeps_columns and not any(map(typing.get, ("types", "shapes", "dynamic", "encodings")))
-    kept = ("record_type", "schema", "registry") if is_unchanged else ("record_type",)
-    return reading, {name: value for name, value in typing.items() if name in kept}

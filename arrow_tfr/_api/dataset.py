@@ -13,19 +13,21 @@ from typing import Any, Unpack, overload
 import numpy as np
 import pyarrow as pa
 
-from arrow_tfr_registry.errors import OptionError, plural
+from arrow_tfr_errors import OptionError, plural
 from arrow_tfr_registry.schema import Schema
 
 from .._dataset.snapshot import Snapshot
 from .._objects.rows import RowMaker, dicts_of
-from .._scan.filters import Filter
-from .._scan.numbered import Numbered, PickReader
+from .._options.checks import whole_number
+from .._options.declared import Reading, Source
+from .._options.resolve import read_options
+from .._options.signatures import spelled_out
+from .._scan.locator import RowLocator
 from .._scan.options import ReadOptions
 from .._scan.plan import PlannedSource, ScanPlan, plan_scan
+from .._scan.reader import BatchReader
 from .._scan.selection import Selection, Share
 from .._stats.samples import sample_table
-from .keywords import Reading, Source, spelled_out
-from .options import read_options, whole_number
 
 _TAKE = 1 << 16  # rows that are picked at a time
 
@@ -41,7 +43,7 @@ class Dataset(PlannedSource):
     a source, and PyTorch's DataLoader and Grain take it as it is.
     """
 
-    def __init__(self, rows: Numbered, selection: Selection) -> None:
+    def __init__(self, rows: RowLocator, selection: Selection) -> None:
         self._rows, self._selection = rows, selection
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -88,8 +90,8 @@ class Dataset(PlannedSource):
         return self._plan.reader().__arrow_c_stream__(requested_schema)
 
     @functools.cached_property
-    def _reader(self) -> PickReader:
-        return PickReader(self._rows.plan.conversion)
+    def _reader(self) -> BatchReader:
+        return BatchReader(self._rows.plan.conversion)
 
     @functools.cached_property
     def _row_maker(self) -> RowMaker:
@@ -115,7 +117,7 @@ class Dataset(PlannedSource):
             file, payload = self._rows.payload(number)
             if payload is not None and (row := maker.row(payload, file.partition)) is not None:
                 return row
-        row = dicts_of(self._reader.table(self._rows.pick_one(number)).to_batches())[0]
+        row = dicts_of(self._reader.picked_table(self._rows.pick_one(number)).to_batches())[0]
         self._reader.warn()
         return row
 
@@ -139,7 +141,7 @@ class Dataset(PlannedSource):
                 raise self._no_row(position)
         numbers = self._selection.at(positions.astype(np.int64) % len(self))
         parts = np.split(numbers, range(_TAKE, len(numbers), _TAKE))
-        table = pa.concat_tables(self._reader.table(self._rows.pick(part)) for part in parts)
+        table = pa.concat_tables(self._reader.picked_table(self._rows.pick(part)) for part in parts)
         self._reader.warn()
         return table
 
@@ -183,12 +185,12 @@ def dataset_of(source: Any, options: ReadOptions) -> Dataset:
     if isinstance(source, Dataset) and not options.chooses:
         return source
     plan = plan_scan(source, options, keep_index=options.columns is None)
-    rows = Numbered(plan)
+    rows = RowLocator(plan)
     selection = rows.selection().sliced(slice(options.limit))
     rows.plan = ScanPlan(
         plan.snapshot,
-        dataclasses.replace(plan.conversion, filter=Filter()).project(plan.conversion.columns),
-        dataclasses.replace(plan.options, filter=Filter(), limit=None),
+        plan.conversion.filtered(None).project(plan.conversion.columns),
+        dataclasses.replace(plan.options, filters=None, limit=None),
         plan.tests,
     )
     return Dataset(rows, selection)

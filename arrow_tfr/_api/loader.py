@@ -7,12 +7,14 @@ import numbers
 from collections.abc import Callable, Generator, Mapping, Sequence
 from typing import Any, Literal, Unpack
 
-from arrow_tfr_registry.errors import OptionError, check_format_version, choose, flag
+from arrow_tfr_errors import OptionError, check_format_version, choose, flag
 
+from .._options.checks import mapping, whole_number
+from .._options.declared import Reading, Source
+from .._options.resolve import read_options
+from .._options.signatures import spelled_out
 from .._training.epochs import BLOCKS, ROWS, Epochs, Position
 from .dataset import dataset_of
-from .keywords import Reading, Source, spelled_out
-from .options import mapping, read_options, whole_number
 
 _STATE_VERSION = 1
 Batches = Generator[Any, None, None]

@@ -4,16 +4,18 @@ from typing import BinaryIO, Unpack
 
 import pandas as pd
 
-from arrow_tfr_registry.errors import OptionError
+from arrow_tfr_errors import OptionError
 from arrow_tfr_registry.schema import LAYOUT_KEY
 
 from .._objects.to_frame import to_frame
+from .._options.checks import backend_of, index_option
+from .._options.declared import DtypeBackend, Path, Reading, Source, Writing
+from .._options.resolve import read_options, write_options
+from .._options.signatures import spelled_out
 from .._scan.plan import read_whole
 from .._write.job import WriteJob
 from .._write.result import WriteResult
 from .._write.tables import TablePayload
-from .keywords import DtypeBackend, Path, Reading, Source, Writing, spelled_out
-from .options import backend_of, index_option, read_options, write_options
 
 
 @spelled_out

@@ -9,7 +9,7 @@ from typing import Any, Unpack
 import pandas as pd
 import pyarrow as pa
 
-from arrow_tfr_registry.errors import (
+from arrow_tfr_errors import (
     DestinationExistsError,
     OptionError,
     SchemaError,
@@ -18,18 +18,20 @@ from arrow_tfr_registry.errors import (
     near_matches,
     plural,
 )
-from arrow_tfr_registry.filesystem import locate
-from arrow_tfr_registry.markup import SHOWN, Html, table
+from arrow_tfr_storage.filesystem import locate
 
+from .._options.checks import scheduler_of
+from .._options.declared import Path, Reading, Source
+from .._options.resolve import read_options
+from .._options.signatures import spelled_out
 from .._scan.options import ReadOptions
 from .._scan.plan import plan_scan
 from .._stats.drift import FEWEST_ROWS, Finding, findings
+from .._stats.markup import SHOWN, Html, table
 from .._stats.profiling import FORMAT_VERSION, Profiler, profile_plan
 from .._stats.report import number_text, page
 from .._stats.samples import sample_table
 from .._warnings import warn_all
-from .keywords import Path, Reading, Source, spelled_out
-from .options import read_options, scheduler_of
 
 _COLUMNS = pa.schema(
     dict.fromkeys(["column"], pa.string())

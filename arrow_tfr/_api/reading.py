@@ -4,32 +4,30 @@ from collections.abc import Iterable, Iterator
 from typing import Any, Unpack
 
 import pyarrow as pa
-import pyarrow.compute as pc
 
-from arrow_tfr_registry.errors import OptionError, flag
-from arrow_tfr_registry.layout import RAW
+from arrow_tfr_errors import OptionError, flag
+from arrow_tfr_registry.record_types import has_features
 from arrow_tfr_registry.schema import Schema
 
 from .._codec.tables import in_groups, join
+from .._options.checks import whole_number
+from .._options.declared import (
+    Counting,
+    Decoding,
+    Inferring,
+    Listing,
+    MessageStreaming,
+    Reading,
+    Source,
+    Streaming,
+)
+from .._options.resolve import read_options
+from .._options.signatures import spelled_out
 from .._scan.files import choose_files, count_rows
-from .._scan.matching import plan_filter
 from .._scan.memory import DecodePlan
 from .._scan.pipeline import verified_records
 from .._scan.plan import open_snapshot, plan_scan, read_whole
 from .._training.stream import stream_arrays
-from .keywords import (
-    Counting,
-    Decoding,
-    Filters,
-    Finding,
-    Framing,
-    Inferring,
-    Reading,
-    RecordType,
-    Source,
-    spelled_out,
-)
-from .options import read_options, whole_number
 from .reuse import Plans
 
 _DECODE_PLANS: Plans[DecodePlan] = Plans()
@@ -99,37 +97,28 @@ def _shard(shard: Any) -> tuple[int, int]:
 
 
 @spelled_out
-def read_records(source: Source, *, limit: int | None = None, **options: Unpack[Framing]) -> Iterator[bytes]:
+def read_records(source: Source, **options: Unpack[Streaming]) -> Iterator[bytes]:
     """Each record's bytes, with both of its checksums verified."""
-    read = read_options({**options, "limit": limit})
+    read = read_options(options)
     chunks = verified_records(open_snapshot(source, read).files, read)
     return (payload for records in chunks for payload in records.payloads())
 
 
 @spelled_out
-def read_examples(
-    source: Source,
-    *,
-    limit: int | None = None,
-    record_type: RecordType | None = None,
-    **options: Unpack[Framing],
-) -> Iterator[Any]:
+def read_examples(source: Source, **options: Unpack[MessageStreaming]) -> Iterator[Any]:
     """Each record as a `tfr.Example`, or as a `tfr.SequenceExample` in files that have those."""
     from .._scan.messages import as_messages  # protobuf is slow to import.
 
-    read = read_options({**options, "limit": limit, "record_type": record_type})
-    if read.spec.record_type == RAW:
-        raise OptionError("raw records are not messages. Use read_records().")
+    read = read_options(options)
+    if not has_features(read.spec.record_type):
+        raise OptionError(f"{read.spec.record_type} records are not Examples. Use read_records().")
     return as_messages(verified_records(open_snapshot(source, read).files, read), read.spec.record_type)
 
 
 @spelled_out
 def count_records(source: Source, **options: Unpack[Counting]) -> int:
     """The number of records: from the manifest where there is one, else by verifying them all."""
-    read = read_options(options)
-    if read.filter.alternatives or read.filter.is_unbound:
-        return sum(map(len, plan_filter(source, read).batches()))
-    return count_rows(open_snapshot(source, read), read)
+    return count_rows(source, read_options(options))
 
 
 @spelled_out
@@ -139,24 +128,14 @@ def infer_schema(source: Source, **options: Unpack[Inferring]) -> Schema:
 
 
 @spelled_out
-def list_files(source: Source, *, filters: Filters | None = None, **options: Unpack[Finding]) -> list[str]:
+def list_files(source: Source, **options: Unpack[Listing]) -> list[str]:
     """The committed data files, in reading order. `filters` choose among Hive folders."""
-    return [
-        file.location for file in choose_files(source, read_options({**options, "filters": filters})).files
-    ]
+    return [file.location for file in choose_files(source, read_options(options)).files]
 
 
 @spelled_out
 def decode(records: Iterable[Any] | pa.Array | pa.ChunkedArray, **options: Unpack[Decoding]) -> pa.Table:
     """Serialized records, as bytes or as an Arrow binary array, into a table. No file is involved."""
-    if isinstance(options.get("filters"), pc.Expression):
-        everything: Any = {**options, "filters": None, "columns": None}
-        table = decode(records, **everything)
-        read = read_options(options)
-        mask = read.filter.bound(table.schema).mask(
-            {name: table[name].combine_chunks() for name in table.column_names}
-        )
-        return table.filter(mask).select(table.column_names if read.columns is None else read.columns)
     return _DECODE_PLANS.get(options, lambda: DecodePlan(read_options(options)), lambda _: True).decode(
         records
     )

@@ -9,19 +9,21 @@ from typing import Any, Unpack
 import numpy as np
 import pandas as pd
 
-from arrow_tfr_registry.errors import OptionError, flag, plural
-from arrow_tfr_registry.filesystem import FileStore, locate
+from arrow_tfr_errors import OptionError, flag, plural
+from arrow_tfr_storage.filesystem import FileStore, locate
 
 from .._dataset.manifest import Description
 from .._dataset.versions import History, log_of, place_of
+from .._options.checks import byte_size, duration, scheduler_of, version_of
+from .._options.declared import Filters, Path, Storage, Upkeep
+from .._options.resolve import checked, read_options
+from .._options.signatures import spelled_out
 from .._upkeep import compact as compacting
 from .._upkeep import delete as deleting
 from .._upkeep import vacuum as vacuuming
 from .._upkeep.rewrite import Rewrite
 from .._upkeep.vacuum import VacuumResult
 from .._write.result import WriteResult
-from .keywords import Filters, Path, Storage, Upkeep, spelled_out
-from .options import byte_size, duration, read_options, scheduler_of, version_of
 
 
 def _folder(path: Any, options: Mapping[str, Any]) -> tuple[FileStore, str]:
@@ -35,12 +37,8 @@ def rewrite_of(path: Any, options: Mapping[str, Any], scheduler: Any = None) -> 
 
 
 def _how(options: Mapping[str, Any]) -> tuple[bool, Callable[[int], None]]:
-    progress = options.get("progress") or (lambda _: None)
-    if not callable(progress):
-        raise OptionError(
-            f"progress={progress!r} is not valid. Use a function, which is given counts of rows."
-        )
-    return flag("dry_run", options.get("dry_run", False)), progress
+    values = checked(options)
+    return values["dry_run"], values["progress"] or (lambda _: None)
 
 
 def _schema_text(description: Description) -> str | None:
@@ -60,9 +58,9 @@ def history(path: Path, **options: Unpack[Storage]) -> pd.DataFrame:
     played = History(log_of(store, root))
     listed, records = store.files_under(root), played.records
     lacking = np.zeros(len(records) + 1, np.int64)
-    for life in played.lives:
-        if place_of(root, life.entry, listed) is None:
-            lacking[[life.first - 1, life.last]] += (1, -1)
+    for lifetime in played.lifetimes:
+        if place_of(root, lifetime.entry, listed) is None:
+            lacking[[lifetime.first - 1, lifetime.last]] += (1, -1)
     return pd.DataFrame(
         {
             "version": range(1, len(records) + 1),

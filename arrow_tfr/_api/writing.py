@@ -12,14 +12,16 @@ from .._codec.diagnostics import Diagnostics
 from .._codec.encoder import Encoder
 from .._codec.planning import plan_encoder
 from .._dataset.snapshot import Resolved
+from .._options.checks import index_option
+from .._options.declared import Layout, Path, TableEncoding, Writing
+from .._options.resolve import write_options
+from .._options.signatures import spelled_out
 from .._warnings import warn_all
 from .._write.items import ItemPayload
 from .._write.job import WriteJob
 from .._write.options import WriteOptions
 from .._write.result import WriteResult
 from .._write.tables import TablePayload
-from .keywords import Encoding, Laying, Path, Writing, spelled_out
-from .options import index_option, write_options
 from .reuse import Plans
 
 _ENCODE_PLANS: Plans[tuple[pa.Schema, Encoder]] = Plans()
@@ -51,7 +53,7 @@ def _options_for(data: Any, options: Mapping[str, Any]) -> WriteOptions:
 
 
 @spelled_out
-def encode(data: Any, *, index: bool | None = None, **options: Unpack[Encoding]) -> pa.Array:
+def encode(data: Any, *, index: bool | None = None, **options: Unpack[TableEncoding]) -> pa.Array:
     """Each row of a table or frame as a serialized record: a binary array, or past 2 GiB a large one."""
     if (batch := _as_small_batch(data)) is not None:  # as in a serving request
         types = batch.schema
@@ -87,6 +89,6 @@ def _as_small_batch(data: Any) -> pa.RecordBatch | None:
 
 
 @spelled_out
-def schema_of(data: Any, *, index: bool | None = None, **options: Unpack[Laying]) -> Schema:
+def schema_of(data: Any, *, index: bool | None = None, **options: Unpack[Layout]) -> Schema:
     """The schema that writing this frame or table with these options would use."""
     return TablePayload(data, write_options(options), index_option(index)).schema

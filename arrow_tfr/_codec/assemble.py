@@ -8,8 +8,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from arrow_tfr_errors import SchemaError
 from arrow_tfr_registry.compatibility import reads_across
-from arrow_tfr_registry.errors import SchemaError
 from arrow_tfr_registry.field import Field
 from arrow_tfr_registry.layout import Leaf, keys_of, leaves_of
 from arrow_tfr_registry.nesting import (
@@ -28,7 +28,7 @@ from .casts import from_wire
 from .decoder import LIST_NAMES
 from .flatten import Part
 from .leniency import NULL_ADVICE, Leniency, across, misfits, rows_with_values, without
-from .levels import Level, Misfit, first_true, map_of, mask_of, reshape, singletons, spread, unwrap, wrap
+from .levels import Level, Mismatch, first_true, map_of, mask_of, reshape, singletons, spread, unwrap, wrap
 
 
 @dataclasses.dataclass(frozen=True)
@@ -60,8 +60,10 @@ class Assembler:
                 parts.append(self._map_part(leaf, batch) if leaf.is_map else self._part(leaf, field, batch))
             name = field.name
             array = build(field.type, parts)
-        except Misfit as misfit:
-            raise self.error(misfit.sentence(name, self.authority), batch, misfit.index, field.name) from None
+        except Mismatch as mismatch:
+            raise self.error(
+                mismatch.sentence(name, self.authority), batch, mismatch.index, field.name
+            ) from None
         if field.default is not None and (mask := mask_of(array)) is not None:
             rows = np.where(mask, np.arange(len(array)), len(array))
             return pa.concat_arrays([array, default_array(field)]).take(rows)
@@ -83,16 +85,16 @@ class Assembler:
         if not groups[0] and (moved := batch.features.get((leaf.key, not leaf.in_lists))):
             found, expected = ("a context feature", "a feature list")[:: 1 if leaf.in_lists else -1]
             advice = f"Declare it with sequence={not leaf.in_lists}."
-            raise Misfit(moved.kind_row if moved.kind else 0, f"is {found}", expected, advice)
+            raise Mismatch(moved.kind_row if moved.kind else 0, f"is {found}", expected, advice)
         nulled: set[int] = set()
         groups[0] = [self._of_its_kind(leaf, feature, nulled) for feature in groups[0]]
         for feature in (feature for group in groups[1:] for feature in group):
             if feature.kind != INT64 and len(rows := rows_with_values(feature.array)):
-                raise Misfit(rows[0], "has lengths or a shape that are not integers", "an Int64List")
+                raise Mismatch(rows[0], "has lengths or a shape that are not integers", "an Int64List")
         arrays = [_coalesce(group) if group else pa.nulls(batch.rows) for group in groups]
         try:
             part = self._fit(leaf, *([without(a, np.array([*nulled])) for a in arrays] if nulled else arrays))
-        except Misfit:
+        except Mismatch:
             if not self.leniency.nulls:
                 raise
             arrays = [without(array, np.array([*nulled], np.int64)) for array in arrays]
@@ -107,7 +109,7 @@ class Assembler:
             batch.nulled[field.name] = batch.nulled.get(field.name, 0) + len(nulled)
         mask = part.levels[0].mask if part.levels else mask_of(part.values)
         if leaf.required and field.default is None and mask is not None:
-            raise Misfit(
+            raise Mismatch(
                 mask.argmin(), "has no value", "one", "Make the field nullable, or give it a default."
             )
         return part
@@ -125,7 +127,7 @@ class Assembler:
             if pa.types.is_uint64(type_):  # It is stored by bit pattern, which a float is not.
                 changed = np.union1d(changed, rows_with_values(feature.array, negative=True))
             if len(changed) and not self.leniency.nulls:
-                raise Misfit(
+                raise Mismatch(
                     changed[0],
                     f"holds {feature.array[changed[0]].as_py()!r:.60}",
                     leaf.describe(),
@@ -162,9 +164,9 @@ class Assembler:
             array = pa.concat_arrays(_alike(items)).take(order) if items else pa.nulls(0)
         try:
             part = self._fit(leaf, array)
-        except Misfit as misfit:
-            misfit.found = f"{misfit.found} under the key {all_keys[misfit.index].as_py()!r}"
-            raise misfit.under([entries]) from None
+        except Mismatch as mismatch:
+            mismatch.found = f"{mismatch.found} under the key {all_keys[mismatch.index].as_py()!r}"
+            raise mismatch.under([entries]) from None
         return Part([entries, *part.levels], part.values, all_keys)
 
     def _fit(self, leaf: Leaf, array: pa.Array, *others: pa.Array) -> Part:
@@ -177,7 +179,7 @@ class Assembler:
                     leaf.steps != VARIABLE
                     and (bad := level.first_where(level.lengths != leaf.steps)) is not None
                 ):
-                    raise Misfit(bad, f"has {level.lengths[bad]} steps", str(leaf.steps), "Declare a list.")
+                    raise Mismatch(bad, f"has {level.lengths[bad]} steps", str(leaf.steps), "Declare a list.")
                 levels.append(level)
             categories = self.categories.get(leaf.column)
             if leaf.nesting is not None:
@@ -193,8 +195,8 @@ class Assembler:
             if leaf.encoding == "text":
                 values = from_wire(from_wire(values, pa.string()), plain_type(leaf.value_type))
             return Part(levels, from_wire(values, leaf.value_type, categories))
-        except Misfit as misfit:
-            raise misfit.under(levels) from None
+        except Mismatch as mismatch:
+            raise mismatch.under(levels) from None
 
 
 def _is_simply_null(field: Field, batch: Batch) -> bool:
@@ -233,7 +235,7 @@ def _check_kind(leaf: Leaf, feature: Feature) -> None:
                 f' If those bytes are its numbers, pass encodings={{{leaf.column!r}: "raw"}}, "zlib" or '
                 '"tensor".'
             )
-        raise Misfit(feature.kind_row, f"is a {LIST_NAMES[feature.kind]}", expected, advice)
+        raise Mismatch(feature.kind_row, f"is a {LIST_NAMES[feature.kind]}", expected, advice)
 
 
 def _as_lists(array: pa.Array) -> tuple[Level, pa.Array]:
@@ -248,7 +250,7 @@ def _as_scalars(array: pa.Array) -> pa.Array:
         return array
     level, values = _as_lists(array)
     if (bad := first_true(level.lengths > 1)) is not None:
-        raise Misfit(bad, f"has {level.lengths[bad]} values", "one", "Declare it as a list.")
+        raise Mismatch(bad, f"has {level.lengths[bad]} values", "one", "Declare it as a list.")
     return spread(values, level.lengths == 1)
 
 
@@ -290,8 +292,8 @@ def build(type_: pa.DataType, parts: list[Part]) -> pa.Array:
         for _ in axes:
             shared.append(_zip(own))
         children = [build(child.type, own) for child in inner]
-    except Misfit as misfit:
-        raise misfit.under(shared) from None
+    except Mismatch as mismatch:
+        raise mismatch.under(shared) from None
     return wrap(type_, shared, pa.StructArray.from_arrays(children, fields=list(inner)))
 
 
@@ -302,7 +304,7 @@ def _zip(parts: list[Part]) -> Level:
     for part, level in zip(parts, levels):
         if (bad := level.first_where(level.lengths != lengths)) is not None:
             found = f"has lists of {level.lengths[bad]} and of {lengths[bad]} values"
-            raise Misfit(
+            raise Mismatch(
                 bad, found, "one length for all the fields of a struct", "Read them as separate lists."
             )
         if level.offsets[-1] == lengths.sum():

@@ -2,13 +2,14 @@
 
 import dataclasses
 from collections.abc import Iterator, Mapping
-from typing import Any, TypeVar
+from typing import Any, Protocol, TypeVar
 
 import numpy as np
 import pyarrow as pa
 
 from arrow_tfr_registry.nesting import BYTES, FLOAT, INT64
 
+from .._io.files import File
 from .._wire.batch import Columns, Decoded
 
 KINDS = (None, BYTES, FLOAT, INT64)
@@ -69,13 +70,24 @@ class Features(Mapping[P, Feature]):
         return sum(1 for _ in self)
 
 
+class Origin(Protocol):
+    """Where some records came from."""
+
+    @property
+    def file(self) -> File | None:
+        """The file that they are all from, if there is one."""
+
+    def where(self, index: int) -> dict[str, Any]:
+        """Return the path, record number and offset of one of them, for an error."""
+
+
 @dataclasses.dataclass(slots=True)
 class Batch:
     rows: int
     features: Mapping[Place, Feature]
     maps: Mapping[MapPlace, Feature]
     is_sequence_example: bool = False
-    origin: Any = None  # anything with Payloads.where
+    origin: Any = None  # an Origin, unless the batch has no rows
     first: int = 0  # the index in `origin` of row 0
     core: tuple[Columns, Directory] | None = None  # unless the records are raw
     nulled: dict[str, int] = dataclasses.field(default_factory=dict)  # values that did not fit, by column

@@ -11,7 +11,7 @@ from arrow_tfr_registry.compatibility import widens
 from arrow_tfr_registry.nesting import BYTES, counter_type, is_temporal, is_text, plain_type, wire_kind
 from arrow_tfr_registry.type_text import format_type
 
-from .levels import Misfit, first_failure, first_true, flat_view, plain
+from .levels import Mismatch, first_failure, first_true, flat_view, plain
 
 # Past these, neighbouring integers share one float, so a float no longer says which it was.
 _EXACT_INTEGERS = {16: 2**11, 32: 2**24, 64: 2**53}
@@ -30,7 +30,7 @@ def _checked(
     text = repr(value[0].as_py())
     shown = text if len(text) <= 60 else f"{text[:57]}..."
     expected = "UTF-8 text" if is_text(to) else format_type(to)
-    raise Misfit(index, f"holds {shown}", expected, advice)
+    raise Mismatch(index, f"holds {shown}", expected, advice)
 
 
 def _reversible(values: pa.Array, to: pa.DataType) -> pa.Array:
@@ -62,7 +62,7 @@ def _family(type_: pa.DataType) -> str:
 
 
 def cast_losslessly(values: pa.Array, to: pa.DataType) -> pa.Array:
-    """Plain values in the plain type `to`, or Misfit. The one loss allowed is float64 into float32."""
+    """Plain values in the plain type `to`, or Mismatch. The one loss allowed is float64 into float32."""
     source = values.type
     if source == to:
         return values
@@ -82,7 +82,7 @@ def cast_losslessly(values: pa.Array, to: pa.DataType) -> pa.Array:
         with contextlib.suppress(pa.ArrowNotImplementedError):
             return _checked(values, lambda part: _reversible(part, to), to, advice)
     first = first_true(values.is_valid().to_numpy(zero_copy_only=False)) or 0
-    raise Misfit(first, f"is {format_type(source)}", format_type(to), advice)
+    raise Mismatch(first, f"is {format_type(source)}", format_type(to), advice)
 
 
 def to_float32(values: pa.Array, declared: pa.DataType) -> tuple[pa.Array, bool]:
@@ -100,7 +100,7 @@ def to_float32(values: pa.Array, declared: pa.DataType) -> tuple[pa.Array, bool]
         changed &= narrow.is_valid().to_numpy(zero_copy_only=False)
     changed &= before == before
     if (index := first_true(changed & np.isinf(after))) is not None:
-        raise Misfit(index, f"holds {values[index].as_py()}", "a value in the range of float32", advice)
+        raise Mismatch(index, f"holds {values[index].as_py()}", "a value in the range of float32", advice)
     if not pa.types.is_decimal(declared):
         return narrow, bool(changed.any())
     back = _checked(narrow, lambda part: part.cast(declared), declared, advice)
@@ -155,5 +155,5 @@ def _dictionary(values: pa.Array, type_: pa.DictionaryType, categories: pa.Array
             cast_for_export(known, used.type),
         )
     if len(used) - 1 > np.iinfo(type_.index_type.to_pandas_dtype()).max:
-        raise Misfit(0, f"has {len(used)} categories", format_type(type_), "Declare a wider index type.")
+        raise Mismatch(0, f"has {len(used)} categories", format_type(type_), "Declare a wider index type.")
     return pa.DictionaryArray.from_arrays(indices.cast(type_.index_type), used, ordered=type_.ordered)

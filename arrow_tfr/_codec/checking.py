@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from arrow_tfr_registry.errors import SchemaError
+from arrow_tfr_errors import SchemaError
 from arrow_tfr_registry.field import Field
 from arrow_tfr_registry.layout import leaves_of
 from arrow_tfr_registry.nesting import axes_of, is_text, plain_type
@@ -16,7 +16,7 @@ from arrow_tfr_registry.rules import Rules
 from .._wire.bounds import lengths_within, values_within
 from .casts import cast_losslessly
 from .flatten import Flattener, numbered
-from .levels import Misfit, flat_view, mask_of
+from .levels import Mismatch, flat_view, mask_of
 
 _OFFSETS: dict[int, type] = {t.id: np.int32 for t in (pa.string(), pa.binary(), pa.list_(pa.null()))}
 _OFFSETS |= {t.id: np.int64 for t in (pa.large_string(), pa.large_binary(), pa.large_list(pa.null()))}
@@ -32,18 +32,18 @@ _NUMBERS: dict[int, tuple[np.dtype, Any, Any]] = {
 def check_rules(fields: Sequence[Field], batch: pa.RecordBatch, authority: str) -> None:
     """For columns that are known to fit their types. The error is about the first row that breaks a rule."""
     breaches = [
-        (misfit.index, field.name, misfit)
-        for field in doubted(fields, batch)
+        (mismatch.index, field.name, mismatch)
+        for field in fields_to_check(fields, batch)
         if field._rules
-        for misfit in _breaches(field, field._rules, batch[field.name])
+        for mismatch in _breaches(field, field._rules, batch[field.name])
     ]
     if breaches:
-        row, name, misfit = min(breaches, key=lambda breach: breach[0])
-        message = f"{name!r} {misfit.found}, against the rule {misfit.expected} in {authority}."
+        row, name, mismatch = min(breaches, key=lambda breach: breach[0])
+        message = f"{name!r} {mismatch.found}, against the rule {mismatch.expected} in {authority}."
         raise SchemaError(message, record=row, column=name)._in_table()
 
 
-def doubted(fields: Sequence[Field], batch: pa.RecordBatch) -> list[Field]:
+def fields_to_check(fields: Sequence[Field], batch: pa.RecordBatch) -> list[Field]:
     """Those that the batch has, and that a quick test does not clear."""
     positions = ((field, batch.schema.get_field_index(field.name)) for field in fields)
     return [field for field, at in positions if at >= 0 and not _plainly_passes(field, batch.column(at))]
@@ -76,7 +76,7 @@ def _validity(array: pa.Array) -> np.ndarray | None:
     return np.frombuffer(array.buffers()[0], np.uint8) if array.null_count else None
 
 
-def _breaches(field: Field, rules: Rules, array: pa.Array) -> list[Misfit]:
+def _breaches(field: Field, rules: Rules, array: pa.Array) -> list[Mismatch]:
     part, leaf, found = next(Flattener().parts(array, field.type)), leaves_of(field)[0], []
     values, type_ = (
         numbered(part.values, leaf.labels) if leaf.labels else part.values,
@@ -89,7 +89,7 @@ def _breaches(field: Field, rules: Rules, array: pa.Array) -> list[Misfit]:
             values.cast(type_, safe=False) if pa.types.is_floating(type_) else cast_losslessly(values, type_)
         )
     if (rules.range or rules.values) and (breach := rules.first_breach(values)):
-        found.append(Misfit(*breach).under(part.levels))
+        found.append(Mismatch(*breach).under(part.levels))
     if rules.length:
         if axes_of(field.type)[0]:
             lengths, present = part.levels[0].lengths, part.levels[0].mask
@@ -97,5 +97,5 @@ def _breaches(field: Field, rules: Rules, array: pa.Array) -> list[Misfit]:
             sizes = pc.utf8_length(values) if is_text(type_) else pc.binary_length(values)
             lengths, present = sizes.fill_null(0).to_numpy(), mask_of(values)
         if breach := rules.first_wrong_length(lengths, present):
-            found.append(Misfit(*breach))
+            found.append(Mismatch(*breach))
     return found

@@ -1,5 +1,6 @@
 """Records into features: Arrow arrays in the wire's own types, before any schema is applied."""
 
+import abc
 import bisect
 import dataclasses
 import functools
@@ -12,16 +13,17 @@ from typing import Any, Protocol
 import numpy as np
 import pyarrow as pa
 
+from arrow_tfr_errors import SchemaError
 from arrow_tfr_registry.compatibility import reads_across
-from arrow_tfr_registry.errors import SchemaError
 from arrow_tfr_registry.layout import Claims, Leaf
 from arrow_tfr_registry.nesting import BYTES, FLOAT, INT64, VARIABLE, axes_of, plain_type, wire_kind
+from arrow_tfr_registry.record_types import EXAMPLE
 from arrow_tfr_registry.type_text import format_type
 
-from .._wire import decode, framing
+from .._wire import decode
 from .._wire.batch import Columns
 from .._wire.decode import Status, Target
-from .batches import KINDS, Batch, Directory, Feature, Features, MapPlace, Place
+from .batches import KINDS, Batch, Directory, Features, MapPlace, Origin, Place
 from .leniency import NULL_ADVICE, Conformed, Leniency
 
 LIST_NAMES = {BYTES: "BytesList", FLOAT: "FloatList", INT64: "Int64List"}
@@ -60,20 +62,40 @@ class Request:
     gather: bool = False  # all other features of the context go into a map for each kind
     discover: bool = False  # any key that is left becomes a column
     max_columns: int = 10_000
-    refuse_lists: bool = False
-    raw: bool = False
+    record_type: str | None = None  # None takes both Examples and SequenceExamples.
     leniency: Leniency = dataclasses.field(default_factory=Leniency)
 
 
-class Decoder:
-    """Decodes for one request. Threads may share it."""
+class Decoder(abc.ABC):
+    """Decodes the records of one format, as a request asks. Threads may share it."""
 
     def __init__(self, request: Request) -> None:
         self.request = request
         self.width = 0  # the most columns that a batch has had
+        self.row_cells = 1  # the values that each row takes, even where its keys are absent
+
+    @abc.abstractmethod
+    def batches(self, records: Payloads, origin: Origin) -> Iterator[Batch]:
+        """Decode the records. `origin` locates them in errors, and does not keep their bytes alive."""
+
+    def chunk_size(self) -> int:
+        """Return how many bytes of records are best decoded at a time."""
+        return 1 << 20
+
+    def size_of(self, batch: Batch, records: Payloads) -> int:
+        """Estimate the memory that a batch of these records takes as columns."""
+        on_the_wire = int(records.starts[batch.first + batch.rows - 1] - records.starts[batch.first])
+        return on_the_wire + 8 * batch.rows * max(self.width, self.row_cells)
+
+
+class FeatureDecoder(Decoder):
+    """Decodes Examples and SequenceExamples with the core."""
+
+    def __init__(self, request: Request) -> None:
+        super().__init__(request)
         self._local = threading.local()
         # A fixed shape takes its room in every row, even where the key is absent.
-        cells = sum(math.prod(itertools.takewhile(VARIABLE.__ne__, leaf.axes)) for leaf in request.leaves)
+        cells = sum(map(fixed_size, request.leaves))
         self.row_cells = cells
         self._max_rows = max(_MAX_CELLS // (cells or 1), 1)
 
@@ -105,13 +127,12 @@ class Decoder:
         if request.discover:
             self._prefixes += [(b"", in_lists, Target.NEW_COLUMN, False) for in_lists in (False, True)]
 
-    def batches(self, records: Payloads, origin: Any) -> Iterator[Batch]:
-        """`origin` stands for the records in errors, and does not keep their bytes alive."""
+    def batches(self, records: Payloads, origin: Origin) -> Iterator[Batch]:
         first, source = 0, records
         kinds: dict[str, str] = {}
         while first < len(records.starts):
             try:
-                batch = (self._raw if self.request.raw else self._decode)(source, origin, first)
+                batch = self._decode(source, origin, first)
             except SchemaError as error:  # One that names a column is about a key with two kinds.
                 if (key := error.column) is None or key in kinds or not (kind := self._declared(key)[1]):
                     raise
@@ -146,19 +167,6 @@ class Decoder:
                     raise SchemaError(message, column=column, **records.where(rows[0]))
                 batch.nulled[column] = batch.nulled.get(column, 0) + count
 
-    def _raw(self, records: Payloads, origin: Any, first: int) -> Batch:
-        sizes = np.cumsum(records.ends[first:] - records.starts[first:])
-        rows = int(np.searchsorted(sizes, 2**31 - 1))
-        if rows == 0:
-            raise self._failure(records, first, Status.TOO_LONG, 0)
-        part = slice(first, first + rows)
-        data, offsets = framing.join(
-            records.data, records.starts[part], records.ends[part], pa.allocate_buffer
-        )
-        array = pa.Array.from_buffers(pa.binary(), rows, [None, offsets, data])
-        features = {(leaf.key, False): Feature(array, BYTES, 0, data.size) for leaf in self.request.leaves}
-        return Batch(rows, features, {}, False, origin, first)
-
     def _core(self) -> tuple[decode.Decoder, Directory]:
         """This thread's."""
         own = getattr(self._local, "core", None)
@@ -173,7 +181,7 @@ class Decoder:
         columns = core.decode_one(payload, len(directory.places), bytearray)
         return None if columns is None else (columns, directory)
 
-    def _decode(self, records: Payloads, origin: Any, first: int) -> Batch:
+    def _decode(self, records: Payloads, origin: Origin, first: int) -> Batch:
         core, directory = self._core()
         try:
             columns, has_lists_field, first_list_row = core.decode(
@@ -188,7 +196,7 @@ class Decoder:
             )
         except decode.DecodeFailure as failure:
             raise self._failure(records, first, *failure.args) from None
-        if self.request.refuse_lists and first_list_row >= 0:
+        if self.request.record_type == EXAMPLE and first_list_row >= 0:
             raise SchemaError(
                 "it has feature lists, which reading it as an Example would drop. Leave record_type out, "
                 'or pass record_type="SequenceExample".',
@@ -212,12 +220,6 @@ class Decoder:
         """What a core's cache holds, unless each column's overhead outweighs that."""
         return min(max(1 << 20, self.width << 13, self._nested << 21), 16 << 20)
 
-    def size_of(self, batch: Batch) -> int:
-        """About how much memory it takes as columns."""
-        starts = batch.origin.starts
-        on_the_wire = int(starts[batch.first + batch.rows - 1] - starts[batch.first])
-        return on_the_wire + 8 * batch.rows * max(self.width, self.row_cells)
-
     def _failure(self, records: Payloads, first: int, status: Status, row: int, *clash: Any) -> SchemaError:
         where = records.where(first + row)
         if status == Status.TWO_KINDS:
@@ -226,9 +228,7 @@ class Decoder:
         if status == Status.TOO_MANY_COLUMNS:
             return too_many_columns(self.request.max_columns, where)
         if status == Status.TOO_LONG:
-            return SchemaError(
-                "it is 2 GiB or more, past what protobuf and Arrow hold in one value.", **where
-            )
+            return too_long(where)
         start = records.starts[first + row]
         opening = bytes(records.data[start : min(start + 24, records.ends[first + row])])
         return NotAnExampleError(
@@ -258,3 +258,12 @@ def too_many_columns(limit: int, where: dict[str, Any]) -> SchemaError:
         'one map with dynamic="features", choose some with columns=, or raise max_columns.',
         **where,
     )
+
+
+def too_long(where: dict[str, Any]) -> SchemaError:
+    return SchemaError("it is 2 GiB or more, past what protobuf and Arrow hold in one value.", **where)
+
+
+def fixed_size(leaf: Leaf) -> int:
+    """Return how many values a leaf takes in every row, even in one that lacks its key."""
+    return math.prod(itertools.takewhile(VARIABLE.__ne__, leaf.axes))

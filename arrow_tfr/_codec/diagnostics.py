@@ -2,7 +2,7 @@
 
 import dataclasses
 
-from arrow_tfr_registry.errors import LossWarning, PrecisionWarning, TFRecordWarning, listing
+from arrow_tfr_errors import LossWarning, PrecisionWarning, TFRecordWarning, listing
 
 # What can be lost in writing, and how to say so once all the columns concerned are known.
 _LOSSES = {

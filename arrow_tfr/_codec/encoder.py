@@ -1,18 +1,20 @@
 """Arrow columns into records, under a schema."""
 
+import abc
 import dataclasses
 import functools
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from arrow_tfr_registry.errors import SchemaError, listing
+from arrow_tfr_errors import SchemaError, listing
 from arrow_tfr_registry.field import Field
-from arrow_tfr_registry.layout import RAW, SEQUENCE_EXAMPLE, Claims, Leaf, leaves_of
+from arrow_tfr_registry.layout import Claims, Leaf, leaves_of
 from arrow_tfr_registry.nesting import BYTES, FLOAT, INT64, plain_type
+from arrow_tfr_registry.record_types import SEQUENCE_EXAMPLE
 from arrow_tfr_registry.schema import Schema
 
 from .._wire import framing
@@ -24,7 +26,7 @@ from .checking import check_rules
 from .diagnostics import Diagnostics
 from .direct import KIND_NUMBERS, as_child
 from .flatten import Flattener, Part, numbered
-from .levels import Level, Misfit, collapse, first_failure, first_true, flat_view, mask_of, plain
+from .levels import Level, Mismatch, collapse, first_failure, first_true, flat_view, mask_of, plain
 
 _OFFSET_TYPES = {
     pa.string().id: np.int32,
@@ -35,26 +37,45 @@ _OFFSET_TYPES = {
 
 
 @dataclasses.dataclass(frozen=True)
-class Encoder:
-    """`authority` names the schema in errors. `rounding` holds the columns that may round in silence."""
+class Encoder(abc.ABC):
+    """Encodes record batches as the records of one format. Threads may share it."""
 
     schema: Schema
     diagnostics: Diagnostics
-    authority: str = "the schema"
-    rounding: frozenset[str] = frozenset()
-    keys_are_distinct: bool = False  # Maps' keys need no check.
+    authority: str = "the schema"  # how errors name the schema
+    rounding: frozenset[str] = frozenset()  # the columns that may be rounded with no warning
+
+    def afresh(self) -> Self:
+        """Return a copy for other data, whose diagnostics hold only what planning found."""
+        return dataclasses.replace(self, diagnostics=Diagnostics(set(self.diagnostics.losses)))
+
+    def encode(
+        self, batch: pa.RecordBatch, *, framed: bool, ruled: Sequence[Field] | None = None
+    ) -> tuple[pa.Buffer, np.ndarray]:
+        """Check a batch against the schema's rules, and return its records end to end with their bounds.
+
+        `ruled` has the fields whose rules are still to be checked, if that is not all of them.
+        """
+        records = self.records(batch, framed)
+        if ruled := self.schema._with_rules if ruled is None else ruled:
+            check_rules(ruled, batch, self.authority)
+        return records
+
+    @abc.abstractmethod
+    def records(self, batch: pa.RecordBatch, framed: bool) -> tuple[pa.Buffer, np.ndarray]:
+        """Return the records end to end, and their bounds. Errors count rows from the batch's first."""
+
+
+@dataclasses.dataclass(frozen=True)
+class FeatureEncoder(Encoder):
+    """Encodes Examples and SequenceExamples with the core."""
+
+    keys_are_distinct: bool = False  # The keys of maps need no check.
     _bindings: dict[str, "_Binding"] = dataclasses.field(default_factory=dict)  # shared by its copies
 
     @functools.cached_property
     def claims(self) -> Claims:
         return Claims(leaves_of(self.schema))
-
-    def afresh(self) -> "Encoder":
-        """For other data, with nothing noticed but what planning did."""
-        diagnostics = Diagnostics(set(self.diagnostics.losses))
-        return Encoder(
-            self.schema, diagnostics, self.authority, self.rounding, self.keys_are_distinct, self._bindings
-        )
 
     def _binding(self, types: pa.Schema) -> "_Binding":
         known = self._bindings.get("last")
@@ -62,21 +83,7 @@ class Encoder:
             known = self._bindings["last"] = _Binding.of(self.schema, types)
         return known
 
-    def encode(
-        self, batch: pa.RecordBatch, *, framed: bool, ruled: Sequence[Field] | None = None
-    ) -> tuple[pa.Buffer, np.ndarray]:
-        """The records end to end, and their boundaries. Errors count rows from the first of these.
-
-        `ruled` has the fields whose rules are still to be checked, if that is not all.
-        """
-        records = self._records(batch, framed)
-        if ruled := self.schema._with_rules if ruled is None else ruled:
-            check_rules(ruled, batch, self.authority)
-        return records
-
-    def _records(self, batch: pa.RecordBatch, framed: bool) -> tuple[pa.Buffer, np.ndarray]:
-        if self.schema.record_type == RAW:
-            return _raw_records(self.schema.fields[0].name, batch, framed)
+    def records(self, batch: pa.RecordBatch, framed: bool) -> tuple[pa.Buffer, np.ndarray]:
         binding = self._binding(batch.schema)
         batch.validate()
         inputs = binding.inputs
@@ -124,9 +131,9 @@ class Encoder:
                 for leaf, part in zip(leaves_of(field), parts)
                 for pair in self._leaf_sources(leaf, part, rows)
             ]
-        except Misfit as misfit:
-            message = misfit.sentence(field.name, self.authority)
-            raise SchemaError(message, record=misfit.index, column=field.name)._in_table() from None
+        except Mismatch as mismatch:
+            message = mismatch.sentence(field.name, self.authority)
+            raise SchemaError(message, record=mismatch.index, column=field.name)._in_table() from None
         if flattener.null_container:
             self.diagnostics.add("null container", field.name)
         if flattener.missing_children:
@@ -136,13 +143,13 @@ class Encoder:
     def _leaf_sources(self, leaf: Leaf, part: Part, rows: int) -> list[tuple[bytes, Source]]:
         try:
             part = Part(part.levels, numbered(part.values, leaf.labels)) if leaf.labels else part
-        except Misfit as misfit:
-            raise misfit.under(part.levels) from None
+        except Mismatch as mismatch:
+            raise mismatch.under(part.levels) from None
         _check_nulls(leaf, part)
         try:
             values = self._wire_values(leaf, part.values)
-        except Misfit as misfit:
-            raise misfit.under(part.levels) from None
+        except Mismatch as mismatch:
+            raise mismatch.under(part.levels) from None
         if leaf.nesting is None:
             return [self._source(leaf, part, values, rows)]
         sources = []
@@ -162,15 +169,15 @@ class Encoder:
         if part.keys is not None:
             self._check_keys(leaf, outer[0], part.keys)
             arguments["map_offsets"] = outer[0].offsets
-            arguments["key_offsets"], arguments["key_bytes"] = _bytes_buffers(part.keys)
+            arguments["key_offsets"], arguments["key_bytes"] = bytes_buffers(part.keys)
         if leaf.in_lists:
             arguments["list_offsets"], arguments["list_mask"] = outer[-1].offsets, _bytes(outer[-1].mask)
 
         if leaf.is_packed:
             try:
                 cell, values = [], encodings.pack(leaf, cell, values)
-            except Misfit as misfit:
-                raise misfit.under(outer) from None
+            except Mismatch as mismatch:
+                raise mismatch.under(outer) from None
         if cell:
             slots = collapse(cell)
             arguments["offsets"], arguments["mask"] = slots.offsets, _bytes(slots.mask)
@@ -204,7 +211,7 @@ class Encoder:
         pairs = np.sort(np.repeat(np.arange(len(entries)) * len(distinct), entries.lengths) + codes)
         if (twice := first_true(pairs[1:] == pairs[:-1])) is not None:
             row, code = divmod(int(pairs[twice]), len(distinct))
-            raise Misfit(row, f"has the key {distinct[code].as_py()!r} twice", "each key once")
+            raise Mismatch(row, f"has the key {distinct[code].as_py()!r} twice", "each key once")
 
         start = len(leaf.key)
         exact = [
@@ -218,7 +225,7 @@ class Encoder:
             key = leaf.key + keys[bad].as_py()
             owner = self.claims.owner(key, leaf.in_lists)
             expected = f"that key to belong to {owner and owner.column!r}"
-            raise Misfit(bad, f"would write the key {key!r}", expected, "Rename one of them.").under(
+            raise Mismatch(bad, f"would write the key {key!r}", expected, "Rename one of them.").under(
                 [entries]
             )
 
@@ -284,15 +291,6 @@ def frame_payloads(data: Any, starts: Any, ends: Any) -> tuple[pa.Buffer, np.nda
     return frames, np.frombuffer(bounds, np.int64)
 
 
-def _raw_records(name: str, batch: pa.RecordBatch, framed: bool) -> tuple[pa.Buffer, np.ndarray]:
-    payloads = plain(batch[name])
-    if payloads.null_count:
-        row = _null(mask_of(payloads), "", "").index
-        raise SchemaError(f"{name!r} is null, and a record cannot be.", record=row, column=name)._in_table()
-    offsets, data = _bytes_buffers(payloads)
-    return frame_payloads(data, offsets[:-1], offsets[1:]) if framed else (pa.py_buffer(data), offsets)
-
-
 def _check_nulls(leaf: Leaf, part: Part) -> None:
     """A null is an absent key or a step with no kind. Anywhere else it has no encoding."""
     if not (part.levels or leaf.required):
@@ -303,15 +301,15 @@ def _check_nulls(leaf: Leaf, part: Part) -> None:
         if mask is None or (depth in (0, steps_depth) and not leaf.required):
             continue
         if depth in (0, steps_depth):
-            misfit = _null(mask, f"a value for {leaf.key!r}", "Fill it, or make the field nullable.")
+            mismatch = _null(mask, f"a value for {leaf.key!r}", "Fill it, or make the field nullable.")
         else:
-            misfit = _null(mask, "none there: a feature cannot hold one", "Fill it or drop it.")
-            misfit.found = f"has a null inside a {'map' if leaf.is_map and depth == 1 else 'list'}"
-        raise misfit.under(part.levels[:depth])
+            mismatch = _null(mask, "none there: a feature cannot hold one", "Fill it or drop it.")
+            mismatch.found = f"has a null inside a {'map' if leaf.is_map and depth == 1 else 'list'}"
+        raise mismatch.under(part.levels[:depth])
 
 
-def _null(mask: np.ndarray | None, expected: str, advice: str) -> Misfit:
-    return Misfit(0 if mask is None else mask.argmin(), "has a null", expected, advice)
+def _null(mask: np.ndarray | None, expected: str, advice: str) -> Mismatch:
+    return Mismatch(0 if mask is None else mask.argmin(), "has a null", expected, advice)
 
 
 def _bytes(mask: np.ndarray | None) -> np.ndarray | None:
@@ -320,11 +318,11 @@ def _bytes(mask: np.ndarray | None) -> np.ndarray | None:
 
 def _value_buffers(values: pa.Array, kind: str) -> tuple[np.ndarray | None, np.ndarray]:
     if kind == BYTES:
-        return _bytes_buffers(values)
+        return bytes_buffers(values)
     return None, flat_view(values, np.float32 if kind == FLOAT else np.int64).view(np.uint8)
 
 
-def _bytes_buffers(values: pa.Array) -> tuple[np.ndarray, np.ndarray]:
+def bytes_buffers(values: pa.Array) -> tuple[np.ndarray, np.ndarray]:
     """A private int64 copy of the offsets, and the bytes that they point into."""
     if values.type.id not in _OFFSET_TYPES:
         values = values.cast(pa.large_binary())
@@ -341,5 +339,5 @@ def _as_text(values: pa.Array) -> pa.Array:
     try:
         check(values)
     except pa.ArrowInvalid:
-        raise Misfit(first_failure(values, check), "has too many digits", str(values.type)) from None
+        raise Mismatch(first_failure(values, check), "has too many digits", str(values.type)) from None
     return values.cast(pa.string())

@@ -1,5 +1,6 @@
-"""The "raw", "zlib" and "tensor" encodings: a whole cell as one bytes value."""
+"""Converting columns to and from the packed encodings, which store each cell as one bytes value."""
 
+import abc
 import math
 import zlib
 from collections.abc import Sequence
@@ -15,7 +16,7 @@ from .._wire import tensors
 from .casts import from_wire
 from .levels import (
     Level,
-    Misfit,
+    Mismatch,
     bitmap_of,
     collapse,
     first_true,
@@ -27,38 +28,86 @@ from .levels import (
 )
 
 
-def pack(leaf: Leaf, levels: list[Level], values: pa.Array) -> pa.Array:
-    """A bytes value, or null, for each cell."""
-    if levels:
-        cells = collapse(levels)
-    else:
-        cells, values = singletons(values)
-    values = values.view(counter_type(values.type))
-    if leaf.encoding == "tensor" and wire_kind(values.type) != BYTES:
+class Packer(abc.ABC):
+    """The conversions of one packed encoding. A cell is a row's value or, in a feature list, a step's."""
+
+    @abc.abstractmethod
+    def pack(self, leaf: Leaf, cells: Level, levels: list[Level], values: pa.Array) -> pa.Array:
+        """Return a bytes value or a null for each cell. `cells` leads from the cells to the values."""
+
+    @abc.abstractmethod
+    def unpack(
+        self, leaf: Leaf, blobs: pa.Array, stored: pa.DataType, max_size: int, shapes: np.ndarray | None
+    ) -> tuple[list[Level], pa.Array]:
+        """Return the axes of the cells, and their flat values in the type `stored`."""
+
+
+class _Raw(Packer):
+    def pack(self, leaf: Leaf, cells: Level, levels: list[Level], values: pa.Array) -> pa.Array:
         flat = values.to_numpy(zero_copy_only=False)
+        if leaf.is_halved:
+            if (bad := first_true(flat.view(np.uint32) & 0xFFFF != 0)) is not None:
+                raise Mismatch(bad, f"holds {flat[bad]}", "values that bfloat16 holds exactly").under([cells])
+            flat = (flat.view(np.uint32) >> 16).astype(np.uint16)
+        buffers = [bitmap_of(cells.mask), pa.py_buffer(cells.offsets * flat.itemsize), pa.py_buffer(flat)]
+        return pa.Array.from_buffers(pa.large_binary(), len(cells), buffers)
+
+    def unpack(
+        self, leaf: Leaf, blobs: pa.Array, stored: pa.DataType, max_size: int, shapes: np.ndarray | None
+    ) -> tuple[list[Level], pa.Array]:
+        levels, values = _raw(blobs, stored, leaf.cell, shapes)
+        if leaf.is_halved:
+            values = pa.array(values.to_numpy().astype(np.uint32) << 16)
+        return levels, values
+
+
+class _Zlib(_Raw):
+    def pack(self, leaf: Leaf, cells: Level, levels: list[Level], values: pa.Array) -> pa.Array:
+        blobs = super().pack(leaf, cells, levels, values).to_pylist()
+        return pa.array([None if blob is None else zlib.compress(blob) for blob in blobs], pa.large_binary())
+
+    def unpack(
+        self, leaf: Leaf, blobs: pa.Array, stored: pa.DataType, max_size: int, shapes: np.ndarray | None
+    ) -> tuple[list[Level], pa.Array]:
+        item_size = np.dtype(stored.to_pandas_dtype()).itemsize
+        if shapes is not None:
+            sizes = (np.abs(shapes).prod(axis=1, dtype=float) * item_size).tolist()
+        else:
+            sizes = [math.inf if VARIABLE in leaf.cell else math.prod(leaf.cell) * item_size] * len(blobs)
+        return super().unpack(leaf, _inflated(blobs, sizes, max_size), stored, max_size, shapes)
+
+
+class _Tensor(Packer):
+    def pack(self, leaf: Leaf, cells: Level, levels: list[Level], values: pa.Array) -> pa.Array:
         shapes = shapes_of(cells, levels, leaf.shape)
+        if wire_kind(values.type) == BYTES:
+            blobs = [
+                serialize_tensor(values[cells.offsets[cell] : cells.offsets[cell + 1]], shape)
+                for cell, shape in zip(np.flatnonzero(cells.present).tolist(), shapes.tolist())
+            ]
+            return spread(pa.array(blobs, pa.large_binary()), cells.mask)
+        flat = values.to_numpy(zero_copy_only=False)
         bounds, data = tensors.join(
             flat.view(np.uint8), shapes, dtype_number(values.type), flat.itemsize, pa.allocate_buffer
         )
         return spread(pa.Array.from_buffers(pa.large_binary(), len(shapes), [None, bounds, data]), cells.mask)
-    if leaf.encoding == "tensor":
-        blobs = [
-            serialize_tensor(values[cells.offsets[i] : cells.offsets[i + 1]], shape)
-            for i, shape in zip(
-                np.flatnonzero(cells.present).tolist(), shapes_of(cells, levels, leaf.shape).tolist()
-            )
-        ]
-        return spread(pa.array(blobs, pa.large_binary()), cells.mask)
-    flat = values.to_numpy(zero_copy_only=False)
-    if leaf.is_halved:
-        if (bad := first_true(flat.view(np.uint32) & 0xFFFF != 0)) is not None:
-            raise Misfit(bad, f"holds {flat[bad]}", "values that bfloat16 holds exactly").under([cells])
-        flat = (flat.view(np.uint32) >> 16).astype(np.uint16)
-    buffers = [bitmap_of(cells.mask), pa.py_buffer(cells.offsets * flat.itemsize), pa.py_buffer(flat)]
-    blobs = pa.Array.from_buffers(pa.large_binary(), len(cells), buffers)
-    if leaf.encoding != "zlib":
-        return blobs
-    return pa.array([None if blob is None else zlib.compress(blob) for blob in blobs.to_pylist()], blobs.type)
+
+    def unpack(
+        self, leaf: Leaf, blobs: pa.Array, stored: pa.DataType, max_size: int, shapes: np.ndarray | None
+    ) -> tuple[list[Level], pa.Array]:
+        found, values = _canonical_tensors(blobs, stored, leaf.shape) or _any_tensors(
+            blobs, stored, leaf.shape
+        )
+        return _levels_of(found, leaf.shape, mask_of(blobs)), values
+
+
+PACKERS: dict[str | None, Packer] = {"raw": _Raw(), "zlib": _Zlib(), "tensor": _Tensor()}
+
+
+def pack(leaf: Leaf, levels: list[Level], values: pa.Array) -> pa.Array:
+    """Return a bytes value or a null for each cell, in the leaf's encoding. `levels` are a cell's axes."""
+    cells, values = (collapse(levels), values) if levels else singletons(values)
+    return PACKERS[leaf.encoding].pack(leaf, cells, levels, values.view(counter_type(values.type)))
 
 
 def shapes_of(cells: Level, levels: list[Level], declared: Sequence[int]) -> np.ndarray:
@@ -72,55 +121,54 @@ def shapes_of(cells: Level, levels: list[Level], declared: Sequence[int]) -> np.
             ragged.append(int(np.searchsorted(bounds, odd, side="right")) - 1)
         bounds = level.offsets[bounds]
     if ragged:
-        raise Misfit(
+        raise Mismatch(
             min(ragged), "has rows of different lengths", "a tensor", "Pad them, or drop the encoding."
         )
     return shapes if cells.mask is None else shapes[cells.mask]
 
 
 def unpack(
-    leaf: Leaf, blobs: pa.Array, most: int, shapes: np.ndarray | None = None
+    leaf: Leaf, blobs: pa.Array, max_size: int, shapes: np.ndarray | None = None
 ) -> tuple[list[Level], pa.Array]:
-    """The inverse of pack, with the values in the leaf's plain type. A value may inflate to `most` bytes."""
+    """Undo `pack`, and return the cells' axes and their values in the leaf's plain type.
+
+    A cell may inflate to `max_size` bytes. `shapes` has a row for each cell, where the records state them.
+    """
     type_ = plain_type(leaf.value_type)
     stored = pa.uint16() if leaf.is_halved else counter_type(type_)
     blobs = from_wire(blobs, pa.binary())
-    if leaf.encoding == "tensor":
-        shapes, values = _canonical_tensors(blobs, stored, leaf.shape) or _any_tensors(
-            blobs, stored, leaf.shape
-        )
-        levels = _levels_of(shapes, leaf.shape, mask_of(blobs))
-    else:
-        levels, values = _raw(
-            _inflated(blobs, most) if leaf.encoding == "zlib" else blobs, stored, leaf.cell, shapes
-        )
-        values = pa.array(values.to_numpy().astype(np.uint32) << 16) if leaf.is_halved else values
+    levels, values = PACKERS[leaf.encoding].unpack(leaf, blobs, stored, max_size, shapes)
     try:
         values = from_wire(values, type_) if wire_kind(type_) == BYTES else values.view(type_)
-    except Misfit as misfit:
-        raise misfit.under(levels or [singletons(blobs)[0]]) from None
+    except Mismatch as mismatch:
+        raise mismatch.under(levels or [singletons(blobs)[0]]) from None
     return levels, values if levels else spread(values, mask_of(blobs))
 
 
-def _inflated(blobs: pa.Array, most: int) -> pa.Array:
-    parts, room = blobs.to_pylist(), 2**31 - 2
-    for row, blob in enumerate(parts):
+def _inflated(blobs: pa.Array, declared_sizes: Sequence[float], max_size: int) -> pa.Array:
+    """Inflate each cell, but never past its declared size, `max_size`, or what one array holds."""
+    cells, room = blobs.to_pylist(), 2**31 - 2
+    for row, blob in enumerate(cells):
         if blob is None:
             continue
-        stream, limit = zlib.decompressobj(), min(most, room)  # Older isal overlooks trailing bytes.
+        stream = zlib.decompressobj()  # Older isal overlooks trailing bytes.
+        limit = int(min(declared_sizes[row], max_size, room))
         try:
-            parts[row] = stream.decompress(blob, limit + 1)
+            cells[row] = stream.decompress(blob, limit + 1)
         except zlib.error as error:
-            raise Misfit(row, f"does not inflate ({error})", "the zlib encoding") from None
-        if len(parts[row]) > limit:
-            limit_text = f"max_record_size={most:,}" if limit == most else "2 GiB, with its neighbours"
-            raise Misfit(
-                row, f"inflates past {limit_text}", "less", "Raise that if it is real." * (limit == most)
+            raise Mismatch(row, f"does not inflate ({error})", "the zlib encoding") from None
+        if len(cells[row]) > declared_sizes[row]:
+            raise Mismatch(row, f"inflates to more than {limit:,} bytes", "only that many for its shape")
+        if len(cells[row]) > max_size:
+            raise Mismatch(
+                row, f"inflates past max_record_size={max_size:,}", "less", "Raise that if it is real."
             )
+        if len(cells[row]) > room:
+            raise Mismatch(row, "inflates past 2 GiB, with its neighbours", "less")
         if not stream.eof or stream.unused_data:
-            raise Misfit(row, "is not one whole zlib stream", "the zlib encoding")
-        room -= len(parts[row])
-    return pa.array(parts, pa.binary())
+            raise Mismatch(row, "is not one whole zlib stream", "the zlib encoding")
+        room -= len(cells[row])
+    return pa.array(cells, pa.binary())
 
 
 def _raw(
@@ -130,12 +178,12 @@ def _raw(
     offsets = flat_view(blobs, np.int32, 1).astype(np.int64)
     sizes = np.diff(offsets)
     if (bad := first_true(sizes % dtype.itemsize != 0)) is not None:
-        raise Misfit(bad, f"has {sizes[bad]} bytes", f"raw {dtype} values of {dtype.itemsize} bytes each")
+        raise Mismatch(bad, f"has {sizes[bad]} bytes", f"raw {dtype} values of {dtype.itemsize} bytes each")
     cells = Level((offsets - offsets[0]) // dtype.itemsize, mask_of(blobs))
     levels = cut(cells, shape or (1,), shapes)
     data = np.frombuffer(blobs.buffers()[2] or b"", np.uint8)[offsets[0] : offsets[-1]]
     if dtype.kind == "b" and (bad := first_true(data > 1)) is not None:
-        raise Misfit(bad, f"holds the byte {data[bad]}", "raw bools").under([cells])
+        raise Mismatch(bad, f"holds the byte {data[bad]}", "raw bools").under([cells])
     return levels if shape else [], pa.array(np.require(data.view(dtype), requirements="A"))
 
 
@@ -153,7 +201,7 @@ def cut(cells: Level, shape: tuple[int, ...], shapes: np.ndarray | None = None) 
         counts.max(axis=1, initial=0) > np.maximum(cells.lengths, 1 << 16)
     )
     if (bad := cells.first_where(is_wrong)) is not None:
-        raise Misfit(
+        raise Mismatch(
             bad,
             f"has {cells.lengths[bad]} values for the shape {tuple(shapes[bad].tolist())}",
             f"shape {shape}",
@@ -203,9 +251,9 @@ def _any_tensors(blobs: pa.Array, type_: pa.DataType, shape: tuple[int, ...]) ->
         try:
             values, found = parse_tensor(blob, type_)
         except ValueError as error:
-            raise Misfit(i, str(error), "the tensor encoding of its type") from None
+            raise Mismatch(i, str(error), "the tensor encoding of its type") from None
         if len(found) != len(shape) or any(size not in (VARIABLE, n) for size, n in zip(shape, found)):
-            raise Misfit(i, f"is a tensor of shape {found}", f"shape {shape}")
+            raise Mismatch(i, f"is a tensor of shape {found}", f"shape {shape}")
         parts.append(values)
         shapes[i] = found
     stored = pa.binary() if wire_kind(type_) == BYTES else type_

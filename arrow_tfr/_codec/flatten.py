@@ -6,12 +6,12 @@ from collections.abc import Iterator, Sequence
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from arrow_tfr_registry.errors import listing
+from arrow_tfr_errors import listing
 from arrow_tfr_registry.nesting import VARIABLE, axes_of, is_text
 from arrow_tfr_registry.type_text import format_type
 
 from .casts import cast_losslessly
-from .levels import Level, Misfit, first_true, mask_of, plain, reshape, singletons, unwrap
+from .levels import Level, Mismatch, first_true, mask_of, plain, reshape, singletons, unwrap
 
 
 @dataclasses.dataclass
@@ -34,8 +34,8 @@ class Flattener:
         axes, inner = axes_of(type_)
         try:
             levels, array = _descend(plain(array), axes)
-        except Misfit as misfit:
-            raise misfit.under(outer) from None
+        except Mismatch as mismatch:
+            raise mismatch.under(outer) from None
         levels = [*outer, *levels]
         if not pa.types.is_nested(inner):
             yield Part(levels, array)
@@ -54,7 +54,7 @@ class Flattener:
 
         children = dict(zip((child.name for child in array.type), array.flatten()))
         if unknown := children.keys() - {child.name for child in inner}:
-            raise Misfit(0, f"has the field {min(unknown)!r}", format_type(inner), "Drop it, or add it.")
+            raise Mismatch(0, f"has the field {min(unknown)!r}", format_type(inner), "Drop it, or add it.")
         for child in inner:
             if child.name not in children:
                 self.missing_children.append(child.name)
@@ -84,17 +84,17 @@ def _descend(array: pa.Array, axes: tuple[int, ...]) -> tuple[list[Level], pa.Ar
     for i, level in enumerate(levels):
         try:  # The innermost level may be flat, and stand for all the axes that remain.
             fitted += reshape(level, axes[i:] if i == len(levels) - 1 else axes[i : i + 1])
-        except Misfit as misfit:
+        except Mismatch as mismatch:
             if len(levels) > 1:
-                misfit.found, misfit.expected = f"{misfit.found} along axis {i}", f"shape {axes}"
-            raise misfit.under(fitted) from None
+                mismatch.found, mismatch.expected = f"{mismatch.found} along axis {i}", f"shape {axes}"
+            raise mismatch.under(fitted) from None
     return fitted, array
 
 
-def _wrong_type(array: pa.Array, expected: str) -> Misfit:
+def _wrong_type(array: pa.Array, expected: str) -> Mismatch:
     mask = mask_of(array)
     first = 0 if mask is None else first_true(mask) or 0
-    return Misfit(
+    return Mismatch(
         first, f"is {format_type(array.type)}", expected, "Reshape the column, or change the field."
     )
 
@@ -110,7 +110,7 @@ def numbered(values: pa.Array, labels: Sequence[str]) -> pa.Array:
         is_wrong = (flat < -1) | (flat >= len(labels))
     if (bad := first_true(is_wrong)) is not None:
         expected = f"one of its {len(labels):,} labels, or their numbers: {listing(labels, 5)}"
-        raise Misfit(
+        raise Mismatch(
             bad,
             f"holds {values[bad].as_py()!r:.60}",
             expected,

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from arrow_tfr_registry.errors import SchemaError
+from arrow_tfr_errors import SchemaError
 from arrow_tfr_registry.field import Field
 from arrow_tfr_registry.nesting import BYTES, FLOAT, INT64, VARIABLE, axes_of, shaped
 

@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 
 from arrow_tfr_registry.nesting import BYTES, INT64, axes_of
 
-from .levels import Level, Misfit, unwrap, wrap
+from .levels import Level, Mismatch, unwrap, wrap
 from .overrides import Overrides
 
 NULL_ADVICE = 'Declare the type that it has, or pass on_mismatch="null".'
@@ -69,16 +69,16 @@ def without(array: pa.Array, rows: np.ndarray) -> pa.Array:
 
 
 def misfits(attempt: Callable[[int, int], object], start: int, stop: int) -> list[int]:
-    """The rows for which `attempt`, given a range of them, raises Misfit."""
+    """The rows for which `attempt`, given a range of them, raises Mismatch."""
     if start == stop:
         return []
     try:
         attempt(start, stop)
-    except Misfit as misfit:
-        row = start + misfit.index
+    except Mismatch as mismatch:
+        row = start + mismatch.index
     else:
         return []
-    middle = (row + 1 + stop) // 2  # Halving keeps the work in proportion where most rows misfit.
+    middle = (row + 1 + stop) // 2  # Halving keeps the work in proportion where most rows mismatch.
     return [
         *misfits(attempt, start, row),
         row,

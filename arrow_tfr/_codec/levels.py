@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 from arrow_tfr_registry.nesting import VARIABLE, is_tensor
 
 
-class Misfit(Exception):
+class Mismatch(Exception):
     """The element at `index` is not what the schema expects. Whoever knows the row words the error."""
 
     def __init__(self, index: int | np.integer, found: str, expected: str, advice: str = "") -> None:
@@ -21,7 +21,7 @@ class Misfit(Exception):
         self.expected = expected
         self.advice = advice
 
-    def under(self, levels: Sequence["Level"]) -> "Misfit":
+    def under(self, levels: Sequence["Level"]) -> "Mismatch":
         """Count `index` in the parents that `levels` lead up to."""
         for level in reversed(levels):
             self.index = int(np.searchsorted(level.offsets, self.index, side="right")) - 1
@@ -181,13 +181,13 @@ def reshape(level: Level, shape: Sequence[int]) -> list[Level]:
     return levels
 
 
-def _wrong_size(index: int, count: int, shape: Sequence[int]) -> Misfit:
+def _wrong_size(index: int, count: int, shape: Sequence[int]) -> Mismatch:
     row_size = math.prod(shape[1:])
     total = f"a multiple of {row_size}" if shape[0] == VARIABLE else math.prod(shape)
     advice = "Declare a list, or the right shape."
     if len(shape) > 1 and row_size and count % row_size == 0:
         advice = f"The data would fit shape {(count // row_size, *shape[1:])}."
-    return Misfit(index, f"has {count} values", f"{total} (shape {' x '.join(map(str, shape))})", advice)
+    return Mismatch(index, f"has {count} values", f"{total} (shape {' x '.join(map(str, shape))})", advice)
 
 
 def collapse(levels: Sequence[Level]) -> Level:

@@ -2,12 +2,12 @@
 
 import dataclasses
 from collections.abc import Iterable, Sequence
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import pyarrow as pa
 
-from arrow_tfr_registry.errors import SchemaError
+from arrow_tfr_errors import SchemaError
 from arrow_tfr_registry.schema import Schema
 from arrow_tfr_registry.value_json import values_from_json
 
@@ -20,18 +20,22 @@ class TableMetadata:
 
     index: list[str] = dataclasses.field(default_factory=list)  # the pandas index
     labels: dict[str, Any] = dataclasses.field(default_factory=dict)  # those that were not the name
-    backends: dict[str, str] = dataclasses.field(default_factory=dict)  # each a pandas dtype_backend
+    backends: dict[str, Literal["numpy_nullable", "pyarrow"]] = dataclasses.field(
+        default_factory=dict
+    )  # each a pandas dtype_backend
     categories: dict[str, list[Any]] = dataclasses.field(default_factory=dict)
     complete: list[str] = dataclasses.field(default_factory=list)  # integers and bools with no null
 
-    @classmethod
-    def from_json(cls, stored: dict[str, Any]) -> "TableMetadata":
-        return cls(
-            **{field.name: stored[field.name] for field in dataclasses.fields(cls) if field.name in stored}
-        )
+    def __post_init__(self) -> None:
+        if not all(map(_is_label, self.labels.values())):
+            raise ValueError("labels cannot hold an object")
 
     def to_json(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if value}
+
+
+def _is_label(value: Any) -> bool:
+    return all(map(_is_label, value)) if isinstance(value, list) else not isinstance(value, dict)
 
 
 def category_arrays(metadata: TableMetadata, schema: Schema) -> dict[str, pa.Array]:

@@ -9,7 +9,7 @@ from arrow_tfr_registry.layout import Leaf
 from arrow_tfr_registry.nesting import VARIABLE
 
 from . import encodings
-from .levels import Level, Misfit, collapse, first_true, flat_view, reshape, singletons, spread
+from .levels import Level, Mismatch, collapse, first_true, flat_view, reshape, singletons, spread
 
 Flat = tuple[Level, pa.Array]  # one key's features: each row's values
 
@@ -23,8 +23,8 @@ def flatten(leaf: Leaf, levels: list[Level], values: pa.Array) -> list[Flat]:
         is_irregular = VARIABLE in leaf.cell[1:]
         shapes = encodings.shapes_of(collapse(cell), cell, leaf.cell) if is_irregular else None
         blobs = encodings.pack(leaf, cell, values) if leaf.is_packed else None
-    except Misfit as misfit:
-        raise misfit.under(lists) from None
+    except Mismatch as mismatch:
+        raise mismatch.under(lists) from None
     if blobs is None:
         return [(collapse(levels), values), *lengths]
     items, blobs = (collapse(lists), blobs) if lists else singletons(blobs)
@@ -43,7 +43,7 @@ def nest(leaf: Leaf, flats: Sequence[Flat], most: int) -> tuple[list[Level], pa.
         return encodings.cut(rows, leaf.cell), values
     items = rows if leaf.is_packed else reshape(rows, (VARIABLE, *leaf.cell))[0]
     if not depth and (bad := items.first_where(items.lengths != 1)) is not None:
-        raise Misfit(bad, f"has {items.lengths[bad]} values", "one")
+        raise Mismatch(bad, f"has {items.lengths[bad]} values", "one")
     lists = _lists(items, flats[1:depth], leaf.shape[:depth])
     if not leaf.is_packed:
         return [*lists, *reshape(rows, (VARIABLE, *leaf.cell))[1:]], values
@@ -51,7 +51,9 @@ def nest(leaf: Leaf, flats: Sequence[Flat], most: int) -> tuple[list[Level], pa.
     if len(leaf.suffixes) > 1:
         level, sizes = flats[len(flats) // 2]
         if (bad := first_true(level.lengths != items.lengths * rank)) is not None:
-            raise Misfit(bad, f"has {level.lengths[bad]} sizes in its /shape", str(items.lengths[bad] * rank))
+            raise Mismatch(
+                bad, f"has {level.lengths[bad]} sizes in its /shape", str(items.lengths[bad] * rank)
+            )
         shapes = flat_view(sizes, np.int64).reshape(-1, rank)
     if not depth:
         values = spread(values, items.mask)
@@ -61,8 +63,8 @@ def nest(leaf: Leaf, flats: Sequence[Flat], most: int) -> tuple[list[Level], pa.
             ]
     try:
         cell, values = encodings.unpack(leaf, values, most, shapes)
-    except Misfit as misfit:
-        raise misfit.under(lists) from None
+    except Mismatch as mismatch:
+        raise mismatch.under(lists) from None
     return [*lists, *cell], values
 
 
@@ -75,15 +77,15 @@ def _lists(items: Level, lengths: Sequence[Flat], axes: Sequence[int]) -> list[L
     for axis, ((rows, counts), following) in enumerate(zip(lengths, by_row[1:])):
         sizes = flat_view(counts, np.int64)
         if (bad := first_true((sizes < 0) | (sizes >= 2**31))) is not None:
-            raise Misfit(bad, f"has the row length {sizes[bad]}", "a count").under([rows])
+            raise Mismatch(bad, f"has the row length {sizes[bad]}", "a count").under([rows])
         levels.append(Level.of_lengths(sizes))
         sums = np.diff(levels[-1].offsets[rows.offsets])
         if (bad := first_true(sums != following.lengths)) is not None:
             found = f"has row lengths that do not add up: ragged_row_lengths_{axis} gives {sums[bad]}"
-            raise Misfit(bad, found, f"the {following.lengths[bad]} items that it has")
+            raise Mismatch(bad, found, f"the {following.lengths[bad]} items that it has")
     for axis, size in enumerate(axes):
         try:
             reshape(levels[axis], (size,))
-        except Misfit as misfit:
-            raise misfit.under(levels[:axis]) from None
+        except Mismatch as mismatch:
+            raise mismatch.under(levels[:axis]) from None
     return levels

@@ -2,12 +2,12 @@
 
 import dataclasses
 import fnmatch
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, TypeVar
 
 import pyarrow as pa
 
-from arrow_tfr_registry.errors import SchemaError, near_matches
+from arrow_tfr_errors import SchemaError, near_matches
 from arrow_tfr_registry.field import Field
 from arrow_tfr_registry.nesting import VARIABLE, axes_of, shaped
 
@@ -25,6 +25,15 @@ def is_glob(pattern: str) -> bool:
     return any(character in pattern for character in "*?[")
 
 
+def expand_globs(patterns: Iterable[str], names: Sequence[str]) -> tuple[str, ...]:
+    """Replace each glob with the names that it matches. A name, or a glob that matches none, stays."""
+    known, expanded = set(names), []
+    for pattern in patterns:
+        matches = [] if pattern in known else [name for name in names if fnmatch.fnmatchcase(name, pattern)]
+        expanded += matches or [pattern]
+    return tuple(dict.fromkeys(expanded))
+
+
 @dataclasses.dataclass(frozen=True)
 class Overrides:
     types: Mapping[str, pa.DataType] = dataclasses.field(default_factory=dict)
@@ -33,6 +42,18 @@ class Overrides:
 
     def __bool__(self) -> bool:
         return bool(self.types or self.shapes or self.encodings)
+
+    def over(self, earlier: "Overrides") -> "Overrides":
+        """Return these overrides together with the earlier ones for the columns that they leave alone."""
+
+        def merged(own: Mapping[str, T], older: Mapping[str, T]) -> dict[str, T]:
+            return {**own, **{name: value for name, value in older.items() if _lookup(own, name) is None}}
+
+        return Overrides(
+            merged(self.types, earlier.types),
+            merged(self.shapes, earlier.shapes),
+            merged(self.encodings, earlier.encodings),
+        )
 
     def type_of(self, name: str) -> pa.DataType | None:
         return _lookup(self.types, name)

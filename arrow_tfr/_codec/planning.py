@@ -6,9 +6,9 @@ from collections.abc import Mapping
 
 import pyarrow as pa
 
-from arrow_tfr_registry.errors import OptionError, SchemaError, listing, near_matches
+from arrow_tfr_errors import OptionError, SchemaError, listing, near_matches
 from arrow_tfr_registry.field import Field
-from arrow_tfr_registry.layout import EXAMPLE, RAW, SEQUENCE_EXAMPLE, Leaf, leaves_of
+from arrow_tfr_registry.layout import Leaf, leaves_of
 from arrow_tfr_registry.nesting import (
     BYTES,
     PLAINEST,
@@ -21,6 +21,7 @@ from arrow_tfr_registry.nesting import (
     plain_type,
     wire_kind,
 )
+from arrow_tfr_registry.record_types import EXAMPLE, SEQUENCE_EXAMPLE, has_features
 from arrow_tfr_registry.schema import Schema, layout_of
 from arrow_tfr_registry.type_text import format_type
 from arrow_tfr_registry.union import common_type
@@ -28,6 +29,7 @@ from arrow_tfr_registry.union import common_type
 from .diagnostics import Diagnostics
 from .encoder import Encoder
 from .overrides import Overrides
+from .record_formats import RECORD_FORMATS
 
 
 @dataclasses.dataclass(frozen=True)
@@ -47,6 +49,17 @@ class SchemaSpec:
     @property
     def authority(self) -> str:
         return self.reference or ("the dataset's schema" if self.inherited else "the schema")
+
+    def over(self, earlier: "SchemaSpec") -> "SchemaSpec":
+        """Return these settings on top of earlier ones. A new schema replaces all of those."""
+        if self.schema is not None:
+            return self
+        return dataclasses.replace(
+            earlier,
+            record_type=self.record_type or earlier.record_type,
+            overrides=self.overrides.over(earlier.overrides),
+            dynamic=earlier.dynamic if self.dynamic is None else self.dynamic,
+        )
 
     def declared(self, name: str) -> pa.Field | None:
         """What the user said of a column's type, if anything."""
@@ -86,7 +99,9 @@ def plan_encoder(data: pa.Schema, spec: SchemaSpec, diagnostics: Diagnostics) ->
         if spec.float64 == "float32"
         or (not spec.inherited and not any(_is_wide(leaf.value_type) for leaf in leaves_of(field)))
     ]
-    return Encoder(schema, diagnostics, spec.authority, frozenset(accepted))
+    return RECORD_FORMATS[schema.record_type].encoder(
+        schema, diagnostics, spec.authority, frozenset(accepted)
+    )
 
 
 def _is_wide(type_: pa.DataType) -> bool:
@@ -133,7 +148,7 @@ def _amend(schema: Schema, data: pa.Schema, spec: SchemaSpec) -> Schema:
 
 def _derive(data: pa.Schema, spec: SchemaSpec, diagnostics: Diagnostics) -> Schema:
     layout = layout_of(data) or Schema([])
-    if layout.record_type == RAW and layout.names != data.names:
+    if not has_features(layout.record_type) and layout.names != data.names:
         layout = Schema([])
     record_type = spec.record_type or (SEQUENCE_EXAMPLE if spec.sequence else layout.record_type)
     columns = list(data if spec.schema is None else spec.schema)

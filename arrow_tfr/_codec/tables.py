@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 
 
@@ -26,6 +27,16 @@ def rows_at(data: Any, rows: Any) -> Any:
     if any("_view" in str(type_) for type_ in data.schema.types):
         return pa.concat_tables([data.slice(row, 1) for row in rows])
     return data.take(rows)
+
+
+def rows_where(batch: pa.RecordBatch, mask: pa.Array) -> pa.RecordBatch:
+    """Filter a batch, even one that has no columns or has views, which Arrow cannot filter."""
+    if not batch.num_columns:
+        return batch_of([], batch.schema, mask.true_count)
+    try:
+        return batch.filter(mask)
+    except pa.ArrowNotImplementedError:
+        return join([batch.slice(0, 0), *(batch.slice(row, 1) for row in np.flatnonzero(mask))])
 
 
 def join(batches: list[pa.RecordBatch]) -> pa.RecordBatch:

@@ -2,18 +2,20 @@
 
 import dataclasses
 import functools
+import hashlib
+import pickle
 from collections.abc import Sequence
 
 import dask.dataframe as dd
 import pandas as pd
 import pyarrow as pa
-from dask.base import tokenize
 
 import dask
 from arrow_tfr_registry.nesting import axes_of, is_variable_list
 
 from .._objects.to_frame import rectangular_cells, to_frame
 from .._scan.conversion import Conversion
+from .._scan.options import ReadOptions
 from .._scan.plan import ScanPlan
 from .._scan.splits import Split
 from .cells import CellsArray, CellsDtype
@@ -34,7 +36,7 @@ class Partition:
 class PartitionReader:
     conversion: Conversion
     backend: str | None
-    settings: str  # all else that bears on the result, for its token
+    options: ReadOptions
 
     def __call__(self, partition: Partition, columns: Sequence[object]) -> pd.DataFrame:
         """`columns` has no default, or Dask would not pass an empty choice on."""
@@ -89,7 +91,8 @@ class PartitionReader:
         return df
 
     def __dask_tokenize__(self) -> str:
-        return tokenize(repr(self))
+        """Return a hash of all that bears on the result. A `repr` would leave out parts of long values."""
+        return hashlib.sha256(pickle.dumps((self.conversion, self.backend, self.options))).hexdigest()
 
 
 def _spoiled_by_shuffle(type_: pa.DataType) -> bool:
@@ -101,7 +104,7 @@ def _spoiled_by_shuffle(type_: pa.DataType) -> bool:
 
 
 def read_frame(plan: ScanPlan, size: int | None, backend: str | None) -> dd.DataFrame:
-    reader = PartitionReader(plan.conversion, backend, repr(plan.options))
+    reader = PartitionReader(plan.conversion, backend, plan.options)
     meta = reader.meta
     closed = plan.options.spec.schema is None and all(file.entry for file in plan.snapshot.files)
     names = reader._names

@@ -10,7 +10,7 @@ import pandas as pd
 import pyarrow as pa
 
 import dask
-from arrow_tfr_registry.errors import SchemaError
+from arrow_tfr_errors import SchemaError
 from arrow_tfr_registry.nesting import axes_of
 from arrow_tfr_registry.schema import Schema
 

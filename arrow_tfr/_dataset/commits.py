@@ -5,33 +5,22 @@ import datetime
 import functools
 from collections.abc import Callable, Sequence
 
-from arrow_tfr_registry.errors import UnknownOutcomeError
-from arrow_tfr_registry.filesystem import FileStore
+from arrow_tfr_errors import UnknownOutcomeError
+from arrow_tfr_storage.filesystem import FileStore
 
-from .._io.entry import Entry
 from .log import PENDING, SENT, Log, State, commit_name
-from .manifest import Description, Manifest
+from .manifest import Manifest
+from .operations import Operation
 
 
 @dataclasses.dataclass(frozen=True)
-class Change:
-    """What a write would do to the newest version."""
+class Committed:
+    """A commit that is in the log."""
 
-    operation: str
-    description: Description
-    files: Sequence[Entry]
-    removed: Sequence[str] = ()
-    begins_anew: bool = False  # Nothing of the versions before it is left.
-    keep_history: bool = False
-    is_placed: bool = False  # Its files have their places in the order. Else they come last.
-
-
-@dataclasses.dataclass(frozen=True)
-class Landed:
     commit: Manifest
     version: int
     state: State  # the dataset as it was last seen, which may be after later commits
-    tidy: Callable[[], None]  # Removes the write's markers, and saves a checkpoint.
+    clean_up: Callable[[], None]  # removes the write's markers, and saves a checkpoint if one is due
 
 
 @dataclasses.dataclass(frozen=True)
@@ -40,65 +29,59 @@ class Committer:
     root: str
     write_id: str
 
-    def commit(self, version: int, propose: Callable[[Log, Sequence[Manifest]], Change]) -> Landed:
-        """`propose` sees the log and the commits that others have made since `version`, and may refuse.
+    def commit(self, operation: Operation, version: int, check: Callable[[Log], None]) -> Committed:
+        """Commit an operation that was planned against `version`. `check` may refuse before each attempt.
 
-        It is safe to run again, even while an earlier attempt is in flight: a commit that bears this
-        write's id is success.
+        It is safe to call again, even while an earlier attempt is in flight, because a commit that bears
+        this write's id counts as success.
         """
         since: list[Manifest] = []
         while True:
             log = Log(self.store, self.root)
             before = log.state
             since += log.commits(range(version + len(since) + 1, log.newest + 1))
-            if own := next((commit for commit in since if commit.write_id == self.write_id), None):
-                assert before
-                number = version + 1 + since.index(own)
-                return Landed(own, number, before, functools.partial(self.remove_markers, log))
-            commit, state = self._applied(propose(log, since), before)
+            for number, commit in enumerate(since, version + 1):
+                if commit.write_id == self.write_id:
+                    assert before
+                    return Committed(commit, number, before, functools.partial(self.remove_markers, log))
+            operation.validate(before, since, self.store.url(self.root))
+            check(log)
+            commit, state = self._applied(operation, before)
             if self._send(log, commit):
                 break
 
-        def tidy() -> None:
+        def clean_up() -> None:
             self.remove_markers(log, also=[self._sent(log)])
             log.save_checkpoint(commit)
 
-        return Landed(commit, state.version, state, tidy)
+        return Committed(commit, state.version, state, clean_up)
 
-    def _applied(self, change: Change, before: State | None) -> tuple[Manifest, State]:
+    def _applied(self, operation: Operation, before: State | None) -> tuple[Manifest, State]:
+        """Return the commit that applies the operation to a state, and the state that follows."""
+        change = operation.apply(before)
         version = before.version + 1 if before else 1
         base = None if change.begins_anew else before
         removed = set(change.removed)
-        entries = {path: entry for path, entry in base.entries.items() if path not in removed} if base else {}
-        end = max((entry.place for entry in entries.values()), default=-1) + 1
-        added = tuple(
-            change.files
-            if change.is_placed
-            else (e._replace(place=n) for n, e in enumerate(change.files, end))
-        )
-        entries = {entry.path: entry for entry in sorted([*entries.values(), *added], key=lambda e: e.place)}
-        keep_history, time = (
-            change.keep_history or bool(before and before.keep_history),
-            datetime.datetime.now(datetime.UTC),
-        )
+        kept = [entry for path, entry in base.entries.items() if path not in removed] if base else []
+        added = sorted(change.added, key=lambda entry: entry.place)
+        entries = {entry.path: entry for entry in sorted([*kept, *added], key=lambda entry: entry.place)}
+        time = datetime.datetime.now(datetime.UTC)
         if before and before.time:  # Clocks differ, and times are to rise with versions.
-            time = max(
-                time, datetime.datetime.fromisoformat(before.time) + datetime.timedelta(microseconds=1)
-            )
+            time = max(time, before.time + datetime.timedelta(microseconds=1))
         is_same = base is not None and base.description.as_json == change.description.as_json
         commit = Manifest(
-            None if is_same else change.description,
-            added,
-            self.write_id,
-            tuple(change.removed),
-            base.origin if base else None,
-            time.isoformat(timespec="microseconds"),
-            change.operation,
-            (sum(entry.rows for entry in entries.values()), len(entries)),
-            keep_history,
+            write_id=self.write_id,
+            time=time,
+            operation=operation.name,
+            origin=base.origin if base else None,
+            totals=(sum(entry.rows for entry in entries.values()), len(entries)),
+            keep_history=operation.keep_history or bool(before and before.keep_history),
+            removed=tuple(change.removed),
+            files=tuple(added),
+            description=None if is_same else change.description,
         )
         origin = base.origin if base else version
-        return commit, State(version, origin, change.description, entries, keep_history, commit.time)
+        return commit, State(version, origin, change.description, entries, commit.keep_history, time)
 
     def _sent(self, log: Log) -> str:
         return log.path(f"{SENT}.{self.write_id}.{log.newest + 1}")

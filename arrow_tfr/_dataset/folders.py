@@ -14,8 +14,8 @@ from collections.abc import Callable, Mapping
 
 from fsspec.utils import glob_translate
 
-from arrow_tfr_registry.filesystem import FileStore, join, relative
-from arrow_tfr_registry.listing import Info
+from arrow_tfr_storage.filesystem import FileStore, join, relative
+from arrow_tfr_storage.listing import Info
 
 from .._io import compression
 from .._io.frames import begins_with_frame

@@ -10,28 +10,29 @@ from collections.abc import Iterator
 import crc32c
 import numpy as np
 
-from arrow_tfr_registry.errors import ForbiddenError, OptionError, TFRecordError
-from arrow_tfr_registry.filesystem import LOCAL, FileStore, join
+from arrow_tfr_errors import ForbiddenError, OptionError, TFRecordError
+from arrow_tfr_storage.filesystem import LOCAL, FileStore, join
 
+from .._io.compression import CODECS
 from .._io.files import File
-from .._io.frames import ReadRules, read_frames, sniff
-from .._io.index import SMALL, Index, Marker
+from .._io.frames import FrameOptions, read_frames, sniff
+from .._io.index import SMALL, Index, IndexBuilder
 from .._io.picking import is_seekable, no_random_access
 from .._io.upload import replacing
 from .._warnings import warn_all
 from .names import index_name
 from .snapshot import root_of
 
-_NO_WITNESS = -1
+_NO_CHECKSUM = -1
 
 
-def index_of(file: File, rules: ReadRules) -> Index:
+def index_of(file: File, frame_options: FrameOptions) -> Index:
     """Of a file that has been checked against its manifest. One that does not fit warns, and is made anew."""
     entry = file.entry
-    if rules.skip or file.store is None or file.size < SMALL:
-        if entry and file.is_remote and not (rules.skip or entry.compression):
+    if frame_options.skip or file.store is None or file.size < SMALL:
+        if entry and file.is_remote and not (frame_options.skip or entry.compression):
             return Index(np.array([(0, 0), (entry.rows, file.size)], np.int64))
-        return _walked(file, rules)
+        return _walked(file, frame_options)
     if found := _stored(file, file.store, _stored_path(file)):
         return found
     if (cached := _cached_path(file)) and (found := _stored(file, LOCAL, cached, is_cached=True)):
@@ -39,12 +40,12 @@ def index_of(file: File, rules: ReadRules) -> Index:
     listed, is_newer = _beside(file, file.store)
     if listed and is_newer:
         return listed
-    found = _walked(file, rules)
+    found = _walked(file, frame_options)
     if listed and not np.array_equal(listed.marks, found.marks):
         _warn_of(str(listed.origin), "it is not of this file", "index --dali")
     if cached:
         with contextlib.suppress(OSError):  # A cache is only a saving.
-            LOCAL.put(cached, found.to_bytes(file.size, 0, _NO_WITNESS))
+            LOCAL.put(cached, found.to_bytes(file.size, 0, _NO_CHECKSUM))
     return found
 
 
@@ -60,11 +61,11 @@ def _cached_path(file: File) -> str | None:
     return os.path.join(folder, "arrow-tfr", "index", key) if file.info.version else None
 
 
-def _witness(file: File) -> int:
+def _content_checksum(file: File) -> int:
     """More than its size and edges say of which file it is: all its bytes, or else the store's stamp."""
     if file.entry:
         return file.entry.crc32c
-    return crc32c.crc32c(file.info.stamp.encode()) | 1 << 32 if file.info.stamp else _NO_WITNESS
+    return crc32c.crc32c(file.info.stamp.encode()) | 1 << 32 if file.info.stamp else _NO_CHECKSUM
 
 
 def _read(store: FileStore, path: str) -> bytes | None:
@@ -82,10 +83,12 @@ def _stored(file: File, store: FileStore, path: str, *, is_cached: bool = False)
     if (content := _read(store, path)) is None:
         return None
     try:
-        index, size, edges, witness = Index.from_bytes(content, store.url(path))
+        index, size, edges, checksum = Index.from_bytes(content, store.url(path))
         if size != file.size or not (is_cached or edges == file.edges()):
             raise ValueError("it is of an earlier version of the file")
-        if file.entry and (index.rows != file.entry.rows or not (is_cached or witness == _witness(file))):
+        if file.entry and (
+            index.rows != file.entry.rows or not (is_cached or checksum == _content_checksum(file))
+        ):
             raise ValueError("it is of an earlier version of the file")
     except ValueError as error:
         if not is_cached:
@@ -93,7 +96,9 @@ def _stored(file: File, store: FileStore, path: str, *, is_cached: bool = False)
             _warn_of(store.url(path), str(error), "convert SRC DST" if is_packed else "index")
         return None
     # A copy of both has other times and stamps. Nothing is wrong with that, but it cannot be relied on.
-    is_vouched_for = is_cached or file.entry or (_is_newer(path, file) and _witness(file) in (witness, -1))
+    is_vouched_for = (
+        is_cached or file.entry or (_is_newer(path, file) and _content_checksum(file) in (checksum, -1))
+    )
     return index if is_vouched_for or index.blocks is not None else None
 
 
@@ -114,8 +119,8 @@ def _beside(file: File, store: FileStore) -> tuple[Index | None, bool]:
             and np.array_equal(np.diff(bounds), lengths)
             and lengths.min() >= 16
         ):
-            (marker := Marker()).add(bounds, 0, 0)
-            return dataclasses.replace(marker.index(), origin=store.url(path)), _is_newer(path, file)
+            (index_builder := IndexBuilder()).add(bounds, 0, 0)
+            return dataclasses.replace(index_builder.index(), origin=store.url(path)), _is_newer(path, file)
         if path == f"{file.path}.idx":  # Another name may well be another file's.
             _warn_of(store.url(path), "its frames do not add up to this file", "index --dali")
     return None, False
@@ -127,30 +132,30 @@ def _warn_of(url: str, reason: str, command: str) -> None:
     )
 
 
-def _frames(file: File, rules: ReadRules) -> Iterator[tuple[np.ndarray, int, int]]:
-    """As Marker.add takes them."""
-    for records in filter(len, read_frames(file, rules, chunk_size=lambda: 1 << 20)):
+def _frames(file: File, frame_options: FrameOptions) -> Iterator[tuple[np.ndarray, int, int]]:
+    """As IndexBuilder.add takes them."""
+    for records in filter(len, read_frames(file, frame_options, chunk_size=lambda: 1 << 20)):
         bounds = records.frame_bounds()
         yield bounds, records.positions.first, records.positions.base + int(bounds[0])
 
 
-def _walked(file: File, rules: ReadRules) -> Index:
-    is_compressed = bool(file.entry.compression if file.entry else sniff(file) in ("gzip", "zlib"))
-    marker = Marker(20 if is_compressed else 10, keeps_all=rules.skip)
-    for frames in _frames(file, rules):
-        marker.add(*frames)
-    index = marker.index(is_compressed)
-    if file.entry and not rules.skip and index.rows != file.entry.rows:
+def _walked(file: File, frame_options: FrameOptions) -> Index:
+    is_compressed = bool(file.entry.compression if file.entry else sniff(file) in CODECS)
+    index_builder = IndexBuilder(20 if is_compressed else 10, keeps_all=frame_options.skip)
+    for frames in _frames(file, frame_options):
+        index_builder.add(*frames)
+    index = index_builder.index(is_compressed)
+    if file.entry and not frame_options.skip and index.rows != file.entry.rows:
         raise file.changed()
     return index
 
 
-def store_index(file: File, rules: ReadRules, *, dali: bool) -> tuple[int, str | None]:
+def store_index(file: File, frame_options: FrameOptions, *, dali: bool) -> tuple[int, str | None]:
     """Returns its records, and the URL of its index if it needs one."""
     if file.store is None:
         raise OptionError("an index lies beside its file, so the source cannot be a pipe.")
-    if (file.entry and file.entry.compression) or sniff(file) in ("gzip", "zlib"):
-        index = index_of(file, rules)
+    if (file.entry and file.entry.compression) or sniff(file) in CODECS:
+        index = index_of(file, frame_options)
         if dali:
             raise TFRecordError(
                 "an .idx is for a plain file. Unpack this with `arrow-tfr convert`.", path=file.url
@@ -159,13 +164,13 @@ def store_index(file: File, rules: ReadRules, *, dali: bool) -> tuple[int, str |
             raise no_random_access(file)
         return index.rows, index.origin
     if not dali:
-        index, path = _walked(file, rules), _stored_path(file)
+        index, path = _walked(file, frame_options), _stored_path(file)
         if file.size >= SMALL:
-            file.store.put(path, index.to_bytes(file.size, file.edges(), _witness(file)))
+            file.store.put(path, index.to_bytes(file.size, file.edges(), _content_checksum(file)))
         return index.rows, file.store.url(path) if file.size >= SMALL else None
     count = 0
     with replacing(file.store, f"{file.path}.idx") as text:
-        for bounds, _, offset in _frames(file, rules):
+        for bounds, _, offset in _frames(file, frame_options):
             pairs = zip((bounds - bounds[0] + offset).tolist(), np.diff(bounds).tolist())
             text.write("".join(f"{start} {length}\n" for start, length in pairs).encode())
             count += len(bounds) - 1

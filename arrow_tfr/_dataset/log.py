@@ -6,13 +6,14 @@ stored once more for each power of 8. Checkpoints only save reads: any of them m
 """
 
 import dataclasses
+import datetime
 import re
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 
-from arrow_tfr_registry.errors import CorruptRecordError, ForbiddenError, MissingFileError
-from arrow_tfr_registry.filesystem import FileStore, join
+from arrow_tfr_errors import CorruptRecordError, ForbiddenError, MissingFileError
+from arrow_tfr_storage.filesystem import FileStore, join
 
-from .._io.entry import Entry
+from .._io.entry import FileEntry
 from . import manifest
 from .manifest import FILE, SHARDS, Description, Manifest
 from .names import FOLDER, ShardSet
@@ -21,7 +22,7 @@ from .names import FOLDER, ShardSet
 PENDING = "pending"  # It has begun and not ended.
 SENT = "sent"  # It is creating the commit whose number follows.
 ABANDONED = "abandoned"  # It was given up, and files of it may still appear.
-MOVING = "moving"  # among the staged shards of a write that has a marker and has begun to move them
+MOVING = "moving"  # It lies among the staged files of a write that has begun to move them into place.
 
 _SPAN = 8
 _COMMIT = re.compile(r"^commit\.(\d+)\.json$", re.MULTILINE)
@@ -40,9 +41,9 @@ class State:
     version: int
     origin: int
     description: Description
-    entries: Mapping[str, Entry]  # by path, in reading order
+    entries: Mapping[str, FileEntry]  # by path, in reading order
     keep_history: bool = False
-    time: str | None = None
+    time: datetime.datetime | None = None
 
 
 # So that a call for each of a dataset's files does not pay for all of them each time.
@@ -51,7 +52,7 @@ _RECENT: dict[Hashable, State] = {}
 
 def combined(changes: Sequence[Manifest]) -> Manifest:
     """The one change that does what these do in turn."""
-    files: dict[str, Entry] = {}
+    files: dict[str, FileEntry] = {}
     removed: dict[str, None] = {}
     description, erased = None, False
     for change in changes:
@@ -63,8 +64,7 @@ def combined(changes: Sequence[Manifest]) -> Manifest:
         files |= change.by_path
         description = change.description or description
     origin = changes[-1].origin if all(change.origin for change in changes) else None
-    return dataclasses.replace(
-        changes[-1],
+    return changes[-1].replace(
         description=description,
         files=(*files.values(),),
         removed=(*removed,),
@@ -88,7 +88,7 @@ class Log:
         self._checkpoints = {last: first for first, last in self.checkpoints[::-1]}
         self._pending = sorted(name for name in self.names if name.startswith(PENDING))
         self._loaded: dict[str, Manifest] = {}
-        self._replaced: dict[ShardSet, bool] = {}
+        self._moves: dict[str, str | None] = {}
         self._state: State | None = None
 
     def _list(self) -> Iterable[str]:
@@ -137,7 +137,7 @@ class Log:
         if self.has(name := manifest.name_of(FILE, path)):
             return self.path(name)
         shards = ShardSet.containing(path)
-        if shards and self._is_being_replaced(shards):
+        if shards and self.staging_of_move(str(shards)) is not None:
             raise CorruptRecordError(
                 "this shard set is half replaced: a write to it is under way or has died. Wait for it, or "
                 'write the set again with mode="overwrite".',
@@ -145,17 +145,22 @@ class Log:
             )
         return self.path(name) if shards and self.has(name := manifest.name_of(SHARDS, shards)) else None
 
-    def _is_being_replaced(self, shards: ShardSet) -> bool:
-        if shards not in self._replaced:
-            owners = [marker_owner(name) for name in self.shard_markers(shards)]
-            self._replaced[shards] = any(
-                not owner or self.store.info(self.path(f"staging.{owner}/{MOVING}")) for owner in owners
-            )
-        return self._replaced[shards]
+    def staging_of_move(self, subject: str) -> str | None:
+        """Return the staging folder of the write that is moving this set of files into place, if one is.
 
-    def shard_markers(self, shards: ShardSet) -> list[str]:
-        """In the order in which their writes prevail, weakest first."""
-        stem = manifest.name_of(PENDING, shards, "")
+        It is the empty string for a write of format 1, whose marker does not name it.
+        """
+        if subject not in self._moves:
+            self._moves[subject] = None
+            for owner in map(marker_owner, self.swap_markers(subject)):
+                staging = self.path(f"staging.{owner}") if owner else ""
+                if not staging or self.store.info(join(staging, MOVING)):
+                    self._moves[subject] = staging
+        return self._moves[subject]
+
+    def swap_markers(self, subject: str) -> list[str]:
+        """Return the markers of the writes that want to replace a set of files. The last one prevails."""
+        stem = manifest.name_of(PENDING, subject, "")
         return [
             name for name in self._pending if re.fullmatch(rf"{re.escape(stem)}(\.\d{{6}}\.\w{{12}})?", name)
         ]
@@ -169,7 +174,7 @@ class Log:
                 return manifest.load(self.store, self.path(name))
             except FileNotFoundError:
                 if _CHECKPOINT.match(name):  # A vacuum has removed it since the listing.
-                    return Manifest(None, (), erased=True)
+                    return Manifest(write_id=None, files=(), erased=True)
                 raise manifest.damaged("it is missing", self.store.url(self.path(name))) from None
 
         new = [name for name in names if name not in self._loaded]

@@ -4,27 +4,45 @@ A file's manifest, a shard set's, a commit and a checkpoint all have this one sh
 """
 
 import dataclasses
+import datetime
 import functools
 import hashlib
 import json
 import posixpath
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Annotated, Any, Literal, Self
 
+import msgspec
 import pyarrow as pa
 
-from arrow_tfr_registry.errors import CorruptRecordError, SchemaError, check_format_version, listing
-from arrow_tfr_registry.filesystem import FileStore, join
+from arrow_tfr_errors import CorruptRecordError, SchemaError, check_format_version, listing
 from arrow_tfr_registry.schema import Schema
+from arrow_tfr_storage.filesystem import FileStore, join
 
 from .._codec.metadata import TableMetadata
-from .._io.entry import Entry
-from . import shape
+from .._io.compression import CODECS
+from .._io.entry import Count, FileEntry
 from .names import FOLDER, ShardSet
 
 FORMAT_VERSION = 2
 FILE, SHARDS = "file", "shards"  # what a manifest outside a log describes; its name begins with this
 _UNDERSTOOD: frozenset[str] = frozenset()  # of the keys that later releases add and list under "requires"
+
+
+_Word = Annotated[str, msgspec.Meta(pattern=r"^[\w.-]{1,200}\Z")]
+
+
+class _Registered(msgspec.Struct):
+    name: _Word
+    version: Count
+
+
+class _DescriptionKeys(msgspec.Struct):
+    registered: _Registered | None
+    schema: dict[str, Any] | None
+    notes: TableMetadata
+    partition_on: tuple[str, ...]
+    other_keys: Literal["ignored", "inferred"] | None = None
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -35,7 +53,7 @@ class Description:
     reference: str | None = None  # the schema's "name:version" in a registry
     metadata: TableMetadata = dataclasses.field(default_factory=TableMetadata)
     partition_on: tuple[str, ...] = ()
-    other_keys: str | None = None  # "ignored" or "inferred", where a TFDS folder may have more than `schema`
+    other_keys: str | None = None  # Keys that the schema lacks are "ignored" or "inferred", and not an error.
 
     @functools.cached_property
     def as_json(self) -> dict[str, Any]:
@@ -45,114 +63,94 @@ class Description:
             "schema": None if self.schema is None else json.loads(self.schema.to_json()),
             "notes": self.metadata.to_json(),
             "partition_on": list(self.partition_on),
-        }
+        } | ({"other_keys": self.other_keys} if self.other_keys else {})
 
     @classmethod
     def from_json(cls, document: Mapping[str, Any]) -> "Description":
-        shape.check(document, shape.DESCRIPTION)
-        registered = document["registered"]
-        schema = None if document["schema"] is None else Schema.from_json(json.dumps(document["schema"]))
-        metadata = TableMetadata.from_json(document["notes"])
-        if unknown := set(metadata.index) - set(schema.names if schema else ()):
+        keys = msgspec.convert(document, _DescriptionKeys)
+        schema = None if keys.schema is None else Schema.from_json(json.dumps(keys.schema))
+        if unknown := set(keys.notes.index) - set(schema.names if schema else ()):
             raise ValueError(f"its index {listing(unknown)} is no column")
-        reference = registered and f"{registered['name']}:{registered['version']}"
-        return cls(schema, reference, metadata, tuple(document["partition_on"]))
+        reference = f"{keys.registered.name}:{keys.registered.version}" if keys.registered else None
+        return cls(schema, reference, keys.notes, keys.partition_on, keys.other_keys)
 
 
-@dataclasses.dataclass(frozen=True)
-class Manifest:
-    """In a log it is a change: `files` come, `removed` go, and a `description` replaces the last."""
+class Manifest(msgspec.Struct, frozen=True, omit_defaults=True, dict=True, kw_only=True):
+    """A list of files. In a log it is a change: `files` are added, and `removed` are taken away."""
 
-    description: Description | None
-    files: tuple[Entry, ...]
-    write_id: str | None = None
-    removed: tuple[str, ...] = ()
-    origin: int | None = None  # the newest version that began from nothing; None where this one does
-    time: str | None = None
-    operation: str | None = None
-    totals: tuple[int, int] | None = None  # the rows and the files of the dataset afterwards
+    write_id: _Word | None
+    time: Annotated[datetime.datetime, msgspec.Meta(tz=True)] | None = None
+    operation: _Word | None = None
+    origin: Count | None = None  # the newest version that began from nothing; None where this one does
+    totals: tuple[Count, Count] | None = None  # the rows and the files of the dataset afterwards
     keep_history: bool = False
     erased: bool = False  # A vacuum has left only what `history` shows.
+    removed: tuple[str, ...] = ()
+    files: tuple[FileEntry, ...]
+    description: Description | None = None  # In a log, None leaves the earlier one in force.
 
     @functools.cached_property
-    def by_path(self) -> dict[str, Entry]:
+    def by_path(self) -> dict[str, FileEntry]:
         return {entry.path: entry for entry in self.files}
 
+    def replace(self, **changes: Any) -> Self:
+        return msgspec.structs.replace(self, **changes)
+
     def to_bytes(self) -> bytes:
-        """A line for each file, so that it reads and diffs well."""
-        head = {"format_version": FORMAT_VERSION, "write_id": self.write_id}
-        head |= {name: value for name in _COMMIT_KEYS if (value := getattr(self, name))}
-        head |= self.description.as_json if self.description else {}
-        lines = "".join(f"{json.dumps(key)}: {json.dumps(value)},\n" for key, value in head.items())
-        files = ",\n".join(json.dumps(_entry_json(entry)) for entry in self.files)
+        """Return JSON with a line for each key and each file, so that it reads and diffs well."""
+        keys = {"format_version": FORMAT_VERSION, **msgspec.to_builtins(self.replace(description=None))}
+        files = ",\n".join(map(json.dumps, keys.pop("files")))
+        keys |= self.description.as_json if self.description else {}
+        lines = "".join(f"{json.dumps(key)}: {json.dumps(value)},\n" for key, value in keys.items())
         return f'{{\n{lines}"files": [\n{files}\n]\n}}\n'.encode()
 
 
-_COMMIT_KEYS = ("time", "operation", "origin", "totals", "keep_history", "erased", "removed")
+def _check(manifest: Manifest) -> None:
+    """Raise ValueError for what the types of its keys allow, but no manifest may hold."""
+    if len(manifest.by_path) < len(manifest.files):
+        raise ValueError("it lists a file twice")
+    for path in (*manifest.by_path, *manifest.removed):  # An overwrite deletes these.
+        if "\0" in path or not {"", ".", "..", FOLDER}.isdisjoint(path.split("/")):
+            raise ValueError(f"{path!r:.60} lies outside the folder's data")
+    for entry in manifest.files:
+        if entry.compression not in (None, *CODECS):
+            raise ValueError(f"compression cannot be {entry.compression!r:.60}")
+        if entry.offsets or entry.blocks:
+            ends = [entry.rows, 2**63 if entry.compression else entry.bytes]
+            is_rising = all(list(run) == sorted(set(run)) for run in zip((0, 0), *entry.offsets, ends))
+            if not is_rising or len(entry.blocks) != len(entry.offsets) * bool(entry.compression):
+                raise ValueError(f"the offsets of {entry.path!r} do not fit it")
 
 
-def _entry_json(entry: Entry) -> dict[str, Any]:
-    return {
-        key: value for key, value in zip(Entry._fields, entry) if value or key not in Entry._field_defaults
-    }
-
-
-def _entry(fields: dict[str, Any], place: int) -> Entry:
-    shape.check(fields, shape.ENTRY)
-    entry = Entry(
-        fields["path"],
-        fields["rows"],
-        fields["bytes"],
-        fields["crc32c"],
-        fields["edges_crc32c"],
-        fields["compression"],
-        tuple(map(tuple, fields.get("offsets", ()))),
-        tuple(fields.get("blocks", ())),
-        fields.get("stamp"),
-        fields.get("place", place),
-        fields.get("inflated", 0),
-    )
-    if entry.offsets or entry.blocks:
-        ends = [entry.rows, 2**63 if entry.compression else entry.bytes]
-        is_rising = all(list(run) == sorted(set(run)) for run in zip((0, 0), *entry.offsets, ends))
-        if not is_rising or len(entry.blocks) != len(entry.offsets) * bool(entry.compression):
-            raise ValueError(f"the offsets of {entry.path!r} do not fit it")
-    return entry
-
-
-@functools.lru_cache(maxsize=2)  # for a call for each file of a shard set
+@functools.lru_cache(maxsize=2)  # A caller may open the files of a shard set one by one.
 def parse(content: bytes, url: str) -> Manifest:
-    """Whatever is taken from a manifest has been checked here."""
+    """Parse and validate a manifest. Keys that this release does not know are ignored unless required."""
     try:
         document = json.loads(content)
         check_format_version(document, FORMAT_VERSION, "manifest")
-        shape.check(document, shape.MANIFEST)
-        if unknown := set(document.get("requires", ())) - _UNDERSTOOD:
+        if unknown := set(msgspec.convert(document.get("requires", []), list[str])) - _UNDERSTOOD:
             raise SchemaError(
                 f"this manifest needs {listing(sorted(unknown))} to be understood. Upgrade arrow-tfr."
             )
-        is_first_format = document["format_version"] == 1
         is_described = "schema" in document or not document.get("origin")
-        manifest = Manifest(
-            Description.from_json(document) if is_described else None,
-            tuple(_entry(fields, place * is_first_format) for place, fields in enumerate(document["files"])),
-            document["write_id"],
-            tuple(document.get("removed", ())),
-            document.get("origin") or None,
-            document.get("time"),
-            document.get("operation"),
-            tuple(document.get("totals", ())) or None,
-            document.get("keep_history", False),
-            document.get("erased", False),
+        description = Description.from_json(document) if is_described else None
+        manifest = msgspec.convert(document | {"description": None}, Manifest).replace(
+            description=description
         )
-        if len(manifest.by_path) < len(manifest.files):
-            raise ValueError("it lists a file twice")
+        if document["format_version"] == 1:
+            manifest = manifest.replace(files=tuple(placed_from(0, manifest.files)))
+        _check(manifest)
         return manifest
     except SchemaError as error:
         error.path = url
         raise
     except (ValueError, TypeError, KeyError, ArithmeticError, RecursionError, pa.ArrowException) as error:
         raise damaged(f"{error!r:.200}" if content else "it is empty", url) from None
+
+
+def placed_from(first: int, entries: Iterable[FileEntry]) -> Iterator[FileEntry]:
+    """Give the entries consecutive places in a dataset's order."""
+    return (entry.replace(place=place) for place, entry in enumerate(entries, first))
 
 
 def damaged(reason: str, url: str) -> CorruptRecordError:

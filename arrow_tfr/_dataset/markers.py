@@ -1,60 +1,55 @@
-"""What the marker of a write in progress says: who runs it, and the oldest version that it reads."""
+"""The marker of a write in progress, which says who runs it and the oldest version that it reads."""
 
 import contextlib
-import dataclasses
 import hashlib
-import json
 import os
-from pathlib import Path
+from typing import Annotated
 
-
-def _process(number: int) -> str | None:
-    """Never the same for two, as a number alone can be. None if there is none, or the system does not say."""
-    with contextlib.suppress(OSError):
-        state, *rest = Path(f"/proc/{number}/stat").read_text().rpartition(")")[2].split()
-        return None if state == "Z" else f"{number}.{rest[18]}"
-    return None
+import msgspec
 
 
 def _machine() -> str | None:
-    """Equal only where this user sees the same processes under the same numbers."""
+    """Return an id that is equal only where this user sees the same processes under the same numbers."""
     with contextlib.suppress(OSError):
-        facts = (
-            Path("/proc/sys/kernel/random/boot_id").read_text(),
-            os.readlink("/proc/self/ns/pid"),
-            os.getuid(),
-        )
-        return (
-            hashlib.sha256(repr(facts).encode()).hexdigest()[:16]
-            if os.readlink("/proc/self") == str(os.getpid())
-            else None
-        )
+        if os.readlink("/proc/self") == str(os.getpid()):
+            with open("/proc/sys/kernel/random/boot_id") as boot:
+                facts = boot.read(), os.readlink("/proc/self/ns/pid"), os.getuid()
+            return hashlib.sha256(repr(facts).encode()).hexdigest()[:16]
     return None
 
 
-@dataclasses.dataclass(frozen=True)
-class Marker:
+def _process(number: int) -> str | None:
+    """Return an id for a live process, which a later one with the same number does not share."""
+    import psutil
+
+    with contextlib.suppress(psutil.Error):
+        process = psutil.Process(number)
+        if process.status() != psutil.STATUS_ZOMBIE:  # Counted from the boot, it survives a change of clock.
+            return f"{number}.{round(100 * (process.create_time() - psutil.boot_time()))}"
+    return None
+
+
+class PendingWrite(msgspec.Struct, frozen=True):
     machine: str | None = None
-    process: str | None = None
+    process: Annotated[str, msgspec.Meta(pattern=r"^\d{1,9}\.")] | None = None
     reads: int | None = None
 
     @classmethod
-    def of_this_process(cls, reads: int | None) -> "Marker":
+    def of_this_process(cls, reads: int | None) -> "PendingWrite":
         return cls(_machine(), _process(os.getpid()), reads)
 
     def to_bytes(self) -> bytes:
-        return json.dumps({"format_version": 2, **dataclasses.asdict(self)}).encode()
+        return msgspec.json.encode({"format_version": 2, **msgspec.structs.asdict(self)})
 
     @classmethod
-    def from_bytes(cls, content: bytes) -> "Marker":
-        """Format 1 has a sentence, which says neither."""
-        with contextlib.suppress(ValueError, TypeError, KeyError):
-            said = json.loads(content)
-            return cls(said["machine"], said["process"], said["reads"] and int(said["reads"]))
+    def from_bytes(cls, content: bytes) -> "PendingWrite":
+        """Parse a marker. One of format 1 holds a sentence, and says nothing of its write."""
+        with contextlib.suppress(msgspec.DecodeError):
+            return msgspec.json.decode(content, type=cls)
         return cls()
 
     def is_running(self) -> bool | None:
-        """None where that cannot be seen from here."""
+        """Tell whether the write's process is alive. None means that this cannot be seen from here."""
         if not (self.machine and self.process and self.machine == _machine()):
             return None
         return _process(int(self.process.partition(".")[0])) == self.process

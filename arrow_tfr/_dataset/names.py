@@ -11,12 +11,12 @@ import urllib.parse
 from collections.abc import Collection, Iterable
 from typing import NamedTuple
 
-from arrow_tfr_registry.errors import SchemaError, listing
+from arrow_tfr_errors import SchemaError, listing
 
 FOLDER = ".arrow_tfr"
 INDEXES, RETIRED = f"{FOLDER}/index", f"{FOLDER}/retired"
 NULL_PARTITION = "__HIVE_DEFAULT_PARTITION__"
-_LONGEST_NAME = 255  # on common filesystems, to which a dataset may be copied from anywhere
+LONGEST_NAME = 255  # on common filesystems, to which a dataset may be copied from anywhere
 _COMPANIONS = (
     *(".json", ".pbtxt", ".pb", ".idx", ".index", ".tfindex", ".crc", ".md5", ".sha256"),
     *(".md", ".yaml", ".yml", ".labels.txt", "_$folder$", "._copying_"),
@@ -160,10 +160,10 @@ def partition_folder(values: Iterable[tuple[str, str | None]]) -> str:
     path = ""
     for name, value in values:
         folder = f"{escape(name)}={NULL_PARTITION if value is None else escape(value)}"
-        if len(folder) > _LONGEST_NAME:
+        if len(folder) > LONGEST_NAME:
             raise SchemaError(
                 f"{name!r} holds {value!r:.40}, which gives a folder name of {len(folder):,} characters; "
-                f"{_LONGEST_NAME} is the most. Partition on a shorter column.",
+                f"{LONGEST_NAME} is the most. Partition on a shorter column.",
                 column=name,
             )
         path += f"{folder}/"

@@ -5,13 +5,13 @@ import posixpath
 from collections.abc import Collection, Sequence
 from typing import TypeVar
 
-from arrow_tfr_registry.capabilities import without_selector
-from arrow_tfr_registry.errors import CorruptRecordError, LossWarning, listing
-from arrow_tfr_registry.filesystem import FileStore, join
-from arrow_tfr_registry.parallel import ordered_map
+from arrow_tfr_errors import CorruptRecordError, LossWarning, listing
+from arrow_tfr_storage.capabilities import without_selector
+from arrow_tfr_storage.filesystem import FileStore, join
+from arrow_tfr_storage.threads import ordered_map
 
 from .._io.files import File, requests_at_once
-from .._io.frames import ReadRules
+from .._io.frames import FrameOptions
 from .._io.survey import survey
 from .._warnings import warn_all
 from . import manifest
@@ -80,7 +80,7 @@ class Snapshot:
         """With every manifest read, and nothing held against it."""
         return self.with_files(_with_sidecars(self.files, self.files))
 
-    def checked(self, rules: ReadRules, among: Collection[int] | None = None) -> "Snapshot":
+    def checked(self, frame_options: FrameOptions, among: Collection[int] | None = None) -> "Snapshot":
         """With its files, or those at these positions, held against their entries. Differences warn.
 
         A file that differs loses its entry. It keeps the schema, unless all the files of a lone file's or a
@@ -109,7 +109,7 @@ class Snapshot:
         replaced = {
             sidecar
             for sidecar, changed in differing.items()
-            if _is_replaced(changed, sidecar is not None and sidecar not in vouched_for, rules)
+            if _is_replaced(changed, sidecar is not None and sidecar not in vouched_for, frame_options)
         }
         for i in due if replaced else ():
             if files[i].sidecar in replaced:
@@ -129,9 +129,9 @@ def _has_wrong_size(file: DataFile) -> bool:
     return file.entry is not None and file.info.is_sized and file.entry.bytes != file.size
 
 
-def _is_replaced(changed: list[DataFile], all_differ: bool, rules: ReadRules) -> bool:
+def _is_replaced(changed: list[DataFile], all_differ: bool, frame_options: FrameOptions) -> bool:
     """Of the files of one manifest that differ from it. Warns or raises."""
-    if changed[0].sidecar and not all_differ and not rules.skip:
+    if changed[0].sidecar and not all_differ and not frame_options.skip:
         raise CorruptRecordError(
             "it differs from its manifest: it is damaged, or its shard set is half replaced, or it has "
             "changed since the read was planned. Read or write the set again, or pass "
@@ -139,7 +139,7 @@ def _is_replaced(changed: list[DataFile], all_differ: bool, rules: ReadRules) ->
             path=changed[0].url,
         )
     # What is left of a file that is only damaged keeps its types.
-    is_replaced = all_differ and not (rules.skip and survey(changed[0], "", rules)[1])
+    is_replaced = all_differ and not (frame_options.skip and survey(changed[0], "", frame_options)[1])
     consequence = "types are inferred, not restored" if is_replaced else "rows may be missing or changed"
     warn_all(
         [

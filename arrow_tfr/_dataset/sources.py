@@ -7,19 +7,19 @@ import re
 from collections.abc import Iterable, Mapping
 from typing import Any, BinaryIO
 
-from arrow_tfr_registry.capabilities import without_selector
-from arrow_tfr_registry.errors import ForbiddenError, MissingFileError, OptionError, TFRecordError, listing
-from arrow_tfr_registry.filesystem import FileStore, locate, relative
-from arrow_tfr_registry.listing import Info
-from arrow_tfr_registry.parallel import ordered_map
+from arrow_tfr_errors import ForbiddenError, MissingFileError, OptionError, TFRecordError, listing
 from arrow_tfr_registry.tfds_folder import INFO
+from arrow_tfr_storage.capabilities import without_selector
+from arrow_tfr_storage.filesystem import FileStore, locate, relative
+from arrow_tfr_storage.listing import Info
+from arrow_tfr_storage.threads import ordered_map
 
 from .._io.handles import Handle
+from .._tfds.snapshot import snapshot_of_split
 from .folders import Contents, Logs, folder_contents, glob_contents, recovery
 from .log import PENDING, Log
 from .names import FOLDER, ShardSet, distinct_sets, glob_base, numbered_sets, shard_sets
 from .snapshot import DataFile, Resolved, Snapshot
-from .tfds import snapshot_of_split
 from .versions import Version, snapshot_at
 
 _NO_MANIFEST = "its folder may not be listed, so its manifest cannot be looked for and types are inferred."

@@ -5,11 +5,11 @@ import datetime
 import functools
 from collections.abc import Mapping
 
-from arrow_tfr_registry.errors import MissingFileError, OptionError, listing
-from arrow_tfr_registry.filesystem import FileStore, join
-from arrow_tfr_registry.listing import Info
+from arrow_tfr_errors import MissingFileError, OptionError, listing
+from arrow_tfr_storage.filesystem import FileStore, join
+from arrow_tfr_storage.listing import Info
 
-from .._io.entry import Entry
+from .._io.entry import FileEntry
 from .log import Log, State, commit_name
 from .manifest import Description, Manifest
 from .names import partition_values, retired_name
@@ -32,7 +32,7 @@ def log_of(store: FileStore, root: str) -> Log:
 
 
 @dataclasses.dataclass(frozen=True)
-class Record:
+class VersionSummary:
     """What a history says of one version."""
 
     commit: Manifest
@@ -45,10 +45,10 @@ class Record:
 
 
 @dataclasses.dataclass
-class Life:
+class FileLifetime:
     """The versions that hold one file."""
 
-    entry: Entry
+    entry: FileEntry
     first: int
     last: int
 
@@ -58,30 +58,30 @@ class History:
 
     def __init__(self, log: Log) -> None:
         self.log = log
-        self.records: list[Record] = []
-        self.lives: list[Life] = []
-        live: dict[str, Life] = {}
+        self.records: list[VersionSummary] = []
+        self.lifetimes: list[FileLifetime] = []
+        live: dict[str, FileLifetime] = {}
         description, is_erased = Description(), False
         commits = log.commits(range(1, log.newest + 1))
         for version, (commit, time) in enumerate(zip(commits, self._times(commits)), 1):
             gone = commit.removed if commit.origin else [path for path in live if path not in commit.by_path]
-            for life in filter(None, [live.pop(path, None) for path in gone]):
-                life.last = version - 1
+            for lifetime in filter(None, [live.pop(path, None) for path in gone]):
+                lifetime.last = version - 1
             for entry in commit.files:
                 if entry.path not in live:
-                    self.lives.append(live.setdefault(entry.path, Life(entry, version, log.newest)))
+                    self.lifetimes.append(
+                        live.setdefault(entry.path, FileLifetime(entry, version, log.newest))
+                    )
             # Format 1 has no totals, operation or time.
             totals = commit.totals or (sum(entry.rows for entry in commit.files), len(commit.files))
             operation = commit.operation or ("write" if version == 1 else "overwrite" if gone else "append")
             description = commit.description or description
             is_erased = is_erased if commit.origin else commit.erased
-            self.records.append(Record(commit, time, operation, *totals, description, is_erased))
+            self.records.append(VersionSummary(commit, time, operation, *totals, description, is_erased))
 
     def _times(self, commits: list[Manifest]) -> list[datetime.datetime | None]:
         def time_of(version: int) -> datetime.datetime | None:
-            if text := commits[version - 1].time:
-                return datetime.datetime.fromisoformat(text)
-            return self.log.store.modified(self.log.path(commit_name(version)))
+            return commits[version - 1].time or self.log.store.modified(self.log.path(commit_name(version)))
 
         versions = range(1, len(commits) + 1)
         times = list(map(time_of, versions)) if commits[0].time else self.log.store.map(time_of, versions)
@@ -107,7 +107,7 @@ def state_of(log: Log, version: Version) -> State:
     return log.state_at(version)
 
 
-def place_of(root: str, entry: Entry, listed: Mapping[str, Info]) -> str | None:
+def place_of(root: str, entry: FileEntry, listed: Mapping[str, Info]) -> str | None:
     """Where a file of any version is now. Once it is retired, another file may take its first name."""
     found = [path for name in (retired_name(entry.path), entry.path) if (path := join(root, name)) in listed]
     return min(found, key=lambda path: listed[path].size != entry.bytes, default=None)

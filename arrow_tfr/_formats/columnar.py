@@ -7,7 +7,7 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from arrow_tfr_registry.errors import SchemaError
+from arrow_tfr_errors import SchemaError
 
 from .._dataset.snapshot import DataFile
 from .inputs import Input
@@ -43,12 +43,8 @@ def _read_file(file: DataFile, format_: str, wanted: set[str] | None) -> Iterato
 
 
 def read(source: Input) -> pa.RecordBatchReader:
-    options = source.options
-    wanted = None if options.columns is None else {*options.columns, *options.filter.columns}
+    wanted = source.wanted
     schemas = [next(_read_file(file, source.format, wanted)) for file in source.files]
-    if source.has_max_columns:
-        for file, schema in zip(source.files, schemas):
-            source.check_width(len(wanted or schema), file)
     batches = (
         (file, batch)
         for file in source.files

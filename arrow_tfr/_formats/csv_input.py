@@ -14,7 +14,7 @@ from collections.abc import Callable, Iterator
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from arrow_tfr_registry.errors import SchemaError, listing, plural
+from arrow_tfr_errors import SchemaError, listing, plural
 
 from .._dataset.snapshot import DataFile
 from .._warnings import warn_all

@@ -7,7 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
-from arrow_tfr_registry.errors import SchemaError
+from arrow_tfr_errors import SchemaError
 from arrow_tfr_registry.nesting import axes_of, is_bytes, is_text, plain_type
 from arrow_tfr_registry.type_text import format_type
 

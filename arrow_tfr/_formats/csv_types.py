@@ -10,7 +10,7 @@ from collections.abc import Callable
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from arrow_tfr_registry.errors import SchemaError
+from arrow_tfr_errors import SchemaError
 from arrow_tfr_registry.nesting import BYTES, is_temporal, plain_type, wire_kind
 from arrow_tfr_registry.type_text import format_type
 

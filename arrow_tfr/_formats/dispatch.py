@@ -7,9 +7,12 @@ from typing import Any
 
 import pyarrow as pa
 
-from arrow_tfr_registry.errors import OptionError, SchemaError, choose, near_matches
-from arrow_tfr_registry.filesystem import locate
+from arrow_tfr_errors import OptionError, SchemaError, choose, near_matches
+from arrow_tfr_storage.filesystem import locate
 
+from .._codec.overrides import expand_globs
+from .._codec.tables import rows_where
+from .._filter.predicate import Predicate
 from .._io import compression
 from .._io.upload import replacing
 from .._scan.pipeline import take_first
@@ -69,27 +72,22 @@ def _module(format_: str, direction: str) -> Any:
 
 
 def open_input(source: Input) -> pa.RecordBatchReader:
-    reader = _module(source.format, "input").read(source)
-    options, chosen = source.options, source.options.filter
-    for name in (*(options.columns or ()), *chosen.columns):
-        if name not in reader.schema.names:
-            raise SchemaError(
-                f"there is no column {name!r}. {near_matches(name, reader.schema.names)}", column=name
-            )
-    batches: Any = reader
-    if chosen.alternatives:
+    """Stream a source that is not TFRecord, with the columns, filter and limit of its options."""
+    reader, options = _module(source.format, "input").read(source), source.options
+    schema, batches = reader.schema, iter(reader)
+    if options.filters:
+        predicate = Predicate.bind(options.filters, dict(zip(schema.names, schema.types)))
         batches = (
-            batch.filter(chosen.mask({name: batch[name] for name in chosen.columns})) for batch in batches
+            rows_where(batch, predicate.mask({name: batch[name] for name in predicate.columns}, len(batch)))
+            for batch in batches
         )
-    batches = take_first(batches, options.limit)
-    schema = reader.schema
     if options.columns:
-        schema = pa.schema(
-            map(schema.field, dict.fromkeys([*options.columns, *filter(None, [options.path_column])])),
-            schema.metadata,
-        )
-        batches = (batch.select(schema.names) for batch in batches)
-    return pa.RecordBatchReader.from_batches(schema, batches)
+        names = expand_globs([*options.columns, *filter(None, [options.path_column])], schema.names)
+        if name := next((name for name in names if name not in schema.names), None):
+            raise SchemaError(f"there is no column {name!r}. {near_matches(name, schema.names)}", column=name)
+        schema = pa.schema(map(schema.field, names), schema.metadata)
+        batches = (batch.select(names) for batch in batches)
+    return pa.RecordBatchReader.from_batches(schema, take_first(batches, options.limit))
 
 
 def write_output(

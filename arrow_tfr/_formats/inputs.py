@@ -11,19 +11,19 @@ import pyarrow as pa
 from fsspec.compression import compr
 from fsspec.utils import infer_compression
 
-from arrow_tfr_registry.errors import MissingFileError, OptionError, SchemaError, listing, redact
-from arrow_tfr_registry.filesystem import FileStore, locate, relative
-from arrow_tfr_registry.nesting import plain_type
+from arrow_tfr_errors import MissingFileError, OptionError, SchemaError, listing, redact
+from arrow_tfr_storage.filesystem import FileStore, locate, relative
 
 from .._codec.levels import plain
+from .._codec.overrides import is_glob
 from .._codec.planning import SchemaSpec
 from .._codec.tables import batch_of
 from .._dataset.folders import files_matching
 from .._dataset.names import glob_base, in_natural_order, is_hidden, is_passed_over, partition_values
 from .._dataset.snapshot import DataFile
 from .._dataset.sources import spooled
-from .._scan.filters import folder_types, folder_value
 from .._scan.options import ReadOptions
+from .._scan.partitions import folder_types, folder_values
 from .._warnings import warn_all
 
 Batches = Iterable[tuple[DataFile, pa.RecordBatch]]
@@ -61,12 +61,20 @@ class Input:
     options: ReadOptions
     encoding: str | None = None
     date_format: str | None = None
-    has_max_columns: bool = False  # It was given, so it holds also where no column is inferred.
 
     @property
     def spec(self) -> SchemaSpec:
         """For the types that text is to be read as."""
         return self.options.spec
+
+    @functools.cached_property
+    def wanted(self) -> set[str] | None:
+        """The columns that must be read, or None where that is not known without reading them all."""
+        columns, filter_ = self.options.columns, self.options.filters
+        if columns is None or any(map(is_glob, columns)):
+            return None
+        tested = filter_.columns if filter_ else ()
+        return {*columns, *tested, *(name.partition("/")[0] for name in tested)}
 
     def check_width(self, count: int, file: DataFile) -> None:
         if count > self.options.max_columns:
@@ -134,9 +142,7 @@ class Input:
             own = pa.nulls(len(batch), field.type) if own.type == pa.null() else own.cast(field.type)
             if field.name not in file.partition or not own.null_count:
                 return own
-            value = folder_value(field.name, file.partition[field.name], field.type).cast(
-                plain_type(field.type)
-            )
+            value = folder_values(field.name, [file.partition[field.name]], field.type)
             return plain(own).fill_null(value[0]).cast(field.type)
 
         whole = (

@@ -14,13 +14,13 @@ from typing import Any
 
 import pyarrow as pa
 
-from arrow_tfr_registry.errors import SchemaError
+from arrow_tfr_errors import SchemaError
 from arrow_tfr_registry.field import Field
 from arrow_tfr_registry.nesting import check_depth, element_types, is_bytes, is_temporal, plain_type, too_deep
 from arrow_tfr_registry.type_text import format_type
 from arrow_tfr_registry.union import common_type
 
-from .._codec.levels import Misfit
+from .._codec.levels import Mismatch
 from .._codec.tables import batch_of
 from .._dataset.snapshot import DataFile
 from .._objects.cells import CellReader, everyday_type
@@ -41,9 +41,11 @@ class _Lines:
     def cells(self, name: str) -> list[Any]:
         return [item.get(name) for item in self.objects]
 
-    def error(self, misfit: Misfit, name: str) -> SchemaError:
-        sentence = misfit.sentence(name, "its column")
-        return SchemaError(f"line {self.numbers[misfit.index]}: {sentence}", path=self.file.url, column=name)
+    def error(self, mismatch: Mismatch, name: str) -> SchemaError:
+        sentence = mismatch.sentence(name, "its column")
+        return SchemaError(
+            f"line {self.numbers[mismatch.index]}: {sentence}", path=self.file.url, column=name
+        )
 
 
 def _holds(field: Field | None, test: Callable[[pa.DataType], bool]) -> bool:
@@ -126,13 +128,13 @@ def _as_declared(value: Any, field: Field, number: int, path: str) -> Any:
 
 def _types(source: Input, structs: frozenset[str] = frozenset()) -> dict[str, pa.DataType]:
     """A type for each key. Objects in the columns named by `structs` are never taken for maps."""
-    spec, wanted = source.spec, source.options.columns
+    spec = source.spec
     types: dict[str, pa.DataType] = {}
     clashing: set[str] = set()
     for lines in _objects(source):
         for name in dict.fromkeys(key for item in lines.objects for key in item):
             stated = spec.declared(name)
-            if wanted and not source.options.filter.alternatives and name not in wanted:
+            if source.wanted and name not in source.wanted:
                 types[name] = pa.null()
                 continue
             if stated and _holds(stated, is_temporal):
@@ -144,9 +146,9 @@ def _types(source: Input, structs: frozenset[str] = frozenset()) -> dict[str, pa
                 cells = CellReader(maps=name not in structs).read(lines.cells(name), hint, nan_is_null=False)
             except RecursionError:
                 raise too_deep(name) from None
-            except Misfit as misfit:
-                misfit.advice = f"{misfit.advice} --types can state one.".lstrip()
-                raise lines.error(misfit, name) from None
+            except Mismatch as mismatch:
+                mismatch.advice = f"{mismatch.advice} --types can state one.".lstrip()
+                raise lines.error(mismatch, name) from None
             check_depth(name, cells.type)
             before, found = types.get(name, pa.null()), everyday_type(cells.type)
             if (merged := common_type(before, found, cast=True)) is not None:
@@ -186,8 +188,8 @@ def read(source: Input) -> pa.RecordBatchReader:
                 try:
                     cells = [None] * len(lines.objects) if type_ == pa.null() else lines.cells(name)
                     columns.append(cells_as(cells, type_, cast_or_parse))
-                except Misfit as misfit:
-                    raise lines.error(misfit, name) from None
+                except Mismatch as mismatch:
+                    raise lines.error(mismatch, name) from None
             yield lines.file, batch_of(columns, schema, len(lines.objects))
 
     return source.reader(schema, batches())

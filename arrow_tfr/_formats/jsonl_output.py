@@ -7,7 +7,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from arrow_tfr_registry.errors import listing
+from arrow_tfr_errors import listing
 from arrow_tfr_registry.layout import leaves_of
 from arrow_tfr_registry.nesting import is_bytes
 from arrow_tfr_registry.schema import Schema

@@ -12,7 +12,7 @@ from arrow_tfr_registry.nesting import axes_of, is_bytes, is_temporal, is_text, 
 from arrow_tfr_registry.type_text import format_type
 
 from .._codec.casts import cast_losslessly
-from .._codec.levels import Misfit, first_failure
+from .._codec.levels import Mismatch, first_failure
 
 
 def from_json(value: Any, type_: pa.DataType) -> Any:
@@ -60,6 +60,6 @@ def cast_or_parse(values: pa.Array, type_: pa.DataType) -> pa.Array:
     spelling = (
         f"'90 {type_.unit}'" if pa.types.is_duration(type_) else "ISO 8601, with a zone if the type has one"
     )
-    raise Misfit(
+    raise Mismatch(
         index, f"holds {values[index].as_py()!r:.60}", format_type(type_), f"Write it as {spelling}."
     )

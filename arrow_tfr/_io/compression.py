@@ -1,22 +1,65 @@
 """Telling gzip and zlib from plain TFRecord, inflating them, and writing them on all cores."""
 
+import abc
 import collections
 import struct
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import Executor, Future
 from typing import Any, BinaryIO
 
 from isal import isal_zlib
 
-from arrow_tfr_registry.errors import OptionError
+from arrow_tfr_errors import OptionError
 
 from .._wire import framing
 
-GZIP, ZLIB = COMPRESSIONS = ("gzip", "zlib")
+
+class Codec(abc.ABC):
+    """One way of wrapping a deflate stream. TensorFlow reads no other kind of compression."""
+
+    suffixes: tuple[str, ...]  # The first is the one that we write.
+    window_bits: int  # as zlib takes them
+    header: bytes
+    checksum: Callable[..., int]
+
+    @abc.abstractmethod
+    def recognizes(self, head: bytes) -> bool:
+        """Tell whether a file that begins with these 12 bytes is in this format."""
+
+    @abc.abstractmethod
+    def trailer(self, checksum: int, size: int) -> bytes: ...
+
+
+class _Gzip(Codec):
+    suffixes = (".gz", ".gzip")
+    window_bits = 31
+    header = b"\x1f\x8b\x08\0\0\0\0\0\0\xff"
+    checksum = staticmethod(isal_zlib.crc32)
+
+    def recognizes(self, head: bytes) -> bool:
+        return head.startswith(b"\x1f\x8b")
+
+    def trailer(self, checksum: int, size: int) -> bytes:
+        return struct.pack("<II", checksum, size % 2**32)
+
+
+class _Zlib(Codec):
+    suffixes = (".zlib", ".zz", ".deflate")
+    window_bits = 15
+    header = b"\x78\x9c"
+    checksum = staticmethod(isal_zlib.adler32)
+
+    def recognizes(self, head: bytes) -> bool:
+        is_header = len(head) > 1 and head[0] & 0x8F == 8 and int.from_bytes(head[:2]) % 31 == 0
+        return is_header and not head[1] & 32 and head[4:8] != bytes(4)
+
+    def trailer(self, checksum: int, size: int) -> bytes:
+        return checksum.to_bytes(4)
+
+
+CODECS: dict[str, Codec] = {"gzip": _Gzip(), "zlib": _Zlib()}
 UNKNOWN = "unknown"
-SUFFIXES = {None: "", GZIP: ".gz", ZLIB: ".zlib"}
-_BY_SUFFIX = {"gz": GZIP, "gzip": GZIP, "zlib": ZLIB, "zz": ZLIB, "deflate": ZLIB}
 BLOCK = 1 << 20  # inflated bytes in each of the blocks that we compress apart; part of the stored format
 _SIGNATURES = {
     b"version https://git-lfs": "a Git LFS pointer. Fetch the data with `git lfs pull`",
@@ -38,26 +81,29 @@ _SIGNATURES = {
 }
 
 
+def suffix_of(compression: str | None) -> str:
+    return CODECS[compression].suffixes[0] if compression else ""
+
+
 def from_suffix(*names: str) -> str | None:
-    """The compression that a destination's name asks for."""
+    """Return the compression that the first telling suffix among these names asks for."""
     for suffix in (name.rpartition(".")[2].lower() for name in names if "." in name):
         if suffix in ("bz2", "xz", "lzma", "zst", "zstd", "zip", "lz4", "snappy", "br", "7z"):
             raise OptionError(f"TFRecord files cannot be .{suffix}. Use .gz or .zlib, or state compression=.")
-        if suffix in _BY_SUFFIX:
-            return _BY_SUFFIX[suffix]
+        for name, codec in CODECS.items():
+            if f".{suffix}" in codec.suffixes:
+                return name
     return None
 
 
 def detect(head: bytes) -> str | None:
-    """From a file's first 12 bytes. A plain file comes first: its first length can look like either."""
+    """Return the compression of a file that begins with these 12 bytes: a name, None if plain, or UNKNOWN.
+
+    A plain file is tested for first, since its first length can look like the start of either codec.
+    """
     if not head or framing.find_header(head[:12], 0) == 0:
         return None
-    if head.startswith(b"\x1f\x8b"):
-        return GZIP
-    is_zlib = (
-        len(head) > 1 and head[0] & 0x8F == 8 and int.from_bytes(head[:2]) % 31 == 0 and not head[1] & 32
-    )
-    return ZLIB if is_zlib and head[4:8] != bytes(4) else UNKNOWN
+    return next((name for name, codec in CODECS.items() if codec.recognizes(head)), UNKNOWN)
 
 
 def resemblance(head: bytes) -> str | None:
@@ -101,11 +147,11 @@ class Inflater:
     What an inflate call had produced before it failed is lost, so `step` is also the most that damage costs.
     """
 
-    def __init__(self, file: BinaryIO, compression: str, step: int, *, is_inside: bool = False) -> None:
-        """`is_inside` is for a file of ours at the start of one of its blocks."""
+    def __init__(self, file: BinaryIO, compression: str | None, step: int) -> None:
+        """A `compression` of None says that the file is at the start of one of the blocks that we wrote."""
         self.problem: str | None = None
-        self._bits = -15 if is_inside else 31 if compression == GZIP else 15
-        self._pieces = self._inflate(file, compression, step)
+        self._bits = CODECS[compression].window_bits if compression else -15
+        self._pieces = self._inflate(file, compression or "compressed", step)
         self._piece = memoryview(b"")
 
     def _inflate(self, file: BinaryIO, compression: str, step: int) -> Iterator[bytes]:
@@ -135,17 +181,24 @@ class Inflater:
         if stream:
             self.problem = f"its {compression} stream is cut short"
 
-    def read(self, count: int) -> memoryview:
-        data, done = memoryview(bytearray(count)), 0
-        while done < count and (more := self.readinto(data[done:])):
-            done += more
-        return data[:done]
+    def read(self, count: int) -> bytes:
+        """Return the next `count` bytes, or fewer at the end. Memory is taken only for bytes that exist."""
+        pieces = []
+        while count and self._has_more():
+            pieces.append(self._piece[:count])
+            self._piece, count = self._piece[count:], count - len(pieces[-1])
+        return b"".join(pieces)
 
-    def readinto(self, target: memoryview) -> int:
+    def _has_more(self) -> bool:
         while not self._piece:
             if (piece := next(self._pieces, None)) is None:
-                return 0
+                return False
             self._piece = memoryview(piece)
+        return True
+
+    def readinto(self, target: memoryview) -> int:
+        if not self._has_more():
+            return 0
         size = min(len(target), len(self._piece))
         target[:size], self._piece = self._piece[:size], self._piece[size:]
         return size
@@ -159,19 +212,19 @@ class Deflater:
     """
 
     def __init__(self, compression: str, level: int | None, pool: Executor, threads: int) -> None:
-        self._is_gzip = compression == GZIP
+        self._codec = CODECS[compression]
         self._level = level
         self._pool = pool
         self._window = 2 * threads
         self._blocks: collections.deque[Future[bytes]] = collections.deque()
         self._rest = bytearray()
         self._size = 0
-        self._checksum = 0 if self._is_gzip else 1
-        self.header = b"\x1f\x8b\x08\0\0\0\0\0\0\xff" if self._is_gzip else b"\x78\x9c"
+        self._checksum = self._codec.checksum(b"")
+        self.header = self._codec.header
         self.starts = [len(self.header)]  # of the blocks so far, in the file
 
     def feed(self, data: memoryview) -> Iterator[bytes]:
-        self._checksum = (isal_zlib.crc32 if self._is_gzip else isal_zlib.adler32)(data, self._checksum)
+        self._checksum = self._codec.checksum(data, self._checksum)
         self._size += len(data)
         while len(self._rest) + len(data) >= BLOCK:
             block, data = data[: BLOCK - len(self._rest)], data[BLOCK - len(self._rest) :]
@@ -188,11 +241,7 @@ class Deflater:
         while self._blocks:
             yield self._oldest()
         yield last
-        yield (
-            struct.pack("<II", self._checksum, self._size % 2**32)
-            if self._is_gzip
-            else self._checksum.to_bytes(4)
-        )
+        yield self._codec.trailer(self._checksum, self._size)
 
     def _oldest(self) -> bytes:
         block = self._blocks.popleft().result()

@@ -1,9 +1,10 @@
 """What a manifest says of one data file, and gathering that as its bytes go by."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Annotated, Any, Self
 
 import crc32c
+import msgspec
 import numpy as np
 
 from .compression import BLOCK
@@ -12,20 +13,27 @@ EDGE = 4096
 _MAX_OFFSETS = 32
 
 
-class Entry(NamedTuple):
-    """docs/formats.md describes each key."""
+Count = Annotated[int, msgspec.Meta(ge=0, le=2**63 - 1)]
+
+
+class FileEntry(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
+    """What a manifest says of one data file. docs/formats.md describes each key."""
 
     path: str
-    rows: int
-    bytes: int
-    crc32c: int
-    edges_crc32c: int
+    rows: Count
+    bytes: Count
+    crc32c: Count
+    edges_crc32c: Count
     compression: str | None
-    offsets: tuple[tuple[int, int], ...] = ()  # (record, byte), which counts inflated bytes
-    blocks: tuple[int, ...] = ()  # for each offset, where the compressed block that holds it begins
-    stamp: str | None = None  # the store's own word for this version of the file
-    place: int = 0  # in a dataset's order
-    inflated: int = 0  # the size of a compressed file's frames
+    offsets: tuple[tuple[Count, Count], ...] = ()  # (record, byte), which counts inflated bytes
+    blocks: tuple[Count, ...] = ()  # for each offset, where the compressed block that holds it begins
+    stamp: str | None = None  # the store's ETag or checksum for this version of the file
+    place: Count = 0  # its position in the dataset's order
+    inflated: Count = 0  # the size of a compressed file's frames
+    matches_folders: bool | None = None  # whether its records agree with its Hive folders, if it was adopted
+
+    def replace(self, **changes: Any) -> Self:
+        return msgspec.structs.replace(self, **changes)
 
 
 def edges_checksum(head: bytes, tail: bytes) -> int:
@@ -33,7 +41,7 @@ def edges_checksum(head: bytes, tail: bytes) -> int:
     return crc32c.crc32c(head + tail)
 
 
-class Tally:
+class EntryBuilder:
     def __init__(self) -> None:
         self.rows = self.frame_bytes = self.bytes = self._crc = 0
         self._head = self._tail = b""
@@ -58,11 +66,11 @@ class Tally:
         self._head += bytes(data[: EDGE - len(self._head)])
         self._tail = (self._tail + bytes(data[-EDGE:]))[-EDGE:]
 
-    def entry(self, path: str, compression: str | None, block_starts: Sequence[int] = ()) -> Entry:
+    def entry(self, path: str, compression: str | None, block_starts: Sequence[int] = ()) -> FileEntry:
         """`block_starts` are those of a compressed file that we wrote; any other cannot be entered."""
         marks = [at for mark, at in self._marks.items() if not compression or mark % BLOCK == 0]
         offsets = sorted({at for at in marks if at[0] < self.rows}) if block_starts or not compression else []
         blocks = [block_starts[offset // BLOCK] for _, offset in offsets if compression]
         edges = edges_checksum(self._head, self._tail)
-        entry = Entry(path, self.rows, self.bytes, self._crc, edges, compression, (*offsets,), (*blocks,))
-        return entry._replace(inflated=self.frame_bytes) if compression else entry
+        entry = FileEntry(path, self.rows, self.bytes, self._crc, edges, compression, (*offsets,), (*blocks,))
+        return entry.replace(inflated=self.frame_bytes) if compression else entry

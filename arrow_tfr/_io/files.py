@@ -6,15 +6,15 @@ import os
 from collections.abc import Iterable, Iterator, Mapping
 from typing import BinaryIO, Self, TypeVar, cast
 
-from arrow_tfr_registry.errors import CorruptRecordError, MissingFileError, TFRecordError
-from arrow_tfr_registry.filesystem import FileStore
-from arrow_tfr_registry.listing import Info
-from arrow_tfr_registry.parallel import ordered_map
+from arrow_tfr_errors import CorruptRecordError, MissingFileError, TFRecordError
+from arrow_tfr_storage.filesystem import FileStore
+from arrow_tfr_storage.listing import Info
+from arrow_tfr_storage.threads import ordered_map
 
-from .chosen import Chosen
-from .entry import EDGE, Entry, edges_checksum
+from .entry import EDGE, FileEntry, edges_checksum
 from .handles import Handle, View
 from .remote import RangeFile, fetch_range, fetch_start, open_remote
+from .subset import RecordSubset
 
 _SMALL = 8 << 20  # A remote file up to this size is fetched ahead, whole.
 _AHEAD = 64 << 20
@@ -26,20 +26,18 @@ class File:
     path: str
     info: Info
     partition: Mapping[str, str | None] = dataclasses.field(default_factory=dict)
-    entry: Entry | None = None
+    entry: FileEntry | None = None
     checked: bool = False  # It was held against its manifest, and has an entry only if it passed.
     handle: Handle | None = None
     start: bytes | None = None  # its first bytes or all of them, if they were fetched ahead
-    chosen: Chosen | None = None  # if the source has only some of its records
-    promised: int | None = (
-        None  # how many records it has, where not an entry but its folder's own list says so
-    )
-    is_suspect: bool = False  # The sizes say that it, or one like it, may have fewer.
+    chosen: RecordSubset | None = None  # if the source has only some of its records
+    expected_rows: int | None = None  # how many records another tool's metadata says that it has
+    may_be_short: bool = False  # That metadata's sizes show that this file or a sibling has fewer.
 
     @property
     def total(self) -> int | None:
         """How many records it has, if that is known."""
-        return self.entry.rows if self.entry else self.promised
+        return self.entry.rows if self.entry else self.expected_rows
 
     @property
     def count(self) -> int | None:
@@ -161,13 +159,15 @@ class File:
             return _has_edges(stream, self.entry)
 
     def check_unchanged(self, stream: BinaryIO) -> None:
-        """A stream opens its files long after it has held them against their entries."""
+        """Raise if the open file is no longer the one that was checked against its entry. Rewind it."""
         if not (self.checked and self.entry):
             return
-        now = Info.of_local(os.fstat(stream.fileno())) if type(stream) is io.FileIO else None
-        now = stream.info if isinstance(stream, RangeFile) else now
+        now = stream.info if isinstance(stream, RangeFile) else None
+        if type(stream) is io.FileIO:
+            now = Info.of_local(os.fstat(stream.fileno()))
         if not ((now == self.info and self.info.version) or _has_edges(stream, self.entry)):
             raise self.changed()
+        stream.seek(0)
 
     def changed(self) -> TFRecordError:
         return TFRecordError(
@@ -175,10 +175,11 @@ class File:
         )
 
     def miscounted(self, found: int) -> TFRecordError:
-        if self.promised is None:
+        if self.expected_rows is None:
             return self.changed()
         message = (
-            f"this shard has {found:,} records, and dataset_info.json says {self.promised:,}. Fetch it again."
+            f"this shard has {found:,} records, and dataset_info.json says {self.expected_rows:,}. Fetch it "
+            "again."
         )
         return CorruptRecordError(message, path=self.url)
 
@@ -194,7 +195,7 @@ def size_of(stream: BinaryIO) -> int:
     return stream.tell()  # paramiko's `seek` returns nothing.
 
 
-def _has_edges(stream: BinaryIO, entry: Entry) -> bool:
+def _has_edges(stream: BinaryIO, entry: FileEntry) -> bool:
     return size_of(stream) == entry.bytes and _edges(stream) == entry.edges_crc32c
 
 

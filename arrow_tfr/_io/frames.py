@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from arrow_tfr_registry.errors import CorruptRecordError
+from arrow_tfr_errors import CorruptRecordError
 
 from .._wire import crc, framing
 from .._wire.framing import Stop
@@ -20,7 +20,7 @@ WAY_OUT = 'Pass on_corrupt="skip", or run `arrow-tfr repair`, to keep the record
 
 
 @dataclasses.dataclass(frozen=True)
-class ReadRules:
+class FrameOptions:
     max_record_size: int = 1 << 30
     skip: bool = False
     compression: str | None = None  # what the user says the files have, if anything
@@ -131,7 +131,7 @@ def sniff(file: File) -> str | None:
 def begins_with_frame(file: File) -> bool | None:
     """None if it has no content to tell by."""
     try:
-        first = next(read_frames(file, ReadRules(2**63), stop=1, chunk_size=lambda: HEADER), None)
+        first = next(read_frames(file, FrameOptions(2**63), stop=1, chunk_size=lambda: HEADER), None)
     except CorruptRecordError:
         return sniff(file) is None
     return None if first is None else True
@@ -139,7 +139,7 @@ def begins_with_frame(file: File) -> bool | None:
 
 def read_frames(
     file: File,
-    rules: ReadRules,
+    frame_options: FrameOptions,
     *,
     start: int = 0,
     stop: int | None = None,
@@ -151,18 +151,19 @@ def read_frames(
         compression = compressions.detect(raw.read(HEADER))
         if compression == compressions.UNKNOWN:
             compression = None
-        elif rules.compression not in (None, compression) and file.size:
+        elif frame_options.compression not in (None, compression) and file.size:
             message = (
-                f"compression={rules.compression!r}, but this file is {compression or 'not compressed'}."
+                f"compression={frame_options.compression!r}, but this file is "
+                f"{compression or 'not compressed'}."
             )
             raise CorruptRecordError(f"{message} Leave the option out.", path=file.url)
         file.check_unchanged(raw)
         size = size_of(raw)
-        step = 1 << (12 if rules.skip else 18)
+        step = 1 << (12 if frame_options.skip else 18)
         if compression and start:  # at one of its entry's offsets
             assert file.entry
             raw.seek(file.entry.blocks[[offset for _, offset in file.entry.offsets].index(start)])
-            inflater = compressions.Inflater(raw, compression, step, is_inside=True)
+            inflater = compressions.Inflater(raw, None, step)
             inflater.read(start % compressions.BLOCK)
             window = _Window(inflater, start, None)
         else:
@@ -172,7 +173,9 @@ def read_frames(
                 if compression
                 else _Window(raw, start, size)
             )
-        yield from _Walker(file.without_content(), rules, window, first_record).records(stop, chunk_size)
+        yield from _Walker(file.without_content(), frame_options, window, first_record).records(
+            stop, chunk_size
+        )
 
 
 def _stored_offset(file: File, offset: int | None) -> int | None:
@@ -223,9 +226,9 @@ class _Window:
 
 
 class _Walker:
-    def __init__(self, file: File, rules: ReadRules, window: _Window, record: int) -> None:
+    def __init__(self, file: File, frame_options: FrameOptions, window: _Window, record: int) -> None:
         self.file = file
-        self.rules = rules
+        self.frame_options = frame_options
         self.window = window
         self.record = record
 
@@ -237,7 +240,7 @@ class _Walker:
             exists = window.size is None or window.position + needed <= window.size
             if len(window.data) < needed and (exists or needed == HEADER):
                 self._fill(max(needed + HEADER, ahead))
-            walked, why, claimed = framing.walk(window.data, self.rules.max_record_size)
+            walked, why, claimed = framing.walk(window.data, self.frame_options.max_record_size)
             bounds = np.frombuffer(walked, np.int64)
             if stop is not None:
                 bounds = bounds[: np.searchsorted(bounds, stop - window.position) + 1]
@@ -300,7 +303,7 @@ class _Walker:
         if why == Stop.TOO_LARGE:
             reason = (
                 f"the record claims {claimed:,} bytes, more than "
-                f"max_record_size={self.rules.max_record_size:,}"
+                f"max_record_size={self.frame_options.max_record_size:,}"
             )
         elif why == Stop.BAD_LENGTH:
             reason = "the record's length does not match its checksum"
@@ -311,7 +314,7 @@ class _Walker:
             )
         else:
             reason = problem or f"the file is truncated {left} bytes into a record's header"
-        if not self.rules.skip:
+        if not self.frame_options.skip:
             raise foreign or self._error(
                 f"{reason}. {'Raise that if it is real.' if why == Stop.TOO_LARGE else WAY_OUT}"
             )
@@ -338,7 +341,7 @@ class _Walker:
         """Move to the next frame. True if the record's own end was found: its payload may hold frames."""
         window = self.window
         size = _likely_length(bytes(window.data[:HEADER]))
-        if size <= self.rules.max_record_size and self._is_record(size):
+        if size <= self.frame_options.max_record_size and self._is_record(size):
             window.drop(HEADER + size + FOOTER)
             return True
         window.drop(1)

@@ -10,8 +10,8 @@ from typing import Any
 
 from fsspec.spec import AbstractBufferedFile
 
-from arrow_tfr_registry.errors import OptionError
-from arrow_tfr_registry.filesystem import LOCAL, FileStore
+from arrow_tfr_errors import OptionError
+from arrow_tfr_storage.filesystem import LOCAL, FileStore
 
 # Files of these modules go back by inflating again from their start. A Python may lack some of them.
 _SLOW_TO_SEEK = {"gzip", "bz2", "lzma", "zipfile", "tarfile"}

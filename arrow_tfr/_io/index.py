@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import crc32c
 import numpy as np
 
-from arrow_tfr_registry.errors import check_format_version
+from arrow_tfr_errors import check_format_version
 
 from .._wire import rows
 
@@ -41,11 +41,11 @@ class Index:
         kept = self.marks[: -1 : -(-len(self.marks) // max(most, 1))]
         return dataclasses.replace(self, marks=np.concatenate([kept, self.marks[-1:]]))
 
-    def to_bytes(self, size: int, edges: int, witness: int) -> bytes:
+    def to_bytes(self, size: int, edges: int, checksum: int) -> bytes:
         """The three numbers tell the file that it is for."""
         blocks = np.zeros(0, np.int64) if self.blocks is None else self.blocks
         counts = len(self.marks), len(blocks), self.is_compressed
-        body = _HEAD.pack(_MAGIC, FORMAT_VERSION, size, edges, witness, *counts)
+        body = _HEAD.pack(_MAGIC, FORMAT_VERSION, size, edges, checksum, *counts)
         body += self.marks.tobytes() + blocks.tobytes()
         return body + crc32c.crc32c(body).to_bytes(4, "little")
 
@@ -54,7 +54,7 @@ class Index:
         """And those three numbers. Raises ValueError if it is damaged."""
         if len(content) < _HEAD.size or not content.startswith(_MAGIC):
             raise ValueError("it is not an index")
-        _, version, size, edges, witness, count, blocks, is_compressed = _HEAD.unpack_from(content)
+        _, version, size, edges, checksum, count, blocks, is_compressed = _HEAD.unpack_from(content)
         if crc32c.crc32c(memoryview(content)[:-4]) != int.from_bytes(content[-4:], "little"):
             raise ValueError("it does not match its checksum")
         check_format_version({"format_version": version}, FORMAT_VERSION, "index", url)
@@ -62,10 +62,10 @@ class Index:
         marks, starts = numbers[: 2 * count].reshape(-1, 2), numbers[2 * count :]
         if not len(marks) or marks[0].any() or len(starts) != blocks or (np.diff(marks, axis=0) <= 0).any():
             raise ValueError("its offsets do not rise")
-        return cls(marks, starts if blocks else None, bool(is_compressed), url), size, edges, witness
+        return cls(marks, starts if blocks else None, bool(is_compressed), url), size, edges, checksum
 
 
-class Marker:
+class IndexBuilder:
     """Marks frames as they go by: one in each KiB, which is 1.6% of their size, up to 16 MiB in all."""
 
     def __init__(self, shift: int = 10, *, keeps_all: bool = False) -> None:

@@ -8,16 +8,16 @@ first begins at 0, and so if all of them pass, every guess was right.
 from collections.abc import Callable, Iterator
 from typing import Generic, NamedTuple
 
-from arrow_tfr_registry.errors import CorruptRecordError, TFRecordError
+from arrow_tfr_errors import CorruptRecordError, TFRecordError
 
 from .._wire import framing
 from .files import F, File
-from .frames import CHUNK, HEADER, ReadRules, Records, read_frames, sniff
+from .frames import CHUNK, HEADER, FrameOptions, Records, read_frames, sniff
 
 _END = 2**62  # the stop of a compressed file's last piece
 
 
-class Piece(NamedTuple, Generic[F]):
+class FileRange(NamedTuple, Generic[F]):
     """A file, or the records that begin in start..stop of it."""
 
     file: F
@@ -30,7 +30,7 @@ class Piece(NamedTuple, Generic[F]):
         return self.stop is None and self.file.chosen is None
 
 
-def split(file: F, block_size: int) -> list[Piece[F]]:
+def split(file: F, block_size: int) -> list[FileRange[F]]:
     """Of a plain file, or one whose entry has blocks. `block_size` counts stored bytes."""
     count, entry = -(-file.size // block_size), file.entry
     if entry and (entry.blocks or len(entry.offsets) >= count):
@@ -41,28 +41,28 @@ def split(file: F, block_size: int) -> list[Piece[F]]:
                 cuts.append(cut)
                 begun = at
         stops = [*(offset for _, offset in cuts[1:]), _END if entry.blocks else file.size]
-        return [Piece(file, start, stop, record) for (record, start), stop in zip(cuts, stops)]
-    return [Piece(file, file.size * i // count, file.size * (i + 1) // count, None) for i in range(count)]
+        return [FileRange(file, start, stop, record) for (record, start), stop in zip(cuts, stops)]
+    return [FileRange(file, file.size * i // count, file.size * (i + 1) // count, None) for i in range(count)]
 
 
 def read_piece(
-    piece: Piece, rules: ReadRules, chunk_size: Callable[[], int] = lambda: CHUNK
+    piece: FileRange, frame_options: FrameOptions, chunk_size: Callable[[], int] = lambda: CHUNK
 ) -> Iterator[Records]:
     """In a guessed range, records are numbered from its first: see `renumber`."""
     file = piece.file
     if piece.stop is None:
-        chunks = read_frames(file, rules, chunk_size=chunk_size)
+        chunks = read_frames(file, frame_options, chunk_size=chunk_size)
         yield from file.chosen.among(chunks) if file.chosen else chunks
         return
-    if file.store and file.store.info(file.path) != file.info and not file.moved():
+    if file.store and not file.store.is_unchanged(file.path, file.info) and not file.moved():
         raise file.changed()
     if file.entry and file.entry.blocks and piece.first_record is not None:
-        yield from _read_blocks(piece, rules, chunk_size)
+        yield from _read_blocks(piece, frame_options, chunk_size)
         return
     if (
         sniff(file) is not None
     ):  # Planning looks into only a few files. The first range takes all of this one.
-        yield from () if piece.start else read_frames(file, rules, chunk_size=chunk_size)
+        yield from () if piece.start else read_frames(file, frame_options, chunk_size=chunk_size)
         return
 
     guessed = piece.first_record is None
@@ -71,21 +71,23 @@ def read_piece(
         return
     first = piece.first_record or 0
     for records in read_frames(
-        file, rules, start=start, stop=piece.stop, first_record=first, chunk_size=chunk_size
+        file, frame_options, start=start, stop=piece.stop, first_record=first, chunk_size=chunk_size
     ):
         end = records.end
         yield records
     if end != (_guess(file, piece.stop, min(end + 1, file.size)) if guessed else piece.stop):
-        for _ in read_frames(file, rules, start=end, stop=end + 1):  # Raises, if damage is the cause.
+        for _ in read_frames(file, frame_options, start=end, stop=end + 1):  # Raises, if damage is the cause.
             pass
         raise _cannot_split(file, piece.stop)
 
 
-def _read_blocks(piece: Piece, rules: ReadRules, chunk_size: Callable[[], int]) -> Iterator[Records]:
+def _read_blocks(
+    piece: FileRange, frame_options: FrameOptions, chunk_size: Callable[[], int]
+) -> Iterator[Records]:
     """It must have just the records that the entry counts there."""
     file, record = piece.file, piece.first_record or 0
     for records in read_frames(
-        file, rules, start=piece.start, stop=piece.stop, first_record=record, chunk_size=chunk_size
+        file, frame_options, start=piece.start, stop=piece.stop, first_record=record, chunk_size=chunk_size
     ):
         record += len(records)
         yield records
@@ -118,7 +120,7 @@ def _cannot_split(file: File, offset: int) -> CorruptRecordError:
     )
 
 
-def renumber(error: TFRecordError, piece: Piece, rules: ReadRules) -> TFRecordError:
+def renumber(error: TFRecordError, piece: FileRange, frame_options: FrameOptions) -> TFRecordError:
     """An error from a guessed range, with its record counted from the start of the file.
 
     If no record begins where the error is, the guess was wrong and that is the error.
@@ -126,7 +128,7 @@ def renumber(error: TFRecordError, piece: Piece, rules: ReadRules) -> TFRecordEr
     if piece.first_record is not None or error.offset is None or error.record is None:
         return error
     count = end = 0
-    for records in read_frames(piece.file, rules, stop=error.offset):
+    for records in read_frames(piece.file, frame_options, stop=error.offset):
         count += len(records)
         end = records.end
     if end != error.offset:

@@ -10,11 +10,11 @@ from collections.abc import Callable
 from concurrent.futures import Future
 from typing import Any, BinaryIO, cast
 
-from arrow_tfr_registry.capabilities import Read
-from arrow_tfr_registry.errors import TFRecordError
-from arrow_tfr_registry.filesystem import FileStore
-from arrow_tfr_registry.listing import Info
-from arrow_tfr_registry.parallel import thread_pool
+from arrow_tfr_errors import TFRecordError
+from arrow_tfr_storage.capabilities import Read
+from arrow_tfr_storage.filesystem import FileStore
+from arrow_tfr_storage.listing import Info
+from arrow_tfr_storage.threads import thread_pool
 
 _WHOLE = 1 << 20  # Up to here, one request for all of a file is cheaper than several for parts.
 _LEAST, _MOST = 1 << 16, 8 << 20  # bytes in a request
@@ -96,7 +96,7 @@ def _fetch(store: FileStore, path: str, info: Info, start: int, stop: int) -> by
         if store.info(path) == info:
             raise
     else:
-        if len(content) == stop - start and store.info(path) == info:
+        if len(content) == stop - start and store.is_unchanged(path, info, afresh=stop == info.size):
             return content
     raise TFRecordError("this file has changed since the read began. Read it again.", path=store.url(path))
 

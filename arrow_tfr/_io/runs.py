@@ -1,29 +1,29 @@
 """Sound records at full speed. These only notice that something is wrong; frames.py then says what."""
 
+import io
 import os
 import weakref
 from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 import pyarrow as pa
-from isal import isal_zlib
 
-from arrow_tfr_registry.listing import Info
+from arrow_tfr_storage.listing import Info
 
 from .._wire import framing
 from . import compression
 from .entry import EDGE, edges_checksum
 from .files import File
-from .frames import HEADER, Positions, ReadRules, Records
+from .frames import HEADER, FrameOptions, Positions, Records
 
 _MAX_INFLATED = 64  # times its size, for a small file that is inflated in one call
 
 
-class Irregular(Exception):
+class FastPathError(Exception):
     """The careful reader has to take over."""
 
 
-class Pinned:
+class SharedFile:
     """One version of a local file, for any threads. It is closed once nothing refers to it."""
 
     def __init__(self, file: File) -> None:
@@ -36,7 +36,12 @@ class Pinned:
 
 
 def read_run(
-    file: File, pinned: Pinned, start: int, stop: int, rules: ReadRules, step: Callable[[], int]
+    file: File,
+    pinned: SharedFile,
+    start: int,
+    stop: int,
+    frame_options: FrameOptions,
+    step: Callable[[], int],
 ) -> Iterator[Records]:
     """The verified records that begin in start..stop of a plain local file, numbered from 0.
 
@@ -53,14 +58,14 @@ def read_run(
             buffer = memoryview(pa.allocate_buffer(size + size // 4 * (size < 1 << 26))).cast("B")
         data = buffer[: os.preadv(pinned.descriptor, [buffer[:size]], start)]
         if len(data) < size:
-            raise Irregular
+            raise FastPathError
         skip = framing.find_header(data, 0) if is_guess else 0
         if skip < 0:
             start += max(len(data) - HEADER + 1, 1)
             continue
-        found = framing.scan(data, skip, left, rules.max_record_size)
+        found = framing.scan(data, skip, left, frame_options.max_record_size)
         if found is None:
-            raise Irregular
+            raise FastPathError
         starts, ends, used, needed = found
         if starts:
             positions = Positions(file, np.frombuffer(starts, np.int64), start, count)
@@ -68,11 +73,11 @@ def read_run(
             count += len(records)
             needed = max(needed, (used - skip) // len(records))
         elif skip < left and start + used + max(needed, HEADER) > file.size:
-            raise Irregular
+            raise FastPathError
         start, largest, is_guess = start + used, max(largest // 2, needed), False
 
 
-def small_content(file: File, rules: ReadRules) -> bytes:
+def small_content(file: File, frame_options: FrameOptions) -> bytes:
     """All its frames."""
     if file.is_remote or file.handle:
         with file.open() as stream:
@@ -87,28 +92,29 @@ def small_content(file: File, rules: ReadRules) -> bytes:
     if (
         len(content) != file.size
         or packing == compression.UNKNOWN
-        or rules.compression not in (None, packing)
+        or frame_options.compression not in (None, packing)
     ):
-        raise Irregular
+        raise FastPathError
     if entry and edges_checksum(content[:EDGE], content[-EDGE:]) != entry.edges_crc32c:
-        raise Irregular
+        raise FastPathError
     if packing:
-        inflater = isal_zlib.decompressobj(31 if packing == compression.GZIP else 15)
-        content = inflater.decompress(content, _MAX_INFLATED * len(content))
-        if not inflater.eof or inflater.unused_data:
-            raise Irregular
+        most = _MAX_INFLATED * len(content)
+        inflater = compression.Inflater(io.BytesIO(content), packing, most)
+        content = inflater.read(most)
+        if inflater.problem or len(content) == most:
+            raise FastPathError
     return content
 
 
-def joined(files: Sequence[File], contents: Sequence[bytes], rules: ReadRules) -> Records:
+def joined(files: Sequence[File], contents: Sequence[bytes], frame_options: FrameOptions) -> Records:
     """The verified records of several files as one run."""
     data, bases = b"".join(contents), np.cumsum([0, *map(len, contents)])
-    found = framing.scan(data, 0, len(data), rules.max_record_size)
+    found = framing.scan(data, 0, len(data), frame_options.max_record_size)
     if found is None or found[2] != len(data):
-        raise Irregular
+        raise FastPathError
     starts = np.frombuffer(found[0], np.int64)
     firsts = np.searchsorted(starts, bases)
     if not np.array_equal(np.append(starts - HEADER, len(data))[firsts], bases):  # A frame spans two files.
-        raise Irregular
+        raise FastPathError
     positions = Positions(files[0], starts, 0, 0, parts=(files, bases, firsts))
     return Records(memoryview(data), np.frombuffer(found[1], np.int64), positions)

@@ -6,37 +6,37 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
-from .entry import Entry, Tally
+from .entry import EntryBuilder, FileEntry
 from .files import File, size_of
-from .frames import CHUNK, FOOTER, HEADER, Damage, ReadRules, read_frames, sniff
+from .frames import CHUNK, FOOTER, HEADER, Damage, FrameOptions, read_frames, sniff
 from .handles import Handle
 
 
-def survey(file: File, name: str, rules: ReadRules) -> tuple[Entry, list[Damage]]:
+def survey(file: File, name: str, frame_options: FrameOptions) -> tuple[FileEntry, list[Damage]]:
     """With rules that skip, the entry counts the intact records; with others, damage raises."""
-    tally = Tally()
+    entry_builder = EntryBuilder()
     damage: list[Damage] = []
     with file.open() as stream:
-        tap, size = _Tap(stream, tally), size_of(stream)
-        for unverified in read_frames(dataclasses.replace(file, handle=Handle(tap, 0, size)), rules):
-            records, error = unverified.verified(rules.skip)
+        tap, size = _Tap(stream, entry_builder), size_of(stream)
+        for unverified in read_frames(dataclasses.replace(file, handle=Handle(tap, 0, size)), frame_options):
+            records, error = unverified.verified(frame_options.skip)
             if error:
                 raise error
             damage += records.damage
-            tally.add_frames(np.append(0, np.cumsum(records.ends - records.starts + HEADER + FOOTER)))
+            entry_builder.add_frames(np.append(0, np.cumsum(records.ends - records.starts + HEADER + FOOTER)))
         tap.seek(tap.seen)
         while tap.read(CHUNK):  # what lies behind damage
             pass
-    return tally.entry(name, sniff(file)), sorted(damage, key=lambda skipped: skipped.offset)
+    return entry_builder.entry(name, sniff(file)), sorted(damage, key=lambda skipped: skipped.offset)
 
 
 class _Tap(io.RawIOBase):
     """Tallies each byte of a stream the first time that it is read, so that one pass serves."""
 
-    def __init__(self, stream: BinaryIO, tally: Tally) -> None:
+    def __init__(self, stream: BinaryIO, entry_builder: EntryBuilder) -> None:
         self.seen = 0
         self._stream = stream
-        self._tally = tally
+        self._entry_builder = entry_builder
 
     def seek(self, offset: int, whence: int = 0) -> int:
         self._stream.seek(offset, whence)
@@ -46,6 +46,6 @@ class _Tap(io.RawIOBase):
         start = self.tell()
         count = self._stream.readinto(target)  # type: ignore[attr-defined]
         if start <= self.seen < start + count:
-            self._tally.add_bytes(memoryview(target)[self.seen - start : count])
+            self._entry_builder.add_bytes(memoryview(target)[self.seen - start : count])
             self.seen = start + count
         return count

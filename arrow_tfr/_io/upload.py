@@ -9,10 +9,10 @@ from typing import Any
 
 import crc32c
 
-from arrow_tfr_registry import local
-from arrow_tfr_registry.capabilities import Publish, Read, can_hold_back
-from arrow_tfr_registry.errors import UnknownOutcomeError
-from arrow_tfr_registry.filesystem import FileStore
+from arrow_tfr_errors import UnknownOutcomeError
+from arrow_tfr_storage import local
+from arrow_tfr_storage.capabilities import Publish, Read, can_hold_back
+from arrow_tfr_storage.filesystem import FileStore
 
 from .files import File
 

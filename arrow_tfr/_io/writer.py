@@ -8,11 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from arrow_tfr_registry.parallel import thread_pool
+from arrow_tfr_storage.threads import thread_pool
 
 from .compression import BLOCK, Deflater
-from .entry import Entry, Tally
-from .index import SMALL, Marker
+from .entry import EntryBuilder, FileEntry
+from .index import SMALL, IndexBuilder
 
 
 @dataclasses.dataclass(frozen=True)
@@ -37,7 +37,7 @@ class Block:
 
 
 @dataclasses.dataclass(frozen=True)
-class Packing:
+class CompressionSettings:
     """How files are compressed, and on which threads."""
 
     compression: str | None
@@ -47,7 +47,7 @@ class Packing:
 
     @classmethod
     @contextlib.contextmanager
-    def of(cls, compression: str | None, level: int | None, threads: int) -> Iterator["Packing"]:
+    def of(cls, compression: str | None, level: int | None, threads: int) -> Iterator["CompressionSettings"]:
         with thread_pool(threads) as pool:
             yield cls(compression, level, pool, threads)
 
@@ -55,9 +55,9 @@ class Packing:
 class FileWriter:
     """Frames into an open file, compressed and tallied."""
 
-    def __init__(self, file: Any, packing: Packing) -> None:
-        self.tally = Tally()
-        self._marker = Marker(BLOCK.bit_length() - 1) if packing.compression else Marker()
+    def __init__(self, file: Any, packing: CompressionSettings) -> None:
+        self.entry_builder = EntryBuilder()
+        self._index_builder = IndexBuilder(BLOCK.bit_length() - 1) if packing.compression else IndexBuilder()
         self._file = file
         self._compression = packing.compression
         self._deflater = None
@@ -66,30 +66,30 @@ class FileWriter:
             self._emit([self._deflater.header])
 
     def write(self, block: Block) -> None:
-        self._marker.add(block.bounds, self.tally.rows, self.tally.frame_bytes)
-        self.tally.add_frames(block.bounds)
+        self._index_builder.add(block.bounds, self.entry_builder.rows, self.entry_builder.frame_bytes)
+        self.entry_builder.add_frames(block.bounds)
         data = memoryview(block.data).cast("B")[block.bounds[0] : block.bounds[-1]]
         self._emit(self._deflater.feed(data) if self._deflater else [data])
 
-    def finish(self, path: str) -> tuple[Entry, bytes | None]:
+    def finish(self, path: str) -> tuple[FileEntry, bytes | None]:
         """Its entry, and its index if it is large enough for one."""
         self._emit(self._deflater.finish() if self._deflater else [])
         blocks = self._deflater.starts if self._deflater else ()
-        entry = self.tally.entry(path, self._compression, blocks)
+        entry = self.entry_builder.entry(path, self._compression, blocks)
         if entry.bytes < SMALL:
             return entry, None
-        index = self._marker.index(bool(self._compression), blocks)
+        index = self._index_builder.index(bool(self._compression), blocks)
         return entry, index.to_bytes(entry.bytes, entry.edges_crc32c, entry.crc32c)
 
     def _emit(self, pieces: Iterable[Any]) -> None:
         for piece in pieces:
             self._file.write(piece)
-            self.tally.add_bytes(piece)
+            self.entry_builder.add_bytes(piece)
 
 
 def write_blocks(
-    file: Any, name: str, blocks: Iterable[Block], packing: Packing
-) -> tuple[Entry, bytes | None]:
+    file: Any, name: str, blocks: Iterable[Block], packing: CompressionSettings
+) -> tuple[FileEntry, bytes | None]:
     writer = FileWriter(file, packing)
     for block in blocks:
         writer.write(block)

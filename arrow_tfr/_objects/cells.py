@@ -20,7 +20,7 @@ import pyarrow as pa
 
 from arrow_tfr_registry.nesting import MAX_DEPTH, VARIABLE, axes_of, shaped
 
-from .._codec.levels import Level, Misfit, first_failure, map_of, reshape, spread, wrap
+from .._codec.levels import Level, Mismatch, first_failure, map_of, reshape, spread, wrap
 from .._wire.objects import gather_arrays
 
 _CLASSES: list[tuple[str, Any]] = [
@@ -94,8 +94,8 @@ class CellReader:
                 classes = set(map(class_of, types))
         try:
             return spread(self._present(cells, types, classes, hint), mask)
-        except Misfit as misfit:
-            misfit.index = misfit.index if mask is None else int(np.flatnonzero(mask)[misfit.index])
+        except Mismatch as mismatch:
+            mismatch.index = mismatch.index if mask is None else int(np.flatnonzero(mask)[mismatch.index])
             raise
 
     def read_alike(self, cells: Sequence[Any]) -> pa.Array:
@@ -120,7 +120,7 @@ class CellReader:
             index, other = next(
                 (i, name) for i, cell in enumerate(cells) if (name := class_of(type(cell))) not in alike
             )
-            raise Misfit(
+            raise Mismatch(
                 index, f"has a cell of type {other}", f"{first}, like those before it", "Give all one type."
             )
         if first == "list":
@@ -128,7 +128,9 @@ class CellReader:
         if first == "dict":
             return self._dicts(cells, hint)
         if first not in dict(_CLASSES):
-            raise Misfit(0, f"holds a {first}", "numbers, text, bytes, times, lists or dicts", "Convert it.")
+            raise Mismatch(
+                0, f"holds a {first}", "numbers, text, bytes, times, lists or dicts", "Convert it."
+            )
         return _scalars(cells, types, first)
 
     def _lists(self, cells: Sequence[Any], types: set[type], hint: pa.DataType | None) -> pa.Array:
@@ -139,8 +141,8 @@ class CellReader:
                 if values is None:
                     flat = (np.ravel(cell) for cell in cells)
                     values = self.read(list(itertools.chain.from_iterable(flat)), nan_is_null=False)
-            except Misfit as misfit:
-                raise misfit.under([level]) from None
+            except Mismatch as mismatch:
+                raise mismatch.under([level]) from None
             element = everyday_type(values.type) if len(shape) > 1 else values.type
             type_ = (
                 pa.large_list(shaped(element, shape[1:])) if shape[0] == VARIABLE else shaped(element, shape)
@@ -153,8 +155,8 @@ class CellReader:
         inner = shaped(element, axes[1:]) if axes else None
         try:
             values = self.read(list(itertools.chain.from_iterable(cells)), inner, nan_is_null=False)
-        except Misfit as misfit:
-            raise misfit.under([level]) from None
+        except Mismatch as mismatch:
+            raise mismatch.under([level]) from None
         return wrap(pa.large_list(values.type), [level], values)
 
     def _dicts(self, cells: Sequence[Any], hint: pa.DataType | None) -> pa.Array:
@@ -164,16 +166,16 @@ class CellReader:
         for name in names:
             if not isinstance(name, str):
                 found = f"has a dict with the key {name!r}"
-                raise Misfit(keys.index(name), found, "strings as keys", "Convert them.").under([level])
+                raise Mismatch(keys.index(name), found, "strings as keys", "Convert them.").under([level])
         wanted = None if hint is None or not pa.types.is_nested(hint) else pa.types.is_map(hint)
         if wanted or (wanted is None and self._maps and (len(keys) != len(names) * len(cells) or not names)):
             items = list(itertools.chain.from_iterable(cell.values() for cell in cells))
             trial = CellReader()
             try:
                 values = trial.read(items, hint.item_type if wanted and hint else None, nan_is_null=False)
-            except Misfit as misfit:
+            except Mismatch as mismatch:
                 if wanted:
-                    raise misfit.under([level]) from None
+                    raise mismatch.under([level]) from None
             else:
                 flat = not pa.types.is_nested(axes_of(values.type)[1])
                 if wanted or (flat and not trial.mixed_numbers and not values.null_count):
@@ -181,7 +183,7 @@ class CellReader:
                     return map_of(level, _flat(keys, pa.large_string()), values)
         if len(names) * len(cells) > 20 * len(keys) + 1_000_000:
             advice = "Give the values one type, so that it is a map, or split the column by type."
-            raise Misfit(
+            raise Mismatch(
                 0, f"has {len(names):,} different keys with values of several types", "fewer", advice
             )
         hints = (
@@ -254,7 +256,7 @@ def _scalars(cells: Sequence[Any], types: set[type], class_: str) -> pa.Array:
         aware = [getattr(cell, "tzinfo", None) is not None for cell in cells]
         if any(aware) and (class_ == "time" or not all(aware)):
             index = aware.index(True if class_ == "time" else not aware[0])
-            raise Misfit(
+            raise Mismatch(
                 index, "mixes values with and without a time zone", "one or the other", "Localize them."
             )
     if class_ in ("timestamp", "duration") and not types <= {datetime.datetime, datetime.timedelta}:
@@ -290,7 +292,9 @@ def _flat(cells: Sequence[Any], type_: pa.DataType | None = None) -> pa.Array:
             raise ValueError from error
 
     index = first_failure(pa.array(np.arange(len(cells))), attempt)
-    raise Misfit(index, f"holds {cells[index]!r:.60}", f"values that one Arrow type holds exactly ({reason})")
+    raise Mismatch(
+        index, f"holds {cells[index]!r:.60}", f"values that one Arrow type holds exactly ({reason})"
+    )
 
 
 def everyday_type(type_: pa.DataType) -> pa.DataType:

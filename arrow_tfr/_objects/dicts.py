@@ -12,17 +12,18 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from arrow_tfr_registry.errors import SchemaError, near_matches
+from arrow_tfr_errors import SchemaError, near_matches
 from arrow_tfr_registry.field import Field
-from arrow_tfr_registry.layout import EXAMPLE, SEQUENCE_EXAMPLE, leaves_of
+from arrow_tfr_registry.layout import leaves_of
 from arrow_tfr_registry.nesting import VARIABLE, axes_of, shaped
+from arrow_tfr_registry.record_types import EXAMPLE, SEQUENCE_EXAMPLE
 from arrow_tfr_registry.schema import Schema
 from arrow_tfr_registry.type_text import format_type
 from arrow_tfr_registry.union import common_type
 
 from .._codec.diagnostics import Diagnostics
-from .._codec.encoder import Encoder, encode_sources
-from .._codec.levels import Level, Misfit, map_of, spread, unwrap
+from .._codec.encoder import FeatureEncoder, encode_sources
+from .._codec.levels import Level, Mismatch, map_of, spread, unwrap
 from .._codec.planning import SchemaSpec
 from .._wire.objects import Group, group_values
 from .cells import CellReader, as_array, class_of, everyday_type
@@ -205,10 +206,10 @@ def _sources(
     )
     try:
         values = reader.read_alike(group.values)
-    except Misfit as misfit:
-        key = keys[misfit.index].as_py()
+    except Mismatch as mismatch:
+        key = keys[mismatch.index].as_py()
         raise SchemaError(
-            misfit.sentence(key, "a feature"), record=int(row_of[misfit.index]), column=key
+            mismatch.sentence(key, "a feature"), record=int(row_of[mismatch.index]), column=key
         ) from None
     is_stated = type_ is not None or (apart is not None and spec.overrides.type_of(apart) is not None)
     type_ = type_ or everyday_type(values.type)
@@ -230,7 +231,7 @@ def _sources(
         )  # It may need several keys.
         own_type = type_ if is_own else pa.map_(pa.string(), type_)
         field = _field(name, own_type, apart in spec.sequence, spec, dynamic=not is_own)
-        encoder = Encoder(
+        encoder = FeatureEncoder(
             Schema([field], record_type=_record_type(spec)), local, "its type", keys_are_distinct=True
         )
         entries = Level.of_lengths(np.bincount(row_of[part], minlength=rows))

@@ -7,7 +7,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from arrow_tfr_registry.errors import OptionError, SchemaError
+from arrow_tfr_errors import OptionError, SchemaError
 from arrow_tfr_registry.field import Field
 from arrow_tfr_registry.schema import LAYOUT_KEY, Schema
 

@@ -9,14 +9,14 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from arrow_tfr_registry.errors import SchemaError
+from arrow_tfr_errors import SchemaError
 from arrow_tfr_registry.nesting import FLOAT, axes_of, element_types, plain_type, too_deep, wire_kind
 from arrow_tfr_registry.schema import LAYOUT_KEY, Schema
 
 from .._codec.casts import cast_losslessly
 from .._codec.diagnostics import Diagnostics
 from .._codec.flatten import Flattener
-from .._codec.levels import Misfit
+from .._codec.levels import Mismatch
 from .._codec.metadata import TableMetadata
 from .._codec.planning import SchemaSpec
 from .._codec.tables import table_of
@@ -60,9 +60,9 @@ def from_frame(df: pd.DataFrame, index: bool | None, spec: SchemaSpec, diagnosti
             known = pa.field(name, pa.map_(pa.string(), pa.null()))
         try:
             array, type_ = _convert(name, column, known, declared is not None, metadata, diagnostics)
-        except Misfit as misfit:
-            message = misfit.sentence(name, "a column")
-            raise SchemaError(message, record=misfit.index, column=name)._in_table() from None
+        except Mismatch as mismatch:
+            message = mismatch.sentence(name, "a column")
+            raise SchemaError(message, record=mismatch.index, column=name)._in_table() from None
         except RecursionError:
             raise too_deep(name) from None
         except (pa.ArrowException, TypeError, ValueError) as error:
@@ -156,6 +156,6 @@ def _still_fits(array: pa.Array, type_: pa.DataType) -> bool:
                 )
             ):
                 return False
-    except Misfit:
+    except Mismatch:
         return False
     return not flattener.missing_children

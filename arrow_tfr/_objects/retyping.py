@@ -4,8 +4,8 @@ from collections.abc import Callable
 
 import pyarrow as pa
 
-from arrow_tfr_registry.errors import SchemaError
-from arrow_tfr_registry.nesting import VARIABLE, axes_of
+from arrow_tfr_errors import SchemaError
+from arrow_tfr_registry.nesting import VARIABLE, axes_of, plain_type
 from arrow_tfr_registry.type_text import format_type
 
 from .._codec.casts import cast_for_export
@@ -29,6 +29,14 @@ def retyped(
     for size in reversed(axes):
         inner = pa.list_(inner, size if keeps_sizes else VARIABLE)
     return inner
+
+
+def common_engine_type(type_: pa.DataType) -> pa.DataType:
+    """Return a plain type that Polars, DuckDB and Spark all have, for the same values."""
+    type_ = plain_type(type_)
+    if pa.types.is_decimal(type_):  # They all stop at 38 digits, so longer numbers arrive as their text.
+        return pa.decimal128(type_.precision, type_.scale) if type_.precision <= 38 else pa.string()
+    return pa.float32() if pa.types.is_float16(type_) else type_
 
 
 def _as(array: pa.Array, type_: pa.DataType) -> pa.Array:

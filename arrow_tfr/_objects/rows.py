@@ -9,7 +9,7 @@ import pyarrow as pa
 from arrow_tfr_registry.nesting import is_tensor
 from arrow_tfr_registry.schema import Schema
 
-from .._codec.decoder import Decoder
+from .._codec.decoder import Decoder, FeatureDecoder
 from .._codec.direct import Exporter
 from .to_frame import Blocks, named, rectangular_cells, to_cells
 
@@ -41,14 +41,15 @@ class RowMaker:
     """Takes one row straight from the core, if it `is_direct`: all its columns have the wire's own types."""
 
     def __init__(self, decoder: Decoder, fields: Schema, names: Sequence[str]) -> None:
-        self._decoder, self._names = decoder, list(names)
+        self._decoder = decoder if isinstance(decoder, FeatureDecoder) else None
+        self._names = list(names)
         self._exporter = Exporter([fields[name] for name in names if name in fields], pa.schema([]))
         has_steps = any(leaf.in_lists for leaf in decoder.request.leaves)
-        self.is_direct = self._exporter.names == self._names and not (has_steps or decoder.request.raw)
+        self.is_direct = self._exporter.names == self._names and self._decoder is not None and not has_steps
 
     def row(self, payload: bytes, folders: Collection[str]) -> dict[str, Any] | None:
         """None if this record takes more, or is in error."""
-        if not (decoded := self._decoder.plain_record(payload)):
+        if not (decoded := self._decoder and self._decoder.plain_record(payload)):
             return None
         row = decoded[0].first_row(self._exporter.table(decoded[1]), self._names, np.frombuffer)
         return None if row is None or (folders and any(row.get(name, 0) is None for name in folders)) else row

@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from arrow_tfr_registry.errors import SchemaError
+from arrow_tfr_errors import SchemaError
 from arrow_tfr_registry.layout import Leaf, leaves_of
 from arrow_tfr_registry.nesting import VARIABLE, axes_of, is_bytes, is_text
 from arrow_tfr_registry.schema import LAYOUT_KEY, Schema

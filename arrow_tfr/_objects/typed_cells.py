@@ -11,14 +11,14 @@ from arrow_tfr_registry.nesting import element_types, plain_type
 from .._codec.assemble import build
 from .._codec.casts import cast_losslessly, from_wire
 from .._codec.flatten import Flattener
-from .._codec.levels import Misfit, spread
+from .._codec.levels import Mismatch, spread
 from .cells import CellReader
 
 
 def cells_as(
     cells: list[Any], type_: pa.DataType, cast: Callable[[pa.Array, pa.DataType], pa.Array] = cast_losslessly
 ) -> pa.Array:
-    """Raises Misfit where `pa.array(cells, type_)` would cut or drop something. None is null."""
+    """Raises Mismatch where `pa.array(cells, type_)` would cut or drop something. None is null."""
     present = np.array([cell is not None for cell in cells], bool)
     try:
         found = CellReader().read([cell for cell in cells if cell is not None], type_, nan_is_null=False)
@@ -28,9 +28,9 @@ def cells_as(
                 part.values = from_wire(
                     cast(part.values, plain_type(element)).cast(plain_type(element)), element
                 )
-            except Misfit as misfit:
-                raise misfit.under(part.levels) from None
+            except Mismatch as mismatch:
+                raise mismatch.under(part.levels) from None
         return spread(build(type_, parts), None if present.all() else present)
-    except Misfit as misfit:
-        misfit.index = int(np.flatnonzero(present)[misfit.index])
+    except Mismatch as mismatch:
+        mismatch.index = int(np.flatnonzero(present)[mismatch.index])
         raise

@@ -2,30 +2,47 @@
 
 import dataclasses
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
+from arrow_tfr_errors import IncompatibleSchemaError, listing
 from arrow_tfr_registry.compatibility import Strictness, problems_reading
-from arrow_tfr_registry.errors import IncompatibleSchemaError
 from arrow_tfr_registry.field import Field
-from arrow_tfr_registry.layout import RAW, Leaf, leaves_of
+from arrow_tfr_registry.layout import Leaf, keys_of, leaves_of
+from arrow_tfr_registry.nesting import FLOAT
+from arrow_tfr_registry.record_types import has_features
 from arrow_tfr_registry.schema import Schema
 
 from .._codec.assemble import Assembler
 from .._codec.batches import Batch, Place
 from .._codec.casts import from_wire
-from .._codec.decoder import LIST_NAMES, Request
+from .._codec.decoder import LIST_NAMES, Request, fixed_size
 from .._codec.direct import Exporter
 from .._codec.leniency import Leniency
 from .._codec.levels import plain
 from .._codec.metadata import TableMetadata, category_arrays
-from .._codec.tables import batch_of
+from .._codec.tables import batch_of, rows_where
 from .._dataset.snapshot import DataFile
+from .._filter.predicate import Predicate, path_to
+from .._filter.syntax import Filter
 from .._io.files import File
-from .filters import Filter, folder_value
+from .partitions import folder_values
+
+_MAX_NULL_VALUES = 1 << 24
+
+
+def _is_rounded(name: str, fields: Schema, types: Mapping[str, pa.DataType]) -> bool:
+    """Tell whether the column, child or map entry of this name is stored in a FloatList."""
+    found = path_to(name, types)
+    if found is None or found[0][0] not in fields:
+        return False
+    field = fields[found[0][0]]
+    key = "/".join([keys_of(field)[0], *found[0][1:]])
+    leaves = (leaf for leaf in leaves_of(field) if leaf.is_map or leaf.base(leaf.key) == key)
+    return any(leaf.kind == FLOAT for leaf in leaves)
 
 
 def check_readable(schema: Schema, files: Sequence[DataFile], strictness: Strictness, authority: str) -> None:
@@ -57,10 +74,10 @@ class Conversion:
     passed_over: tuple[Leaf, ...] = ()
     strict: bool = False  # A key that nothing claims is an error.
     map_kinds: frozenset[str] | None = None  # if any other kind among the bare keys is an error
-    refuse_lists: bool = False
+    record_type: str | None = None  # if the records must be of one type
     max_columns: int = 10_000
     strictness: Strictness = Strictness.READ
-    filter: Filter = dataclasses.field(default_factory=Filter)
+    predicate: Predicate | None = None
     metadata: TableMetadata = dataclasses.field(default_factory=TableMetadata)
     leniency: Leniency = dataclasses.field(default_factory=Leniency)
     max_value_size: int = 1 << 30
@@ -72,8 +89,11 @@ class Conversion:
             return self.fields
         path = Field(self.path_column or "", pa.string())
         fields = [path if name == self.path_column else self.fields[name] for name in self.columns]
-        is_raw = self.fields.record_type == RAW
-        return Schema(fields, record_type=None if is_raw else self.fields.record_type)
+        return Schema(fields, record_type=self.fields.record_type if self._has_features else None)
+
+    @property
+    def _has_features(self) -> bool:
+        return has_features(self.fields.record_type)
 
     @property
     def request(self) -> Request:
@@ -82,15 +102,14 @@ class Conversion:
             self.passed_over,
             discover=self.strict,
             max_columns=self.max_columns,
-            refuse_lists=self.refuse_lists,
-            raw=self.fields.record_type == RAW,
+            record_type=self.record_type if self._has_features else self.fields.record_type,
             leniency=self.leniency,
         )
 
     def project(self, columns: Sequence[str]) -> "Conversion":
         """The same read for fewer columns. What each map gathers does not change."""
-        wanted = {*columns, *self.filter.columns}
-        if wanted >= set(self.fields.names) or self.fields.record_type == RAW:
+        wanted = {*columns, *(self.predicate.columns if self.predicate else ())}
+        if wanted >= set(self.fields.names) or not self._has_features:
             return dataclasses.replace(self, columns=tuple(columns))
         dropped = [leaf for leaf in leaves_of(self.fields) if leaf.column not in wanted]
         return dataclasses.replace(
@@ -100,6 +119,16 @@ class Conversion:
             passed_over=(*self.passed_over, *dropped),
             strict=False,
         )
+
+    def filtered(self, filter_: Filter | None) -> "Conversion":
+        """Return the same read with this filter, which may test any column that is decoded."""
+        if filter_ is None:
+            return dataclasses.replace(self, predicate=None)
+        types = {field.name: field.type for field in self.fields}
+        if self.path_column:
+            types[self.path_column] = pa.string()
+        rounded = [name for name in filter_.columns if _is_rounded(name, self.fields, types)]
+        return dataclasses.replace(self, predicate=Predicate.bind(filter_, types, rounded))
 
     def with_types(self, change: Callable[[pa.DataType], pa.DataType]) -> "Conversion":
         """The same read into other layouts of the same values."""
@@ -133,17 +162,20 @@ class Conversion:
     def __getstate__(self) -> dict[str, Any]:
         return {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
 
-    def convert(self, batch: Batch, file: File | None = None) -> pa.RecordBatch:
+    def convert(self, batch: Batch) -> pa.RecordBatch:
+        """Return the decoded rows that pass the predicate, with the result's columns."""
+        file = batch.origin.file
         arrays, exporter, is_used_up = {}, self._exporter, False
         if batch.core and exporter.names and (batch.rows < 4096 or len(exporter.names) > 4):
             exported, misfits, used = exporter.export(*batch.core)
             is_used_up = used == batch.core[0].num_seen
             folders = file.partition if file else ()
-            if is_used_up and exporter.is_whole and not (misfits or folders or self.filter.alternatives):
+            if is_used_up and exporter.is_whole and not (misfits or folders or self.predicate):
                 return exported
             arrays = dict(zip(exporter.names, exported.columns))
             for name in (*map(exporter.names.__getitem__, misfits), *folders):
                 arrays.pop(name, None)
+        self._check_room_for_nulls(batch)
         for field in self.fields.fields:
             if field.name not in arrays:
                 arrays[field.name] = self._column(field, batch, file)
@@ -152,17 +184,36 @@ class Conversion:
         if self.path_column and file:
             arrays[self.path_column] = pa.repeat(pa.scalar(file.url), batch.rows)
         result = batch_of([arrays[name] for name in self.columns], self.schema.to_arrow(), batch.rows)
-        if not self.filter.alternatives:
-            return result
-        mask = self.mask(arrays)
-        return result.filter(mask) if self.columns else batch_of([], result.schema, mask.true_count)
+        return rows_where(result, self.predicate.mask(arrays, batch.rows)) if self.predicate else result
 
-    def mask(self, arrays: dict[str, pa.Array]) -> pa.Array:
-        """Which rows pass the filter."""
-        for name in self.filter.columns:
-            if name in self.fields and arrays[name].type == pa.float64() and not self.fields[name].encoding:
-                arrays[name] = arrays[name].cast(pa.float32())  # as it was stored
-        return self.filter.mask(arrays)
+    def depends_on_file(self, batch: Batch, files: Iterable[File]) -> bool:
+        """Tell whether a batch of records from these files needs a path or a folder's value in any row."""
+        folders = {name for file in files for name in file.partition if name in self.fields}
+        features = (batch.features.get((leaves_of(self.fields[name])[0].key, False)) for name in folders)
+        return bool(self.path_column) or any(
+            feature is None or feature.array.null_count for feature in features
+        )
+
+    @functools.cached_property
+    def _large_leaves(self) -> list[Leaf]:
+        """The leaves with fixed shapes, if one row of them is too large to fill with nulls."""
+        leaves = [leaf for leaf in leaves_of(self.fields) if fixed_size(leaf) > 1]
+        return leaves if sum(map(fixed_size, leaves)) > _MAX_NULL_VALUES else []
+
+    def _check_room_for_nulls(self, batch: Batch) -> None:
+        """Refuse a row whose nulls would take far more memory than its record. Such a batch has one row."""
+        if not self._large_leaves:
+            return
+        features = ((leaf, batch.features.get((leaf.key, leaf.in_lists))) for leaf in self._large_leaves)
+        absent = [leaf for leaf, feature in features if feature is None or feature.array.null_count]
+        if (size := sum(map(fixed_size, absent))) > _MAX_NULL_VALUES:
+            message = (
+                f"it lacks {listing(leaf.column for leaf in absent)}, and a null of a fixed shape takes as "
+                f"much room as a value. That is {size:,} values here, over the limit of "
+                f"{_MAX_NULL_VALUES:,}. "
+                "Read it as a list with types=, or leave it out with columns=."
+            )
+            raise self._assembler.error(message, batch, 0, absent[0].column)
 
     def empty_table(self) -> pa.Table:
         """With one chunk, so that dictionary columns have their categories."""
@@ -177,7 +228,7 @@ class Conversion:
         feature = batch.features.get((leaves_of(field)[0].key, False))
         if feature and (not feature.array.null_count or pa.types.is_nested(field.type)):
             return self._assembler.column(field, batch)
-        column = folder_value(field.name, file.partition[field.name], field.type)
+        column = folder_values(field.name, [file.partition[field.name]], field.type)
         rows = np.zeros(batch.rows, np.int32)
         if feature:
             own = self._assembler.column(dataclasses.replace(field, nullable=True, default=None), batch)

@@ -1,48 +1,62 @@
 """Questions about a source's files that need no schema."""
 
-import os
+import itertools
 from collections.abc import Sequence
 from typing import Any
 
-import pyarrow as pa
-
-from arrow_tfr_registry.errors import OptionError
-from arrow_tfr_registry.filesystem import locate
-from arrow_tfr_registry.parallel import ordered_map
+from arrow_tfr_errors import OptionError
+from arrow_tfr_storage.threads import ordered_map
 
 from .._dataset.snapshot import DataFile, Snapshot
-from .._dataset.tfds import split_sizes
+from .._filter.predicate import Match, Predicate
 from .._io.files import requests_at_once
 from .._io.frames import sniff
-from .._io.ranges import Piece
-from .filters import Filter, folder_types
+from .._io.ranges import FileRange
+from .matching import plan_filter
 from .options import ReadOptions
+from .partitions import folder_bounds, folder_types
 from .pipeline import Pipeline, Result
+from .plan import open_snapshot
+from .reader import read_batches
 
 
-def count_rows(snapshot: Snapshot, options: ReadOptions) -> int:
-    """A checked entry answers for its file, unless damage is to be skipped."""
-    doubted = [options.rules.skip or file.count is None or file.is_suspect for file in snapshot.files]
-    trusted = [file.count or 0 for file, is_doubted in zip(snapshot.files, doubted) if not is_doubted]
-    others = [Piece(file) for file, is_doubted in zip(snapshot.files, doubted) if is_doubted]
+def count_rows(source: Any, options: ReadOptions) -> int:
+    """Count the rows that pass the filter. A checked entry answers for a file that passes whole."""
+    if options.filters is None:
+        files, passing = open_snapshot(source, options).files, 0
+    else:
+        plan = plan_filter(source, options)
+        is_whole = plan.classify() == Match.ALL
+        files = list(itertools.compress(plan.snapshot.files, is_whole))
+        others = [FileRange(file) for file in itertools.compress(plan.snapshot.files, ~is_whole)]
+        passing = sum(map(len, read_batches(others, plan.conversion, plan.options)))
+    is_known = [not (options.frame_options.skip or file.count is None or file.may_be_short) for file in files]
     pipeline = Pipeline(
         lambda records: [Result(len(records), len(records))], options, lambda: 1 << 20, keeps_all=True
     )
-    return sum(trusted) + sum(pipeline.run(others))
+    counted = pipeline.run([FileRange(file) for file, known in zip(files, is_known) if not known])
+    return passing + sum(counted) + sum(file.count or 0 for file in itertools.compress(files, is_known))
 
 
 def choose_files(source: Any, options: ReadOptions) -> Snapshot:
-    """Those whose Hive folders pass the filters."""
+    """Return the files whose Hive folders pass the filter, which may test nothing else."""
     snapshot = options.snapshot_of(source)
     snapshot.warn()
+    if options.filters is None or not snapshot.files:
+        return snapshot
     folders = folder_types(snapshot.files)
-    test = options.filter.bound(pa.schema(folders)) if snapshot.files else Filter()
-    for name in test.columns:
-        if snapshot.files and name not in folders:
+    for name in options.filters.columns or [str(options.filters)]:
+        if name not in folders:
             raise OptionError(
                 f"files can be chosen only by their folders, and {name!r} is not one of {list(folders)}."
             )
-    return snapshot.with_files(test.prune(snapshot.files, folders))
+    files = snapshot.files
+    bounds = {
+        name: folder_bounds(name, folders[name], files, [name in f.partition for f in files])
+        for name in options.filters.columns
+    }
+    matches = Predicate.bind(options.filters, folders).classify(bounds, len(files))
+    return snapshot.with_files(list(itertools.compress(files, matches)))
 
 
 def compressions_of(files: Sequence[DataFile]) -> list[str | None]:
@@ -51,12 +65,3 @@ def compressions_of(files: Sequence[DataFile]) -> list[str | None]:
     return list(
         ordered_map(lambda file: file.entry.compression if file.entry else sniff(file), files, threads)
     )
-
-
-def tfds_splits(source: Any, options: ReadOptions) -> dict[str, int] | None:
-    """The rows of each split, if the source is one TFDS folder."""
-    source = source[0] if isinstance(source, list) and len(source) == 1 else source
-    if not isinstance(source, str | os.PathLike):
-        return None
-    store, path = locate(source, options.storage_options)
-    return split_sizes(store, path) if (info := store.info(path)) and info.is_folder else None

@@ -1,4 +1,4 @@
-"""Which of a file's records pass a filter."""
+"""Finding which of a file's records pass a filter, without decoding the other columns."""
 
 import dataclasses
 from collections.abc import Iterator
@@ -6,54 +6,55 @@ from typing import Any
 
 import numpy as np
 
-from .._codec.decoder import Decoder
 from .._dataset.snapshot import Snapshot
-from .._io.chosen import Chosen
 from .._io.files import File
 from .._io.frames import Records
-from .._io.ranges import Piece
+from .._io.ranges import FileRange
+from .._io.subset import RecordSubset
 from .conversion import Conversion
-from .filters import Filter
 from .options import ReadOptions
 from .pipeline import Pipeline, Result
 from .plan import ScanPlan, plan_scan
+from .reader import BatchReader
 from .selection import set_bits
 
 
 class Matcher:
-    """Only the filter's columns are decoded. With no filter, all intact records pass."""
+    """Finds the records that pass a conversion's predicate. With no predicate, all intact records do."""
 
     def __init__(self, conversion: Conversion, options: ReadOptions) -> None:
-        self._conversion, self._options = conversion, dataclasses.replace(options, limit=None)
-        self._tested = dataclasses.replace(conversion, filter=Filter()).project(conversion.filter.columns)
-        self._decoder = Decoder(self._tested.request)
+        self._predicate, self._options = conversion.predicate, dataclasses.replace(options, limit=None)
+        tested = self._predicate.columns if self._predicate else []
+        self._reader = BatchReader(dataclasses.replace(conversion, predicate=None).project(tested))
 
     def numbers(self, file: File) -> Iterator[np.ndarray]:
-        return Pipeline(self._passing, self._options, select=iter).run([Piece(file)])
+        """Yield the numbers of the records that pass, in rising order."""
+        return Pipeline(self._passing, self._options, select=iter).run([FileRange(file)])
 
     def _passing(self, records: Records) -> Iterator[Result[np.ndarray]]:
         numbers = records.positions.numbers
-        if not self._conversion.filter.alternatives:
+        if self._predicate is None:
             yield Result(numbers, len(numbers))
             return
-        for batch in self._decoder.batches(records, records.positions):
-            values = self._tested.convert(batch, records.positions.file)
-            mask = self._conversion.mask(dict(zip(values.schema.names, values.columns))).fill_null(False)
-            yield Result(numbers[batch.first :][: batch.rows][mask.to_numpy(False)], batch.rows)
+        for (batch, _), rows, _ in self._reader.read(records, records.positions):
+            mask = self._predicate.mask(dict(zip(batch.schema.names, batch.columns)), rows)
+            yield Result(numbers[:rows][mask.to_numpy(zero_copy_only=False)], rows)
+            numbers = numbers[rows:]
 
 
 def plan_filter(source: Any, options: ReadOptions) -> ScanPlan:
-    """Of no more than the columns that its filter tests."""
+    """Plan a scan that decodes only the columns which the filter tests."""
     return plan_scan(source, dataclasses.replace(options, columns=()), infer="all")
 
 
-def passing(source: Any, options: ReadOptions) -> Snapshot:
-    """The source with only those records chosen that pass the filter, for a caller that has no schema."""
+def matching_records(source: Any, options: ReadOptions) -> Snapshot:
+    """Return a snapshot of just the records that pass the filter, for a caller that needs no schema."""
     plan = plan_filter(source, options)
     matcher, files = Matcher(plan.conversion, plan.options), []
     for file in plan.snapshot.files:
         numbers = np.concatenate([np.zeros(0, np.int64), *matcher.numbers(file)])
         stop = int(numbers[-1]) + 1 if len(numbers) else 0
-        set_bits(bits := np.zeros(stop // 8 + 1, np.uint8), numbers)
-        files.append(dataclasses.replace(file, chosen=Chosen(0, stop, len(numbers), bits.tobytes())))
+        bits = np.zeros(stop // 8 + 1, np.uint8)
+        set_bits(bits, numbers)
+        files.append(dataclasses.replace(file, chosen=RecordSubset(0, stop, len(numbers), bits.tobytes())))
     return plan.snapshot.with_files(files)

@@ -9,20 +9,21 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from arrow_tfr_registry.errors import OptionError, SchemaError
+from arrow_tfr_errors import OptionError, SchemaError
 from arrow_tfr_registry.nesting import is_bytes
-from arrow_tfr_registry.parallel import ordered_map
+from arrow_tfr_storage.threads import ordered_map
 
 from .._codec.batches import Batch
 from .._codec.decoder import Decoder, Request
 from .._codec.inference import Observations
 from .._codec.leniency import mismatch_warnings
 from .._codec.levels import flat_view, mask_of, plain
+from .._codec.record_formats import decoder_for
 from .._io.frames import CHUNK
 from .._warnings import warn_all
-from .conversion import Conversion
 from .options import ReadOptions
-from .resolver import SchemaResolver, UnknownColumn
+from .reader import BatchReader
+from .resolver import resolve_schema
 
 
 @dataclasses.dataclass(slots=True)
@@ -33,6 +34,7 @@ class Serialized:
     starts: Any
     ends: Any
     first: int = 0
+    file: None = None
 
     @classmethod
     def of(cls, records: Any) -> "Serialized":
@@ -80,53 +82,41 @@ def _bytes_of(item: Any, index: int) -> bytes:
 
 
 class DecodePlan:
-    """For any number of calls, on any threads. Where the options settle the schema, that is done once."""
+    """Decodes records in memory, for any number of calls on any threads.
+
+    Where the options alone settle the schema, that is done once.
+    """
 
     def __init__(self, options: ReadOptions) -> None:
         self._options = options
-        self._resolver = SchemaResolver(options)
-        self._settled: tuple[Conversion, Decoder] | None = None
+        self._reader: BatchReader | None = None
 
     def decode(self, records: Any) -> pa.Table:
-        chunks, resolver = Serialized.of(records).in_chunks(), self._resolver
-        try:
-            if resolver.needs_scan:
-                batches = self._scan(chunks, Decoder(resolver.request), seen := resolver.observations())
-                conversion = resolver.finish(seen)
-            else:
-                conversion, decoder = self._settled or self._settle()
-                batches = self._scan(chunks, decoder)
-        except UnknownColumn as unknown:
-            self._scan(
-                chunks, Decoder(Request(discover=True)), others := Observations(self._options.max_columns)
-            )
-            raise unknown.error([field.name for field in others.fields()], None) from None
-        table = pa.Table.from_batches(list(map(conversion.convert, batches)), conversion.schema.to_arrow())
+        chunks = Serialized.of(records).in_chunks()
+        scanned: list[list[Batch]] = []
+
+        def scan(request: Request, seen: Observations) -> bool:
+            scanned.append(self._decoded(chunks, decoder_for(request)))
+            for batch in scanned[-1]:
+                seen.add(batch)
+            return False
+
+        reader = self._reader or BatchReader(resolve_schema(self._options, scan))
+        decoded = scanned[-1] if scanned else self._decoded(chunks, reader.decoder)
+        conversion = reader.conversion
+        table = pa.Table.from_batches(list(map(conversion.convert, decoded)), conversion.schema.to_arrow())
         if self._options.nulls_mismatches:
-            warn_all(mismatch_warnings(*(batch.nulled for batch in batches)))
+            warn_all(mismatch_warnings(*(batch.nulled for batch in decoded)))
+        if len(chunks[0].data) >= 1 << 20:  # Its decoder would keep as much scratch memory.
+            self._reader = None
+        elif not (
+            self._reader or scanned or any(getattr(f.type, "ordered", False) for f in conversion.fields)
+        ):
+            self._reader = reader  # An ordered categorical is planned anew, because that warns each time.
         return table
 
-    def _settle(self) -> tuple[Conversion, Decoder]:
-        conversion = self._resolver.finish()
-        settled = conversion, Decoder(conversion.request)
-        if not any(
-            getattr(field.type, "ordered", False) for field in conversion.fields
-        ):  # That warns each time.
-            self._settled = settled
-        return settled
-
-    def _scan(
-        self, chunks: list[Serialized], decoder: Decoder, seen: Observations | None = None
-    ) -> list[Batch]:
+    def _decoded(self, chunks: list[Serialized], decoder: Decoder) -> list[Batch]:
         if len(chunks) == 1:
-            batches = list(decoder.batches(chunks[0], chunks[0]))
-            self._settled = self._settled if len(chunks[0].data) < 1 << 20 else None  # It keeps its scratch.
-        else:
-            parts = ordered_map(
-                lambda chunk: list(decoder.batches(chunk, chunk)), chunks, self._options.threads
-            )
-            batches, self._settled = list(itertools.chain.from_iterable(parts)), None
-        if seen:
-            for batch in batches:
-                seen.add(batch)
-        return batches
+            return list(decoder.batches(chunks[0], chunks[0]))
+        parts = ordered_map(lambda chunk: list(decoder.batches(chunk, chunk)), chunks, self._options.threads)
+        return list(itertools.chain.from_iterable(parts))

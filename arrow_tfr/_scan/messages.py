@@ -5,17 +5,18 @@ from typing import Any
 
 from google.protobuf.message import DecodeError
 
-from arrow_tfr_registry.errors import SchemaError
-from arrow_tfr_registry.layout import EXAMPLE
+from arrow_tfr_errors import SchemaError
+from arrow_tfr_registry.record_types import EXAMPLE
 
-from .._codec.decoder import Decoder, Request
+from .._codec.decoder import Request
+from .._codec.record_formats import decoder_for
 from .._io.frames import Records
 from .._messages import Example, SequenceExample
 
 
 def as_messages(chunks: Iterable[Records], record_type: str | None) -> Iterator[Any]:
     # The core says what is a message of ours and of which type; protobuf alone would accept most others.
-    decoder = Decoder(Request(refuse_lists=record_type == EXAMPLE))
+    decoder = decoder_for(Request(record_type=record_type))
     sequence_files: set[str] = set()
     for records in chunks:
         file = records.positions.file

@@ -8,16 +8,16 @@ from .._codec.planning import SchemaSpec
 from .._dataset.snapshot import Snapshot
 from .._dataset.sources import take_snapshot
 from .._dataset.versions import Version
-from .._io.frames import ReadRules
-from .filters import Filter
+from .._filter.syntax import Filter
+from .._io.frames import FrameOptions
 
 
 @dataclasses.dataclass(frozen=True)
 class ReadOptions:
     spec: SchemaSpec = dataclasses.field(default_factory=SchemaSpec)
-    rules: ReadRules = dataclasses.field(default_factory=ReadRules)
+    frame_options: FrameOptions = dataclasses.field(default_factory=FrameOptions)
     columns: tuple[str, ...] | None = None
-    filter: Filter = dataclasses.field(default_factory=Filter)
+    filters: Filter | None = None
     limit: int | None = None
     infer: str | None = None
     path_column: str | None = None
@@ -43,15 +43,16 @@ class ReadOptions:
     @property
     def chooses(self) -> bool:
         """Whether it asks for anything but all the rows as they are."""
-        narrows = self.columns is not None or self.limit is not None or bool(self.filter.alternatives)
-        return narrows or self.settles_types or self.rules != ReadRules()
+        narrows = self.columns is not None or self.limit is not None or self.filters is not None
+        return narrows or self.settles_types or self.frame_options != FrameOptions()
 
     def over(self, earlier: "ReadOptions") -> "ReadOptions":
-        """For a source that was opened with the earlier ones."""
+        """Return these options, with those that they leave unset taken from the earlier ones."""
         unset = ReadOptions()
         names = [
             name
-            for name in ("spec", "rules", "columns", "path_column", "nulls_mismatches")
+            for name in ("frame_options", "columns", "path_column", "nulls_mismatches")
             if getattr(self, name) == getattr(unset, name)
         ]
-        return dataclasses.replace(self, **{name: getattr(earlier, name) for name in names})
+        unchanged = {name: getattr(earlier, name) for name in names}
+        return dataclasses.replace(self, spec=self.spec.over(earlier.spec), **unchanged)

@@ -12,16 +12,14 @@ import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, Generic, NamedTuple, TypeVar
 
-from isal import isal_zlib
-
-from arrow_tfr_registry.errors import TFRecordError
-from arrow_tfr_registry.filesystem import LOCAL
-from arrow_tfr_registry.parallel import ordered_map
+from arrow_tfr_errors import TFRecordError
+from arrow_tfr_storage.filesystem import LOCAL
+from arrow_tfr_storage.threads import ordered_map
 
 from .._io.files import File, fetched_ahead
 from .._io.frames import CHUNK, HEADER, Damage, Positions, Records, read_frames
-from .._io.ranges import Piece, read_piece, split
-from .._io.runs import Irregular, Pinned, joined, read_run, small_content
+from .._io.ranges import FileRange, read_piece, split
+from .._io.runs import FastPathError, SharedFile, joined, read_run, small_content
 from .._warnings import warn_all
 from .options import ReadOptions
 
@@ -32,7 +30,7 @@ Task = Callable[[], Iterable[Any]]  # It runs on a thread, and the caller's own 
 _SMALL = 1 << 18  # Files up to this size are read as one.
 _RUN = 8 << 20
 _AHEAD = 32 << 20  # of results that a task may make before their turn
-_TROUBLE: tuple[type[Exception], ...] = (Irregular, TFRecordError, OSError, MemoryError, isal_zlib.error)  # type: ignore[assignment]
+_TROUBLE = (FastPathError, TFRecordError, OSError, MemoryError)
 
 
 def report(damage: Sequence[Damage]) -> None:
@@ -72,7 +70,7 @@ class Pipeline(Generic[T]):
     joins_files: bool = True  # `process` does not mind which file a record is from, but for its partition.
     on_damage: Callable[[Sequence[Damage]], None] = report
 
-    def run(self, pieces: Sequence[Piece]) -> Iterator[T]:
+    def run(self, pieces: Sequence[FileRange]) -> Iterator[T]:
         self._ended, rows = threading.Event(), 0
         files = [piece.file for piece in pieces]
         fetched = fetched_ahead(files, sparingly=self.options.limit is not None)
@@ -83,7 +81,7 @@ class Pipeline(Generic[T]):
         if self.select or self.options.limit is not None:
             tasks = self._chunk_tasks(ahead)
         else:
-            tasks = self._tasks(ahead, self.keeps_all and _go_round(files, threads))
+            tasks = self._tasks(ahead, self.keeps_all and _can_assign_whole_files(files, threads))
         with contextlib.closing(ordered_map(lambda task: task(), tasks, threads)) as done:
             try:
                 for outcome in itertools.chain.from_iterable(done):
@@ -94,27 +92,27 @@ class Pipeline(Generic[T]):
                         yield outcome.value
             finally:
                 self._ended.set()
-        if any(file.promised for file in files) and rows != sum(file.count or 0 for file in files):
+        if any(file.expected_rows for file in files) and rows != sum(file.count or 0 for file in files):
             self._check_counts(files)
 
     def _check_counts(self, files: Sequence[File]) -> None:
         """A shard that was cut between two records is valid TFRecord, and only its count can tell."""
         if self.options.limit is not None or self.select not in (None, iter):
             return
-        for file in (file for file in files if file.promised is not None):
+        for file in (file for file in files if file.expected_rows is not None):
             found, end, is_damaged = 0, 0, False
-            for records in read_frames(file, self.options.rules):
+            for records in read_frames(file, self.options.frame_options):
                 found, end, is_damaged = found + len(records), records.end, is_damaged or bool(records.damage)
-            if found == file.promised or is_damaged:  # Damage has been reported.
+            if found == file.expected_rows or is_damaged:  # Damage has been reported.
                 continue
-            if not self.options.rules.skip:
+            if not self.options.frame_options.skip:
                 raise file.miscounted(found)
             self.on_damage([Damage(file.url, found, end, None, file.miscounted(found).args[0])])
 
-    def _tasks(self, pieces: Iterable[Piece], by_file: bool) -> Iterator[Task]:
-        is_exact = not self.options.rules.skip
+    def _tasks(self, pieces: Iterable[FileRange], by_file: bool) -> Iterator[Task]:
+        is_exact = not self.options.frame_options.skip
 
-        def family(piece: Piece) -> Any:
+        def family(piece: FileRange) -> Any:
             """Equal for neighbours that can be read as one."""
             file = piece.file
             can_join = self.joins_files and is_exact and piece.is_all and file.size <= _SMALL
@@ -136,35 +134,38 @@ class Pipeline(Generic[T]):
                     and self.options.threads > 1
                 ):
                     yield from (
-                        functools.partial(self._ahead, self._careful(part)) for part in split(file, 1 << 20)
+                        functools.partial(self._ahead, self._read_with_diagnostics(part))
+                        for part in split(file, 1 << 20)
                     )
                 elif by_file:
-                    yield functools.partial(self._ahead, self._careful(piece))
+                    yield functools.partial(self._ahead, self._read_with_diagnostics(piece))
                 else:
                     yield from self._chunk_tasks([piece])
 
-    def _pinned(self, file: File) -> Pinned | None:
+    def _pinned(self, file: File) -> SharedFile | None:
         """Of a local file, if it is plain and as it was listed."""
-        pinned = Pinned(file)
-        is_fit = pinned.is_plain and pinned.info.size == file.size and not self.options.rules.compression
+        pinned = SharedFile(file)
+        is_fit = (
+            pinned.is_plain and pinned.info.size == file.size and not self.options.frame_options.compression
+        )
         return pinned if is_fit else None
 
-    def _chunks(self, piece: Piece) -> Iterator[Records]:
-        return read_piece(piece, self.options.rules, lambda: max(self.chunk_size(), CHUNK))
+    def _chunks(self, piece: FileRange) -> Iterator[Records]:
+        return read_piece(piece, self.options.frame_options, lambda: max(self.chunk_size(), CHUNK))
 
-    def _chunk_tasks(self, pieces: Iterable[Piece]) -> Iterator[Task]:
+    def _chunk_tasks(self, pieces: Iterable[FileRange]) -> Iterator[Task]:
         """The caller's thread reads, and the others verify and process."""
         chunks = itertools.chain.from_iterable(map(self._chunks, pieces))
         selected = self.select(chunks) if self.select else chunks
         return (functools.partial(self._ahead, self._outcomes([records])) for records in selected)
 
-    def _careful(self, piece: Piece) -> Iterator[Any]:
+    def _read_with_diagnostics(self, piece: FileRange) -> Iterator[Any]:
         return self._outcomes(self._chunks(piece))
 
     def _outcomes(self, chunks: Iterable[Records]) -> Iterator[Any]:
         """Rows before an error are delivered before it is raised."""
         for unverified in chunks:
-            records, error = unverified.verified(self.options.rules.skip)
+            records, error = unverified.verified(self.options.frame_options.skip)
             if records.damage:
                 yield _Skipped(records.damage)
             yield from self.process(records)
@@ -191,14 +192,14 @@ class Pipeline(Generic[T]):
         size = 0
         for file in files:
             try:
-                content = small_content(file, self.options.rules)
+                content = small_content(file, self.options.frame_options)
             except _TROUBLE:
                 content = None
             if group and (content is None or size + len(content) > self.chunk_size()):
                 yield functools.partial(self._ahead, self._joined(group, contents))
                 group, contents, size = [], [], 0
             if content is None:
-                yield from self._chunk_tasks([Piece(file)])
+                yield from self._chunk_tasks([FileRange(file)])
             else:
                 group.append(file.without_content())
                 contents.append(content)
@@ -209,14 +210,14 @@ class Pipeline(Generic[T]):
     def _joined(self, files: list[File], contents: list[bytes]) -> Iterator[Any]:
         done = 0
         try:
-            for result in self.process(joined(files, contents, self.options.rules)):
+            for result in self.process(joined(files, contents, self.options.frame_options)):
                 yield result
                 done += result.rows
         except _TROUBLE:  # Files that read apart may not together: an empty list can have any kind.
-            chunks = itertools.chain.from_iterable(self._chunks(Piece(file)) for file in files)
+            chunks = itertools.chain.from_iterable(self._chunks(FileRange(file)) for file in files)
             yield from self._outcomes(_skipping(chunks, done))
 
-    def _run_tasks(self, file: File, pinned: Pinned) -> Iterator[Task]:
+    def _run_tasks(self, file: File, pinned: SharedFile) -> Iterator[Task]:
         """Each thread reads its own range. A guess at its start counts only if the last ended there."""
         reached, start = _Progress(), 0
         while start < file.size:  # Ranges shrink towards the end, so that the threads finish together.
@@ -225,16 +226,18 @@ class Pipeline(Generic[T]):
             yield functools.partial(self._run, file, pinned, start, stop, reached)
             start = stop
 
-    def _run(self, file: File, pinned: Pinned, start: int, stop: int, reached: "_Progress") -> Iterable[Any]:
+    def _run(
+        self, file: File, pinned: SharedFile, start: int, stop: int, reached: "_Progress"
+    ) -> Iterable[Any]:
         def attempt() -> Iterator[Any]:
-            for records in read_run(file, pinned, start, stop, self.options.rules, self.chunk_size):
+            for records in read_run(file, pinned, start, stop, self.options.frame_options, self.chunk_size):
                 yield _Chunk(records.positions, records.end)
                 yield from self.process(records)
 
         return self._confirmed(self._ahead(attempt()), file, pinned, stop, reached)
 
     def _confirmed(
-        self, outcomes: Iterable[Any], file: File, pinned: Pinned, stop: int, reached: "_Progress"
+        self, outcomes: Iterable[Any], file: File, pinned: SharedFile, stop: int, reached: "_Progress"
     ) -> Iterator[Any]:
         """On the caller's thread. `outcomes` has each chunk of records before its results."""
         done = 0  # rows of the present chunk
@@ -253,7 +256,7 @@ class Pipeline(Generic[T]):
             if LOCAL.info(file.path) not in (pinned.info, None):
                 raise file.changed()
             rest = read_frames(
-                file, self.options.rules, start=reached.offset, stop=stop, first_record=reached.record
+                file, self.options.frame_options, start=reached.offset, stop=stop, first_record=reached.record
             )
             yield from self._outcomes(_skipping(reached.following(rest), done))
 
@@ -304,7 +307,7 @@ def _is_shared(file: File) -> bool:
     )
 
 
-def _go_round(files: Sequence[File], threads: int) -> bool:
+def _can_assign_whole_files(files: Sequence[File], threads: int) -> bool:
     """Whether each thread can take whole files, which makes inflating parallel too."""
     sizes = [file.size for file in files]
     return all(map(_is_shared, files)) and max(sizes, default=0) * threads <= 1.5 * sum(sizes)
@@ -320,4 +323,4 @@ def verified_records(
         select=iter,
         on_damage=on_damage,
     )
-    return take_first(pipeline.run(list(map(Piece, files))), options.limit)
+    return take_first(pipeline.run(list(map(FileRange, files))), options.limit)

@@ -1,33 +1,37 @@
 """The scan plan: a snapshot and read options, settled into a schema and the batches that have it."""
 
-import contextlib
+import collections
 import dataclasses
 import functools
 import itertools
-import warnings
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 
-from arrow_tfr_registry.errors import LossWarning, OptionError, SchemaError
+from arrow_tfr_errors import LossWarning, OptionError, SchemaError, near_matches
 from arrow_tfr_registry.schema import Schema
 
 from .._codec.batches import Batch
-from .._codec.decoder import Decoder, Request
+from .._codec.decoder import Request
 from .._codec.inference import Observations
-from .._codec.leniency import mismatch_warnings
-from .._dataset.snapshot import DataFile, Resolved, Snapshot, spread_over
+from .._codec.overrides import expand_globs
+from .._codec.record_formats import decoder_for
+from .._dataset.snapshot import Resolved, Snapshot, spread_over
+from .._filter.expressions import with_names
+from .._filter.syntax import Filter, describe_by_column
 from .._io.frames import Records
-from .._io.ranges import Piece
+from .._io.ranges import FileRange
 from .._warnings import warn_all
 from .conversion import Conversion
-from .filters import Filter, folder_types
 from .options import ReadOptions
+from .partitions import classify_files, folder_types, prune
 from .pipeline import Pipeline, Result
-from .resolver import SchemaResolver, UnknownColumn
+from .reader import BatchReader, read_batches
+from .resolver import Scan, resolve_schema
 from .sampling import SAMPLE_FILES, misspelt_keys, observe_sample
-from .splits import Split, cut, read_batches
+from .splits import Split, cut
 
 
 @dataclasses.dataclass(frozen=True)
@@ -43,11 +47,19 @@ class ScanPlan:
 
     @property
     def tests(self) -> dict[str, list[str]]:
-        """By column, what its rows were filtered by."""
-        return self.settled | self.conversion.filter.texts()
+        """The text of the tests that its rows passed, by column."""
+        return self.settled | describe_by_column(self._filter)
+
+    @property
+    def _filter(self) -> Filter | None:
+        return self.conversion.predicate.filter if self.conversion.predicate else None
+
+    def classify(self) -> np.ndarray:
+        """Return for each file whether some or all of its rows pass the filter."""
+        return classify_files(self._filter, self.snapshot.files, self.folders)
 
     def batches(self, *, keeps_all: bool = False) -> Iterator[pa.RecordBatch]:
-        pieces = list(map(Piece, self.snapshot.files))
+        pieces = list(map(FileRange, self.snapshot.files))
         return read_batches(pieces, self.conversion, self.options, keeps_all=keeps_all)
 
     @functools.cached_property
@@ -56,32 +68,39 @@ class ScanPlan:
         folders, fields = folder_types(self.snapshot.files), self.conversion.fields
         return folders | {name: fields[name].type for name in folders if name in fields}
 
-    def for_query(self, columns: Sequence[str], files: Sequence[DataFile]) -> Iterator[pa.RecordBatch]:
-        """For an engine whose own filter, which comes after ours and our limit, rules the other files out."""
-        snapshot = self.snapshot if self.options.limit is not None else self.snapshot.with_files(files)
-        pieces, conversion = list(map(Piece, snapshot.files)), self.conversion.project(columns)
+    def for_query(self, columns: Sequence[str], query: Filter | None) -> Iterator[pa.RecordBatch]:
+        """Read some columns for an engine, and skip the files in which no row passes the engine's `query`.
+
+        The engine applies its query to the rows itself, after our own filter and limit.
+        """
+        files = self.snapshot.files
+        if self.options.limit is None:
+            files = prune(query, files, self.folders)
+        ranges, conversion = list(map(FileRange, files)), self.conversion.project(columns)
         # Engines spend about a millisecond on each batch, so theirs are large.
-        return filter(len, read_batches(pieces, conversion, self.options, least_chunk=8 << 20))
+        return filter(len, read_batches(ranges, conversion, self.options, least_chunk=8 << 20))
 
     def reader(self) -> pa.RecordBatchReader:
         return pa.RecordBatchReader.from_batches(self.schema.to_arrow(), filter(len, self.batches()))
 
     def narrowed(self, options: ReadOptions, keep_index: bool = False) -> "ScanPlan":
-        """The same types for the columns, filter and limit of `options`."""
+        """Return a plan with the same types, for the columns, filter and limit of `options`."""
         conversion = self.conversion
-        options = dataclasses.replace(options, filter=options.filter.bound(self.schema.to_arrow()))
-        for name in (*(options.columns or ()), *options.filter.columns):
-            if name not in conversion.columns:
-                raise UnknownColumn(name, conversion.columns, False).error([], None)
-        index = conversion.metadata.index if keep_index else []
-        index = [] if set(index) & set(options.columns or ()) else index
-        columns = conversion.columns if options.columns is None else [*index, *options.columns]
-        metadata = dataclasses.replace(conversion.metadata, index=index)
-        conversion = dataclasses.replace(conversion, filter=options.filter, metadata=metadata).project(
-            columns
+        columns, index = conversion.columns, conversion.metadata.index if keep_index else []
+        if options.columns is not None:
+            columns = expand_globs(options.columns, conversion.columns)
+            if name := next((name for name in columns if name not in conversion.columns), None):
+                advice = near_matches(name, conversion.columns)
+                raise SchemaError(f"there is no column {name!r}. {advice}", column=name)
+            index = [] if set(index) & set(columns) else index
+            columns = (*index, *columns)
+        filter_ = with_names(options.filters, self.schema.to_arrow())
+        conversion = dataclasses.replace(
+            conversion, metadata=dataclasses.replace(conversion.metadata, index=index)
         )
-        files = options.filter.prune(self.snapshot.files, self.folders)
-        return ScanPlan(self.snapshot.with_files(files), conversion, options.over(self.options), self.settled)
+        snapshot = self.snapshot.with_files(prune(filter_, self.snapshot.files, self.folders))
+        conversion = conversion.filtered(filter_).project(columns)
+        return ScanPlan(snapshot, conversion, options.over(self.options), self.settled)
 
     def splits(self, size: int | None) -> list[Split]:
         """At least one, each of about `size` bytes."""
@@ -90,9 +109,11 @@ class ScanPlan:
             raise OptionError(
                 "tasks open files by their paths, so the source cannot be an open file or a pipe."
             )
-        groups = [list(map(Piece, files))]  # The first rows are known only to a task that begins with them.
+        groups = [
+            list(map(FileRange, files))
+        ]  # The first rows are known only to a task that begins with them.
         if options.limit is None:
-            groups = list(cut(files, size, can_split=not options.rules.skip)) or groups
+            groups = list(cut(files, size, can_split=not options.frame_options.skip)) or groups
         return [Split(pieces, self.conversion, options) for pieces in groups]
 
 
@@ -139,113 +160,92 @@ def plan_scan(
     if isinstance(source, PlannedSource) and not options.settles_types:
         return source._plan.narrowed(options, keep_index)
     planner = _Planner(source, options, keep_index, lazily)
-    if (options.infer or infer) == "all":
-        for _ in planner.observe_all():
-            pass
-        return planner.finish(sampled=False)
-    return planner.finish(sampled=planner.observe_sample())
+    return planner.plan(planner.scan_all if (options.infer or infer) == "all" else planner.scan_sample)
 
 
 def read_whole(source: Any, options: ReadOptions, *, keep_index: bool = False) -> tuple[pa.Table, ScanPlan]:
-    """Where the schema is inferred from all the records, what that pass has decoded is not decoded again."""
+    """Read a source into one table. What was decoded in order to infer the schema is not decoded again."""
+    decoded: collections.deque[Batch] = collections.deque()
     if options.limit is not None or options.infer == "sample" or isinstance(source, PlannedSource):
-        plan, decoded = plan_scan(source, options, keep_index=keep_index), []
+        plan = plan_scan(source, options, keep_index=keep_index)
     else:
-        planner = _Planner(source, options, keep_index, False)
-        decoded = list(planner.observe_all(keeps_all=True))[::-1]
-        plan = planner.finish(sampled=False)
-    if decoded and plan.snapshot.files:  # Each is freed as it is converted.
-        counts = [batch.nulled for batch in decoded]
-        batches = [
-            plan.conversion.convert(last := decoded.pop(), last.origin.file) for _ in range(len(decoded))
-        ]
-        warn_all(mismatch_warnings(*counts))
+        planner = _Planner(source, options, keep_index, lazily=False)
+        plan = planner.plan(functools.partial(planner.scan_all, kept=decoded))
+    if decoded and plan.snapshot.files:
+        reader = BatchReader(plan.conversion)
+        batches = [reader.deliver(reader.convert(decoded.popleft())) for _ in range(len(decoded))]
+        reader.warn()
     else:
         batches = list(plan.batches(keeps_all=True))
     return pa.Table.from_batches(batches) if batches else plan.conversion.empty_table(), plan
 
 
-def with_bound_filter(snapshot: Snapshot, options: ReadOptions) -> ReadOptions:
-    """An expression is held against all the columns, as they are stored or as a sample has them."""
-    if not options.filter.is_unbound:
-        return options
-    everything = dataclasses.replace(options, filter=Filter(), columns=None, limit=None, infer=None)
-    with warnings.catch_warnings(action="ignore"):  # The read itself gives them.
-        schema = plan_scan(snapshot, everything, lazily=True).schema
-    return dataclasses.replace(options, filter=options.filter.bound(schema.to_arrow()))
-
-
 def _checked(snapshot: Snapshot, options: ReadOptions) -> Snapshot:
     """Files that the limit will not reach are left unopened, where a commit says how far that is."""
     files = snapshot.files
-    if options.limit is not None and not options.rules.skip and all(file.entry for file in files):
+    if options.limit is not None and not options.frame_options.skip and all(file.entry for file in files):
         counts = itertools.accumulate(file.count or 0 for file in files)
         reach = next((n for n, rows in enumerate(counts, 1) if rows >= options.limit), len(files))
-        if not options.filter.alternatives:
-            snapshot = snapshot.checked(options.rules, range(reach))
+        if options.filters is None:
+            snapshot = snapshot.checked(options.frame_options, range(reach))
             if all(file.entry for file in snapshot.files):
                 return snapshot.with_files(snapshot.files[:reach])
-    return snapshot.checked(options.rules)
+    return snapshot.checked(options.frame_options)
 
 
 class _Planner:
+    """Chooses and checks the files of a read. `plan` then settles its schema with one of the two scans."""
+
     def __init__(self, source: Any, options: ReadOptions, keep_index: bool, lazily: bool) -> None:
-        options = _with_own_options(source, options)
+        self._options = options = _with_own_options(source, options)
+        self._keep_index = keep_index
         whole = options.snapshot_of(source)
         whole.warn()
         whole = dataclasses.replace(whole, faults=(), gaps=(), remarks=())
-        self._options = options = with_bound_filter(whole, options)
         self._folders = folder_types(whole.files)
         stated = {name: field.type for name in self._folders if (field := options.spec.declared(name))}
-        kept = options.filter.prune(whole.files, self._folders | stated)
-        snapshot = whole.with_files(
-            kept or whole.files[:1]
-        )  # With no file left, the result still has columns.
-        described = snapshot.files
+        kept = prune(options.filters, whole.files, self._folders | stated)
+        described = kept or whole.files[:1]  # Even with no file left, the result has columns.
+        snapshot = whole.with_files(described)
         if lazily:
-            snapshot = snapshot.checked(options.rules, spread_over(range(len(snapshot.files)), SAMPLE_FILES))
+            snapshot = snapshot.checked(
+                options.frame_options, spread_over(range(len(described)), SAMPLE_FILES)
+            )
         else:
             snapshot = _checked(snapshot, options)
-        self._sources: Sequence[DataFile] = [
-            *snapshot.files,
-            *described[len(snapshot.files) :],
-        ]  # of the schema
+        self._schema_files = [*snapshot.files, *described[len(snapshot.files) :]]
         self._snapshot = snapshot if kept else snapshot.with_files([])
-        self._resolver = SchemaResolver(options, self._sources, whole.empty, self._folders, keep_index)
-        self._seen = self._resolver.observations()
 
-    def observe_all(self, *, keeps_all: bool = False) -> Iterator[Batch]:
-        if self._resolver.needs_scan:
-            decoder = Decoder(self._resolver.request)
+    def scan_all(
+        self, request: Request, seen: Observations, kept: collections.deque[Batch] | None = None
+    ) -> bool:
+        """Observe every record. The decoded batches replace what `kept` holds, if it is given."""
+        decoder = decoder_for(request)
 
-            def decode(records: Records) -> Iterator[Result[Batch]]:
-                return (
-                    Result(b, b.rows, decoder.size_of(b)) for b in decoder.batches(records, records.positions)
-                )
+        def decode(records: Records) -> Iterator[Result[Batch]]:
+            for batch in decoder.batches(records, records.positions):
+                yield Result(batch, batch.rows, decoder.size_of(batch, records))
 
-            options = dataclasses.replace(self._options, limit=None)
-            pipeline = Pipeline(decode, options, decoder.chunk_size, None, keeps_all, not options.path_column)
-            for batch in pipeline.run(list(map(Piece, self._sources))):
-                self._seen.add(batch)
-                yield batch
-
-    def observe_sample(self) -> bool:
-        resolver = self._resolver
-        return resolver.needs_scan and observe_sample(
-            self._sources, resolver.request, self._options.rules, self._seen
+        options = dataclasses.replace(self._options, limit=None)
+        pipeline = Pipeline(
+            decode, options, decoder.chunk_size, None, kept is not None, not options.path_column
         )
+        if kept is not None:
+            kept.clear()
+        for batch in pipeline.run(list(map(FileRange, self._schema_files))):
+            seen.add(batch)
+            if kept is not None:
+                kept.append(batch)
+        return False
 
-    def finish(self, *, sampled: bool) -> ScanPlan:
-        try:
-            conversion = self._resolver.finish(self._seen, sampled=sampled)
-            if (given := self._options.spec.schema) is not None:
-                doubts = misspelt_keys(conversion, given.names, self._sources, self._options.rules)
-                warn_all(map(LossWarning, doubts))
-            return ScanPlan(self._snapshot, conversion, self._options)
-        except UnknownColumn as unknown:
-            others = Observations(self._options.max_columns)
-            with contextlib.suppress(SchemaError):
-                if self._resolver.needs_scan:
-                    observe_sample(self._sources, Request(discover=True), self._options.rules, others)
-            path = self._sources[0].url if self._sources else None
-            raise unknown.error([*(field.name for field in others.fields()), *self._folders], path) from None
+    def scan_sample(self, request: Request, seen: Observations) -> bool:
+        return observe_sample(self._schema_files, request, self._options, seen)
+
+    def plan(self, scan: Scan) -> ScanPlan:
+        options, files = self._options, self._schema_files
+        conversion = resolve_schema(
+            options, scan, files, self._snapshot.empty, self._folders, self._keep_index
+        )
+        if (given := options.spec.schema) is not None:
+            warn_all(map(LossWarning, misspelt_keys(conversion, given.names, files, options.frame_options)))
+        return ScanPlan(self._snapshot, conversion, options)

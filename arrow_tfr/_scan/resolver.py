@@ -1,15 +1,18 @@
 """Settling a read's schema: what is declared or stored comes first, and the records supply the rest."""
 
+import contextlib
 import dataclasses
-from collections.abc import Mapping, Sequence
+import warnings
+from collections.abc import Callable, Mapping, Sequence
 
 import pyarrow as pa
 
+from arrow_tfr_errors import OptionError, SchemaError, listing, near_matches
 from arrow_tfr_registry.compatibility import Strictness
-from arrow_tfr_registry.errors import OptionError, SchemaError, listing, near_matches
-from arrow_tfr_registry.field import RAW_FIELD, Field
-from arrow_tfr_registry.layout import EXAMPLE, RAW, SEQUENCE_EXAMPLE, Claims, leaves_of
+from arrow_tfr_registry.field import Field
+from arrow_tfr_registry.layout import Claims, leaves_of
 from arrow_tfr_registry.nesting import axes_of, is_temporal, plain_type, shaped, wire_kind
+from arrow_tfr_registry.record_types import EXAMPLE, SEQUENCE_EXAMPLE, has_features
 from arrow_tfr_registry.schema import Schema
 from arrow_tfr_registry.union import union
 
@@ -17,10 +20,13 @@ from .._codec.decoder import Request
 from .._codec.inference import LISTS_PREFIX, Observations, folded_ragged, ragged_keys
 from .._codec.leniency import Leniency
 from .._codec.metadata import TableMetadata, merge_metadata, with_room_for
-from .._codec.overrides import Overrides, is_glob
+from .._codec.overrides import Overrides, expand_globs, is_glob
 from .._codec.planning import SchemaSpec
+from .._codec.record_formats import RECORD_FORMATS
 from .._dataset.manifest import Description
 from .._dataset.snapshot import DataFile
+from .._filter.expressions import Positional
+from .._filter.predicate import path_to
 from .._warnings import warn_all
 from .conversion import Conversion, check_readable
 from .options import ReadOptions
@@ -29,7 +35,10 @@ _SAMPLE_ADVICE = 'Only a sample was scanned for it: pass infer="all", a schema, 
 _UNOPENED_ADVICE = "Only some files' manifests were read for it: pass schema=tfr.infer_schema(source)."
 
 
-class UnknownColumn(Exception):
+Scan = Callable[[Request, Observations], bool]  # It observes records, and returns whether it left any out.
+
+
+class _UnknownColumnError(Exception):
     """`name` was asked for and not found. The scan that raised it may not have seen the other names."""
 
     def __init__(self, name: str, known: Sequence[str], sampled: bool) -> None:
@@ -37,12 +46,55 @@ class UnknownColumn(Exception):
         self.known = list(known)
         self.sampled = sampled
 
-    def error(self, others: Sequence[str], path: str | None) -> SchemaError:
-        matches = near_matches(self.name, [*self.known, *others])
-        advice = f" {_SAMPLE_ADVICE}" if self.sampled else ""
-        return SchemaError(
-            f"there is no column {self.name!r}. {matches}{advice}", column=self.name, path=path
+
+def resolve_schema(
+    options: ReadOptions,
+    scan: Scan,
+    files: Sequence[DataFile] = (),
+    descriptions: Sequence[Description] = (),
+    folders: Mapping[str, pa.DataType] | None = None,
+    keep_index: bool = False,
+) -> Conversion:
+    """Settle the columns of a read, and bind its filter to them.
+
+    Args:
+        options: The options of the read.
+        scan: Observes the records. It is called only if they are needed, and its last call is for the result.
+        files: The files, whose manifests may have schemas.
+        descriptions: What is stored for datasets that have no files.
+        folders: The types of the Hive columns.
+        keep_index: Add a stored pandas index to any choice of columns.
+    """
+
+    def resolve(options: ReadOptions) -> Conversion:
+        resolver = _Resolver(options, files, descriptions, folders, keep_index)
+        seen = resolver.observations()
+        return resolver.finish(seen, sampled=resolver.needs_scan and scan(resolver.request, seen))
+
+    def everything() -> pa.Schema:
+        with warnings.catch_warnings(action="ignore"):  # The read itself gives them.
+            return resolve(dataclasses.replace(options, columns=None, filters=None)).schema.to_arrow()
+
+    if isinstance(options.filters, Positional):
+        options = dataclasses.replace(options, filters=options.filters.named(everything()))
+    try:
+        try:
+            return resolve(options)
+        except _UnknownColumnError as unknown:
+            if not (options.columns and is_glob(unknown.name)):
+                raise
+        return resolve(
+            dataclasses.replace(options, columns=expand_globs(options.columns, everything().names))
         )
+    except _UnknownColumnError as unknown:
+        with contextlib.suppress(SchemaError, _UnknownColumnError):
+            unknown.known += everything().names
+        advice = f" {_SAMPLE_ADVICE}" if unknown.sampled else ""
+        raise SchemaError(
+            f"there is no column {unknown.name!r}. {near_matches(unknown.name, unknown.known)}{advice}",
+            column=unknown.name,
+            path=files[0].url if files else None,
+        ) from None
 
 
 def _has_no_schema(file: DataFile) -> bool:
@@ -54,19 +106,18 @@ def _stated(name: str, type_: pa.DataType, spec: SchemaSpec) -> Field:
     return Field(name, spec.overrides.apply(name, type_) if encoding else type_, encoding=encoding)
 
 
-class SchemaResolver:
+class _Resolver:
     """`fields` are known beforehand. If `needs_scan`, `finish` wants to be told what the records hold."""
 
     def __init__(
         self,
         options: ReadOptions,
-        files: Sequence[DataFile] = (),
-        descriptions: Sequence[Description] = (),
-        folders: Mapping[str, pa.DataType] | None = None,
-        keep_index: bool = False,
+        files: Sequence[DataFile],
+        descriptions: Sequence[Description],
+        folders: Mapping[str, pa.DataType] | None,
+        keep_index: bool,
     ) -> None:
         self.options = options
-        self.filter = options.filter
         self._spec = spec = options.spec
         self._files = files
         self._folders = dict(folders or {})
@@ -74,7 +125,7 @@ class SchemaResolver:
             dict.fromkeys([*descriptions, *(f.description for f in files if f.description)])
         )
         self._stored = list(dict.fromkeys(d.schema for d in self._descriptions if d.schema is not None))
-        self._explicit = isinstance(spec.schema, Schema) or spec.record_type == RAW
+        self._explicit = isinstance(spec.schema, Schema) or not has_features(spec.record_type)
         self._foreign = not self._stored or any(map(_has_no_schema, files))
         self._other_keys = {description.other_keys for description in self._descriptions}
         self._foreign |= "inferred" in self._other_keys
@@ -83,11 +134,10 @@ class SchemaResolver:
         if self.columns is None and isinstance(spec.schema, pa.Schema):
             self.columns = tuple(spec.schema.names)
         self._index = self._stored_index() if keep_index else []
-        self._wanted = (
-            None
-            if self.columns is None
-            else list(dict.fromkeys([*self._index, *self.columns, *self.filter.columns]))
-        )
+        tested = list(map(self._column_holding, options.filters.columns if options.filters else ()))
+        self._wanted = None
+        if self.columns is not None:
+            self._wanted = list(dict.fromkeys([*self._index, *self.columns, *tested]))
 
         base = self._base()
         self._record_type = base.record_type
@@ -98,7 +148,7 @@ class SchemaResolver:
         reopened = spec.dynamic is not None and len(self.fields) < len(base)
         self._unknown = [
             name
-            for name in self._wanted or self.filter.columns
+            for name in self._wanted or tested
             if name not in self.fields and name not in self._maps and name != options.path_column
         ]
         self.needs_scan = None in self._maps.values() or (
@@ -109,12 +159,25 @@ class SchemaResolver:
             )
         )
 
+    def _column_holding(self, name: str) -> str:
+        """Return the column that a filter needs in order to test `name`, which may be a child of it."""
+        if "/" not in name:
+            return name
+        given = [] if self._spec.schema is None else [self._spec.schema]
+        types = {field.name: field.type for schema in (*self._stored, *given) for field in schema}
+        found = path_to(name, types | dict(self._spec.overrides.types))
+        if found is None or any(column.startswith(f"{found[0][0]}/") for column in self.columns or ()):
+            return name  # Children that are read as columns of their own cannot also be read in their parent.
+        return found[0][0]
+
     def _stored_index(self) -> list[str]:
         """The pandas index comes along with any choice of columns, unless it is among them."""
         indexes = {tuple(d.metadata.index) for d in self._descriptions}
         index = [] if len(indexes) != 1 or self._foreign else list(indexes.pop())
         schema = self._spec.schema
-        if self._spec.record_type == RAW or (schema is not None and not set(index) <= set(schema.names)):
+        if not has_features(self._spec.record_type) or (
+            schema is not None and not set(index) <= set(schema.names)
+        ):
             return []
         return [] if set(index) & set(self.options.columns or ()) else index
 
@@ -122,12 +185,12 @@ class SchemaResolver:
         """The schema that was given, or else the stored ones as one."""
         spec = self._spec
         if isinstance(spec.schema, Schema):
-            if RAW in (spec.record_type, spec.schema.record_type):
-                return Schema(spec.schema, record_type=spec.record_type or RAW)
+            if not (has_features(spec.record_type) and has_features(spec.schema.record_type)):
+                return Schema(spec.schema, record_type=spec.record_type or spec.schema.record_type)
             check_readable(self._only_wanted(spec.schema), self._files, Strictness.READ, spec.authority)
             return spec.schema
-        if spec.record_type == RAW:
-            return Schema([RAW_FIELD], record_type=RAW)
+        if fixed := RECORD_FORMATS[spec.record_type].fixed_schema:
+            return fixed
         if not self._stored:
             return Schema([])
         stored = self._stored if len(self._stored) == 1 else list(map(self._only_wanted, self._stored))
@@ -144,8 +207,8 @@ class SchemaResolver:
     def _dynamic_maps(self, base: Schema) -> dict[str, pa.DataType | None]:
         """The maps that dynamic= asks for and `base` does not have already, with their value types."""
         asked = dict(self._spec.dynamic or {})
-        if asked and base.record_type == RAW:
-            raise OptionError('dynamic= gathers features, and record_type="raw" reads none.')
+        if asked and not has_features(base.record_type):
+            raise OptionError(f'dynamic= gathers features, and record_type="{base.record_type}" reads none.')
         for name in [name for name in asked if name in base and base[name].dynamic]:
             if asked[name] is None or asked[name] == base[name].type.item_type:
                 del asked[name]
@@ -225,7 +288,7 @@ class SchemaResolver:
             gather=bool(self._maps),
             discover=self._discover,
             max_columns=self.options.max_columns,
-            refuse_lists=self._spec.record_type == EXAMPLE,
+            record_type=self._spec.record_type,
             leniency=self._leniency(self.fields),
         )
 
@@ -245,14 +308,13 @@ class SchemaResolver:
             max(self.options.max_columns, len(request.keys)), declared, request.leniency.stated
         )
 
-    def finish(self, seen: Observations | None = None, *, sampled: bool = False) -> Conversion:
-        """Raises UnknownColumn. `sampled` says that there are records which `seen` does not cover."""
+    def finish(self, seen: Observations, *, sampled: bool) -> Conversion:
+        """Return the settled read. `sampled` says that there are records which `seen` does not cover."""
         spec, options = self._spec, self.options
-        seen = seen or self.observations()
         fields = self._all_fields(seen, sampled)
         used, unused = self._split(fields)
         record_type = self._record_type
-        if record_type != RAW:
+        if has_features(record_type):
             has_lists = any(leaf.in_lists for field in used for leaf in leaves_of(field))
             if has_lists and spec.record_type == EXAMPLE:
                 column = next(f.name for f in used if any(leaf.in_lists for leaf in leaves_of(f)))
@@ -263,7 +325,7 @@ class SchemaResolver:
             record_type = spec.record_type or (
                 SEQUENCE_EXAMPLE if has_lists or seen.is_sequence_example else record_type
             )
-        schema = Schema(used or fields.values() if record_type == RAW else used, record_type=record_type)
+        schema = Schema(used if has_features(record_type) else fields.values(), record_type=record_type)
 
         columns = (
             list(fields) if self.columns is None else [*self._index, *self.columns, *(spec.dynamic or ())]
@@ -290,26 +352,27 @@ class SchemaResolver:
             for field in fields.values()
             if field.dynamic and not leaves_of(field)[0].is_untyped
         }
+        advice = ""
+        if inferred and sampled:
+            advice = _SAMPLE_ADVICE
+        elif any(file.sidecar and not (file.description or file.checked) for file in self._files):
+            advice = _UNOPENED_ADVICE
         return Conversion(
             with_room_for(schema, metadata),
             tuple(columns),
             authority,
-            _SAMPLE_ADVICE
-            if inferred and sampled
-            else _UNOPENED_ADVICE
-            * any(f.sidecar and not f.description for f in self._files if not f.checked),
+            advice,
             options.path_column,
             tuple(leaf for field in unused for leaf in leaves_of(field)),
             strict=self._discover and self._other_keys != {"ignored"},
             leniency=self._leniency(fields),
-            max_value_size=options.rules.max_record_size,
+            max_value_size=options.frame_options.max_record_size,
             map_kinds=frozenset(kinds) if spec.dynamic or self._discover else None,
-            refuse_lists=spec.record_type == EXAMPLE,
+            record_type=spec.record_type,
             max_columns=options.max_columns,
             strictness=strictness,
-            filter=self.filter,
             metadata=metadata,
-        )
+        ).filtered(options.filters)
 
     def _all_fields(self, seen: Observations, sampled: bool) -> dict[str, Field]:
         spec = self._spec
@@ -347,7 +410,7 @@ class SchemaResolver:
         for name in self._unknown:
             if name not in fields:
                 known = [*fields, *(name for schema in self._stored for name in schema.names)]
-                raise UnknownColumn(name, known, sampled)
+                raise _UnknownColumnError(name, known, sampled)
         if self._wanted is None:
             spec.overrides.check_all_used(fields)
         return fields

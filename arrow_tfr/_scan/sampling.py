@@ -6,24 +6,27 @@ import itertools
 import re
 from collections.abc import Sequence
 
-from arrow_tfr_registry.errors import CorruptRecordError, TFRecordError
-from arrow_tfr_registry.layout import RAW, Claims, leaves_of
-from arrow_tfr_registry.parallel import ordered_map
+from arrow_tfr_errors import CorruptRecordError, SchemaError, TFRecordError
+from arrow_tfr_registry.layout import Claims, leaves_of
+from arrow_tfr_registry.record_types import has_features
+from arrow_tfr_storage.threads import ordered_map
 
-from .._codec.decoder import Decoder, Request
+from .._codec.decoder import Request
 from .._codec.inference import Observations
+from .._codec.record_formats import decoder_for
 from .._dataset.snapshot import DataFile, spread_over
 from .._io.files import File, requests_at_once
-from .._io.frames import CHUNK, ReadRules, read_frames
+from .._io.frames import CHUNK, FrameOptions, read_frames
 from .conversion import Conversion
+from .options import ReadOptions
 
 SAMPLE_FILES = 32
 SAMPLE_BYTES = 8 << 20
 
 
-def observe_sample(files: Sequence[File], request: Request, rules: ReadRules, seen: Observations) -> bool:
-    """Returns whether any records were left out."""
-    decoder = Decoder(request)
+def observe_sample(files: Sequence[File], request: Request, options: ReadOptions, seen: Observations) -> bool:
+    """Observe the first records of a few files, and return whether any records were left out."""
+    decoder, frame_options = decoder_for(request), options.frame_options
     files = [file for file in files if file.size]
     chosen = spread_over(range(len(files)), SAMPLE_FILES)
     budget = SAMPLE_BYTES // max(len(chosen), 1)
@@ -36,14 +39,17 @@ def observe_sample(files: Sequence[File], request: Request, rules: ReadRules, se
         if rows and count >= len(chosen):  # The others are needed only if all the chosen are empty.
             break
         try:
-            for unverified in read_frames(file, rules, chunk_size=lambda: min(budget, CHUNK)):
+            for unverified in read_frames(file, frame_options, chunk_size=lambda: min(budget, CHUNK)):
                 if unverified.positions.base >= budget - 4096:
                     partial = True
                     break
-                records, error = unverified.verified(rules.skip)
-                for batch in decoder.batches(records, records.positions):
-                    seen.add(batch)
-                    rows += batch.rows
+                records, error = unverified.verified(frame_options.skip)
+                # What the limit reaches is observed apart, so that a fault past it cannot hide its types.
+                cut = max((options.limit or 0) - rows, 0)
+                for part in (records[:cut], records[cut:]) if cut else (records,):
+                    for batch in decoder.batches(part, part.positions):
+                        seen.add(batch)
+                        rows += batch.rows
                 if error:
                     raise error
                 if budget - 4096 <= unverified.end < file.size:  # so that a large record is not read in vain
@@ -53,11 +59,15 @@ def observe_sample(files: Sequence[File], request: Request, rules: ReadRules, se
             if not rows:
                 raise
             partial = True
+        except SchemaError:
+            if not options.limit or rows < options.limit:
+                raise
+            return True
     return partial
 
 
 def misspelt_keys(
-    conversion: Conversion, names: Sequence[str], files: Sequence[DataFile], rules: ReadRules
+    conversion: Conversion, names: Sequence[str], files: Sequence[DataFile], frame_options: FrameOptions
 ) -> list[str]:
     """A warning for each field that the data lacks, where it has an unclaimed key that is nearly the same.
 
@@ -70,8 +80,8 @@ def misspelt_keys(
         :1
     ]:
         with contextlib.suppress(TFRecordError):  # The read itself will say.
-            for records in itertools.islice(read_frames(file, rules, chunk_size=lambda: 1 << 16), 1):
-                decoder = Decoder(Request(discover=True))
+            for records in itertools.islice(read_frames(file, frame_options, chunk_size=lambda: 1 << 16), 1):
+                decoder = decoder_for(Request(discover=True))
                 keys.update(
                     key for batch in decoder.batches(records, records.positions) for key, _ in batch.features
                 )
@@ -80,7 +90,7 @@ def misspelt_keys(
     unclaimed = {_bare(key): key for key in keys if not (claims.owner(key, False) or claims.owner(key, True))}
     absent = [leaf for leaf in leaves if unclaimed and not leaf.is_map and keys.isdisjoint(leaf.keys)]
     warnings = []
-    for leaf in absent if conversion.fields.record_type != RAW else ():
+    for leaf in absent if has_features(conversion.fields.record_type) else ():
         own, digits = _bare(leaf.key), re.findall(r"\d+", leaf.key)
         close = (
             [own]

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from .._io.chosen import Chosen
+from .._io.subset import RecordSubset
 from .._wire import order
 
 STEP = 1 << 20  # positions that are worked on at a time
@@ -129,7 +129,7 @@ class Selection:
         chosen = (whole[::-1] if self.is_reversed else whole)[part]
         return Selection((*earlier, chosen[::-1] if chosen.step < 0 else chosen), chosen.step < 0)
 
-    def by_file(self, firsts: np.ndarray) -> Iterator[tuple[int, Chosen | None]]:
+    def by_file(self, firsts: np.ndarray) -> Iterator[tuple[int, RecordSubset | None]]:
         """The files that it has rows of, in its order. None is all of a file."""
         counts = self.count_below(firsts)
         for number in np.flatnonzero(np.diff(counts)).tolist()[:: -1 if self.is_reversed else 1]:
@@ -144,7 +144,9 @@ class Selection:
             start, stop = start - int(firsts[number]), last + 1 - int(firsts[number])
             yield (
                 number,
-                Chosen(start, stop, high - low, None if bits is None else bits.tobytes(), self.is_reversed),
+                RecordSubset(
+                    start, stop, high - low, None if bits is None else bits.tobytes(), self.is_reversed
+                ),
             )
 
 

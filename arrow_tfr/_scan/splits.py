@@ -1,7 +1,5 @@
 """A scan cut into parts that can be read anywhere, in any order, and more than once."""
 
-import collections
-import contextlib
 import dataclasses
 import hashlib
 import pickle
@@ -9,65 +7,25 @@ from collections.abc import Iterator, Sequence
 
 import pyarrow as pa
 
-from arrow_tfr_registry.errors import TFRecordError
+from arrow_tfr_errors import TFRecordError
 
-from .._codec.decoder import Decoder
-from .._codec.leniency import mismatch_warnings
 from .._dataset.snapshot import DataFile, Snapshot
-from .._io import compression
-from .._io.frames import Records, sniff
-from .._io.ranges import Piece, renumber, split
-from .._warnings import warn_all
+from .._io.compression import CODECS
+from .._io.frames import sniff
+from .._io.ranges import FileRange, renumber, split
 from .conversion import Conversion, check_readable
 from .options import ReadOptions
-from .pipeline import Pipeline, Result, Select, take_first
+from .reader import read_batches
 from .sampling import SAMPLE_FILES
 
 _OPENING_COST = 1 << 17  # A file counts for this much more than its size, so no split gets too many.
-
-
-def read_batches(
-    pieces: Sequence[Piece],
-    conversion: Conversion,
-    options: ReadOptions,
-    *,
-    select: Select | None = None,
-    keeps_all: bool = False,
-    least_chunk: int = 0,
-) -> Iterator[pa.RecordBatch]:
-    """The rows of the pieces, up to the limit."""
-    decoder = Decoder(conversion.request)
-
-    def convert(records: Records) -> Iterator[Result[tuple[pa.RecordBatch, dict[str, int]]]]:
-        for batch in decoder.batches(records, records.positions):
-            converted = conversion.convert(batch, records.positions.file)
-            yield Result((converted, batch.nulled), batch.rows, decoder.size_of(batch))
-
-    def delivered() -> Iterator[pa.RecordBatch]:
-        nulled: collections.Counter[str] = collections.Counter()
-        batches = (nulled.update(counts) or batch for batch, counts in pipeline.run(pieces))
-        with contextlib.suppress(GeneratorExit):
-            yield from take_first(batches, options.limit)
-        warn_all(mismatch_warnings(nulled))
-
-    if options.limit is not None and not (select or conversion.filter.alternatives or options.rules.skip):
-        select = lambda chunks: take_first(chunks, options.limit)  # noqa: E731
-    pipeline = Pipeline(
-        convert,
-        options,
-        lambda: max(decoder.chunk_size(), least_chunk),
-        select,
-        keeps_all,
-        not conversion.path_column,
-    )
-    return delivered()
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Split:
     """Some whole files, or one range of a file."""
 
-    pieces: Sequence[Piece[DataFile]]
+    pieces: Sequence[FileRange[DataFile]]
     conversion: Conversion
     options: ReadOptions
 
@@ -80,13 +38,13 @@ class Split:
         files = [
             dataclasses.replace(p.file, checked=p.file.checked and not p.file.entry) for p in self.pieces
         ]
-        files = list(Snapshot(files).checked(self.options.rules).files)
+        files = list(Snapshot(files).checked(self.options.frame_options).files)
         check_readable(conversion.fields, files, conversion.strictness, conversion.authority)
         pieces = [piece._replace(file=file) for piece, file in zip(self.pieces, files)]
         try:
             yield from read_batches(pieces, conversion, self.options)
         except TFRecordError as error:
-            raise (renumber(error, pieces[0], self.options.rules) if pieces else error) from None
+            raise (renumber(error, pieces[0], self.options.frame_options) if pieces else error) from None
 
     def fingerprint(self) -> str:
         """Of what it reads, with each file's version, so that a rewritten file never passes for the old."""
@@ -98,24 +56,26 @@ class Split:
         return hashlib.sha256(pickle.dumps((facts, stores))).hexdigest()
 
 
-def cut(files: Sequence[DataFile], size: int | None, *, can_split: bool) -> Iterator[list[Piece[DataFile]]]:
+def cut(
+    files: Sequence[DataFile], size: int | None, *, can_split: bool
+) -> Iterator[list[FileRange[DataFile]]]:
     """Small files are grouped and large ones split, to about `size` bytes. None leaves each file alone."""
     if size is None:
-        yield from ([Piece(file)] for file in files)
+        yield from ([FileRange(file)] for file in files)
         return
-    group: list[Piece[DataFile]] = []
+    group: list[FileRange[DataFile]] = []
     total = looked_into = 0
     for file in files:
         cost = file.size + (_OPENING_COST if size > 64 * _OPENING_COST else 0)
         if group and total + cost > size:
             yield group
             group, total = [], 0
-        if file.size > size and can_split and file.info.is_sized and not (file.chosen or file.promised):
+        if file.size > size and can_split and file.info.is_sized and not (file.chosen or file.expected_rows):
             looked_into += 1
             if (file.entry and file.entry.blocks) or _may_be_plain(file, look=looked_into <= SAMPLE_FILES):
                 yield from ([piece] for piece in split(file, size))
                 continue
-        group.append(Piece(file))
+        group.append(FileRange(file))
         total += cost
     if group:
         yield group
@@ -124,8 +84,6 @@ def cut(files: Sequence[DataFile], size: int | None, *, can_split: bool) -> Iter
 def _may_be_plain(file: DataFile, look: bool) -> bool:
     if file.entry:
         return file.entry.compression is None
-    return (
-        sniff(file) is None
-        if look
-        else not file.path.endswith(tuple(filter(None, compression.SUFFIXES.values())))
-    )
+    if look:
+        return sniff(file) is None
+    return not any(file.path.endswith(codec.suffixes) for codec in CODECS.values())

@@ -7,15 +7,15 @@ import re
 from collections.abc import Collection, Mapping
 from typing import Any
 
-from arrow_tfr_registry.errors import OptionError, choose, near_matches
-from arrow_tfr_registry.layout import EXAMPLE, RAW, SEQUENCE_EXAMPLE
+import fsspec
+
+from arrow_tfr_errors import OptionError, near_matches
+from arrow_tfr_registry.record_types import RAW
 from arrow_tfr_registry.schema import Schema
 
-from .._api import text
+from .._options import text
+from .._options.declared import OPTIONS
 
-_NUMBERS = {"limit", "max_columns", "threads", "max_rows_per_file", "compression_level", "if_version"}
-_SIZES = {"max_record_size", "max_bytes_per_file", "blocksize"}
-_FLAGS = {"manifest", "keep_history", "include_path_column"}
 _CODECS = {
     "gzip": "gzip",
     "default": "zlib",
@@ -43,31 +43,20 @@ def _literal(name: str, value: str) -> Any:
 
 
 def _value(name: str, value: str) -> Any:
+    """Parse an option's text as the command line does, but for the spellings that Spark users know."""
     if name == "schema":
         return Schema.from_json(value) if value.startswith("{") else value
     if value.startswith(("[", "{")):
         return _literal(name, value)
-    items = re.split(r"\s*[;,]\s*(?=[^=,;<>]+=)", value)  # A type or a shape has commas of its own.
-    if name in ("types", "shapes", "encodings") or (name == "dynamic" and "=" in value):
-        return text.overrides(
-            *(items if name == own else None for own in ("types", "shapes", "dynamic", "encodings"))
-        )[name]
-    if name == "dynamic":
-        return dict.fromkeys(text.names([value]) or ())
-    if name == "storage_options":
-        return text.storage_options(items)
     if name == "filters":
         return text.filters([value], r"\s*;\s*|\s+and\s+")
-    if name in ("columns", "sequence", "partition_on"):
-        return text.names([value]) if value else []
-    if name == "record_type":
-        chosen = choose("recordType", value, (EXAMPLE, SEQUENCE_EXAMPLE, "ByteArray", RAW))
-        return RAW if chosen == "ByteArray" else chosen
+    if name == "record_type" and value.lower() == "bytearray":
+        return RAW
     if name == "compression":
         return _CODECS.get(value.rpartition(".")[2].lower().removesuffix("codec"), value)
-    if name in _FLAGS:
-        return {"true": True, "false": False}.get(value.lower(), value)
-    return int(value) if name in _NUMBERS | _SIZES and value.isdecimal() else value
+    if name not in OPTIONS or (syntax := OPTIONS[name].syntax) is None:
+        return value
+    return syntax.parse(name, re.split(syntax.separator, value) if syntax.separator else [value])
 
 
 def parsed(
@@ -90,6 +79,12 @@ def parsed(
 
     def absolute(path: str) -> str:
         path = re.sub(r"^file:(//)?", "", re.sub(r"^s3[an]://", "s3://", path))
+        if scheme := re.match(r"([A-Za-z][\w+.-]+):/(?!/)", path):  # Hadoop's form of a URL with no host
+            if scheme[1] not in fsspec.available_protocols():
+                raise OptionError(
+                    f"fsspec has no filesystem for {scheme[1]}:, so {path!r} cannot be reached."
+                )
+            path = path.replace(":/", ":///", 1)
         return path if "://" in path else os.path.join(folder, os.path.expanduser(path))
 
     return list(map(absolute, paths)), given | (

@@ -1,12 +1,13 @@
 """Between Arrow's types and the fewer that Spark has. docs/engines.md has the table."""
 
+import inspect
 import re
 
 import pyarrow as pa
-from pyspark.sql.pandas.types import from_arrow_type, to_arrow_schema
+from pyspark.sql.pandas.types import from_arrow_type, to_arrow_type
 from pyspark.sql.types import StructField, StructType
 
-from arrow_tfr_registry.errors import SchemaError
+from arrow_tfr_errors import SchemaError
 from arrow_tfr_registry.nesting import is_bytes, is_text, plain_type
 from arrow_tfr_registry.type_text import format_type
 
@@ -33,13 +34,9 @@ def _value_type(type_: pa.DataType) -> pa.DataType:
         return pa.timestamp("us", type_.tz and "UTC")
     if pa.types.is_decimal(type_):
         return pa.decimal128(type_.precision, type_.scale)
-    return (
-        pa.binary()
-        if is_bytes(type_)
-        else pa.duration("us")
-        if pa.types.is_duration(type_)
-        else _WIDER.get(type_, type_)
-    )
+    if pa.types.is_duration(type_):
+        return pa.duration("us")
+    return pa.binary() if is_bytes(type_) else _WIDER.get(type_, type_)
 
 
 def to_spark(schema: pa.Schema) -> StructType:
@@ -58,8 +55,12 @@ def to_spark(schema: pa.Schema) -> StructType:
 
 
 def as_spark_sends(schema: StructType) -> pa.Schema:
-    """And as it wants them."""
-    return to_arrow_schema(schema, timezone="UTC")
+    """Return the Arrow schema in which Spark sends and expects the batches of a frame."""
+    # PySpark's own conversion needs the zone from 4.2 on, and has no such argument before.
+    zone = {"timezone": "UTC"} if "timezone" in inspect.signature(to_arrow_type).parameters else {}
+    return pa.schema(
+        pa.field(field.name, to_arrow_type(field.dataType, **zone), field.nullable) for field in schema
+    )
 
 
 def from_spark(schema: StructType) -> pa.Schema:

@@ -9,24 +9,28 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from arrow_tfr_registry.errors import SchemaError
-from arrow_tfr_registry.field import RAW_FIELD, Field
-from arrow_tfr_registry.layout import EXAMPLE, RAW, SEQUENCE_EXAMPLE, Claims, Leaf, leaves_of
+from arrow_tfr_errors import SchemaError
+from arrow_tfr_registry.field import Field
+from arrow_tfr_registry.layout import Claims, Leaf, leaves_of
 from arrow_tfr_registry.nesting import BYTES, is_temporal, is_variable_list, plain_type
+from arrow_tfr_registry.record_types import EXAMPLE, RAW, SEQUENCE_EXAMPLE
+from arrow_tfr_registry.schema import Schema
 from arrow_tfr_registry.type_text import format_type
 
 from .._codec.batches import Batch, Feature
 from .._codec.casts import from_wire
-from .._codec.decoder import LIST_NAMES, Decoder, NotAnExampleError, Request
+from .._codec.decoder import LIST_NAMES, NotAnExampleError, Request
 from .._codec.inference import Observations
+from .._codec.record_formats import RECORD_FORMATS, decoder_for
 from .._dataset.snapshot import DataFile, spread_over
 from .._io.frames import Damage
 from .._objects.python_values import jsonable, media_kind, python_values
-from .._scan.files import compressions_of, tfds_splits
-from .._scan.matching import passing
+from .._scan.files import compressions_of
+from .._scan.matching import matching_records
 from .._scan.options import ReadOptions
 from .._scan.pipeline import verified_records
 from .._scan.plan import open_snapshot
+from .._tfds.folder import split_sizes
 from .._warnings import warn_all
 from .tallies import SHARES, Numbers, Tally
 
@@ -75,7 +79,7 @@ class _Survey:
         self.sizes = Numbers()
         self.seen = Observations(options.max_columns)
         self.features: dict[tuple[Any, ...], _Statistics] = collections.defaultdict(_Statistics)
-        decoder = Decoder(request)
+        decoder = decoder_for(request)
         for records in verified_records(files, options, on_damage=self.damage.extend):
             self.rows += len(records)
             self.payload_size += int((records.ends - records.starts).sum())
@@ -102,7 +106,7 @@ def _survey(
         except SchemaError as error:
             return _Survey(files, options, Request(gather=True), advance), None, [str(error)]
     except NotAnExampleError as error:
-        raw = Request((*leaves_of(RAW_FIELD),), raw=True)
+        raw = Request(tuple(leaves_of(RECORD_FORMATS[RAW].fixed_schema or Schema([]))), record_type=RAW)
         return _Survey(files, options, raw, advance), RAW, [str(error)]
 
 
@@ -143,15 +147,13 @@ def _describe(
 
 def inspect_source(source: Any, options: ReadOptions, advance: Advance) -> dict[str, Any]:
     """A report in plain JSON. `advance` is told of the records that go by."""
-    splits = tfds_splits(source, options)
+    splits = split_sizes(source, options.storage_options)
     if splits and options.split is None:
         whole = dataclasses.replace(options, split="all").snapshot_of(source, allow_missing=True)
         warn_all(whole.missing)
         source = dataclasses.replace(whole, missing=())
     everything = dataclasses.replace(options, limit=None)
-    snapshot = (
-        passing(source, everything) if options.filter.alternatives else open_snapshot(source, everything)
-    )
+    snapshot = matching_records(source, everything) if options.filters else open_snapshot(source, everything)
     files = snapshot.files
     survey, record_type, notes = _survey(files, options, advance)
     descriptions = [*snapshot.empty, *(file.description for file in files if file.description)]
@@ -159,8 +161,7 @@ def inspect_source(source: Any, options: ReadOptions, advance: Advance) -> dict[
     stored = schemas.pop() if len(schemas) == 1 and len(descriptions) >= len(files) else None
     claims = Claims(leaves_of(stored) if stored else [])
     inferred = {(leaves_of(field)[0].key, field.sequence): field for field in survey.seen.fields()}
-    if record_type == RAW:
-        inferred = {(RAW_FIELD.name, False): RAW_FIELD}
+    inferred |= {(field.name, False): field for field in RECORD_FORMATS[record_type].fixed_schema or ()}
     features = [
         _describe(place, statistics, survey, inferred, claims.owner(*place) if len(place) == 2 else None)
         for place, statistics in sorted(survey.features.items())

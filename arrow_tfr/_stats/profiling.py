@@ -18,9 +18,9 @@ from arrow_tfr_registry.nesting import (
     plain_type,
     wire_kind,
 )
-from arrow_tfr_registry.parallel import ordered_map
 from arrow_tfr_registry.schema import Schema
 from arrow_tfr_registry.type_text import format_type
+from arrow_tfr_storage.threads import ordered_map
 
 from .._codec.flatten import Flattener, Part
 from .._codec.levels import plain

@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from arrow_tfr_registry.errors import plural
-from arrow_tfr_registry.markup import Html, tag
+from arrow_tfr_errors import plural
 
 from .drift import Finding, Json, points_of
+from .markup import Html, tag
 
 _BARS = 30
 _STYLE = """

@@ -9,12 +9,14 @@ from typing import Any
 
 import pyarrow as pa
 
-from arrow_tfr_registry.markup import SHOWN, Html, table, tag
+from arrow_tfr_errors import plural
 from arrow_tfr_registry.nesting import axes_of, is_bytes, is_variable_list
 from arrow_tfr_registry.schema import Schema
+from arrow_tfr_registry.type_text import format_type
 
 from .._codec.levels import plain
 from .._objects.python_values import Abridged, abridged, media_kind, with_label_names
+from .markup import SHOWN, Html, table, tag
 
 _PICTURES = ("JPEG", "PNG", "GIF")
 _MOST_PIXELS = 50_000_000
@@ -30,6 +32,24 @@ def sample_table(schema: Schema, batches: Sequence[pa.RecordBatch], caption: str
         for row in range(len(batch))
     ]
     return table([field.name for field in fields], rows, caption, total)
+
+
+def schema_table(schema: Schema) -> Html:
+    """Return a schema's fields as an HTML table, which is how a notebook shows a Schema."""
+    rows = []
+    for field in schema.fields[:SHOWN]:
+        settings = [
+            f"{key}={value!r:.80}"
+            for key, value in field._to_dict().items()
+            if key not in ("name", "type", "nullable", "doc", "tfds")
+        ]
+        required = "" if field.nullable else "yes"
+        rows.append((field.name, format_type(field.type), required, ", ".join(settings), field.doc or ""))
+    caption = f"{schema.record_type}, {plural(len(schema), 'field')}"
+    return table(["name", "type", "required", "more", "doc"], rows, caption, len(schema))
+
+
+Schema._repr_html_ = schema_table  # type: ignore[attr-defined]
 
 
 def _cell(cell: pa.Array, labels: Any) -> Html:

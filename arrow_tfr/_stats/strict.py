@@ -7,7 +7,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from arrow_tfr_registry.errors import SchemaError
+from arrow_tfr_errors import SchemaError
 from arrow_tfr_registry.field import Field
 from arrow_tfr_registry.nesting import VARIABLE, axes_of, plain_type
 from arrow_tfr_registry.schema import Schema

@@ -10,14 +10,15 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from arrow_tfr_registry.errors import SchemaError
-from arrow_tfr_registry.parallel import ordered_map, thread_pool
+from arrow_tfr_errors import SchemaError
+from arrow_tfr_storage.threads import ordered_map, thread_pool
 
-from .._codec.levels import Misfit
+from .._codec.levels import Mismatch
 from .._codec.tables import batch_of, rows_at
-from .._io.picking import Picks, Streams
+from .._io.picking import PickedRecords, Streams
 from .._objects.arrays import arrays_between, poolable, pooled
-from .._scan.numbered import Numbered, PickReader
+from .._scan.locator import RowLocator
+from .._scan.reader import BatchReader
 from .._scan.selection import Selection, permuted
 from .fill import Filler, null_error
 from .orders import Runs, dealt
@@ -30,7 +31,7 @@ _TASK_BYTES, _TASK_CELLS = 8 << 20, 1 << 19
 Dealing = tuple[int, int, bool]  # world size, batch size and drop_last
 _Tasks = Generator[Callable[[], Any], None, None]
 _Drawn = list[
-    tuple[np.ndarray, Picks | None]
+    tuple[np.ndarray, PickedRecords | None]
 ]  # for each source, its places among some rows, and their records
 
 
@@ -55,7 +56,7 @@ class Epochs:
 
     def __init__(
         self,
-        views: Sequence[tuple[Numbered, Selection]],
+        views: Sequence[tuple[RowLocator, Selection]],
         weights: Sequence[float],
         shuffle: str | None,
         seed: int,
@@ -63,7 +64,7 @@ class Epochs:
     ) -> None:
         self._views, self._weights, self._shuffle, self._seed = views, weights, shuffle, seed
         self.rows = sum(len(selection) for _, selection in views)
-        self._readers = [PickReader(rows.plan.conversion.with_types(poolable)) for rows, _ in views]
+        self._readers = [BatchReader(rows.plan.conversion.with_types(poolable)) for rows, _ in views]
         schemas = [reader.conversion.schema.to_arrow().remove_metadata() for reader in self._readers]
         try:
             self._schema = pa.unify_schemas(
@@ -165,16 +166,18 @@ class Epochs:
     def _arrays(self, get: Callable[[], _Drawn], sizes: np.ndarray) -> list[dict[str, Any]]:
         drawn = [(places, picks, reader) for (places, picks), reader in zip(get(), self._readers) if picks]
         parts = [
-            self._widened(batch) for _, picks, reader in drawn for batch in reader.table(picks).to_batches()
+            self._widened(batch)
+            for _, picks, reader in drawn
+            for batch in reader.picked_table(picks).to_batches()
         ]
         batch = pooled(parts)
         if len(drawn) > 1:
             batch = rows_at(batch, np.argsort(np.concatenate([places for places, _, _ in drawn])))
         try:
             return arrays_between(self._filler.filled(batch), np.append(0, np.cumsum(sizes)))
-        except Misfit as misfit:
-            places, picks, _ = next(part for part in drawn if misfit.index in part[0])
-            raise null_error(misfit, picks.where(int(np.searchsorted(places, misfit.index)))) from None
+        except Mismatch as mismatch:
+            places, picks, _ = next(part for part in drawn if mismatch.index in part[0])
+            raise null_error(mismatch, picks.where(int(np.searchsorted(places, mismatch.index)))) from None
 
     def _widened(self, batch: pa.RecordBatch) -> pa.RecordBatch:
         """With nulls for the columns of the other sources."""

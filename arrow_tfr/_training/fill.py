@@ -8,11 +8,11 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from arrow_tfr_registry.errors import OptionError, SchemaError, near_matches
+from arrow_tfr_errors import OptionError, SchemaError, near_matches
 from arrow_tfr_registry.nesting import VARIABLE, axes_of
 from arrow_tfr_registry.type_text import format_type
 
-from .._codec.levels import Misfit, mask_of, unwrap, wrap
+from .._codec.levels import Mismatch, mask_of, unwrap, wrap
 from .._objects.arrays import poolable
 from .._objects.typed_cells import cells_as
 
@@ -45,7 +45,7 @@ def _as_cell(value: Any, type_: pa.DataType) -> pa.Array | None:
         return None
     try:
         cell = pa.array([value]) if pa.types.is_null(type_) else cells_as([value], type_)
-    except (Misfit, pa.ArrowException):
+    except (Mismatch, pa.ArrowException):
         return None
     return None if cell.null_count else cell
 
@@ -75,7 +75,7 @@ class Filler:
             self._cells = cells | self._cells
 
     def filled(self, batch: pa.RecordBatch) -> pa.RecordBatch:
-        """Raises Misfit, whose `found` is the column."""
+        """Raises Mismatch, whose `found` is the column."""
         columns = batch.columns
         filled = list(map(self._filled, batch.schema.names, columns))
         is_same = all(new is old for new, old in zip(filled, columns))
@@ -87,7 +87,7 @@ class Filler:
             mask = mask_of(array)
             assert mask is not None
             if (cell := self._cells.get((name, poolable(type_)))) is None:
-                raise Misfit(mask.argmin(), name, "[]" if VARIABLE in axes_of(type_)[0][:1] else "...")
+                raise Mismatch(mask.argmin(), name, "[]" if VARIABLE in axes_of(type_)[0][:1] else "...")
             if pa.types.is_null(type_):
                 return cell.take(np.zeros(len(array), np.int32))
             cell = cell.cast(type_)
@@ -102,19 +102,19 @@ class Filler:
         levels, values = unwrap(array)
         try:
             values = self._filled(name, values)
-        except Misfit as misfit:
-            raise misfit.under(levels) from None
+        except Mismatch as mismatch:
+            raise mismatch.under(levels) from None
         size = axes_of(type_)[0][0]
         return wrap(
             pa.large_list(values.type) if size == VARIABLE else pa.list_(values.type, size), levels, values
         )
 
 
-def null_error(misfit: Misfit, where: Mapping[str, Any]) -> SchemaError:
-    name = misfit.found
+def null_error(mismatch: Mismatch, where: Mapping[str, Any]) -> SchemaError:
+    name = mismatch.found
     return SchemaError(
         f"{name!r} is null here, and a batch has no room for a null. Pass fill={{{name!r}: "
-        f"{misfit.expected}}}, give the field a default, or leave the column out with columns=.",
+        f"{mismatch.expected}}}, give the field a default, or leave the column out with columns=.",
         column=name,
         **where,
     )

@@ -7,7 +7,7 @@ import numpy as np
 
 from .._io.index import SMALL
 from .._io.picking import is_seekable
-from .._scan.numbered import Numbered
+from .._scan.locator import RowLocator
 from .._scan.selection import Selection, permuted
 
 _RUN_BYTES = 1 << 20
@@ -20,7 +20,7 @@ _FINE = 2 << 20  # Up to this size, what matters is the mixing and not what is r
 class Runs:
     """A view cut into runs of neighbouring records, and their order in each pass over it."""
 
-    def __init__(self, rows: Numbered, selection: Selection) -> None:
+    def __init__(self, rows: RowLocator, selection: Selection) -> None:
         files, counts = rows.files, np.diff(rows.firsts)
         stored = sum(file.size for file in files)
         is_fine = stored <= _FINE

@@ -9,7 +9,7 @@ import functools
 
 import numpy as np
 
-from arrow_tfr_registry.errors import OptionError, plural
+from arrow_tfr_errors import OptionError, plural
 
 from .._scan.selection import permuted
 

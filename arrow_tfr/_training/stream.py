@@ -10,10 +10,10 @@ import pyarrow as pa
 from .._codec.tables import in_groups, in_multiples, rows_at
 from .._dataset.snapshot import DataFile
 from .._io.frames import Records
-from .._io.ranges import Piece
+from .._io.ranges import FileRange
 from .._objects.arrays import cut_arrays, poolable, pooled
 from .._scan.plan import ScanPlan
-from .._scan.splits import read_batches
+from .._scan.reader import read_batches
 
 
 def stream_arrays(
@@ -27,7 +27,7 @@ def stream_arrays(
         files = [files[position] for position in random.permutation(len(files))]
     select = None if shares else lambda chunks: share_records(chunks, plan.snapshot.files, index, count)
     batches = read_batches(
-        list(map(Piece, files)), plan.conversion.with_types(poolable), plan.options, select=select
+        list(map(FileRange, files)), plan.conversion.with_types(poolable), plan.options, select=select
     )
     batches = shuffled(batches, shuffle, random) if shuffle else batches
     runs = (

@@ -2,18 +2,16 @@
 
 import dataclasses
 import posixpath
-from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
-from .._dataset.commits import Change
+from .._dataset.operations import Operation, ReplaceFiles, Restore
 from .._dataset.snapshot import DataFile, Snapshot
 from .._dataset.versions import Version, snapshot_at
-from .._io.entry import Entry
+from .._io.entry import FileEntry
 from .._scan.files import choose_files
 from .._scan.options import ReadOptions
 from .._write.result import WriteResult
-from .._write.to_dataset import COMPACT, RECOVER, RESTORE
-from .rewrite import Replacement, Rewrite, entry_of
+from .rewrite import Rewrite, RewriteTask, entry_of
 
 
 def _groups(files: Sequence[DataFile], most: int) -> Iterator[list[DataFile]]:
@@ -43,19 +41,19 @@ def compact(
             sum(entry.rows for entry in replaced), sum(entry.bytes for entry in replaced)
         )
 
-    def plan() -> Any:
-        entries = []
-        for entry in rewrite.each(Replacement.copied, groups):
-            entries.append(entry)
-            advance(entry.rows)
-        removed = [entry.path for entry in replaced]
-        return Change(COMPACT, rewrite.state.description, (), removed, is_placed=True), entries, False
+    def prepare() -> Operation:
+        files = _counted(rewrite.map(RewriteTask.join_files, groups), advance)
+        return ReplaceFiles(name="compact", files=files, removed=[entry.path for entry in replaced])
 
-    return rewrite.run(plan)
+    return rewrite.run(prepare)
 
 
-def _renamed(destination: Replacement, file: DataFile, number: int, _threads: int) -> Entry:
-    return destination.renamed(file, number)
+def _counted(entries: Iterable[FileEntry], advance: Callable[[int], None]) -> list[FileEntry]:
+    done = []
+    for entry in entries:
+        done.append(entry)
+        advance(entry.rows)
+    return done
 
 
 def restore(rewrite: Rewrite, version: Version, dry_run: bool, advance: Callable[[int], None]) -> WriteResult:
@@ -64,29 +62,20 @@ def restore(rewrite: Rewrite, version: Version, dry_run: bool, advance: Callable
     if dry_run:
         return rewrite.unchanged(rows, size)
     current = rewrite.state.entries
-    kept = {entry.path: entry for entry in map(entry_of, snapshot.files) if entry.path in current}
+    kept = [entry for entry in map(entry_of, snapshot.files) if entry.path in current]
+    gone = [file for file in snapshot.files if entry_of(file).path not in current]
 
-    def plan() -> Any:
-        entries = []
-        for entry in rewrite.each(
-            _renamed, [file for file in snapshot.files if entry_of(file).path not in kept]
-        ):
-            entries.append(entry)
-            advance(entry.rows)
-        removed = [name for name in current if name not in kept]
-        change = Change(
-            RESTORE, snapshot.descriptions[0], [*kept.values()], removed, begins_anew=True, is_placed=True
-        )
-        return change, entries, True
+    def prepare() -> Operation:
+        files = _counted(rewrite.map(RewriteTask.copy_file, gone), advance)
+        return Restore(name="restore", files=files, kept=kept, description=snapshot.descriptions[0])
 
-    return dataclasses.replace(rewrite.run(plan, snapshot.version), num_rows=rows, num_bytes=size)
+    return dataclasses.replace(rewrite.run(prepare, snapshot.version), num_rows=rows, num_bytes=size)
 
 
-def recover(rewrite: Rewrite, dry_run: bool) -> tuple[WriteResult, list[Entry]]:
+def recover(rewrite: Rewrite, dry_run: bool) -> tuple[WriteResult, list[FileEntry]]:
     """Returns also the entries of the files that are lost."""
     present = {entry_of(file).path for file in rewrite.files}
     lost = [entry for name, entry in rewrite.state.entries.items() if name not in present]
     if dry_run or not lost:
         return rewrite.unchanged(), lost
-    change = Change(RECOVER, rewrite.state.description, (), [entry.path for entry in lost], is_placed=True)
-    return rewrite.run(lambda: (change, [], False)), lost
+    return rewrite.run(lambda: ReplaceFiles(name="recover", removed=[entry.path for entry in lost])), lost

@@ -3,47 +3,50 @@
 import contextlib
 import dataclasses
 import functools
+import itertools
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from arrow_tfr_registry.errors import CorruptRecordError, OptionError
+from arrow_tfr_errors import CorruptRecordError, OptionError
 
 from .._codec.levels import plain
 from .._codec.metadata import category_arrays
-from .._dataset.commits import Change
 from .._dataset.manifest import Description
+from .._dataset.operations import Operation, ReplaceFiles
 from .._dataset.snapshot import DataFile, Snapshot
-from .._io.chosen import Chosen
-from .._io.entry import Entry
+from .._filter.nodes import Bounds
+from .._filter.predicate import Match, Predicate
+from .._filter.syntax import Filter
+from .._io.entry import FileEntry
+from .._io.subset import RecordSubset
 from .._scan.conversion import Conversion
-from .._scan.filters import Filter, folder_types
-from .._scan.matching import Matcher
+from .._scan.matching import Matcher, plan_filter
 from .._scan.options import ReadOptions
-from .._scan.plan import plan_scan, with_bound_filter
+from .._scan.partitions import classify_files, folder_types, folder_values, folders_are_exact
+from .._scan.plan import plan_scan
 from .._scan.selection import set_bits
 from .._write.result import WriteResult
-from .._write.to_dataset import DELETE
-from .rewrite import ANY_SIZE, Replacement, Rewrite, entry_of
+from .rewrite import ANY_SIZE, Rewrite, RewriteTask, entry_of
 
 _TASK_BYTES = 64 << 20
-_Outcome = tuple[
-    DataFile, Entry | None
-]  # the file with its survivors chosen, and the new file that has those
+
+
+class _Thinned(NamedTuple):
+    """A file that held matching rows."""
+
+    file: DataFile  # with its other rows chosen
+    replacement: FileEntry | None  # the new file that has those, unless there are none
 
 
 def _without_matches(
-    conversion: Conversion,
-    dry_run: bool,
-    destination: Replacement,
-    files: list[DataFile],
-    task: int,
-    threads: int,
-) -> list[_Outcome]:
-    matcher, outcomes = Matcher(conversion, ReadOptions(rules=ANY_SIZE, threads=threads)), []
+    conversion: Conversion, dry_run: bool, task: RewriteTask, files: list[DataFile]
+) -> list[_Thinned]:
+    """Search the files, and copy each one that holds a matching row without those rows."""
+    matcher, thinned = Matcher(conversion, ReadOptions(frame_options=ANY_SIZE, threads=task.threads)), []
     for file in files:
         rows = entry_of(file).rows
         bits, count = np.zeros(rows // 8 + 1, np.uint8), 0
@@ -53,11 +56,9 @@ def _without_matches(
             set_bits(bits, numbers)
             count += len(numbers)
         if count:
-            left = dataclasses.replace(file, chosen=Chosen(0, rows, rows - count, (~bits).tobytes()))
-            outcomes.append(
-                (left, destination.copied([left], task, threads) if left.count and not dry_run else None)
-            )
-    return outcomes
+            left = dataclasses.replace(file, chosen=RecordSubset(0, rows, rows - count, (~bits).tobytes()))
+            thinned.append(_Thinned(left, task.join_files([left]) if left.count and not dry_run else None))
+    return thinned
 
 
 def _tasks(files: Sequence[DataFile]) -> list[list[DataFile]]:
@@ -72,76 +73,72 @@ def _tasks(files: Sequence[DataFile]) -> list[list[DataFile]]:
 def delete_rows(
     rewrite: Rewrite, options: ReadOptions, dry_run: bool, advance: Callable[[int], None]
 ) -> WriteResult:
-    description = rewrite.state.description
-    options = with_bound_filter(Snapshot(rewrite.files, empty=[description]), options)
-    test = options.filter
-    if not test.alternatives:
+    """Delete the rows that pass the options' filter. A file in which all rows pass is dropped unread."""
+    if options.filters is None:
         raise OptionError(
             'deleting needs a filter, such as [("user", "==", 7)]. To remove all rows, overwrite.'
         )
     rewrite.check_whole()
-    options = dataclasses.replace(options, columns=tuple(test.columns), rules=ANY_SIZE)
-    settled, types = test.settled_by(description.partition_on), folder_types(rewrite.files)
-    dropped = (
-        {file.path: file for file in settled.prune(rewrite.files, types)} if settled.alternatives else {}
-    )
-    others = [file for file in rewrite.files if file.path not in dropped]
-    searched = test.prune(others, types)
+    description, filter_ = rewrite.state.description, options.filters
+    options = dataclasses.replace(options, frame_options=ANY_SIZE)
+    matches = classify_files(filter_, rewrite.files, folder_types(rewrite.files))
+    dropped = {file.path: file for file in itertools.compress(rewrite.files, matches == Match.ALL)}
+    searched = list(itertools.compress(rewrite.files, matches == Match.SOME))
     conversion: Any = None
-    if searched or description.schema:  # It also says what is wrong with the filter.
-        scan = plan_scan(Snapshot(searched, empty=[description]), options, infer="all")
-        searched, conversion = list(scan.snapshot.files), scan.conversion
-        conversion.mask({field.name: pa.nulls(0, field.type) for field in conversion.fields})
+    if searched or description.schema:  # Planning also says what is wrong with the filter.
+        plan = plan_filter(Snapshot(searched, empty=[description]), options)
+        searched, conversion = list(plan.snapshot.files), plan.conversion
     if changed := next((file for file in searched if not file.entry), None):
         raise CorruptRecordError(
             "this file differs from its manifest, so nothing was deleted.", path=changed.url
         )
-    counts = [sum(file.count or 0 for file in dropped.values())]
+    thinned: dict[str, _Thinned] = {}
 
-    def plan() -> Any:
-        outcomes: list[_Outcome] = []
-        tasks = _tasks(searched)
-        for files, found in zip(
-            tasks, rewrite.each(functools.partial(_without_matches, conversion, dry_run), tasks)
-        ):
-            outcomes += found
+    def search() -> None:
+        tasks, work = _tasks(searched), functools.partial(_without_matches, conversion, dry_run)
+        for files, found in zip(tasks, rewrite.map(work, tasks)):
+            thinned.update((result.file.path, result) for result in found)
             advance(sum(file.count or 0 for file in files))
-        counts.extend(entry_of(file).rows - (file.count or 0) for file, _ in outcomes)
-        if dry_run:
-            return None
-        thinned = {file.path: file for file, _ in outcomes}
-        replaced = [file for file in rewrite.files if file.path in thinned or file.path in dropped]
-        left = [thinned.get(file.path, file) for file in others]
-        after = _without_categories(
-            description, test, [file for file in left if file.count], replaced, options
-        )
-        if not replaced and after is description:
-            return None
-        change = Change(DELETE, after, (), [entry_of(file).path for file in replaced], is_placed=True)
-        return change, [entry for _, entry in outcomes if entry], after is not description
 
-    result = plan() or rewrite.unchanged() if dry_run else rewrite.run(plan)
-    return dataclasses.replace(result, num_rows=sum(counts))
+    def prepare() -> Operation | None:
+        search()
+        replaced = [file for file in rewrite.files if file.path in thinned or file.path in dropped]
+        left = [
+            thinned[f.path].file if f.path in thinned else f for f in rewrite.files if f.path not in dropped
+        ]
+        after = _without_categories(description, filter_, [f for f in left if f.count], replaced, options)
+        if not replaced and after is None:
+            return None
+        files = [result.replacement for result in thinned.values() if result.replacement]
+        removed = [entry_of(file).path for file in replaced]
+        return ReplaceFiles(name="delete", files=files, removed=removed, description=after)
+
+    if dry_run:
+        search()
+    result = rewrite.unchanged() if dry_run else rewrite.run(prepare)
+    deleted = sum(entry_of(file).rows for file in dropped.values())
+    deleted += sum(entry_of(file).rows - (file.count or 0) for file, _ in thinned.values())
+    return dataclasses.replace(result, num_rows=deleted)
 
 
 def _without_categories(
     description: Description,
-    test: Filter,
+    filter_: Filter,
     left: Sequence[DataFile],
     replaced: Sequence[DataFile],
     options: ReadOptions,
-) -> Description:
-    """A category goes with its last row, or where the filter names it. Those that were never used stay."""
+) -> Description | None:
+    """Return the description without the categories that the delete removes, or None if it removes none.
+
+    A category goes with its last row, or where the filter alone rules it out. Unused ones otherwise stay.
+    """
     metadata = description.metadata
     known = category_arrays(metadata, description.schema) if description.schema else {}
     gone = {}
     for name, values in known.items():
-        settled = test.settled_by([name])
-        gone[name] = (
-            settled.mask({name: values}).fill_null(False).to_numpy(False)
-            if settled.alternatives
-            else np.zeros(len(values), bool)
-        )
+        bounds = {name: Bounds.of_constants(values, np.ones(len(values), bool))}
+        predicate = Predicate.bind(filter_, {name: values.type}, partial=True)
+        gone[name] = predicate.classify(bounds, len(values)) == Match.ALL
     unused = _absent({name: ~mask for name, mask in gone.items()}, known, left, options) if replaced else {}
     never_used = {name: np.zeros_like(mask) for name, mask in unused.items()}
     with contextlib.suppress(CorruptRecordError):  # A partition may be dropped just because it is damaged.
@@ -149,7 +146,7 @@ def _without_categories(
     for name, mask in unused.items():
         gone[name] = gone[name] | (mask & ~never_used[name])
     if not any(mask.any() for mask in gone.values()):
-        return description
+        return None
     kept = {
         name: [v for v, goes in zip(metadata.categories[name], mask) if not goes]
         for name, mask in gone.items()
@@ -162,15 +159,13 @@ def _absent(
 ) -> dict[str, np.ndarray]:
     """Which of these categories no row has. The reading ends once all have been seen."""
     among = dict(among)
-    for file in files:
-        for name in among.keys() & file.partition.keys():  # Its folder tells.
-            value = pa.array([file.partition[name]], pa.string()).cast(known[name].type)
-            among[name] = among[name] & ~pc.is_in(known[name], value).to_numpy(False)
-    names = tuple(
-        name for name, mask in among.items() if mask.any() and files and name not in files[0].partition
-    )
+    in_folders = [name for name in among if all(name in f.partition and folders_are_exact(f) for f in files)]
+    for name in in_folders:
+        values = folder_values(name, [file.partition[name] for file in files], known[name].type)
+        among[name] = among[name] & ~pc.is_in(known[name], values).to_numpy(False)
+    names = tuple(name for name, mask in among.items() if mask.any() and name not in in_folders)
     if names:
-        reading = dataclasses.replace(options, columns=names, filter=Filter())
+        reading = dataclasses.replace(options, columns=names, filters=None)
         for batch in plan_scan(Snapshot(files), reading, lazily=True).batches():
             for name in names:
                 among[name] = among[name] & ~pc.is_in(known[name], plain(batch[name].unique())).to_numpy(

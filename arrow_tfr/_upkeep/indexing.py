@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from arrow_tfr_registry.parallel import ordered_map
+from arrow_tfr_storage.threads import ordered_map
 
 from .._dataset.indexes import store_index
 from .._io.files import requests_at_once
@@ -18,7 +18,9 @@ def store_indexes(
     files = open_snapshot(source, options).files
     threads = options.threads if all(file.is_local for file in files) else min(requests_at_once(files), 16)
     total, urls = 0, []
-    for rows, url in ordered_map(lambda file: store_index(file, options.rules, dali=dali), files, threads):
+    for rows, url in ordered_map(
+        lambda file: store_index(file, options.frame_options, dali=dali), files, threads
+    ):
         advance(rows)
         total += rows
         urls.append(url)

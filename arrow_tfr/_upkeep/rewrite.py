@@ -1,122 +1,109 @@
-"""A write job that replaces some of a dataset's files with others, and what its tasks share."""
+"""What the operations that replace a dataset's files share: their tasks, and copying records."""
 
+import contextlib
 import dataclasses
+import functools
 import posixpath
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeVar
 
-from arrow_tfr_registry.errors import MissingFileError, TFRecordError
-from arrow_tfr_registry.filesystem import FileStore, join
-from arrow_tfr_registry.parallel import ordered_map
+from arrow_tfr_errors import MissingFileError, TFRecordError
+from arrow_tfr_storage.filesystem import FileStore, join
+from arrow_tfr_storage.threads import ordered_map
 
-from .._codec.diagnostics import Diagnostics
 from .._codec.encoder import frame_payloads
-from .._dataset.commits import Change
 from .._dataset.folders import folder_contents, recovery
-from .._dataset.log import State
-from .._dataset.manifest import Description, Manifest
+from .._dataset.markers import PendingWrite
 from .._dataset.names import index_name
+from .._dataset.operations import Operation, conflict_error
 from .._dataset.snapshot import DataFile
 from .._dataset.versions import log_of
-from .._io.entry import Entry
-from .._io.frames import ReadRules, Records
-from .._io.ranges import Piece
-from .._io.writer import Block, Packing
+from .._io.entry import FileEntry
+from .._io.frames import FrameOptions, Records
+from .._io.ranges import FileRange
+from .._io.writer import Block, CompressionSettings
 from .._scan.options import ReadOptions
+from .._scan.partitions import folders_are_exact, records_match_folders
 from .._scan.pipeline import Pipeline, Result
-from .._write.destination import overtaken
-from .._write.job import WriteJob
-from .._write.options import OVERWRITE, WriteOptions
+from .._write.job import result_of
+from .._write.options import WriteOptions
 from .._write.parts import part_name
-from .._write.payload import Content
-from .._write.receipts import Receipt
 from .._write.result import WriteResult
-from .._write.to_dataset import DatasetDestination
+from .._write.transaction import Transaction
 
 T = TypeVar("T")
 R = TypeVar("R")
-ANY_SIZE = ReadRules(2**62)
+ANY_SIZE = FrameOptions(2**62)  # for files that are the dataset's own, and were checked against their entries
 
 
-class Replacement(DatasetDestination):
-    """Its commit makes `change`, if what others have committed meanwhile leaves that right."""
-
-    change: Change
-    is_alone: bool  # Nothing at all may have been committed.
-
-    def copied(self, files: Sequence[DataFile], task: int, threads: int) -> Entry:
-        """Their records, byte for byte, as one new file in the place of the first."""
-
-        def block(records: Records) -> list[Result[Block]]:
-            if not len(records):
-                return []
-            if records.positions.chosen is not None:
-                return [
-                    Result(
-                        Block(*frame_payloads(records.data, records.starts, records.ends), folder),
-                        len(records),
-                    )
-                ]
-            bounds = records.frame_bounds()
-            data = bytes(records.data[bounds[0] : bounds[-1]])
-            return [Result(Block(data, bounds - bounds[0], folder), len(records), len(data))]
-
-        first = entry_of(files[0])
-        folder = posixpath.join(posixpath.dirname(first.path), "")
-        blocks = Pipeline(block, ReadOptions(rules=ANY_SIZE, threads=threads)).run(list(map(Piece, files)))
-        with Packing.of(first.compression, None, threads) as packing:
-            entries = self.write(blocks, task, packing, None)
-        if [entry.rows for entry in entries] != [sum(file.count or 0 for file in files)]:
-            raise TFRecordError(
-                "the files here do not hold the rows that their manifest says. `arrow-tfr verify` tells "
-                "more.",
-                path=self._store.url(join(self._root, folder)),
-            )
-        return entries[0]._replace(place=first.place)
-
-    def renamed(self, file: DataFile, number: int) -> Entry:
-        """A copy under a new name.
-
-        A name that a commit has removed never returns, so no late move takes it.
-        """
-        entry, store = entry_of(file), self._store
-        name = part_name(self._prefix(0), number, self._write_id, entry.compression)
-        name = posixpath.join(posixpath.dirname(entry.path), name)
-        try:
-            store.copy(file.path, join(self._root, name))
-        except FileNotFoundError:
-            if not (moved := file.moved()):
-                raise file.gone() from None
-            store.copy(moved.path, join(self._root, name))
-        if index := store.read_if_there(join(self._root, index_name(entry.path))):
-            store.put(join(self._root, index_name(name)), index)
-        return entry._replace(path=name)
-
-    def _change(
-        self,
-        state: State | None,
-        since: Sequence[Manifest],
-        entries: Sequence[Entry],
-        description: Description,
-    ) -> Change:
-        assert state
-        change = self.change
-        began_anew = any(commit.origin is None for commit in since)
-        if (since and self.is_alone) or began_anew or not state.entries.keys() >= set(change.removed):
-            raise overtaken(self.url)
-        files = sorted([*change.files, *entries], key=lambda entry: entry.place)
-        return dataclasses.replace(
-            change, files=files, description=state.description if since else change.description
-        )
-
-
-def entry_of(file: DataFile) -> Entry:
+def entry_of(file: DataFile) -> FileEntry:
     assert file.entry
     return file.entry
 
 
+@dataclasses.dataclass(frozen=True)
+class RewriteTask:
+    """One task of a rewrite, which writes new files in its transaction."""
+
+    transaction: Transaction
+    number: int
+    threads: int
+
+    def join_files(self, files: Sequence[DataFile]) -> FileEntry:
+        """Copy the files' chosen records, byte for byte, into one new file in the place of the first."""
+        first = entry_of(files[0])
+        folder = posixpath.join(posixpath.dirname(first.path), "")
+
+        def blocks_of(records: Records) -> Iterator[Result[Block]]:
+            if len(records):
+                block = Block(*frame_payloads(records.data, records.starts, records.ends), folder)
+                yield Result(block, len(records), block.size)
+
+        pipeline = Pipeline(blocks_of, ReadOptions(frame_options=ANY_SIZE, threads=self.threads))
+        with CompressionSettings.of(first.compression, None, self.threads) as packing:
+            blocks = pipeline.run(list(map(FileRange, files)))
+            entries = self.transaction.write(blocks, self.number, packing, WriteOptions())
+        if [entry.rows for entry in entries] != [sum(file.count or 0 for file in files)]:
+            raise TFRecordError(
+                "the files here do not hold the rows that their manifest says. `arrow-tfr verify` tells "
+                "more.",
+                path=join(self.transaction.url, folder),
+            )
+        return entries[0].replace(place=first.place, matches_folders=_folder_verdict(files))
+
+    def copy_file(self, file: DataFile) -> FileEntry:
+        """Copy a file and its index under a new name. A late move could take a name that was used before."""
+        entry, store, root = entry_of(file), self.transaction.store, self.transaction.root
+        name = part_name(
+            self.transaction.prefix(0), self.number, self.transaction.write_id, entry.compression
+        )
+        name = posixpath.join(posixpath.dirname(entry.path), name)
+        try:
+            store.copy(file.path, join(root, name))
+        except FileNotFoundError:
+            if not (moved := file.moved()):
+                raise file.gone() from None
+            store.copy(moved.path, join(root, name))
+        if index := store.read_if_there(join(root, index_name(entry.path))):
+            store.put(join(root, index_name(name)), index)
+        return entry.replace(path=name, matches_folders=_folder_verdict([file]))
+
+
+def _folder_verdict(sources: Sequence[DataFile]) -> bool | None:
+    """Return `matches_folders` for a part file with these files' records. A part file matches by default."""
+    for file in sources:
+        verdict = folders_are_exact(file)
+        if not (records_match_folders(file) if verdict is None else verdict):
+            return False
+    return None
+
+
+def _run_task(work: Callable[[RewriteTask, T], R], transaction: Transaction, number: int, item: T) -> R:
+    return work(RewriteTask(transaction, number, threads=1), item)
+
+
 class Rewrite:
-    """From the dataset as it is when this is made. Nothing is changed until `run`."""
+    """A change to the files that a dataset has when this is made. Nothing is changed until `run`."""
 
     def __init__(self, store: FileStore, root: str, threads: int, scheduler: Any = None) -> None:
         log_of(store, root)
@@ -124,62 +111,56 @@ class Rewrite:
         assert contents.state
         self.store, self.root, self.threads, self._scheduler = store, root, threads, scheduler
         self.state, self.files = contents.state, contents.files
-        options = WriteOptions(compression=None, mode=OVERWRITE, threads=threads)
-        in_tasks = scheduler is not None
-        self._destination = Replacement(
-            store, root, options, is_table=False, in_tasks=in_tasks, contents=contents
-        )
-        self._destination._stored = self.state.description
-        self._job = WriteJob(self._destination, options, is_table=False, in_tasks=in_tasks)
+        self._transaction = Transaction(store, root, self.state.version, in_tasks=scheduler is not None)
 
     def check_whole(self) -> None:
+        """Raise if any of the dataset's files is missing."""
         if len(self.files) < len(self.state.entries):
             command = recovery(self.store, self.root)
             message = f"files that its manifest lists are missing. Put them back, or run `{command}` first."
-            raise MissingFileError(message, path=self.store.url(self.root))
+            raise MissingFileError(message, path=self._transaction.url)
 
-    def each(self, work: Callable[[Replacement, T, int, int], R], items: Sequence[T]) -> Iterator[R]:
-        """`work` gets the destination, an item, its number, and how many threads it may use."""
+    def map(self, work: Callable[[RewriteTask, T], R], items: Sequence[T]) -> Iterator[R]:
+        """Do some work on each item as a task of its own, here or on the Dask scheduler."""
         if self._scheduler is None:
-            at_once = (
-                min(len(items), 1 if self.store.is_local else min(self.store.can.requests_at_once, 8)) or 1
+            at_once = min(len(items), self.store.can.requests_at_once, 8) or 1
+            tasks = (
+                (RewriteTask(self._transaction, number, self.threads), item)
+                for number, item in enumerate(items)
             )
-            pairs = enumerate(items)
-            return ordered_map(
-                lambda pair: work(self._destination, *pair[::-1], self.threads), pairs, at_once, waits=True
-            )
+            return ordered_map(lambda pair: work(*pair), tasks, at_once, waits=True)
         import dask
 
-        shared, task = dask.delayed(self._destination, traverse=False), dask.delayed(work, pure=False)
-        tasks = [
-            task(shared, dask.delayed(item, traverse=False), number, 1) for number, item in enumerate(items)
-        ]
-        return iter(dask.compute(*tasks, scheduler=self._scheduler))
+        as_one = functools.partial(dask.delayed, traverse=False)
+        run, shared = dask.delayed(_run_task, pure=False), (as_one(work), as_one(self._transaction))
+        calls = [run(*shared, number, as_one(item)) for number, item in enumerate(items)]
+        return iter(dask.compute(*calls, scheduler=self._scheduler))
 
-    def run(
-        self, plan: Callable[[], tuple[Change, Sequence[Entry], bool] | None], reads: int | None = None
-    ) -> WriteResult:
-        """`plan` writes the new files.
+    def run(self, prepare: Callable[[], Operation | None], reads: int | None = None) -> WriteResult:
+        """Commit the operation that `prepare` returns, once it has written its files. None commits nothing.
 
-        It gives the change without them, them, and whether it must be alone.
+        `reads` is the oldest version that it needs a vacuum to leave, if that is not the newest.
         """
-        self._destination._reads = reads or self.state.version
-        with self._job.aborted_on_error():
-            self._job.begin()
+        transaction = self._transaction
+        try:
+            transaction.begin(PendingWrite.of_this_process(reads or self.state.version))
             try:
-                planned = plan()
+                operation = prepare()
             except MissingFileError:
                 if log_of(self.store, self.root).newest > self.state.version:
-                    raise overtaken(self.store.url(self.root)) from None
+                    raise conflict_error(transaction.url) from None
                 raise
-        if planned is None:
-            self._job.abort()
-            return self.unchanged()
-        self._destination.change, entries, self._destination.is_alone = planned
-        return self._job.commit([Receipt(0, list(entries), Content(None, Diagnostics()))])
+            if operation:
+                return result_of(transaction.commit(operation), operation.files)
+        except BaseException as error:
+            with contextlib.suppress(Exception):
+                transaction.abort(error)
+            raise
+        with contextlib.suppress(Exception):
+            transaction.abort(None)
+        return self.unchanged()
 
     def unchanged(self, rows: int = 0, size: int = 0) -> WriteResult:
-        outcome = self._destination.as_it_is()
-        return WriteResult(
-            outcome.files, rows, size, outcome.description.schema, [], outcome.pattern, outcome.version
-        )
+        """Return the result of a run that commits nothing, with the counts of what it would have done."""
+        result = result_of(self._transaction.outcome(list(self.state.entries), self.state), [])
+        return dataclasses.replace(result, num_rows=rows, num_bytes=size)

@@ -1,4 +1,4 @@
-"""Erasing what only old versions need, and the leavings of dead writes.
+"""Erasing what only old versions need, and the orphans of dead writes.
 
 Files are listed before the log is read, so every file that is seen has its marker or its commit seen too.
 Commits are emptied and never removed: a writer that has been away must still find their numbers taken.
@@ -9,21 +9,21 @@ import dataclasses
 import datetime
 import posixpath
 import re
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 
-from arrow_tfr_registry.errors import MissingFileError, listing
-from arrow_tfr_registry.filesystem import FileStore, join, relative
-from arrow_tfr_registry.listing import Info
+from arrow_tfr_errors import ForbiddenError, MissingFileError, listing
+from arrow_tfr_storage.filesystem import FileStore, join, relative
+from arrow_tfr_storage.listing import Info
 
 from .._dataset.log import PENDING, SENT, ErasedVersionError, Log, checkpoint_name, commit_name
 from .._dataset.manifest import FILE, SHARDS, Description, Manifest, path_of
-from .._dataset.markers import Marker
+from .._dataset.markers import PendingWrite
 from .._dataset.names import FOLDER, INDEXES, RETIRED, ShardSet, index_name, retired_name, writer_of
 from .._dataset.versions import History, log_of
-from .._io.entry import Entry
+from .._io.entry import FileEntry
 from .._io.files import File
 from .._warnings import warn_without_failing
-from .._write.to_dataset import retire
+from .._write.transaction import retire
 
 _SILENCE = datetime.timedelta(days=1)  # A write that cannot be seen from here is dead after no less.
 
@@ -33,7 +33,7 @@ class VacuumResult:
     """What a vacuum erased or, in a dry run, would.
 
     Attributes:
-        files: The data files, indexes and leavings.
+        files: The data files, indexes and orphans.
         num_bytes: Their size.
         oldest_version: The oldest that it leaves whole. What earlier ones held is no longer on record.
     """
@@ -52,11 +52,11 @@ class _Vacuum:
             relative(root, path): info for path, info in store.files_under(root).items()
         }
         self._markers = Log(store, root).markers
-        self._running: dict[str, Marker] = {}
+        self._running: dict[str, PendingWrite] = {}
         self._dead: list[str] = []
         for write_id in sorted({write_id for kind, write_id, _ in self._markers if kind == PENDING}):
             content = store.read_if_there(join(root, f"{FOLDER}/{PENDING}.{write_id}"))
-            marker = Marker.from_bytes(content or b"")
+            marker = PendingWrite.from_bytes(content or b"")
             if (is_running := marker.is_running()) is None:
                 is_running = not self._is_older(
                     [n for n in self._listed if write_id in n], max(keep, _SILENCE)
@@ -72,7 +72,7 @@ class _Vacuum:
         )
         return bool(names) and all(time is not None and self._now - time >= age for time in times)
 
-    def _is_there(self, entry: Entry) -> bool:
+    def _is_there(self, entry: FileEntry) -> bool:
         """Under its first name, which another file may have taken since."""
         if entry.path not in self._listed or self._store.leaves(self._root, entry.path):
             return False
@@ -112,9 +112,16 @@ class _Vacuum:
             state = log.state_at(oldest)
         except ErasedVersionError:
             return _Vacuum(store, root, self._keep).run(dry_run)  # Another has gone further meanwhile.
-        needed = {*state.entries, *(life.entry.path for life in history.lives if life.last >= oldest)}
+        needed = {
+            *state.entries,
+            *(lifetime.entry.path for lifetime in history.lifetimes if lifetime.last >= oldest),
+        }
         kept = {name for path in needed for name in (path, index_name(path), retired_name(path))}
-        replaced = {life.entry.path: life.entry for life in history.lives if life.last < log.newest}
+        replaced = {
+            lifetime.entry.path: lifetime.entry
+            for lifetime in history.lifetimes
+            if lifetime.last < log.newest
+        }
         assert log.state
         unmoved = [
             name
@@ -127,11 +134,9 @@ class _Vacuum:
         erased |= self._manifests_of(
             [n for n in replaced.keys() - needed if n in erased or n not in self._listed]
         )
-        leavings = [
-            name for name in self._own_names() - kept - erased if writer_of(name) not in (None, *busy)
-        ]
+        orphans = [name for name in self._own_names() - kept - erased if writer_of(name) not in (None, *busy)]
         erased.update(
-            name for name in leavings if self._is_older([name], self._keep) and not store.leaves(root, name)
+            name for name in orphans if self._is_older([name], self._keep) and not store.leaves(root, name)
         )
         temporary = [
             name for name in self._listed if name.startswith(f"{FOLDER}/.")
@@ -144,12 +149,24 @@ class _Vacuum:
             )
             retire(store, root, [name for name in unmoved if name in needed])
             self._empty_commits(history, oldest)
+            self._abort_uploads(set(self._dead) - busy)
             over = [(k, owner, n) for k, owner, n in self._markers if owner not in busy and k != PENDING]
             store.remove(
                 log.path(f"{kind}.{owner}{f'.{number}' * bool(number)}") for kind, owner, number in over
             )
         size = sum(self._listed[name].size for name in erased)
         return VacuumResult([store.location(join(root, name)) for name in sorted(erased)], size, oldest)
+
+    def _abort_uploads(self, dead: Collection[str]) -> None:
+        """Abort the unfinished uploads of dead writes, which hold rows but are in no listing."""
+        try:
+            if dead:
+                self._store.abort_uploads(self._root, lambda name: writer_of(name) in dead)
+        except ForbiddenError:
+            url = self._store.url(self._root)
+            warn_without_failing(
+                [f"{url}: a write died here, and its unfinished uploads may not be listed or aborted."]
+            )
 
     def _oldest(self, history: History) -> int:
         """The version that was current `keep` ago, or an earlier one that a running write reads."""
@@ -170,16 +187,15 @@ class _Vacuum:
         """The oldest version is first made to stand alone."""
         log, state = history.log, history.log.state_at(oldest)
 
-        def put(version: int, description: Description, files: tuple[Entry, ...], erased: bool) -> None:
+        def put(version: int, description: Description, files: tuple[FileEntry, ...], erased: bool) -> None:
             record = history.records[version - 1]
-            commit = dataclasses.replace(
-                record.commit,
+            commit = record.commit.replace(
                 description=description,
                 files=files,
                 erased=erased,
                 origin=None,
                 removed=(),
-                time=record.time.isoformat() if record.time else None,
+                time=record.time,
                 operation=record.operation,
                 totals=(record.rows, record.files),
             )
@@ -199,7 +215,9 @@ class _Vacuum:
         if (
             newest and newest.origin < newest.version and oldest > 1
         ):  # so that no reader goes back through them
-            whole = Manifest(newest.description, (*newest.entries.values(),))
+            whole = Manifest(
+                write_id=None, files=tuple(newest.entries.values()), description=newest.description
+            )
             self._store.put(log.path(checkpoint_name(newest.origin, newest.version)), whole.to_bytes())
 
 

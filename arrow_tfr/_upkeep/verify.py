@@ -4,17 +4,17 @@ import dataclasses
 from collections.abc import Callable
 from typing import Any
 
-from arrow_tfr_registry.errors import SchemaError, TFRecordError
-from arrow_tfr_registry.parallel import ordered_map
+from arrow_tfr_errors import SchemaError, TFRecordError
+from arrow_tfr_storage.threads import ordered_map
 
 from .._codec.checking import check_rules
 from .._dataset.snapshot import DataFile
 from .._io.files import requests_at_once
-from .._io.frames import Damage, ReadRules
+from .._io.frames import Damage, FrameOptions
 from .._io.survey import survey
-from .._scan.files import tfds_splits
 from .._scan.options import ReadOptions
 from .._scan.plan import ScanPlan, plan_scan
+from .._tfds.folder import split_sizes
 from .._write.copy import CopyPayload
 from .._write.job import WriteJob
 from .._write.options import WriteOptions
@@ -29,9 +29,9 @@ class Verdict:
     problems: list[str]
 
 
-def _check(file: DataFile, rules: ReadRules) -> tuple[int, list[str]]:
+def _check(file: DataFile, frame_options: FrameOptions) -> tuple[int, list[str]]:
     try:
-        found, damage = survey(file, "", rules)
+        found, damage = survey(file, "", frame_options)
     except TFRecordError as error:
         return 0, [str(error)]
     problems = [f"{d.path}, record {d.record}, offset {d.offset}: {d.reason}" for d in damage]
@@ -42,7 +42,7 @@ def _check(file: DataFile, rules: ReadRules) -> tuple[int, list[str]]:
     ]
     if differences:
         problems.append(f"{file.url}: differs from its manifest, with {', '.join(differences)}")
-    if file.promised not in (None, found.rows + len(damage)):
+    if file.expected_rows not in (None, found.rows + len(damage)):
         problems.append(str(file.miscounted(found.rows)))
     return found.rows, problems
 
@@ -62,9 +62,7 @@ def _first_breaches(plan: ScanPlan) -> list[str]:
 
 def verify(source: Any, options: ReadOptions, advance: Callable[[int], None]) -> Verdict:
     """With a schema among the options, data that is whole is then held against its types and rules."""
-    is_tfds = options.split is None and tfds_splits(
-        source, options
-    )  # Only its own list shows what is missing.
+    is_tfds = options.split is None and split_sizes(source, options.storage_options)
     snapshot = dataclasses.replace(options, split="all" if is_tfds else options.split).snapshot_of(
         source, allow_missing=True
     )
@@ -72,7 +70,7 @@ def verify(source: Any, options: ReadOptions, advance: Callable[[int], None]) ->
     problems, rows = [*snapshot.missing, *snapshot.faults, *snapshot.gaps], 0
     can_share = not any(file.is_remote for file in files)
     threads = options.threads if can_share else min(requests_at_once(files), 16)
-    for intact, found in ordered_map(lambda file: _check(file, options.rules), files, threads):
+    for intact, found in ordered_map(lambda file: _check(file, options.frame_options), files, threads):
         rows += intact
         problems += found
         advance(intact)

@@ -3,7 +3,7 @@
 import collections
 from collections.abc import Callable, Iterator
 
-from arrow_tfr_registry.errors import OptionError
+from arrow_tfr_errors import OptionError
 from arrow_tfr_registry.union import union
 
 from .._codec.diagnostics import Diagnostics
@@ -35,15 +35,18 @@ class CopyPayload:
         self._read = read
         self._advance = advance
         self._copied: collections.Counter[str] = collections.Counter()
-        self._promised = {file.url: file.entry.rows for file in snapshot.described().files if file.entry}
+        self._expected_rows = {file.url: file.entry.rows for file in snapshot.described().files if file.entry}
         snapshot.warn()
-        snapshot = snapshot.checked(read.rules)
+        snapshot = snapshot.checked(read.frame_options)
         self._files = snapshot.files
 
         descriptions = [*snapshot.empty, *(file.description for file in self._files)]
         schemas = [d.schema for d in descriptions if d and d.schema is not None]
         self.schema = union(schemas) if schemas and len(schemas) == len(descriptions) else None
         self._metadata = [description.metadata for description in snapshot.descriptions]
+        self._other_keys = max(
+            (description.other_keys or "" for description in snapshot.descriptions), default=""
+        )
         if schemas and self.schema is None:
             warn_all(
                 [
@@ -67,12 +70,13 @@ class CopyPayload:
             self.schema,
             Diagnostics(),
             TableMetadata() if self.schema is None else merge_metadata(self._metadata, self.schema),
+            other_keys=self._other_keys or None,
         )
 
     def shortfalls(self) -> list[str]:
         """What the manifests know to be gone, even where no damage shows."""
         return [
             f"{url}: its manifest lists {rows:,} records, and {self._copied[url]:,} are left"
-            for url, rows in self._promised.items()
+            for url, rows in self._expected_rows.items()
             if self._copied[url] < rows
         ]

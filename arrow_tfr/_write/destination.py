@@ -6,12 +6,12 @@ import dataclasses
 import secrets
 from collections.abc import Iterable, Iterator, Sequence
 
-from arrow_tfr_registry.errors import ConflictError, DestinationExistsError, TFRecordError
+from arrow_tfr_errors import DestinationExistsError, TFRecordError
 
 from .._dataset.manifest import Description
-from .._io.entry import Entry
+from .._io.entry import FileEntry
 from .._io.files import File
-from .._io.writer import Block, Packing
+from .._io.writer import Block, CompressionSettings
 from .options import WriteOptions
 
 
@@ -24,8 +24,8 @@ class Outcome:
     description: Description = dataclasses.field(default_factory=Description)
     version: int | None = None
     warnings: list[str] = dataclasses.field(default_factory=list)  # that were raised before the commit
-    regrets: list[str] = dataclasses.field(default_factory=list)  # what failed after it
-    added: Sequence[Entry] | None = None  # if the commit may have written a file of its own
+    cleanup_warnings: list[str] = dataclasses.field(default_factory=list)  # what failed after it
+    added: Sequence[FileEntry] | None = None  # if the commit may have written a file of its own
 
     @contextlib.contextmanager
     def despite_failure(self, url: str, consequence: str) -> Iterator[None]:
@@ -33,7 +33,7 @@ class Outcome:
         try:
             yield
         except Exception as error:
-            self.regrets.append(f"{url}: the write succeeded, but {consequence}: {error!r}")
+            self.cleanup_warnings.append(f"{url}: the write succeeded, but {consequence}: {error!r}")
         except BaseException as interrupt:
             interrupt.add_note(f"The write to {url} had already succeeded.")
             raise
@@ -53,10 +53,12 @@ class Destination(abc.ABC):
         """Refuse early what the commit would."""
 
     @abc.abstractmethod
-    def write(self, blocks: Iterable[Block], task: int, packing: Packing, rows: int | None) -> list[Entry]:
+    def write(
+        self, blocks: Iterable[Block], task: int, packing: CompressionSettings, rows: int | None
+    ) -> list[FileEntry]:
         """In any task, any number of times. `rows` is given where this is all the data, and is counted."""
 
-    def written_file(self, entry: Entry) -> File:
+    def written_file(self, entry: FileEntry) -> File:
         """For reading it back before the commit."""
         raise NotImplementedError
 
@@ -64,11 +66,11 @@ class Destination(abc.ABC):
         """How many calls of `finish` make the final files. They may run anywhere."""
         return 0
 
-    def finish(self, entries: Sequence[Entry], step: int, packing: Packing) -> Entry:
+    def finish(self, entries: Sequence[FileEntry], step: int, packing: CompressionSettings) -> FileEntry:
         raise NotImplementedError
 
     @abc.abstractmethod
-    def commit(self, entries: Sequence[Entry], description: Description) -> Outcome:
+    def commit(self, entries: Sequence[FileEntry], description: Description) -> Outcome:
         """Safe to run again after any failure, and after success."""
 
     @abc.abstractmethod
@@ -87,14 +89,6 @@ def new_write_id() -> str:
 def refuse_existing(url: str | None, what: str, modes: str) -> DestinationExistsError:
     return DestinationExistsError(
         f"this {what} already holds data. Pass mode={modes}, or write elsewhere.", path=url
-    )
-
-
-def overtaken(url: str | None) -> ConflictError:
-    return ConflictError(
-        "another write committed here while this one ran, so this one was not committed. Look at what is "
-        "there now, and run it again if it should still apply.",
-        path=url,
     )
 
 

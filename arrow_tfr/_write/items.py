@@ -10,17 +10,17 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from arrow_tfr_registry.errors import OptionError, SchemaError, near_matches
+from arrow_tfr_errors import OptionError, SchemaError, near_matches
 from arrow_tfr_registry.field import Field
-from arrow_tfr_registry.layout import RAW
 from arrow_tfr_registry.nesting import VARIABLE, axes_of, too_deep
+from arrow_tfr_registry.record_types import has_features
 from arrow_tfr_registry.schema import Schema
 
 from .._codec.checking import check_rules
-from .._codec.decoder import Decoder
 from .._codec.diagnostics import Diagnostics
 from .._codec.encoder import frame_payloads
 from .._codec.planning import SchemaSpec, plan_encoder
+from .._codec.record_formats import decoder_for, stored_schema
 from .._io.writer import Block
 from .._objects.cells import CellReader, as_array, class_of, deepest_key
 from .._objects.dicts import KeyTypes, encode_dicts
@@ -74,7 +74,7 @@ class ItemPayload:
         self._items = as_drawn(items)
         self._options = options
         self._given = None
-        if spec.schema is not None and spec.record_type != RAW:
+        if spec.schema is not None and has_features(spec.record_type):
             types = spec.schema.to_arrow() if isinstance(spec.schema, Schema) else spec.schema
             self._given = plan_encoder(types, spec, Diagnostics()).schema
         # Dicts may bring new keys to a dataset whose columns are no more than their keys.
@@ -112,8 +112,7 @@ class ItemPayload:
                 "records are written as they are."
             )
         if self.schema is not None or (self._has_bytes and not self._keys):
-            is_raw = self._given is not None and self._given.record_type == RAW
-            return Content(None if is_raw else self._given, self._diagnostics)
+            return Content(stored_schema(self._given), self._diagnostics)
         is_known = not self._has_bytes or self._given is not None
         return Content(self._keys.schema(spec) if is_known else None, self._diagnostics, keys=self._keys)
 
@@ -122,11 +121,11 @@ class ItemPayload:
             raise OptionError("partition_on needs dicts or a table: serialized records are not looked into.")
         payloads = Serialized.of(items)
         self._has_bytes = True
-        if self._given is not None and self._given.record_type != RAW:
+        if self._given is not None and stored_schema(self._given) is not None:
             conversion = Conversion(
                 self._given, tuple(self._given.names), self._options.spec.authority, strict=True
             )
-            for batch in Decoder(conversion.request).batches(payloads, payloads):
+            for batch in decoder_for(conversion.request).batches(payloads, payloads):
                 try:
                     check_rules(self._given._with_rules, conversion.convert(batch), conversion.authority)
                 except SchemaError as error:
@@ -135,8 +134,8 @@ class ItemPayload:
 
     def _dicts(self, items: list[Mapping[str, Any]]) -> list[Block]:
         spec = self._options.spec
-        if spec.record_type == RAW:
-            raise OptionError('record_type="raw" takes bytes, not dicts.')
+        if not has_features(spec.record_type):
+            raise OptionError(f'record_type="{spec.record_type}" takes bytes, not dicts.')
         if self.schema is not None:
             settled = SchemaSpec(self.schema, spec.reference, float64=spec.float64, inherited=spec.inherited)
             options = dataclasses.replace(self._options, threads=1, spec=settled)

@@ -7,16 +7,16 @@ import posixpath
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-from arrow_tfr_registry.errors import ConflictError, DestinationExistsError, OptionError, TFRecordError
-from arrow_tfr_registry.filesystem import locate
+from arrow_tfr_errors import ConflictError, DestinationExistsError, OptionError, TFRecordError
 from arrow_tfr_registry.schema import Schema
+from arrow_tfr_storage.filesystem import locate
 
 from .._codec.metadata import category_arrays, with_room_for
 from .._dataset.manifest import Description
 from .._dataset.names import ShardSet
 from .._io import compression
-from .._io.entry import Entry
-from .._io.writer import Packing
+from .._io.entry import FileEntry
+from .._io.writer import CompressionSettings
 from .._warnings import warn_all, warn_without_failing
 from . import receipts as merging
 from .destination import Destination, Outcome
@@ -34,6 +34,7 @@ def _destination(
 ) -> tuple[Destination, list[str]]:
     """And the names whose suffix says how to compress."""
     if isinstance(place, Destination):
+        place.options = options
         return place, []
     if hasattr(place, "write") and not in_tasks:
         return StreamDestination(place, options), []
@@ -67,7 +68,7 @@ class WriteJob:
         options = self._destination.options
         if options.compression == INFER:
             options = dataclasses.replace(options, compression=compression.from_suffix(*names))
-        if options.level is not None and options.compression is None:
+        if options.compression_level is not None and options.compression is None:
             raise OptionError(
                 'compression_level needs compression="gzip" or "zlib", or a suffix such as .gz.'
             )
@@ -90,8 +91,10 @@ class WriteJob:
         """If this process is to commit too, a vacuum can take its end for the write's."""
         self._destination.begin(commits_here)
 
-    def _packing(self) -> contextlib.AbstractContextManager[Packing]:
-        return Packing.of(self.options.compression, self.options.level, self.options.threads)
+    def _packing(self) -> contextlib.AbstractContextManager[CompressionSettings]:
+        return CompressionSettings.of(
+            self.options.compression, self.options.compression_level, self.options.threads
+        )
 
     def write(self, payload: Payload, task: int = 0) -> Receipt:
         """Only the receipts that reach `commit` count, so a task may run twice."""
@@ -111,12 +114,12 @@ class WriteJob:
     def steps(self) -> int:
         return self._destination.steps()
 
-    def finish(self, entries: Sequence[Entry], step: int) -> Entry:
+    def finish(self, entries: Sequence[FileEntry], step: int) -> FileEntry:
         """`entries` are those of all the conformed receipts, in order."""
         with self._packing() as packing:
             return self._destination.finish(entries, step, packing)
 
-    def commit(self, receipts: Sequence[Receipt], finished: Sequence[Entry] | None = None) -> WriteResult:
+    def commit(self, receipts: Sequence[Receipt], finished: Sequence[FileEntry] | None = None) -> WriteResult:
         """It aborts the job if it fails."""
         with self.aborted_on_error():
             receipts = sorted(receipts, key=lambda receipt: receipt.task)
@@ -134,7 +137,7 @@ class WriteJob:
                     raise
                 self.abort(error)
                 return self.ignored()
-        return _result(outcome, outcome.added or entries, warnings)
+        return result_of(outcome, outcome.added or entries, warnings)
 
     def abort(self, error: BaseException | None = None) -> None:
         """Never raises: whatever went wrong first is the error to show. In doubt, it deletes nothing."""
@@ -174,15 +177,17 @@ class WriteJob:
         schema = with_room_for(content.schema, content.metadata)
         category_arrays(content.metadata, schema)  # What could not be read back is refused now.
         reference = spec.reference if schema == spec.schema else None
-        return Description(schema, reference, content.metadata, self.options.partitions), list(
-            map(str, warnings)
+        description = Description(
+            schema, reference, content.metadata, self.options.partitions, content.other_keys
         )
+        return description, list(map(str, warnings))
 
 
-def _result(outcome: Outcome, added: Sequence[Entry], warnings: list[str]) -> WriteResult:
-    warn_without_failing(outcome.regrets)
+def result_of(outcome: Outcome, added: Sequence[FileEntry], warnings: Sequence[str] = ()) -> WriteResult:
+    """Return the result of a write that added these files, and warn of any clean-up that failed."""
+    warn_without_failing(outcome.cleanup_warnings)
     rows, size = sum(entry.rows for entry in added), sum(entry.bytes for entry in added)
-    warnings = [*warnings, *outcome.warnings, *outcome.regrets]
+    warnings = [*warnings, *outcome.warnings, *outcome.cleanup_warnings]
     return WriteResult(
         outcome.files, rows, size, outcome.description.schema, warnings, outcome.pattern, outcome.version
     )

@@ -16,11 +16,11 @@ ERROR, OVERWRITE, APPEND, OVERWRITE_PARTITIONS, IGNORE = MODES
 class WriteOptions:
     spec: SchemaSpec = dataclasses.field(default_factory=SchemaSpec)
     compression: str | None = INFER
-    level: int | None = None
+    compression_level: int | None = None
     mode: str | None = None
     partition_on: tuple[str, ...] | None = None  # None where the user has not said
-    max_rows: int | None = None
-    max_bytes: int | None = None
+    max_rows_per_file: int | None = None
+    max_bytes_per_file: int | None = None
     manifest: bool = True
     storage_options: Mapping[str, Any] | None = None
     threads: int = 1
@@ -31,7 +31,7 @@ class WriteOptions:
     @property
     def needs_folder(self) -> bool:
         """Whether it says something that only a dataset can honour."""
-        return bool(self.partitions or self.max_rows or self.max_bytes or self.needs_log)
+        return bool(self.partitions or self.max_rows_per_file or self.max_bytes_per_file or self.needs_log)
 
     @property
     def needs_log(self) -> bool:

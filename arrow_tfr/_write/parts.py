@@ -8,15 +8,16 @@ from concurrent.futures import Future
 
 import numpy as np
 
-from arrow_tfr_registry.errors import StorageError, UnknownOutcomeError
-from arrow_tfr_registry.filesystem import FileStore, join
-from arrow_tfr_registry.parallel import thread_pool
+from arrow_tfr_errors import StorageError, UnknownOutcomeError
+from arrow_tfr_storage.filesystem import FileStore, join
+from arrow_tfr_storage.threads import thread_pool
 
 from .._dataset.names import writer_of
-from .._io.compression import SUFFIXES
-from .._io.entry import Entry
+from .._io.compression import suffix_of
+from .._io.entry import FileEntry
 from .._io.upload import Upload
-from .._io.writer import Block, FileWriter, Packing
+from .._io.writer import Block, CompressionSettings, FileWriter
+from .options import WriteOptions
 
 Namer = Callable[[str], str]
 _MAX_OPEN = 64
@@ -34,7 +35,7 @@ class NewFiles:
     def __init__(
         self, store: FileStore, root: str, submit: Callable[..., Future[None]], name_index: Namer | None
     ) -> None:
-        self.entries: list[Entry] = []
+        self.entries: list[FileEntry] = []
         self._name_index = name_index
         self._closed: list[str] = []
         self._store, self._root, self._submit = store, root, submit
@@ -65,7 +66,7 @@ class NewFiles:
         self._open[name] = Upload(self._store, join(self._root, name), owner=writer_of(name))
         return self._open[name]
 
-    def close(self, entry: Entry, index: bytes | None) -> None:
+    def close(self, entry: FileEntry, index: bytes | None) -> None:
         self.entries.append(entry)
         self._send(entry.path)
         if index and self._name_index:
@@ -102,30 +103,27 @@ class NewFiles:
 
 def part_name(prefix: str, count: int, write_id: str, compression: str | None) -> str:
     """Never the same twice, so that no retry of a task can replace a file that is being committed."""
-    return f"{prefix}-{count:05d}-{write_id}{secrets.token_hex(3)}.tfrecord{SUFFIXES[compression]}"
+    return f"{prefix}-{count:05d}-{write_id}{secrets.token_hex(3)}.tfrecord{suffix_of(compression)}"
 
 
 class PartWriter:
     """`prefix` and the count of files begin each name, so that names sort in the order of the rows."""
 
     def __init__(
-        self,
-        files: NewFiles,
-        prefix: str,
-        write_id: str,
-        packing: Packing,
-        max_rows: int | None,
-        max_bytes: int | None,
+        self, files: NewFiles, prefix: str, write_id: str, packing: CompressionSettings, options: WriteOptions
     ) -> None:
-        self._files, self._prefix, self._write_id = files, prefix, write_id
-        self._packing, self._max_rows, self._max_bytes = packing, max_rows, max_bytes
+        self._files, self._prefix, self._write_id, self._packing = files, prefix, write_id, packing
+        self._max_rows, self._max_bytes = options.max_rows_per_file, options.max_bytes_per_file
         self._count = 0
         self._open: dict[str, tuple[str, FileWriter]] = {}
 
-    def write(self, blocks: Iterable[Block]) -> None:
+    def write(self, blocks: Iterable[Block] | None) -> None:
+        """Write the blocks, and close every file. None writes one file with no rows."""
         held: dict[str, list[Block]] = {}
         size = 0
-        for block in blocks:
+        if blocks is None:
+            self._writer("")
+        for block in blocks or ():
             if not block.folder:
                 self._write(block)
                 continue
@@ -138,10 +136,6 @@ class PartWriter:
         for folder in list(self._open):
             self._close(folder)
 
-    def write_empty(self) -> None:
-        self._writer("")
-        self._close("")
-
     def _flush(self, held: dict[str, list[Block]]) -> None:
         for folder in sorted(held, key=lambda folder: folder not in self._open):
             for block in held.pop(folder):
@@ -152,11 +146,11 @@ class PartWriter:
             writer = self._writer(block.folder)
             rows = len(block)
             if self._max_rows:
-                rows = min(rows, self._max_rows - writer.tally.rows)
+                rows = min(rows, self._max_rows - writer.entry_builder.rows)
             if self._max_bytes:
-                limit = block.bounds[0] + self._max_bytes - writer.tally.frame_bytes
+                limit = block.bounds[0] + self._max_bytes - writer.entry_builder.frame_bytes
                 fitting = int(np.searchsorted(block.bounds, limit, side="right")) - 1
-                rows = min(rows, max(fitting, 0 if writer.tally.rows else 1))
+                rows = min(rows, max(fitting, 0 if writer.entry_builder.rows else 1))
             head, block = block.split(rows)
             writer.write(head)
             if len(block):

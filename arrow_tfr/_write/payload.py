@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from arrow_tfr_registry.errors import SchemaError, near_matches
+from arrow_tfr_errors import SchemaError, near_matches
 from arrow_tfr_registry.nesting import INT64, is_text, plain_type, wire_kind
 from arrow_tfr_registry.schema import Schema
 from arrow_tfr_registry.type_text import format_type
@@ -28,6 +28,8 @@ class Content:
     metadata: TableMetadata = dataclasses.field(default_factory=TableMetadata)
     keys: KeyTypes | None = None  # of dicts written under no schema
     is_conformed: bool = False  # The records were written again, under the schema of all the tasks.
+
+    other_keys: str | None = None  # as in a Description, for records that were copied as bytes
 
 
 class Payload(Protocol):
@@ -50,6 +52,8 @@ def check_partition_columns(schema: Schema, names: Sequence[str]) -> None:
                 f"partition_on names {name!r}, which is not a column. {near_matches(name, schema.names)}",
                 column=name,
             )
+        if not name:
+            raise SchemaError("a column with an empty name cannot name a folder. Rename it.", column=name)
         type_ = plain_type(schema[name].type)
         is_span = pa.types.is_time(type_) or pa.types.is_duration(type_)
         if is_span or not (wire_kind(type_) == INT64 or is_text(type_) or pa.types.is_null(type_)):

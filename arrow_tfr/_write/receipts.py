@@ -20,15 +20,15 @@ from arrow_tfr_registry.union import merge
 from .._codec.diagnostics import Diagnostics
 from .._codec.metadata import merge_metadata
 from .._codec.planning import SchemaSpec
-from .._io.entry import Entry
+from .._io.entry import FileEntry
 from .._io.files import File
-from .._io.frames import ReadRules
-from .._io.ranges import Piece
+from .._io.frames import FrameOptions
+from .._io.ranges import FileRange
 from .._io.writer import Block
 from .._objects.dicts import KeyTypes
 from .._scan.conversion import Conversion
 from .._scan.options import ReadOptions
-from .._scan.splits import read_batches
+from .._scan.reader import read_batches
 from .options import WriteOptions
 from .payload import Content, Payload
 from .tables import TablePayload
@@ -37,11 +37,11 @@ from .tables import TablePayload
 @dataclasses.dataclass
 class Receipt:
     task: int  # Rows are in the order of these.
-    entries: list[Entry]
+    entries: list[FileEntry]
     content: Content
 
 
-def entries_of(receipts: Sequence[Receipt]) -> list[Entry]:
+def entries_of(receipts: Sequence[Receipt]) -> list[FileEntry]:
     return [entry for receipt in receipts for entry in receipt.entries]
 
 
@@ -98,7 +98,9 @@ def rewritten(
     widened = (leaf.column for leaf in differing if pa.types.is_integer(leaf.value_type))
     receipt.content.diagnostics.add("mixed numbers", *(name for name in widened if _is_float(schema, name)))
     conversion = Conversion(own, tuple(own.names), metadata=receipt.content.metadata)
-    batches = read_batches(list(map(Piece, files)), conversion, ReadOptions(rules=ReadRules(2**62)))
+    batches = read_batches(
+        list(map(FileRange, files)), conversion, ReadOptions(frame_options=FrameOptions(2**62))
+    )
     spec = SchemaSpec(schema, float64="float32" if options.spec.float64 == "float32" else "warn")
     reader = pa.RecordBatchReader.from_batches(own.to_arrow(), batches)
     return _Rewritten(TablePayload(reader, dataclasses.replace(options, spec=spec)), receipt.content)

@@ -2,7 +2,7 @@
 
 import dataclasses
 
-from arrow_tfr_registry.errors import plural, redact
+from arrow_tfr_errors import plural, redact
 from arrow_tfr_registry.schema import Schema
 
 

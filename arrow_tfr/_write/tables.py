@@ -8,20 +8,21 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from arrow_tfr_registry.errors import OptionError, SchemaError
+from arrow_tfr_errors import OptionError, SchemaError
 from arrow_tfr_registry.field import Field
-from arrow_tfr_registry.layout import RAW, leaves_of
+from arrow_tfr_registry.layout import leaves_of
 from arrow_tfr_registry.nesting import INT64, is_temporal, plain_type, wire_kind
-from arrow_tfr_registry.parallel import ordered_map
 from arrow_tfr_registry.value_json import values_to_json
+from arrow_tfr_storage.threads import ordered_map
 
 from .._codec.assemble import default_array
 from .._codec.casts import cast_losslessly
-from .._codec.checking import doubted
+from .._codec.checking import fields_to_check
 from .._codec.diagnostics import Diagnostics
-from .._codec.levels import Misfit, plain
+from .._codec.levels import Mismatch, plain
 from .._codec.metadata import MAX_CATEGORIES, TableMetadata, merge_categories
 from .._codec.planning import plan_encoder
+from .._codec.record_formats import stored_schema
 from .._codec.tables import batch_bytes, batch_of
 from .._io.writer import Block
 from .._objects.foreign import check_polars_types, is_foreign_table, stream_of
@@ -91,7 +92,7 @@ class TablePayload:
         ]
         categories = {name: values for name, values in self._categories.items() if values is not None}
         metadata = dataclasses.replace(self._metadata, categories=categories, complete=complete)
-        return Content(None if self.schema.record_type == RAW else self.schema, self.diagnostics, metadata)
+        return Content(stored_schema(self.schema), self.diagnostics, metadata)
 
     def _map(self, convert: Any) -> Iterator[Any]:
         def work(item: _Work) -> Any:
@@ -134,7 +135,7 @@ class TablePayload:
         slices: list[pa.RecordBatch] = []
         for batch in batches:
             # One test of a whole batch costs less than one of each slice.
-            names = {field.name for field in (*self._ruled, *doubted(self.schema._with_rules, batch))}
+            names = {field.name for field in (*self._ruled, *fields_to_check(self.schema._with_rules, batch))}
             self._ruled = [field for field in self.schema._with_rules if field.name in names]
             for name in self._categorical:
                 self._note_categories(name, batch[name].dictionary)
@@ -164,7 +165,7 @@ class TablePayload:
         if type_.ordered or max(len(dictionary), len(known)) <= MAX_CATEGORIES:
             try:
                 values = cast_losslessly(plain(dictionary).drop_null(), plain_type(type_))
-            except Misfit:  # Writing refuses it, if it is used.
+            except Mismatch:  # Writing refuses it, if it is used.
                 return
             self._categories[name] = merge_categories(name, [known, values_to_json(values)], type_.ordered)
 

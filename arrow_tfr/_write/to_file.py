@@ -4,16 +4,17 @@ import posixpath
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from arrow_tfr_registry.errors import OptionError
-from arrow_tfr_registry.filesystem import FileStore, join
+from arrow_tfr_errors import OptionError
+from arrow_tfr_storage.filesystem import FileStore, join
 
 from .._dataset import manifest
 from .._dataset.manifest import FILE, Description, Manifest
 from .._dataset.names import escape_glob, index_name
-from .._io.entry import Entry
+from .._dataset.operations import conflict_error
+from .._io.entry import FileEntry
 from .._io.upload import Upload
-from .._io.writer import Block, Packing, write_blocks
-from .destination import Destination, Outcome, overtaken, refuse_existing
+from .._io.writer import Block, CompressionSettings, write_blocks
+from .destination import Destination, Outcome, refuse_existing
 from .options import ERROR, IGNORE, WriteOptions
 
 
@@ -47,22 +48,26 @@ class FileDestination(Destination):
         self._uploads.append(Upload(self._store, path, exclusive=exclusive))
         return self._uploads[-1]
 
-    def write(self, blocks: Iterable[Block], task: int, packing: Packing, rows: int | None) -> list[Entry]:
+    def write(
+        self, blocks: Iterable[Block], task: int, packing: CompressionSettings, rows: int | None
+    ) -> list[FileEntry]:
         is_first = self.options.mode in (ERROR, IGNORE) or self.options.adds_to_data
         upload = self._upload(self._path, exclusive=is_first)
         entry, self._index = write_blocks(upload, posixpath.basename(self._path), blocks, packing)
         upload.close()
         return [entry]
 
-    def commit(self, entries: Sequence[Entry], description: Description) -> Outcome:
+    def commit(self, entries: Sequence[FileEntry], description: Description) -> Outcome:
         sidecar = manifest.path_of(FILE, self._path)
         if self.options.manifest:
-            self._upload(sidecar).write(Manifest(description, (*entries,)).to_bytes())
+            self._upload(sidecar).write(
+                Manifest(write_id=None, files=tuple(entries), description=description).to_bytes()
+            )
             self._uploads[-1].close()
         try:
             self._uploads[0].publish()
         except FileExistsError:
-            raise overtaken(self.url) from None
+            raise conflict_error(self.url) from None
         outcome = self.as_it_is()
         outcome.description = description
         with outcome.despite_failure(
@@ -101,10 +106,12 @@ class StreamDestination(Destination):
             )
         self.url, self.options, self._file = None, options, file
 
-    def write(self, blocks: Iterable[Block], task: int, packing: Packing, rows: int | None) -> list[Entry]:
+    def write(
+        self, blocks: Iterable[Block], task: int, packing: CompressionSettings, rows: int | None
+    ) -> list[FileEntry]:
         return [write_blocks(self._file, "", blocks, packing)[0]]
 
-    def commit(self, entries: Sequence[Entry], description: Description) -> Outcome:
+    def commit(self, entries: Sequence[FileEntry], description: Description) -> Outcome:
         return Outcome([], "", description)
 
     def abort(self, error: BaseException | None) -> None:

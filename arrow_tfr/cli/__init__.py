@@ -5,7 +5,7 @@ import warnings
 
 import typer
 
-from arrow_tfr_registry.errors import OptionError, TFRecordError, TFRecordWarning
+from arrow_tfr_errors import OptionError, TFRecordError, TFRecordWarning
 
 from .. import __version__
 from . import _browse, _convert, _drift, _index, _inspect, _schema, _upkeep, _verify

@@ -8,18 +8,19 @@ from typing import Annotated, Any
 import pyarrow as pa
 import typer
 
-from arrow_tfr_registry.errors import listing
+from arrow_tfr_errors import listing
 from arrow_tfr_registry.schema import Schema
 from arrow_tfr_registry.type_text import format_type
 
-from .._api.options import read_options
 from .._api.reading import count_records, open_reader
 from .._objects.python_values import Abridged, abridged, jsonable, media_kind, rows_of, with_label_names
-from .._scan.files import choose_files, compressions_of, tfds_splits
+from .._options.declared import Counting, Listing, Reading
+from .._options.resolve import read_options
+from .._scan.files import choose_files, compressions_of
+from .._tfds.folder import split_sizes
 from .._warnings import warn_all
 from . import _flags as flags
 from ._output import emit, emit_json, emit_table, printable, size_text
-from ._schema_files import schema_option
 
 
 def shorten(value: Any, room: int) -> str:
@@ -51,50 +52,26 @@ def shorten(value: Any, room: int) -> str:
     return "null" if value is None else f"{value:.7g}" if isinstance(value, float) else str(value)
 
 
+@flags.with_options(Reading, without=["limit"])
 def head(
-    source: flags.Source,
+    options: flags.Options,
+    source: flags.Sources,
     rows: Annotated[int, typer.Option("--rows", "--limit", "-n", min=0, help="How many records.")] = 5,
-    columns: flags.Columns = None,
-    schema: flags.SchemaRef = None,
-    record_type: flags.RecordType = None,
-    types: flags.Types = None,
-    shapes: flags.Shapes = None,
-    dynamic: flags.Dynamic = None,
-    encodings: flags.Encodings = None,
-    filters: flags.Filters = None,
-    on_corrupt: flags.OnCorrupt = "error",
-    on_mismatch: flags.OnMismatch = None,
-    max_record_size: flags.MaxRecordSize = "1GiB",
-    registry: flags.RegistryUrl = None,
-    version: flags.Version = None,
-    split: flags.Split = None,
-    storage: flags.Storage = None,
     as_json: flags.Json = False,
 ) -> None:
     """Show the first records. Long values are shortened, except with --json.
 
     Example: arrow-tfr head train.tfrecord.gz -n 3 --columns label,image
     """
-    if (
-        split is None
-        and version is None
-        and (splits := tfds_splits(source, read_options(flags.finding(storage, None, None))))
+    if not options.keys() & {"split", "version"} and (
+        splits := split_sizes(source, options.get("storage_options"))
     ):
-        split = "train" if "train" in splits else next(iter(splits))
+        options["split"] = "train" if "train" in splits else next(iter(splits))
         if len(splits) > 1:
-            warn_all([f"showing the split {split!r} of {listing(splits)}. Choose one with split=."])
-    reader = open_reader(
-        source,
-        batch_size=min(rows, 200) or None,
-        limit=rows,
-        columns=flags.names(columns),
-        filters=flags.filters(filters),
-        **flags.unchecked(record_type=record_type, on_corrupt=on_corrupt, on_mismatch=on_mismatch or "error"),
-        max_record_size=max_record_size,
-        **flags.finding(storage, version, split),
-        **schema_option(schema, registry, storage),
-        **flags.overrides(types, shapes, dynamic, encodings),
-    )
+            warn_all(
+                [f"showing the split {options['split']!r} of {listing(splits)}. Choose one with split=."]
+            )
+    reader = open_reader(source, batch_size=min(rows, 200) or None, limit=rows, **options)
     names, width = reader.schema.names, shutil.get_terminal_size().columns
     label_width = min(max(map(len, names), default=0), width // 2)
     done, labels = 0, {field.name: field.labels for field in Schema.from_arrow(reader.schema) if field.labels}
@@ -147,49 +124,37 @@ def _fit_side_by_side(names: list[str], cells: list[list[str]], width: int) -> b
     )
 
 
+@flags.with_options(Counting)
 def count(
-    source: flags.Source,
-    filters: flags.Filters = None,
-    on_corrupt: flags.OnCorrupt = "error",
-    max_record_size: flags.MaxRecordSize = "1GiB",
-    version: flags.Version = None,
-    split: flags.Split = None,
-    storage: flags.Storage = None,
+    options: flags.Options,
+    source: flags.Sources,
     as_json: flags.Json = False,
 ) -> None:
     """Count the records. Without a filter, a manifest answers at once.
 
     Example: arrow-tfr count s3://bucket/train.tfrecord@1000
     """
-    total = count_records(
-        source,
-        filters=flags.filters(filters) or None,
-        **flags.unchecked(on_corrupt=on_corrupt),
-        max_record_size=max_record_size,
-        **flags.finding(storage, version, split),
-    )
+    total = count_records(source, **options)
     emit_json({"rows": total}) if as_json else emit(str(total))
 
 
+@flags.with_options(Listing)
 def ls(
-    source: flags.Source,
+    options: flags.Options,
+    source: flags.Sources,
     long: Annotated[bool, flags.option("Also show rows, size and compression.", "--long", "-l")] = False,
-    filters: flags.Filters = None,
-    version: flags.Version = None,
-    split: flags.Split = None,
-    storage: flags.Storage = None,
     as_json: flags.Json = False,
 ) -> None:
     """List the committed data files, one on each line.
 
     Example: arrow-tfr ls clicks/ --filter 'day>=2026-01-01'
     """
-    options = read_options({"filters": flags.filters(filters), **flags.finding(storage, version, split)})
-    snapshot = choose_files(source, options)
+    read = read_options(options)
+    snapshot = choose_files(source, read)
     if not (long or as_json):
         emit("\n".join(printable(file.location) for file in snapshot.files)) if snapshot.files else None
         return
-    files = snapshot.checked(options.rules).files
+    files = snapshot.checked(read.frame_options).files
     found: list[dict[str, Any]] = [
         {
             "path": file.location,

@@ -4,11 +4,13 @@ from typing import Annotated
 
 import typer
 
-from arrow_tfr_registry.errors import MissingFileError, OptionError, SchemaError, plural
-from arrow_tfr_registry.filesystem import locate
+from arrow_tfr_errors import MissingFileError, OptionError, SchemaError, plural
+from arrow_tfr_storage.filesystem import locate
 
 from .._api import profiles
-from .._api.options import read_options
+from .._options import text
+from .._options.declared import Storage
+from .._options.resolve import read_options
 from .._scan.options import ReadOptions
 from . import _flags as flags
 from ._output import emit, emit_json, emit_table, progress
@@ -20,7 +22,7 @@ def _profile(source: str, options: ReadOptions) -> profiles.Profile:
     if not source.lower().endswith(".json"):
         with progress("profiling") as advance:
             return profiles.profile_with(source, options, None, advance)
-    if options.filter.alternatives or options.version is not None or options.split is not None:
+    if options.filters or options.version is not None or options.split is not None:
         raise OptionError(f"{source} is a saved profile, so it takes no filter, version or split.")
     store, path = locate(source, options.storage_options)
     try:
@@ -32,12 +34,12 @@ def _profile(source: str, options: ReadOptions) -> profiles.Profile:
         raise
 
 
+@flags.with_options("columns", "filters", Storage)
 def drift(
+    options: flags.Options,
     baseline: Annotated[str, typer.Argument(metavar="A", help=f"The baseline. {_SIDE}")],
     current: Annotated[str, typer.Argument(metavar="B", help=f"The current data. {_SIDE}")],
     threshold: Annotated[float, flags.option("From 0 to 1. Default: 0.1.", "--threshold", metavar="X")] = 0.1,
-    columns: flags.Columns = None,
-    filters: flags.Filters = None,
     filter_a: Annotated[
         list[str] | None, flags.option("A filter for A alone.", "--filter-a", metavar="TEST")
     ] = None,
@@ -49,7 +51,6 @@ def drift(
     split_a: Annotated[str | None, flags.option("A's TFDS split.", "--split-a", metavar="SPLIT")] = None,
     split_b: Annotated[str | None, flags.option("B's TFDS split.", "--split-b", metavar="SPLIT")] = None,
     html: flags.Html = None,
-    storage: flags.Storage = None,
     as_json: flags.Json = False,
 ) -> None:
     """Compare the values of two sources or saved profiles. Exits 1 if a column has drifted.
@@ -61,15 +62,13 @@ def drift(
         (baseline, filter_a, version_a, split_a),
         (current, filter_b, version_b, split_b),
     ):
-        tests = flags.filters([*(filters or ()), *(own or ())]) or None
-        options = read_options(
-            {"columns": flags.names(columns), "filters": tests, **flags.finding(storage, version, split)}
-        )
-        sides.append(_profile(source, options))
+        tests = [*options.get("filters", ()), *(text.filters(own) or ())]
+        read = read_options(options | {"filters": tests, "version": version, "split": split})
+        sides.append(_profile(source, read))
     before, after = sides
     found = profiles.drift(before, after, threshold)
     if html:
-        after.to_html(html, baseline=before, threshold=threshold, storage_options=options.storage_options)
+        after.to_html(html, baseline=before, threshold=threshold, storage_options=read.storage_options)
     drifted = found[found["drifted"]]
     if as_json:
         measures = found.astype(object).where(found.notna(), None).to_dict("records")

@@ -1,106 +1,88 @@
-"""The flags that several commands share, and how their text becomes the library's options."""
+"""Flags. Those of the library's options are made from their declarations."""
 
+import functools
+import inspect
+from collections.abc import Callable, Collection
 from typing import Annotated, Any
 
 import typer
 
-from arrow_tfr_registry.store import Registry
+from .._options.declared import OPTIONS, Option, options_in
+from .._options.text import SWITCH, Syntax
+from ._schema_files import names_a_file, read_schema_file
 
-from .._api.text import filters as filters
-from .._api.text import names as names
-from .._api.text import overrides as overrides
-from .._api.text import storage_options
+Options = dict[str, Any]  # the library's options that were given as flags, ready to pass on
 
 
 def option(help: str, *names: str, metavar: str | None = None) -> Any:
     return typer.Option(*names, help=help, metavar=metavar, show_default=False)
 
 
-Source = Annotated[
+Sources = Annotated[
     list[str],
     typer.Argument(metavar="SRC...", help="Files, folders, globs or name@N; local, or any fsspec URL."),
 ]
 Json = Annotated[bool, option("Print JSON.", "--json")]
 Html = Annotated[str | None, option("Also write a report, as one page.", "--html", metavar="FILE")]
-Storage = Annotated[
-    list[str] | None,
-    option(
-        "An fsspec option; repeat it, or give one JSON object.",
-        "--storage-option",
-        "--storage-options",
-        metavar="KEY=VALUE",
-    ),
-]
-RegistryUrl = Annotated[
+TextEncoding = Annotated[
     str | None,
-    option(
-        "The registry's folder. Default: $ARROW_TFR_REGISTRY, else your data folder.",
-        "--registry",
-        metavar="URL",
-    ),
-]
-SchemaRef = Annotated[str | None, option("NAME, NAME:VERSION, or a schema file.", "--schema", metavar="REF")]
-Columns = Annotated[list[str] | None, option("Only these columns.", "--columns", "-c", metavar="A,B")]
-RecordType = Annotated[
-    str | None, option("Example, SequenceExample or raw.", "--record-type", metavar="TYPE")
-]
-Types = Annotated[
-    list[str] | None,
-    option("A column's type, as in 'bbox/*=list<float32>'.", "--types", "--type", metavar="NAME=TYPE"),
-]
-Shapes = Annotated[
-    list[str] | None, option("A column's shape, as in xyz=-1,3.", "--shapes", "--shape", metavar="NAME=SHAPE")
-]
-Dynamic = Annotated[
-    list[str] | None, option("The map column of the bare keys.", "--dynamic", metavar="NAME[=TYPE]")
-]
-Sequence = Annotated[
-    list[str] | None, option("Write these lists as feature lists.", "--sequence", metavar="A,B")
-]
-Float64 = Annotated[
-    str | None, option("float32 accepts rounding; exact keeps every bit.", "--float64", metavar="HOW")
-]
-OnCorrupt = Annotated[str, option("error (the default) or skip.", "--on-corrupt", metavar="HOW")]
-MaxRecordSize = Annotated[
-    str, option("Refuse larger records. Default: 1GiB.", "--max-record-size", metavar="SIZE")
-]
-Filters = Annotated[
-    list[str] | None,
-    option("Keep rows that pass, as in 'day>=2026-01-01'.", "--filters", "--filter", metavar="TEST"),
-]
-Version = Annotated[
-    str | None, option("Of a dataset folder: a number, or a time in UTC.", "--version", metavar="WHEN")
-]
-Split = Annotated[str | None, option("Of a TFDS folder, as in 'train[:10%]'.", "--split", metavar="SPLIT")]
-Encodings = Annotated[
-    list[str] | None, option("A column's encoding, as in boxes=ragged.", "--encodings", metavar="NAME=HOW")
-]
-OnMismatch = Annotated[
-    str | None,
-    option("null reads values that misfit their declared type as null.", "--on-mismatch", metavar="HOW"),
-]
-Mode = Annotated[
-    str | None, option("overwrite, append, overwrite_partitions, ignore or error.", "--mode", metavar="MODE")
-]
-Compression = Annotated[
-    str | None, option("gzip, zlib or none. Default: by the suffix.", "--compression", metavar="HOW")
-]
-Encoding = Annotated[
-    str | None, option("Of CSV or JSON Lines input. Default: UTF-8.", "--encoding", metavar="NAME")
+    option("The encoding of CSV or JSON Lines input. The default is UTF-8.", "--encoding", metavar="NAME"),
 ]
 DateFormat = Annotated[
-    str | None, option("Of dates in CSV input, as in %d/%m/%Y.", "--date-format", metavar="FORMAT")
+    str | None,
+    option("The format of dates in CSV input, such as %d/%m/%Y.", "--date-format", metavar="FORMAT"),
 ]
 
 
-def finding(storage: list[str] | None, version: str | None, split: str | None) -> dict[str, Any]:
-    return {"storage_options": storage_options(storage), "version": version, "split": split}
+def _parameter(name: str, declared: Option, syntax: Syntax) -> inspect.Parameter:
+    """Return the flag of an option. A switch that is on by default becomes `--no-NAME`."""
+    flag, description = name.replace("_", "-"), declared.description
+    if syntax is SWITCH:
+        type_: Any = bool
+        flag = f"no-{flag}" if declared.default else flag
+    else:
+        type_ = list[str] | None if syntax.repeats else str | None
+        description += "" if declared.default is None else f" [default: {declared.default}]"
+    annotation = Annotated[
+        type_, option(description, f"--{flag}", *declared.aliases, metavar=syntax.metavar or None)
+    ]
+    default = False if syntax is SWITCH else None
+    return inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=default, annotation=annotation)
 
 
-def registry_at(url: str | None, storage: list[str] | None) -> Registry:
-    return Registry(url, storage_options=storage_options(storage))
+def with_options(
+    *wanted: Any, without: Collection[str] = ()
+) -> Callable[[Callable[..., None]], Callable[..., None]]:
+    """Give a command a flag for each of the library's options that is named, or is in a named group.
+
+    The command's parameter `options` gets those that were given.
+    """
+    names = [name for item in wanted for name in ([item] if isinstance(item, str) else options_in(item))]
+    syntaxes = {name: syntax for name in names if name not in without and (syntax := OPTIONS[name].syntax)}
+
+    def decorate(command: Callable[..., None]) -> Callable[..., None]:
+        @functools.wraps(command)
+        def run(**arguments: Any) -> None:
+            options: Options = {}
+            for name, syntax in syntaxes.items():
+                typed = arguments.pop(name)
+                if typed is True:
+                    options[name] = not OPTIONS[name].default
+                elif typed not in (None, False, []):
+                    options[name] = syntax.parse(name, typed if syntax.repeats else [typed])
+            if "schema" in options and names_a_file(options["schema"]):
+                options["schema"] = read_schema_file(options["schema"], options.get("storage_options"))
+            command(options=options, **arguments)
+
+        own = [p for p in inspect.signature(command).parameters.values() if p.name != "options"]
+        added = [_parameter(name, OPTIONS[name], syntax) for name, syntax in syntaxes.items()]
+        run.__signature__ = inspect.Signature([*own, *added])  # type: ignore[attr-defined]
+        run.__annotations__ = {parameter.name: parameter.annotation for parameter in (*own, *added)}
+        return run
+
+    return decorate
 
 
-def unchecked(**options: Any) -> dict[str, Any]:
-    """Text as it was typed, for options whose types name their values: the library checks them."""
-    return options
+def only(options: Options, *groups: Any) -> Options:
+    """Return those of the options that are in these groups."""
+    return {name: value for name, value in options.items() if name in options_in(*groups)}

@@ -2,32 +2,30 @@
 
 from typing import Annotated
 
-from arrow_tfr_registry.errors import plural
+from arrow_tfr_errors import plural
 
-from .._api.options import read_options
+from .._options.declared import Locating, Threads
+from .._options.resolve import read_options
 from .._upkeep.indexing import store_indexes
 from . import _flags as flags
 from ._output import emit, emit_json, progress
 
 
+@flags.with_options(Locating, Threads, "max_record_size")
 def index(
-    source: flags.Source,
+    options: flags.Options,
+    source: flags.Sources,
     dali: Annotated[
         bool, flags.option("Write FILE.idx beside each file, as DALI reads it.", "--dali")
     ] = False,
-    max_record_size: flags.MaxRecordSize = "1GiB",
-    version: flags.Version = None,
-    split: flags.Split = None,
-    storage: flags.Storage = None,
     as_json: flags.Json = False,
 ) -> None:
     """Store indexes with files that have none, so that no reader has to walk them.
 
     Example: arrow-tfr index s3://bucket/train.tfrecord@1000
     """
-    options = read_options({"max_record_size": max_record_size, **flags.finding(storage, version, split)})
     with progress("indexing") as advance:
-        rows, indexes = store_indexes(source, options, advance, dali=dali)
+        rows, indexes = store_indexes(source, read_options(options), advance, dali=dali)
     stored = [url for url in indexes if url]
     if as_json:
         emit_json({"rows": rows, "files": len(indexes), "indexes": stored})

@@ -10,29 +10,24 @@ from typing import Annotated, Any
 
 import typer
 
-from arrow_tfr_registry.errors import plural
+from arrow_tfr_errors import plural
 
-from .._api.options import read_options
 from .._api.profiles import profile_with, save_text
+from .._options.declared import Limiting, Listing
+from .._options.resolve import read_options
 from .._stats.features import inspect_source
 from . import _flags as flags
 from ._output import emit, emit_json, emit_table, printable, progress, size_text
 
 
+@flags.with_options(Listing, Limiting, "max_record_size")
 def inspect(
-    source: flags.Source,
-    limit: Annotated[
-        int | None, flags.option("Look at only this many records.", "--limit", "-n", metavar="N")
-    ] = None,
-    filters: flags.Filters = None,
+    options: flags.Options,
+    source: flags.Sources,
     html: flags.Html = None,
     save: Annotated[
         str | None, flags.option("Save the profile, for `drift`.", "--save-profile", metavar="FILE")
     ] = None,
-    max_record_size: flags.MaxRecordSize = "1GiB",
-    version: flags.Version = None,
-    split: flags.Split = None,
-    storage: flags.Storage = None,
     as_json: flags.Json = False,
 ) -> None:
     """Describe files that you know nothing about.
@@ -41,28 +36,20 @@ def inspect(
 
     Example: arrow-tfr inspect mystery.tfrecord
     """
-    options = read_options(
-        {
-            "limit": limit,
-            "filters": flags.filters(filters) or None,
-            "on_corrupt": "skip",
-            "max_record_size": max_record_size,
-            **flags.finding(storage, version, split),
-        }
-    )
+    read = read_options(options | {"on_corrupt": "skip"})
     with progress("inspecting") as advance:
-        report = inspect_source(source, options, advance)
+        report = inspect_source(source, read, advance)
     if html or save:
         with (
             progress("profiling") as advance,
             warnings.catch_warnings(action="ignore"),
         ):  # The report has them.
-            whole = dataclasses.replace(options, split="all") if report["splits"] and not split else options
+            whole = dataclasses.replace(read, split="all") if report["splits"] and not read.split else read
             profile = profile_with(source, whole, None, advance)
         if html:
-            profile.to_html(html, storage_options=options.storage_options)
+            profile.to_html(html, storage_options=read.storage_options)
         if save:
-            save_text(save, profile.to_json(), options.storage_options)
+            save_text(save, profile.to_json(), read.storage_options)
     emit_json(report) if as_json else _print(report)
     if report["damaged"]:
         raise typer.Exit(1)

@@ -6,16 +6,19 @@ from typing import Annotated, Any
 
 import typer
 
-from arrow_tfr_registry.errors import choose, plural
+from arrow_tfr_errors import choose, plural
 from arrow_tfr_registry.evolution import differences
 from arrow_tfr_registry.feature_spec import parsing_code
 from arrow_tfr_registry.schema import Schema
-from arrow_tfr_registry.store import Entry
+from arrow_tfr_registry.store import Entry, Registry
 
+from .._options.declared import Layout, Locating, Storage
+from .._options.text import NAMES
 from .._warnings import warn_all
 from . import _flags as flags
+from ._infer import schema_from
 from ._output import emit, emit_json, emit_table, printable
-from ._schema_files import is_schema_file, read_schema_file, schema_from
+from ._schema_files import is_schema_file, read_schema_file
 
 app = typer.Typer(
     name="schema",
@@ -36,10 +39,14 @@ FileOrData = Annotated[
 ]
 
 
-def _load(reference: str, registry: str | None, storage: list[str] | None) -> tuple[Schema, Entry | None]:
+def _registry(options: flags.Options) -> Registry:
+    return Registry(options.get("registry"), storage_options=options.get("storage_options"))
+
+
+def _load(reference: str, options: flags.Options) -> tuple[Schema, Entry | None]:
     if is_schema_file(reference):
-        return read_schema_file(reference, flags.storage_options(storage)), None
-    entry = flags.registry_at(registry, storage).get(reference)
+        return read_schema_file(reference, options.get("storage_options")), None
+    entry = _registry(options).get(reference)
     return entry.schema, entry
 
 
@@ -50,37 +57,13 @@ def _emit_schema_json(schema: Schema) -> None:
     )
 
 
-def _of_data(arguments: dict[str, Any]) -> Schema:
-    typing = flags.overrides(
-        arguments["types"], arguments["shapes"], arguments["dynamic"], arguments["encodings"]
-    )
-    writing = {"sequence": flags.names(arguments["sequence"]), "float64": arguments["float64"]}
-    text = {"encoding": arguments["encoding"], "date_format": arguments["date_format"]}
-    return schema_from(
-        arguments["source"],
-        flags.finding(arguments["storage"], arguments["version"], arguments["split"]),
-        typing | {"record_type": arguments["record_type"]},
-        writing,
-        strict=arguments.get("strict", False),
-        **text,
-    )
-
-
 @app.command()
+@flags.with_options(Layout, Locating, without=["schema", "registry"])
 def infer(
-    source: flags.Source,
-    record_type: flags.RecordType = None,
-    types: flags.Types = None,
-    shapes: flags.Shapes = None,
-    dynamic: flags.Dynamic = None,
-    encodings: flags.Encodings = None,
-    sequence: flags.Sequence = None,
-    float64: flags.Float64 = None,
-    encoding: flags.Encoding = None,
+    options: flags.Options,
+    source: flags.Sources,
+    encoding: flags.TextEncoding = None,
     date_format: flags.DateFormat = None,
-    version: flags.Version = None,
-    split: flags.Split = None,
-    storage: flags.Storage = None,
     strict: Annotated[
         bool,
         flags.option("Also the fixed sizes, required fields and rules that the data keeps to.", "--strict"),
@@ -91,62 +74,44 @@ def infer(
 
     Example: arrow-tfr schema infer train.tfrecord@16 > clicks.json
     """
-    _emit_schema_json(_of_data(locals()))
+    _emit_schema_json(schema_from(source, options, encoding, date_format, strict))
 
 
 @app.command()
+@flags.with_options(Layout, Locating, without=["schema"])
 def register(
+    options: flags.Options,
     name: Name,
     source: FileOrData,
-    record_type: flags.RecordType = None,
-    types: flags.Types = None,
-    shapes: flags.Shapes = None,
-    dynamic: flags.Dynamic = None,
-    encodings: flags.Encodings = None,
-    sequence: flags.Sequence = None,
-    float64: flags.Float64 = None,
-    encoding: flags.Encoding = None,
+    encoding: flags.TextEncoding = None,
     date_format: flags.DateFormat = None,
-    version: flags.Version = None,
-    split: flags.Split = None,
-    registry: flags.RegistryUrl = None,
-    storage: flags.Storage = None,
     as_json: flags.Json = False,
 ) -> None:
     """Add a schema as the next version of NAME, if NAME's compatibility mode allows it.
 
     Example: arrow-tfr schema register clicks clicks.json
     """
-    schema = _of_data(locals())
-    entry = flags.registry_at(registry, storage).register(name, schema)
+    schema = schema_from(source, options, encoding, date_format)
+    entry = _registry(options).register(name, schema)
     emit_json({"name": entry.name, "version": entry.version}) if as_json else emit(str(entry))
 
 
 @app.command()
+@flags.with_options(Layout, Locating, without=["schema"])
 def check(
+    options: flags.Options,
     name: Name,
     source: FileOrData,
-    record_type: flags.RecordType = None,
-    types: flags.Types = None,
-    shapes: flags.Shapes = None,
-    dynamic: flags.Dynamic = None,
-    encodings: flags.Encodings = None,
-    sequence: flags.Sequence = None,
-    float64: flags.Float64 = None,
-    encoding: flags.Encoding = None,
+    encoding: flags.TextEncoding = None,
     date_format: flags.DateFormat = None,
-    version: flags.Version = None,
-    split: flags.Split = None,
-    registry: flags.RegistryUrl = None,
-    storage: flags.Storage = None,
     as_json: flags.Json = False,
 ) -> None:
     """Say whether register would accept a schema, and change nothing. Exits with 1 if it would not.
 
     Example: arrow-tfr schema check clicks clicks.json
     """
-    schema = _of_data(locals())
-    store = flags.registry_at(registry, storage)
+    schema = schema_from(source, options, encoding, date_format)
+    store = _registry(options)
     problems, mode, is_new = (
         store.check(name, schema),
         store.get_compatibility(name),
@@ -167,16 +132,16 @@ def check(
 
 
 @app.command("list")
+@flags.with_options("registry", Storage)
 def list_(
-    registry: flags.RegistryUrl = None,
-    storage: flags.Storage = None,
+    options: flags.Options,
     as_json: flags.Json = False,
 ) -> None:
     """List the registry's names, each with its newest version and its mode.
 
     Example: arrow-tfr schema list --registry s3://team/schemas
     """
-    store = flags.registry_at(registry, storage)
+    store = _registry(options)
     rows = [
         {"name": n, "version": store.get(n).version, "compatibility": store.get_compatibility(n)}
         for n in store.names()
@@ -197,17 +162,17 @@ def _details(field: dict[str, Any]) -> str:
 
 
 @app.command()
+@flags.with_options("registry", Storage)
 def show(
+    options: flags.Options,
     reference: Reference,
-    registry: flags.RegistryUrl = None,
-    storage: flags.Storage = None,
     as_json: flags.Json = False,
 ) -> None:
     """Show a schema's fields.
 
     Example: arrow-tfr schema show clicks:2
     """
-    schema, entry = _load(reference, registry, storage)
+    schema, entry = _load(reference, options)
     if as_json:
         about = {"name": entry.name, "version": entry.version, "created": entry.created} if entry else {}
         emit_json(about | {"schema": schema._to_dict()})
@@ -220,17 +185,17 @@ def show(
 
 
 @app.command()
+@flags.with_options("registry", Storage)
 def history(
+    options: flags.Options,
     name: Name,
-    registry: flags.RegistryUrl = None,
-    storage: flags.Storage = None,
     as_json: flags.Json = False,
 ) -> None:
     """List the versions of NAME, and what each changed.
 
     Example: arrow-tfr schema history clicks
     """
-    entries = flags.registry_at(registry, storage).history(name)
+    entries = _registry(options).history(name)
     changes = [[], *(differences(old.schema, new.schema) for old, new in itertools.pairwise(entries))]
     if as_json:
         emit_json(
@@ -248,18 +213,18 @@ def history(
 
 
 @app.command()
+@flags.with_options("registry", Storage)
 def diff(
+    options: flags.Options,
     old: Reference,
     new: Reference,
-    registry: flags.RegistryUrl = None,
-    storage: flags.Storage = None,
     as_json: flags.Json = False,
 ) -> None:
     """Show what changed from one schema to another.
 
     Example: arrow-tfr schema diff clicks:1 clicks:3
     """
-    changes = differences(_load(old, registry, storage)[0], _load(new, registry, storage)[0])
+    changes = differences(_load(old, options)[0], _load(new, options)[0])
     if as_json:
         emit_json(changes)
         return
@@ -274,21 +239,21 @@ def diff(
 
 
 @app.command()
+@flags.with_options("registry", Storage)
 def compatibility(
+    options: flags.Options,
     name: Name,
     mode: Annotated[
         str | None,
         typer.Argument(metavar="[MODE]", help="BACKWARD, FORWARD or FULL, each also _TRANSITIVE, or NONE."),
     ] = None,
-    registry: flags.RegistryUrl = None,
-    storage: flags.Storage = None,
     as_json: flags.Json = False,
 ) -> None:
     """Show or set the mode that new versions of NAME are checked under.
 
     Example: arrow-tfr schema compatibility clicks FULL
     """
-    store = flags.registry_at(registry, storage)
+    store = _registry(options)
     if mode is not None:
         store.set_compatibility(name, mode)
     current = store.get_compatibility(name)
@@ -298,7 +263,9 @@ def compatibility(
 
 
 @app.command()
+@flags.with_options("registry", Storage)
 def export(
+    options: flags.Options,
     reference: Reference,
     format_: Annotated[
         str, flags.option("json (the default), tf (parsing code) or tfmd.", "--format", metavar="FORMAT")
@@ -307,19 +274,17 @@ def export(
         list[str] | None,
         flags.option("For tf: parse these nullable fields as always present.", metavar="A,B"),
     ] = None,
-    registry: flags.RegistryUrl = None,
-    storage: flags.Storage = None,
 ) -> None:
     """Print a schema as JSON, as TensorFlow code that parses its records, or as TFMD text.
 
     Example: arrow-tfr schema export clicks --format tf > parse_clicks.py
     """
     format_ = choose("--format", format_, ("json", "tf", "tfmd"))
-    schema = _load(reference, registry, storage)[0]
+    schema = _load(reference, options)[0]
     if format_ == "json":
         _emit_schema_json(schema)
     elif format_ == "tf":
-        emit(parsing_code(schema, flags.names(required) or False).rstrip())
+        emit(parsing_code(schema, NAMES.parse("required", required or []) or False).rstrip())
     else:
         from google.protobuf import text_format
 

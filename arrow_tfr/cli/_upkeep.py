@@ -1,15 +1,17 @@
 """The commands on a dataset folder's history."""
 
 import dataclasses
+import functools
 import json
 from collections.abc import Callable
 from typing import Annotated, Any
 
 import typer
 
-from arrow_tfr_registry.errors import plural
+from arrow_tfr_errors import plural
 
 from .._api import upkeep
+from .._options.declared import Filtering, Storage, Upkeep
 from .._upkeep import compact as compacting
 from .._write.result import WriteResult
 from . import _flags as flags
@@ -17,19 +19,19 @@ from ._flags import option
 from ._output import emit, emit_json, emit_some, emit_table, progress, size_text
 
 Folder = Annotated[str, typer.Argument(metavar="DATASET", help="A dataset folder; local, or any fsspec URL.")]
-DryRun = Annotated[bool, option("Say what would be done, and change nothing.", "--dry-run")]
 Scheduler = Annotated[
     str | None,
     option("Run on Dask: threads, processes, or a scheduler's address.", "--scheduler", metavar="WHICH"),
 ]
 
 
-def history(path: Folder, storage: flags.Storage = None, as_json: flags.Json = False) -> None:
+@flags.with_options(Storage)
+def history(options: flags.Options, path: Folder, as_json: flags.Json = False) -> None:
     """List a dataset's versions, oldest first. Times are in UTC.
 
     Example: arrow-tfr history clicks/
     """
-    frame = upkeep.history(path, storage_options=flags.storage_options(storage))
+    frame = upkeep.history(path, **options)
     rows = json.loads(frame.to_json(orient="records", date_format="iso", date_unit="us"))
     if as_json:
         emit_json(rows)
@@ -50,10 +52,11 @@ def history(path: Folder, storage: flags.Storage = None, as_json: flags.Json = F
 
 
 def _rewrite(
-    verbs: tuple[str, str, str], call: Callable[..., WriteResult], dry_run: bool, storage: Any, as_json: bool
+    verbs: tuple[str, str, str], call: Callable[..., WriteResult], options: flags.Options, as_json: bool
 ) -> None:
+    dry_run = "dry_run" in options
     with progress(verbs[1]) as advance:
-        result = call(dry_run=dry_run, progress=advance, storage_options=flags.storage_options(storage))
+        result = call(progress=advance, **options)
     if as_json:
         emit_json(
             {
@@ -80,13 +83,13 @@ def _scheduler(name: str | None) -> Any:
     return Client(name, set_as_default=False)
 
 
+@flags.with_options(Upkeep)
 def restore(
+    options: flags.Options,
     path: Folder,
     version: Annotated[
         str, typer.Argument(metavar="VERSION", help="A number, or a time such as 2026-01-31T18:00.")
     ],
-    dry_run: DryRun = False,
-    storage: flags.Storage = None,
     as_json: flags.Json = False,
 ) -> None:
     """Commit an earlier version's rows and schema anew.
@@ -94,72 +97,60 @@ def restore(
     Example: arrow-tfr restore clicks/ 6
     """
     verbs = "restore", "restoring", "restored"
-    _rewrite(verbs, lambda **how: upkeep.restore(path, version, **how), dry_run, storage, as_json)
+    _rewrite(verbs, functools.partial(upkeep.restore, path, version), options, as_json)
 
 
+@flags.with_options(Upkeep, Filtering)
 def compact(
+    options: flags.Options,
     path: Folder,
     max_bytes_per_file: Annotated[
         str, option("Join files up to this size. Default: 256MB.", metavar="SIZE")
     ] = "256MB",
-    filters: flags.Filters = None,
     scheduler: Scheduler = None,
-    dry_run: DryRun = False,
-    storage: flags.Storage = None,
     as_json: flags.Json = False,
 ) -> None:
     """Join small files within each partition, or within those that --filter chooses.
 
     Example: arrow-tfr compact clicks/ --filter 'day<2026-02-01'
     """
-
-    def call(**how: Any) -> WriteResult:
-        return upkeep.compact(
-            path, max_bytes_per_file, flags.filters(filters), scheduler=_scheduler(scheduler), **how
-        )
-
-    _rewrite(("compact", "compacting", "compacted"), call, dry_run, storage, as_json)
+    call = functools.partial(upkeep.compact, path, max_bytes_per_file, scheduler=_scheduler(scheduler))
+    _rewrite(("compact", "compacting", "compacted"), call, options, as_json)
 
 
+@flags.with_options(Upkeep, Filtering)
 def delete(
+    options: flags.Options,
     path: Folder,
-    filters: Annotated[
-        list[str],
-        option(
-            "Delete rows that pass all of these, as in 'user==7'.", "--filters", "--filter", metavar="TEST"
-        ),
-    ],
     scheduler: Scheduler = None,
-    dry_run: DryRun = False,
-    storage: flags.Storage = None,
     as_json: flags.Json = False,
 ) -> None:
     """Delete rows. Older versions keep them until a vacuum.
 
     Example: arrow-tfr delete clicks/ --filter 'user==7'
     """
+    call = functools.partial(
+        upkeep.delete_rows, path, options.pop("filters", []), scheduler=_scheduler(scheduler)
+    )
+    _rewrite(("delete", "deleting", "deleted"), call, options, as_json)
 
-    def call(**how: Any) -> WriteResult:
-        return upkeep.delete_rows(path, flags.filters(filters) or [], scheduler=_scheduler(scheduler), **how)
 
-    _rewrite(("delete", "deleting", "deleted"), call, dry_run, storage, as_json)
-
-
+@flags.with_options(Storage, "dry_run")
 def vacuum(
+    options: flags.Options,
     path: Folder,
     keep: Annotated[
         str, option("Keep the versions of this long, as in 12h. Default: 7d.", metavar="TIME")
     ] = "7d",
-    dry_run: DryRun = False,
-    storage: flags.Storage = None,
     as_json: flags.Json = False,
 ) -> None:
     """Erase for good what only old versions need, and the leavings of dead writes.
 
     Example: arrow-tfr vacuum clicks/ --keep 30d --dry-run
     """
+    dry_run = "dry_run" in options
     with progress("vacuuming", counts=False):
-        result = upkeep.vacuum(path, keep, dry_run, storage_options=flags.storage_options(storage))
+        result = upkeep.vacuum(path, keep, **options)
     if as_json:
         emit_json(dataclasses.asdict(result) | {"dry_run": dry_run})
         return
@@ -171,16 +162,14 @@ def vacuum(
     )
 
 
-def recover(
-    path: Folder, dry_run: DryRun = False, storage: flags.Storage = None, as_json: flags.Json = False
-) -> None:
+@flags.with_options(Storage, "dry_run")
+def recover(options: flags.Options, path: Folder, as_json: flags.Json = False) -> None:
     """Commit what is left of a dataset whose files were removed by hand, and say what was lost.
 
     Example: arrow-tfr recover clicks/
     """
-    result, lost = compacting.recover(
-        upkeep.rewrite_of(path, {"storage_options": flags.storage_options(storage)}), dry_run
-    )
+    dry_run = "dry_run" in options
+    result, lost = compacting.recover(upkeep.rewrite_of(path, options), dry_run)
     rows = sum(entry.rows for entry in lost)
     if as_json:
         emit_json(

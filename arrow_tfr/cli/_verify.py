@@ -5,23 +5,20 @@ from typing import Annotated, Any
 
 import typer
 
-from arrow_tfr_registry.errors import plural
+from arrow_tfr_errors import plural
 
-from .._api.options import read_options, write_options
+from .._options.declared import Locating, Threads
+from .._options.resolve import read_options, write_options
 from .._upkeep import verify as upkeep
+from .._write.options import INFER
 from . import _flags as flags
 from ._output import emit, emit_json, emit_some, printable, progress, size_text
-from ._schema_files import schema_option
 
 
+@flags.with_options(Locating, Threads, "schema", "registry", "max_record_size")
 def verify(
-    source: flags.Source,
-    schema: flags.SchemaRef = None,
-    max_record_size: flags.MaxRecordSize = "1GiB",
-    registry: flags.RegistryUrl = None,
-    version: flags.Version = None,
-    split: flags.Split = None,
-    storage: flags.Storage = None,
+    options: flags.Options,
+    source: flags.Sources,
     as_json: flags.Json = False,
 ) -> None:
     """Check that the data is whole.
@@ -30,22 +27,17 @@ def verify(
 
     Example: arrow-tfr verify train.tfrecord@16 --schema clicks:3
     """
-    options = {
-        "on_corrupt": "skip",
-        "max_record_size": max_record_size,
-        **flags.finding(storage, version, split),
-    }
+    read, schema = read_options(options | {"on_corrupt": "skip"}), options.get("schema")
     with progress("verifying") as advance:
-        found = upkeep.verify(
-            source, read_options(options | schema_option(schema, registry, storage)), advance
-        )
+        found = upkeep.verify(source, read, advance)
     problems = found.problems
     if as_json:
         emit_json({"ok": not problems, **dataclasses.asdict(found)})
     else:
         emit_some(problems)
         verdict = plural(len(problems), "problem") if problems else "ok"
-        fits = f", all fit {printable(schema)}" if schema and not problems else ""
+        name = schema if isinstance(schema, str) else "the schema"
+        fits = f", all fit {printable(name)}" if schema is not None and not problems else ""
         emit(
             f"{verdict}: {plural(found.rows, 'intact record')} in {plural(found.files, 'file')} "
             f"({found.files_with_manifest:,} with a manifest){fits}"
@@ -54,24 +46,19 @@ def verify(
         raise typer.Exit(1)
 
 
+@flags.with_options(Locating, "mode", "compression", "max_record_size")
 def repair(
-    source: flags.Source,
+    options: flags.Options,
+    source: flags.Sources,
     destination: Annotated[str, typer.Argument(metavar="DST", help="A file, a folder/ or name@N.")],
-    mode: flags.Mode = None,
-    compression: flags.Compression = None,
-    max_record_size: flags.MaxRecordSize = "1GiB",
-    version: flags.Version = None,
-    split: flags.Split = None,
-    storage: flags.Storage = None,
     as_json: flags.Json = False,
 ) -> None:
     """Copy every intact record, and say what was lost. DST is replaced only with --mode overwrite.
 
     Example: arrow-tfr repair broken.tfrecord mended.tfrecord
     """
-    access = flags.finding(storage, version, split)
-    read = read_options({"on_corrupt": "skip", "max_record_size": max_record_size, **access})
-    write = write_options({"mode": mode or "error", "compression": compression or "infer", **access})
+    read = read_options(options | {"on_corrupt": "skip", "compression": INFER})
+    write = write_options({"mode": "error"} | options)
     with progress("repairing") as advance:
         result, damage, lost = upkeep.repair(source, destination, read, write, advance)
     if as_json:

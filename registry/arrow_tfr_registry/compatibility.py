@@ -9,8 +9,9 @@ from collections.abc import Iterator, Mapping
 import pyarrow as pa
 
 from .field import Field
-from .layout import RAW, Claims, Leaf, keys_of, leaves_of
+from .layout import Claims, Leaf, keys_of, leaves_of
 from .nesting import VARIABLE, axes_of, is_bytes, is_temporal, is_text, plain_type
+from .record_types import has_features
 from .rules import tightenings
 from .schema import Schema
 
@@ -26,7 +27,7 @@ class Strictness(enum.IntEnum):
 
 def problems_reading(reader: Schema, writer: Schema, strictness: Strictness) -> list[str]:
     """Why `reader` cannot read what was written under `writer`; a sentence for each reason."""
-    if RAW in (reader.record_type, writer.record_type):
+    if not (has_features(reader.record_type) and has_features(writer.record_type)):
         if reader.record_type == writer.record_type or strictness < Strictness.PROMISE:
             return []
         return [f"{writer.record_type} records cannot be read as {reader.record_type}"]
@@ -152,7 +153,7 @@ def _shape_reads(new: Leaf, old: Leaf, strictness: Strictness) -> bool:
         return True
     if new.steps not in (old.steps, VARIABLE) and strictness == Strictness.PROMISE:
         return False
-    if new.shape == old.shape or (new.shape == (VARIABLE,) and not old.shape and new.encoding != "tensor"):
+    if new.shape == old.shape or (new.shape == (VARIABLE,) and not old.shape and not new.stores_shape):
         return True
     # A read counts the values of each feature, which cannot tell (2, 3) from (3, 2).
     return strictness < Strictness.PROMISE and (len(old.shape) <= 1 or new.shape[1:] == old.shape[1:])

@@ -6,7 +6,7 @@ from .compatibility import Strictness, problems_reading
 from .layout import Claims, keys_of, leaves_of
 from .schema import Schema
 
-MODES = (
+COMPATIBILITY_MODES = (
     *("BACKWARD", "BACKWARD_TRANSITIVE", "FORWARD", "FORWARD_TRANSITIVE"),
     *("FULL", "FULL_TRANSITIVE", "NONE"),
 )

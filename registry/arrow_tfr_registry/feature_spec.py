@@ -3,18 +3,19 @@
 import dataclasses
 import math
 import warnings
-import zlib
 from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
-from .errors import OptionError, SchemaError, TFRecordWarning, listing, near_matches
+from arrow_tfr_errors import OptionError, SchemaError, TFRecordWarning, listing, near_matches
+
+from .encodings import ENCODINGS
 from .field import Field, Fields
-from .layout import EXAMPLE, RAW, Leaf, leaves_of
+from .layout import Leaf, leaves_of
 from .nesting import BYTES, FLOAT, INT64, VARIABLE, counter_type, plain_type
-from .tensor_proto import serialize_tensor
+from .record_types import EXAMPLE, has_features
 
 _DTYPES = {INT64: "int64", FLOAT: "float32", BYTES: "string"}
 
@@ -61,8 +62,8 @@ def _literal(value: Any) -> str:
 
 
 def _features(schema: Fields, required: bool | Sequence[str]) -> tuple[dict[str, _Feature], ...]:
-    if schema.record_type == RAW:
-        raise SchemaError("raw records are not Examples, so they have no parse spec.")
+    if not has_features(schema.record_type):
+        raise SchemaError(f"{schema.record_type} records are not Examples, so they have no parse spec.")
     names = [required] if isinstance(required, str) else schema.names if required is True else required or []
     for name in names:
         if name not in schema:
@@ -110,14 +111,10 @@ def _feature(leaf: Leaf, field: Field, present: bool) -> _Feature:
 def _wire_default(field: Field) -> Any:
     (leaf,), (values, shape) = leaves_of(field), field._default
     values = values.cast(counter_type(plain_type(values.type)))
-    if leaf.encoding == "tensor":
-        return serialize_tensor(values, shape)
-    if leaf.is_packed:
-        return (zlib.compress if leaf.encoding == "zlib" else bytes)(
-            values.to_numpy(zero_copy_only=False).tobytes()
-        )
+    if leaf.encoding:
+        return ENCODINGS[leaf.encoding].serialize(values, shape)
     if leaf.kind == BYTES:
-        values = values.cast(pa.string() if leaf.encoding else values.type).cast(pa.binary())
+        values = values.cast(pa.binary())
     else:
         values = values.cast(pa.float32() if leaf.kind == FLOAT else pa.int64(), safe=False)
     return np.array(values.to_pylist(), dtype=object).reshape(shape).tolist()

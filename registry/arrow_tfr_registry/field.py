@@ -9,8 +9,10 @@ from typing import Any, Protocol
 import numpy as np
 import pyarrow as pa
 
-from .errors import SchemaError, choose, near_matches
-from .layout import ENCODINGS, TFDS_ENCODING, Leaf, keys_of, lay_out
+from arrow_tfr_errors import SchemaError, choose, near_matches
+
+from .encodings import ENCODING_NAMES
+from .layout import TFDS_ENCODING, Leaf, keys_of, lay_out
 from .nesting import PLAINEST, VARIABLE, axes_of, is_text
 from .rules import Rules
 from .type_text import format_type, parse_type
@@ -232,7 +234,7 @@ class Fields(Protocol):
 
 def encoding_named(text: Any) -> str:
     is_tfds = isinstance(text, str) and TFDS_ENCODING.fullmatch(text)
-    return text if is_tfds else choose("encoding", text, ENCODINGS)
+    return text if is_tfds else choose("encoding", text, ENCODING_NAMES)
 
 
 def _by_child(setting: Any, check: Callable[[Any], Any]) -> Any:
@@ -257,6 +259,3 @@ def field_from_dict(arguments: dict[str, Any]) -> Field:
                 f"{near_matches(name, known)}"
             )
     return Field(**arguments)
-
-
-RAW_FIELD = Field("record", pa.binary())  # The column of raw records that have no schema.

@@ -8,7 +8,9 @@ from typing import Any, Protocol
 
 import pyarrow as pa
 
-from .errors import SchemaError
+from arrow_tfr_errors import SchemaError
+
+from .encodings import ENCODINGS
 from .nesting import (
     BYTES,
     INT64,
@@ -23,10 +25,8 @@ from .nesting import (
 )
 from .type_text import format_type
 
-ENCODINGS = ("raw", "zlib", "tensor", "exact", "ragged")
 # As TFDS lays out so many Sequences around a Tensor, for what none of the others gives.
 TFDS_ENCODING = re.compile(r"tfds-(\d{1,2})(?:-(raw|zlib)(-bfloat16)?)?")
-EXAMPLE, SEQUENCE_EXAMPLE, RAW = RECORD_TYPES = ("Example", "SequenceExample", "raw")
 
 
 @dataclasses.dataclass(unsafe_hash=True, slots=True)  # It never changes, but freezing would triple its cost.
@@ -50,7 +50,12 @@ class Leaf:
     @property
     def is_packed(self) -> bool:
         """Whether each cell is one bytes value."""
-        return self.encoding in ("raw", "zlib", "tensor")
+        return self.encoding is not None and ENCODINGS[self.encoding].is_packed
+
+    @property
+    def stores_shape(self) -> bool:
+        """Whether each cell is stored with its own shape."""
+        return self.encoding is not None and ENCODINGS[self.encoding].stores_shape
 
     @property
     def is_direct(self) -> bool:
@@ -254,11 +259,7 @@ def _leaf(
         nesting, encoding, is_halved = int(match[1]), match[2], bool(match[3])
     if encoding == "exact":
         encoding = "raw" if pa.types.is_float64(plain) else "text" if pa.types.is_decimal(plain) else None
-    elif encoding and (
-        pa.types.is_decimal(plain)
-        or pa.types.is_null(plain)
-        or (encoding != "tensor" and wire_kind(plain) == BYTES)
-    ):
+    elif encoding and not ENCODINGS[encoding].can_hold(plain):
         raise _refusal(field, f"the {encoding} encoding cannot hold {format_type(value_type)}")
 
     key = "" if field.dynamic else keys_of(field)[0] + path
@@ -295,9 +296,10 @@ def _leaf(
         )
 
     # One feature can say how long its first axis is, by its size. A tensor spells out all of them.
-    ragged_inside = VARIABLE in axes[1:] and encoding != "tensor"
+    stores_shape = encoding is not None and ENCODINGS[encoding].stores_shape
+    ragged_inside = VARIABLE in axes[1:] and not stores_shape
     steps, shape = (axes[0], axes[1:]) if axes and (field.sequence or ragged_inside) else (None, axes)
-    if encoding != "tensor" and (VARIABLE in shape[1:] or (shape[:1] == (VARIABLE,) and 0 in shape)):
+    if not stores_shape and (VARIABLE in shape[1:] or (shape[:1] == (VARIABLE,) and 0 in shape)):
         raise _refusal(
             field,
             "a feature list holds two ragged axes and this has more. "

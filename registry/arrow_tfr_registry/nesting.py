@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import pyarrow as pa
 
-from .errors import SchemaError
+from arrow_tfr_errors import SchemaError
 
 VARIABLE = -1  # an axis whose length differs from row to row
 

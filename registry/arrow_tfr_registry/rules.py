@@ -8,7 +8,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from .errors import SchemaError, listing
+from arrow_tfr_errors import SchemaError, listing
+
 from .nesting import BYTES, axes_of, is_text, plain_type, wire_kind
 from .type_text import format_type
 from .value_json import values_from_json, values_to_json

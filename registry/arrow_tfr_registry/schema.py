@@ -4,16 +4,18 @@ import dataclasses
 import functools
 import json
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import Any, ClassVar
+from typing import Any
 
 import pyarrow as pa
 
-from .errors import SchemaError, check_format_version, choose, flag, listing, plural
+from arrow_tfr_errors import SchemaError, check_format_version, choose, flag, listing
+from arrow_tfr_storage.filesystem import locate
+
 from .field import Field, field_from_dict
-from .filesystem import locate
-from .layout import EXAMPLE, RAW, RECORD_TYPES, SEQUENCE_EXAMPLE, Leaf, check_keys
-from .markup import SHOWN, table
+from .layout import Leaf, check_keys
 from .nesting import is_bytes, plain_type
+from .record_types import EXAMPLE, RAW, RECORD_TYPES, SEQUENCE_EXAMPLE, has_features
+from .tfds_folder import find_folder, read_fields
 from .type_text import format_type
 
 FORMAT_VERSION = 2  # A schema that needs nothing of it is written as 1.
@@ -29,7 +31,6 @@ class Schema:
 
     fields: tuple[Field, ...]
     record_type: str
-    _bare_import: ClassVar["Schema | None"] = None  # Of one from TFMD: the same without its rules.
 
     def __init__(self, fields: Iterable[Field | pa.Field], *, record_type: str | None = None) -> None:
         fields = tuple(Field(f.name, f.type, f.nullable) if isinstance(f, pa.Field) else f for f in fields)
@@ -44,8 +45,8 @@ class Schema:
         sequences = list(dict.fromkeys(leaf.column for leaf in self._leaves if leaf.in_lists))
         if record_type is None:
             record_type = SEQUENCE_EXAMPLE if sequences else EXAMPLE
-        record_type = choose("record_type", record_type, RECORD_TYPES)
-        if record_type == EXAMPLE and sequences:
+        record_type = choose("record_type", record_type, list(RECORD_TYPES))
+        if sequences and has_features(record_type) and not RECORD_TYPES[record_type].has_feature_lists:
             raise SchemaError(
                 f"{listing(sequences)}: a list of lists, or a sequence, does not fit in an Example. Pass "
                 f'record_type="SequenceExample" or encodings={{{sequences[0]!r}: "ragged"}}, or, if all '
@@ -92,25 +93,6 @@ class Schema:
     def __repr__(self) -> str:
         fields = "".join(f"    {field!r},\n" for field in self.fields)
         return f"Schema([\n{fields}], record_type={self.record_type!r})"
-
-    def _repr_html_(self) -> str:
-        plain = ("name", "type", "nullable", "doc", "tfds")
-        rows = [
-            (
-                field.name,
-                format_type(field.type),
-                "" if field.nullable else "yes",
-                ", ".join(
-                    f"{key}={value!r:.80}"
-                    for key, value in json.loads(field._json).items()
-                    if key not in plain
-                ),
-                field.doc or "",
-            )
-            for field in self.fields[:SHOWN]
-        ]
-        caption = f"{self.record_type}, {plural(len(self), 'field')}"
-        return table(["name", "type", "required", "more", "doc"], rows, caption, len(self))
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _parse, (self._json,)
@@ -170,19 +152,16 @@ class Schema:
         """
         from .tfmd import from_tfmd
 
-        rules = flag("rules", rules)
         fields, record_type = from_tfmd(schema)
-        bare = [dataclasses.replace(field, range=None, values=None, length=None) for field in fields]
-        imported = cls(fields if rules else bare, record_type=record_type)
-        vars(imported)["_bare_import"] = cls(bare, record_type=record_type)
-        return imported
+        if not flag("rules", rules):
+            fields = [dataclasses.replace(field, range=None, values=None, length=None) for field in fields]
+        return cls(fields, record_type=record_type)
 
     @classmethod
     def from_tfds(cls, folder: Any, *, storage_options: Mapping[str, Any] | None = None) -> "Schema":
         """The schema of a TensorFlow Datasets folder, from its features.json and label files."""
-        from .tfds_folder import TfdsFolder
-
-        return cls(TfdsFolder.at(*locate(folder, storage_options)).fields()[0])
+        store, path = locate(folder, storage_options)
+        return cls(read_fields(store, *find_folder(store, path))[0])
 
     def to_feature_spec(self, required: bool | Sequence[str] = False) -> Any:
         """The spec for `tf.io.parse_example`, or the (context, sequence) pair for a SequenceExample.

@@ -17,7 +17,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from .errors import (
+from arrow_tfr_errors import (
     IncompatibleSchemaError,
     OptionError,
     SchemaError,
@@ -25,11 +25,11 @@ from .errors import (
     UnknownSchemaError,
     check_format_version,
     choose,
-    listing,
     near_matches,
 )
-from .evolution import DEFAULT_MODE, MODES, differences, parser_hazards, problems_evolving
-from .filesystem import FileStore, locate
+from arrow_tfr_storage.filesystem import locate
+
+from .evolution import COMPATIBILITY_MODES, DEFAULT_MODE, differences, parser_hazards, problems_evolving
 from .schema import Schema
 
 FORMAT_VERSION = 1
@@ -62,22 +62,6 @@ class _Log:
     def problems(self, schema: Schema) -> list[str]:
         return problems_evolving(schema, {entry.version: entry.schema for entry in self.entries}, self.mode)
 
-    def candidate(self, schema: Schema) -> Schema:
-        """A name that never had rules goes on taking its TFMD file, without them if they would be refused."""
-        bare = schema._bare_import
-        if bare is None or bare == schema or any(entry.schema._with_rules for entry in self.entries):
-            return schema
-        if not self.problems(schema) or (not self.find(bare) and self.problems(bare)):
-            return schema
-        warnings.warn(
-            f"the TFMD rules on {listing(field.name for field in schema._with_rules)} are left out, since "
-            f"{self.entries[-1]} has none and {self.mode} forbids adding them. To have them, register under "
-            "the mode NONE or a new name.",
-            TFRecordWarning,
-            stacklevel=3,
-        )
-        return bare
-
 
 def default_url() -> str:
     data_folder = os.environ.get("XDG_DATA_HOME") or "~/.local/share"
@@ -99,20 +83,14 @@ class Registry:
     def __repr__(self) -> str:
         return f"Registry({self.url!r})"
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        if "_fs" in state:  # as the first release pickled it
-            state["_store"] = FileStore(state.pop("_fs"))
-        self.__dict__.update(state)
-
     def register(self, name: str, schema: Schema | pa.Schema) -> Entry:
         """Add `schema` as the next version of `name`, or return the version that it already is.
 
         Raises IncompatibleSchemaError, with every problem, if the name's mode forbids the change.
         """
-        given = _as_schema(schema)
+        schema = _as_schema(schema)
         while True:
             log = self._read(name)
-            schema = log.candidate(given)
             if known := log.find(schema):
                 return known
             if problems := log.problems(schema):
@@ -134,7 +112,7 @@ class Registry:
     def check(self, name: str, schema: Schema | pa.Schema) -> list[str]:
         """The problems for which `register` would refuse `schema`; none if it would be accepted."""
         log = self._read(name)
-        schema = log.candidate(_as_schema(schema))
+        schema = _as_schema(schema)
         return [] if log.find(schema) else log.problems(schema)
 
     def get(self, reference: str) -> Entry:
@@ -177,7 +155,7 @@ class Registry:
 
     def set_compatibility(self, name: str, mode: str) -> None:
         """Check later versions of `name` under `mode`, one of Confluent's seven."""
-        mode = choose("mode", mode, MODES)
+        mode = choose("mode", mode, COMPATIBILITY_MODES)
         while (log := self._read(name)).mode != mode:
             self._append(name, log, {"compatibility": mode, "created": _now()})
 
@@ -228,7 +206,7 @@ def _replay(log: _Log, name: str, document: dict[str, Any]) -> None:
     if document["name"] != name:
         raise ValueError(f"it belongs to {document['name']}")
     if "compatibility" in document:
-        log.mode = choose("compatibility", document["compatibility"], MODES)
+        log.mode = choose("compatibility", document["compatibility"], COMPATIBILITY_MODES)
     elif document["version"] != len(log.entries) + 1:
         raise ValueError(f"version {document['version']} is out of order")
     else:

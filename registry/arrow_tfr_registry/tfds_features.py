@@ -12,13 +12,14 @@ from typing import Any
 
 import pyarrow as pa
 
-from .errors import SchemaError
+from arrow_tfr_errors import SchemaError
+
 from .field import Field
 from .layout import Leaf, leaves_of
 from .nesting import BYTES, MAX_DEPTH, VARIABLE, axes_of, is_text, plain_type, shaped, wire_kind
 from .type_text import format_type, parse_type
 
-Node = dict[str, Any]
+FeatureNode = dict[str, Any]
 _PACKAGE = "tensorflow_datasets.core.features."
 _CLASSES = {  # the module and class that we write, and the key of the content
     "FeaturesDict": ("features_dict", "featuresDict"),
@@ -39,22 +40,22 @@ _CLASSES = {  # the module and class that we write, and the key of the content
 _NUMBERS = re.compile(r"bool|u?int(8|16|32|64)|float(16|32|64)")
 
 
-def node_of(class_: str, **content: Any) -> Node:
+def node_of(class_: str, **content: Any) -> FeatureNode:
     module, key = _CLASSES[class_]
     return {"pythonClassName": f"{_PACKAGE}{module}.{class_}", key: content}
 
 
-def shape_json(shape: Sequence[int]) -> Node:
+def shape_json(shape: Sequence[int]) -> FeatureNode:
     return {"dimensions": list(map(str, shape))} if shape else {}
 
 
-def content_of(node: Node) -> tuple[str | None, Node]:
+def content_of(node: FeatureNode) -> tuple[str | None, FeatureNode]:
     """A user's subclass of a feature that we know stores the same content. Any other has no kind."""
     key = next((key for _, key in _CLASSES.values() if key in node), None)
     return key, node[key] if key else {}
 
 
-def current(document: Node) -> Node:
+def current(document: FeatureNode) -> FeatureNode:
     """From either of the older forms too."""
     if "type" not in document:
         return document
@@ -79,12 +80,15 @@ def current(document: Node) -> Node:
         content["shape"] = shape_json([VARIABLE if size is None else size for size in content["shape"]])
     if class_ == "TranslationVariableLanguages":
         content["variableLanguagesPerExample"] = True
+    if class_ == "Audio":  # TFDS needs these in the current form, and took them as defaults in the older one.
+        content = {"shape": shape_json([VARIABLE]), "dtype": "int64", **content}
+        content["encoding"] = content.get("encoding", "none").upper()
     if class_ == "BBoxFeature":
         content |= {"shape": shape_json([4]), "dtype": "float32"}
     return node_of(class_, **({} if class_ == "Text" else content))
 
 
-def _children(node: Node) -> tuple[str | None, Node]:
+def _children(node: FeatureNode) -> tuple[str | None, FeatureNode]:
     """As content_of, with what only stands for other features spelled as those."""
     kind, content = content_of(node)
     if kind == "translation" and content.get("variableLanguagesPerExample"):
@@ -95,7 +99,9 @@ def _children(node: Node) -> tuple[str | None, Node]:
     return ("sequence", {"feature": node_of("Image")}) if kind == "video" else (kind, content)
 
 
-def leaf_nodes(node: Node, path: tuple[str, ...] = ()) -> Iterator[tuple[tuple[str, ...], Node]]:
+def leaf_nodes(
+    node: FeatureNode, path: tuple[str, ...] = ()
+) -> Iterator[tuple[tuple[str, ...], FeatureNode]]:
     """With the names that lead to each."""
     kind, content = _children(node)
     if kind == "featuresDict":
@@ -116,7 +122,7 @@ class _Walk:
     encodings: dict[str, str] = dataclasses.field(default_factory=dict)
     is_required: bool = False
 
-    def type_of(self, node: Node, path: tuple[str, ...], lists: tuple[int, ...]) -> pa.DataType | None:
+    def type_of(self, node: FeatureNode, path: tuple[str, ...], lists: tuple[int, ...]) -> pa.DataType | None:
         """None for a feature that we do not know."""
         kind, content = _children(node)
         if len(path) + len(lists) > MAX_DEPTH:
@@ -141,7 +147,7 @@ class _Walk:
         return shaped(element, shape)
 
 
-def _cell(kind: str, content: Node) -> tuple[pa.DataType, tuple[int, ...], str | None]:
+def _cell(kind: str, content: FeatureNode) -> tuple[pa.DataType, tuple[int, ...], str | None]:
     if kind in ("text", "classLabel", "image") or content.get("lazyDecode"):
         return {"text": pa.string(), "classLabel": pa.int64()}.get(kind, pa.binary()), (), None
     default = {"boundingBox": ["4"], "audio": ["-1"]}.get(kind, []) if "shape" not in content else []
@@ -165,7 +171,7 @@ def _encoding(lists: tuple[int, ...], cell: tuple[int, ...], packing: str | None
     return "tfds-0" if VARIABLE in (*lists, *cell)[1:] else None
 
 
-def _field(name: str, node: Node, labels: Mapping[str, Sequence[str]]) -> Field | None:
+def _field(name: str, node: FeatureNode, labels: Mapping[str, Sequence[str]]) -> Field | None:
     walk = _Walk()
     if (type_ := walk.type_of(node, (), ())) is None:
         return None
@@ -180,7 +186,7 @@ def _field(name: str, node: Node, labels: Mapping[str, Sequence[str]]) -> Field 
     )
 
 
-def columns_of(root: Node) -> dict[str, Node]:
+def columns_of(root: FeatureNode) -> dict[str, FeatureNode]:
     kind, content = _children(root)
     if kind == "sequence":
         return {
@@ -192,7 +198,9 @@ def columns_of(root: Node) -> dict[str, Node]:
     return dict(sorted(content.get("features", {}).items()))
 
 
-def fields_of(root: Node, read_labels: Callable[[str], list[str] | None]) -> tuple[list[Field], list[str]]:
+def fields_of(
+    root: FeatureNode, read_labels: Callable[[str], list[str] | None]
+) -> tuple[list[Field], list[str]]:
     """And the features whose class we do not know."""
     fields, unknown = [], []
     for name, node in columns_of(root := copy.deepcopy(root)).items():
@@ -214,7 +222,7 @@ def fields_of(root: Node, read_labels: Callable[[str], list[str] | None]) -> tup
     return fields, unknown
 
 
-def remembered_node(field: Field) -> Node | None:
+def remembered_node(field: Field) -> FeatureNode | None:
     """What the field was in the folder that it is from, if it is still that."""
     kept: Any = field.tfds
     if not kept:
@@ -228,13 +236,15 @@ def remembered_node(field: Field) -> Node | None:
     return node if is_same and all(content_of(leaf)[0] for _, leaf in leaf_nodes(node)) else None
 
 
-def derived_node(field: Field, is_exact: bool = False) -> Node:
+def derived_node(field: Field, is_exact: bool = False) -> FeatureNode:
     """Raises SchemaError for what TFDS cannot hold."""
     node = _derived(field, field.type, iter(leaves_of(field)), 0, is_exact)
     return node | {"description": field.doc} if field.doc else node
 
 
-def _derived(field: Field, type_: pa.DataType, leaves: Iterator[Leaf], depth: int, is_exact: bool) -> Node:
+def _derived(
+    field: Field, type_: pa.DataType, leaves: Iterator[Leaf], depth: int, is_exact: bool
+) -> FeatureNode:
     axes, inner = axes_of(type_)
     if pa.types.is_struct(inner):
         children = {
@@ -268,13 +278,13 @@ def _derived(field: Field, type_: pa.DataType, leaves: Iterator[Leaf], depth: in
     )
 
 
-def _in_sequences(axes: Sequence[int], node: Node) -> Node:
+def _in_sequences(axes: Sequence[int], node: FeatureNode) -> FeatureNode:
     for axis, size in reversed(list(enumerate(axes))):  # TFDS cannot read an inner one of fixed length.
         node = node_of("Sequence", feature=node, length=str(VARIABLE if axis else size))
     return node
 
 
-def as_in_tfds(field: Field, is_exact: bool) -> tuple[Field, Node]:
+def as_in_tfds(field: Field, is_exact: bool) -> tuple[Field, FeatureNode]:
     """The field with TFDS's keys for its values, and its node."""
     node = remembered_node(field) or derived_node(field, is_exact)
     own = _field(field.name, node, {})

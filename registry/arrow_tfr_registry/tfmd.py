@@ -7,11 +7,13 @@ from typing import Any
 
 import pyarrow as pa
 
-from .errors import SchemaError, TFRecordWarning, listing
+from arrow_tfr_errors import SchemaError, TFRecordWarning, listing
+from arrow_tfr_storage.filesystem import locate
+
 from .field import Field, Fields
-from .filesystem import locate
-from .layout import RAW, SEQUENCE_EXAMPLE, Leaf, leaves_of
+from .layout import Leaf, leaves_of
 from .nesting import BYTES, FLOAT, INT64, VARIABLE, is_text, plain_type, shaped
+from .record_types import SEQUENCE_EXAMPLE, has_features
 
 try:
     from google.protobuf import message, text_format
@@ -33,8 +35,8 @@ _TEXT_DOMAINS = ("domain", "string_domain", "natural_language_domain", "url_doma
 
 
 def to_tfmd(schema: Fields) -> Any:
-    if schema.record_type == RAW:
-        raise SchemaError("raw records have no features for TFMD to describe.")
+    if not has_features(schema.record_type):
+        raise SchemaError(f"{schema.record_type} records have no features for TFMD to describe.")
     if maps := [leaf.column for leaf in leaves_of(schema) if leaf.is_map]:
         warnings.warn(
             f"TFMD names every feature, so the map {listing(maps)} is left out. Add its keys as features.",

@@ -5,7 +5,8 @@ import re
 
 import pyarrow as pa
 
-from .errors import SchemaError
+from arrow_tfr_errors import SchemaError
+
 from .nesting import is_tensor
 
 _SIMPLE = {

@@ -7,11 +7,13 @@ from typing import Any
 
 import pyarrow as pa
 
+from arrow_tfr_errors import IncompatibleSchemaError
+
 from .compatibility import Strictness, problems_reading, widens
-from .errors import IncompatibleSchemaError
 from .field import Field
-from .layout import EXAMPLE, keys_of, leaves_of
+from .layout import keys_of, leaves_of
 from .nesting import VARIABLE, axes_of, is_variable_list, plain_type, shaped
+from .record_types import EXAMPLE
 from .schema import Schema
 from .type_text import format_type
 

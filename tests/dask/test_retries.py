@@ -15,7 +15,7 @@ import dask
 from arrow_tfr._dask import write as dask_write
 from arrow_tfr._write.job import WriteJob
 from arrow_tfr._write.to_dataset import DatasetDestination
-from arrow_tfr_registry.filesystem import FileStore
+from arrow_tfr_storage.filesystem import FileStore
 
 
 def numbers(start, stop):
@@ -52,8 +52,8 @@ def fail_once(monkeypatch, owner, name, call):
     [
         ("d", True, None, True),
         ("d", False, None, True),
-        ("d", True, (DatasetDestination, "_change", 1), False),
-        ("d", False, (DatasetDestination, "_change", 1), False),
+        ("d", True, (DatasetDestination, "_operation", 1), False),
+        ("d", False, (DatasetDestination, "_operation", 1), False),
         ("s@2", True, None, True),
         ("s@2", True, (FileStore, "put", 1), False),
         ("s@2", False, (FileStore, "put", 2), False),

@@ -1,6 +1,7 @@
 """Hostile input and failing machines, each in a process of its own."""
 
 import cProfile
+import os
 import pstats
 import signal
 import subprocess
@@ -12,7 +13,7 @@ import pyarrow as pa
 import pytest
 
 import arrow_tfr as tfr
-from arrow_tfr._api.options import read_options, write_options
+from arrow_tfr._options.resolve import read_options, write_options
 from oracle import data_files, example, header, save
 from wire_forms import field
 
@@ -175,6 +176,10 @@ def test_a_read_of_one_file_does_not_pay_for_all_of_its_dataset(tmp_path):
     assert calls[1] < 1.1 * calls[0]
 
 
-def test_threads_keep_within_a_cpu_quota(monkeypatch):
-    monkeypatch.setattr("dask.system.CPU_COUNT", 1)
-    assert read_options({}).threads == write_options({}).threads == 1
+def test_threads_keep_within_the_cores_that_the_process_may_use():
+    allowed = os.sched_getaffinity(0)
+    os.sched_setaffinity(0, {min(allowed)})
+    try:
+        assert read_options({}).threads == write_options({}).threads == 1
+    finally:
+        os.sched_setaffinity(0, allowed)

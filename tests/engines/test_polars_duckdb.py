@@ -81,7 +81,7 @@ def test_an_expression_filters_as_arrow_does_on_every_reader(source):
     ).to_pylist() == [{"v": []}]
     assert len(tfr.list_files(folder, filters=pc.field("kind") == "a")) == 4
     for wrong in (pc.field("nope") == 1, pc.field("s") > 1, pc.field("n") + 1):
-        with pytest.raises(tfr.SchemaError, match="does not fit"):
+        with pytest.raises(tfr.SchemaError, match="no column 'nope'|compares 's'|does not fit"):
             tfr.read_table(folder, filters=wrong, **options)
 
 

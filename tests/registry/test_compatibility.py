@@ -6,7 +6,7 @@ import pytest
 
 import arrow_tfr as tfr
 from arrow_tfr import Field, Schema
-from arrow_tfr_registry.evolution import MODES
+from arrow_tfr_registry.evolution import COMPATIBILITY_MODES
 from random_tables import random_column
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*is registered, but")
@@ -71,7 +71,7 @@ def test_each_mode_checks_its_direction_and_its_versions(tmp_path):
         mode: [
             name for name, (a, b) in changes.items() if not verdict([Field("x", a)], [Field("x", b)], mode)
         ]
-        for mode in MODES
+        for mode in COMPATIBILITY_MODES
     }
     assert list(accepted.values()) == [["widen"]] * 2 + [["narrow"]] * 2 + [[]] * 2 + [["widen", "narrow"]]
 
@@ -83,7 +83,7 @@ def test_each_mode_checks_its_direction_and_its_versions(tmp_path):
         tfr.IncompatibleSchemaError, match="version 1: 'x' is written as int64 and read as string"
     ):
         registry.register("s", third)
-    for mode in MODES:
+    for mode in COMPATIBILITY_MODES:
         registry.set_compatibility("s", mode.lower())
         assert bool(registry.check("s", third)) == mode.endswith("TRANSITIVE")
 

@@ -7,7 +7,7 @@ import pytest
 
 import arrow_tfr as tfr
 from arrow_tfr import Field, Schema
-from arrow_tfr_registry.filesystem import FileStore
+from arrow_tfr_storage.filesystem import FileStore
 
 FIRST = Schema([Field("id", "int64", nullable=False), Field("town", "string")])
 

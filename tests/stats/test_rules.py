@@ -3,6 +3,7 @@
 import contextlib
 import datetime
 import json
+import pickle
 import random
 
 import dask.dataframe as dd
@@ -184,23 +185,13 @@ def test_tfmd_as_tfx_writes_it(tmp_path, more, group, expected):
     assert {name: getattr(field, name) for name in expected} == expected
 
 
-def test_a_name_without_rules_goes_on_taking_its_tfmd_file(tmp_path):
+def test_a_schema_from_tfmd_gets_the_same_verdict_as_any_equal_schema(tmp_path):
     pytest.importorskip("tensorflow_metadata")
     text = 'feature { name: "s" type: BYTES string_domain { value: "a" value: "b" } value_count { min: 1 } }'
     registry, imported = tfr.Registry(tmp_path), tfr.Schema.from_tfmd(text)
     bare = registry.register("s", tfr.Schema.from_tfmd(text, rules=False))
     assert bare.schema == tfr.Schema([tfr.Field("s", "list<string>")])
-    with pytest.warns(tfr.TFRecordWarning, match="rules on 's' are left out"):
-        assert (registry.check("s", imported), registry.register("s", imported)) == ([], bare)
-        grown = registry.register("s", tfr.Schema.from_tfmd(text + 'feature { name: "n" type: INT }'))
-    assert (grown.version, grown.schema["s"].values) == (2, None)
-    assert registry.check("s", tfr.Schema(imported.fields))  # Only an import is spared.
-    assert registry.check("s", tfr.Schema.from_tfmd('feature { name: "s" type: INT int_domain { min: 1 } }'))
-
-    registry.set_compatibility("s", "NONE")
-    assert registry.register("s", imported).schema["s"].values == ("a", "b")
-    registry.set_compatibility("s", "BACKWARD")
-    assert registry.check("s", tfr.Schema.from_tfmd(text.replace('value: "b"', "")))
+    assert registry.check("s", imported) == registry.check("s", pickle.loads(pickle.dumps(imported))) != []
 
 
 def test_the_taxi_schema_has_its_domains():

@@ -105,7 +105,7 @@ def test_a_damaged_index_warns_and_a_newer_one_is_refused(path, monkeypatch):
 
 def test_indexes_serve_a_copy_and_are_thinned_to_a_budget(tmp_path, walks, monkeypatch):
     tfr.write_records(RECORDS, f"{tmp_path}/a/")
-    monkeypatch.setattr("arrow_tfr._scan.numbered._MOST_MARKS", 5)
+    monkeypatch.setattr("arrow_tfr._scan.locator._MOST_MARKS", 5)
     ds = tfr.open_dataset(shutil.copytree(tmp_path / "a", tmp_path / "b"))
     assert (ds.take(range(3000))["id"].to_pylist(), walks) == (list(range(3000)), [])
     assert len(ds._rows.index(0).marks) <= 7

@@ -11,7 +11,7 @@ import pyarrow as pa
 import pytest
 
 import arrow_tfr as tfr
-from arrow_tfr._upkeep import rewrite
+from arrow_tfr._dataset import operations
 from simulation import FAULTS, NETWORK, Actor, Dropped, RealObjects, World, at_random, in_turn, simulating
 
 KINDS = ["append", "compact", "delete", "restore", "vacuum", "overwrite", "read"]
@@ -157,10 +157,6 @@ def test_random_schedules_on_a_server(request, server):
 
 
 def test_it_catches_a_compaction_that_brings_deleted_rows_back(monkeypatch):
-    monkeypatch.setattr(
-        rewrite.Replacement,
-        "_change",
-        lambda self, state, since, entries, _: dataclasses.replace(self.change, files=entries),
-    )
+    monkeypatch.setattr(operations.ReplaceFiles, "conflicts", lambda *_: False)
     with pytest.raises(AssertionError):
         every_interleaving("compact", "delete")

@@ -20,7 +20,7 @@ import pytest
 import arrow_tfr as tfr
 import servers
 from arrow_tfr._io import upload
-from arrow_tfr_registry import filesystem
+from arrow_tfr_storage import filesystem
 from oracle import data_files, example
 
 

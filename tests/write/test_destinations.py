@@ -11,7 +11,7 @@ import pyarrow as pa
 import pytest
 
 import arrow_tfr as tfr
-from arrow_tfr_registry.filesystem import FileStore
+from arrow_tfr_storage.filesystem import FileStore
 from oracle import context_of, data_files, example, frames, load, save
 
 

@@ -6,7 +6,7 @@ import pyarrow as pa
 import pytest
 
 import arrow_tfr as tfr
-from arrow_tfr._api.options import read_options, write_options
+from arrow_tfr._options.resolve import read_options, write_options
 from arrow_tfr._scan.plan import plan_scan
 from arrow_tfr._write.job import WriteJob
 from arrow_tfr._write.tables import TablePayload

@@ -8,29 +8,39 @@ from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import Executor, Future, ThreadPoolExecutor
 from typing import Any, TypeVar
 
-from .errors import TFRecordError
+from arrow_tfr_errors import TFRecordError
 
 T = TypeVar("T")
 R = TypeVar("R")
 
 
 def available_cores() -> int:
-    """Within a container's quota, which Dask knows how to read."""
-    from dask.system import CPU_COUNT
+    """Return the number of cores that this process may use, within its affinity and its container's quota."""
+    import loky
 
-    return min(CPU_COUNT, len(os.sched_getaffinity(0))) if hasattr(os, "sched_getaffinity") else CPU_COUNT
+    return loky.cpu_count()
 
 
 class _Pool(ThreadPoolExecutor):
     def submit(self, function: Callable[..., R], /, *arguments: Any, **keywords: Any) -> Future[R]:
-        """Python starts no work on threads once its main thread has ended, as in `atexit`."""
-        with contextlib.suppress(RuntimeError):
-            return super().submit(function, *arguments, **keywords)
+        """Queue a call, or run it on this thread if no other thread can be started.
+
+        That happens at a limit on threads, and once the main thread has ended, as in `atexit`.
+        """
         future: Future[R] = Future()
+        claim = threading.Lock()  # A call may stay queued although its thread failed to start.
+
+        def run_once() -> None:
+            if claim.acquire(blocking=False) and future.set_running_or_notify_cancel():
+                try:
+                    future.set_result(function(*arguments, **keywords))
+                except BaseException as error:
+                    future.set_exception(error)
+
         try:
-            future.set_result(function(*arguments, **keywords))
-        except Exception as error:
-            future.set_exception(error)
+            super().submit(run_once).add_done_callback(lambda queued: queued.cancelled() and future.cancel())
+        except RuntimeError:
+            run_once()
         return future
 
 

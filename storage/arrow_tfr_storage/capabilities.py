@@ -2,11 +2,16 @@
 
 import dataclasses
 import enum
+import functools
 import inspect
-from collections.abc import Mapping
+import time
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 from fsspec import AbstractFileSystem
+from fsspec.asyn import sync
+
+from arrow_tfr_errors import StorageError
 
 
 class Publish(enum.Enum):
@@ -35,6 +40,7 @@ class Capabilities:
     has_folders: bool = True  # which have to be made before a file can be put in them
     requests_at_once: int = 64
     lists_reliably: bool = True
+    recheck_seconds: float = 0  # how long a file counts as unchanged, where asking again uses up a quota
     read_arguments: Mapping[str, Any] = dataclasses.field(default_factory=dict)  # for a whole `cat_file`
 
 
@@ -50,7 +56,9 @@ _KNOWN = {
     "S3FileSystem": _OBJECTS,
     "GCSFileSystem": _OBJECTS,
     "AzureBlobFileSystem": dataclasses.replace(_OBJECTS, publish=Publish.CLOSE),
-    "HfFileSystem": Capabilities(Publish.CLOSE, Read.RANGES, has_folders=False, requests_at_once=8),
+    "HfFileSystem": Capabilities(
+        Publish.CLOSE, Read.RANGES, has_folders=False, requests_at_once=8, recheck_seconds=60
+    ),
     "HTTPFileSystem": Capabilities(Publish.CLOSE, Read.RANGES, has_folders=False, lists_reliably=False),
     "ArrowFSWrapper": Capabilities(Publish.RENAME, Read.HANDLE),
     "SMBFileSystem": _ONE_STREAM,  # Its rename, as the next one's, does not replace a file.
@@ -105,10 +113,54 @@ def is_cache(fs: AbstractFileSystem) -> bool:
 
 
 def can_hold_back(fs: AbstractFileSystem, path: str) -> bool:
-    """Whether Publish.COMMIT applies to this path: a zonal GCS bucket shows a file as it is written."""
-    return (
-        not _is(type(fs), "GCSFileSystem") or fs.info(path.partition("/")[0]).get("storageClass") != "RAPID"
-    )
+    """Tell whether an upload to this path is sure to stay hidden until it is committed.
+
+    A zonal GCS bucket shows a file as it is written. A user may have no right to ask which kind a bucket is.
+    """
+    if not _is(type(fs), "GCSFileSystem"):
+        return True
+    try:
+        return fs.info(path.partition("/")[0]).get("storageClass") not in (None, "RAPID")
+    except Exception:
+        return False
+
+
+def wait_for_copy(fs: AbstractFileSystem, target: str) -> None:
+    """Return once a copy is complete. Azure's client only starts one."""
+    if not _is(type(fs), "AzureBlobFileSystem"):
+        return
+
+    async def status() -> str | None:
+        async with fs.service_client.get_blob_client(*fs.split_path(target)[:2]) as blob:
+            return (await blob.get_blob_properties()).copy.status
+
+    pause = 0.05
+    while (found := sync(fs.loop, status)) == "pending":
+        time.sleep(pause)
+        pause = min(2 * pause, 2)
+    if found not in (None, "success"):
+        raise StorageError(f"a copy to this file ended as {found!r}.", path=fs.unstrip_protocol(target))
+
+
+def unfinished_uploads(fs: AbstractFileSystem, folder: str) -> Iterator[tuple[str, Callable[[], object]]]:
+    """Yield the path of each multipart upload under an S3 folder, and a call that aborts it."""
+    if not _is(type(fs), "S3FileSystem"):
+        return
+    bucket, _, prefix = f"{folder}/".partition("/")
+    for asked in dict.fromkeys([prefix, ""]):  # MinIO takes only a whole key as the prefix, or none.
+        page: dict[str, Any] = {"IsTruncated": True}
+        while page.get("IsTruncated"):
+            markers = {
+                name: page[f"Next{name}"] for name in ("KeyMarker", "UploadIdMarker") if f"Next{name}" in page
+            }
+            page = fs.call_s3("list_multipart_uploads", Bucket=bucket, Prefix=asked, **markers)
+            for upload in page.get("Uploads", ()):
+                if upload["Key"].startswith(prefix):
+                    names = {"Bucket": bucket, "Key": upload["Key"], "UploadId": upload["UploadId"]}
+                    abort = functools.partial(fs.call_s3, "abort_multipart_upload", **names)
+                    yield f"{bucket}/{upload['Key']}", abort
+        if page.get("Uploads"):
+            return
 
 
 def without_selector(fs: AbstractFileSystem, path: str) -> str:
@@ -123,7 +175,9 @@ def is_forbidden(error: BaseException | None) -> bool:
     """Each client says so in its own way, and fsspec's HTTP one as the cause of a missing file."""
     if error is None:
         return False
-    status = getattr(error, "status", None) or getattr(error, "code", None)
+    status = (
+        getattr(error, "status", None) or getattr(error, "status_code", None) or getattr(error, "code", None)
+    )
     if isinstance(error, PermissionError) or status in (401, 403):
         return True
     if type(error) is FileNotFoundError:

@@ -8,7 +8,7 @@ import numpy as np
 
 
 @dataclasses.dataclass(frozen=True)
-class Chosen:
+class RecordSubset:
     """Those from `start` to `stop` or, with `bits`, the ones of them whose bit is set."""
 
     start: int

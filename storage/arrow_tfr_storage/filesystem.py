@@ -4,9 +4,11 @@ import contextlib
 import dataclasses
 import datetime
 import functools
+import math
 import os
 import posixpath
 import stat
+import tempfile
 import threading
 import time
 import urllib.parse
@@ -17,11 +19,12 @@ from fsspec import AbstractFileSystem, get_filesystem_class
 from fsspec.core import split_protocol, url_to_fs
 from fsspec.implementations.local import LocalFileSystem
 
+from arrow_tfr_errors import ForbiddenError, MissingFileError, StorageError, UnknownOutcomeError, redact
+
 from . import capabilities, local
 from .capabilities import Publish, capabilities_of, is_forbidden
-from .errors import ForbiddenError, MissingFileError, StorageError, UnknownOutcomeError, redact
 from .listing import Info, local_files
-from .parallel import ordered_map
+from .threads import ordered_map
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -75,6 +78,7 @@ class FileStore:
         if isinstance(inner := getattr(self.fs, "fs", None), AbstractFileSystem):  # It wraps that one.
             self.can = dataclasses.replace(self.can, requests_at_once=FileStore(inner).can.requests_at_once)
         self.is_local = self.can.is_local
+        self._confirmed: dict[tuple[str, Info], float] = {}  # when each file was last seen unchanged
 
     def __reduce__(self) -> tuple[Any, ...]:
         return FileStore, (self._fs,), {"address": self.address}
@@ -139,6 +143,17 @@ class FileStore:
         except (FileNotFoundError, NotADirectoryError):
             return None
         return Info(0, is_folder=True) if stat.S_ISDIR(status.st_mode) else Info.of_local(status)
+
+    def is_unchanged(self, path: str, info: Info, *, afresh: bool = False) -> bool:
+        """Tell whether a file is still as `info` has it. A recent answer may serve, unless `afresh`."""
+        now = time.monotonic()
+        if not afresh and now - self._confirmed.get((path, info), -math.inf) < self.can.recheck_seconds:
+            return True
+        if self.info(path) != info:
+            return False
+        if self.can.recheck_seconds:
+            self._confirmed[path, info] = now
+        return True
 
     def is_pipe(self, path: str) -> bool:
         """Of a path that exists and is no folder: whether it is a pipe or a device, such as /dev/stdin."""
@@ -266,7 +281,7 @@ class FileStore:
                     raise FileExistsError(target)
                 self.fs.mv(source, target)
             else:
-                self.fs.cp_file(source, target)
+                self._copy_remote(source, target)
                 self.remove([source])
         self.forget(target)
 
@@ -281,7 +296,24 @@ class FileStore:
             if self.is_local:
                 return os.link(source, target)
         with self.errors(target):
+            self._copy_remote(source, target)
+
+    def _copy_remote(self, source: str, target: str) -> None:
+        try:
             self.fs.cp_file(source, target)
+        except NotImplementedError:  # A zonal GCS bucket cannot copy, so the file goes through this machine.
+            with tempfile.TemporaryDirectory() as folder:
+                self.fs.get_file(source, f"{folder}/copy")
+                self.fs.put_file(f"{folder}/copy", target)
+        capabilities.wait_for_copy(self.fs, target)
+
+    def abort_uploads(self, folder: str, is_orphan: Callable[[str], bool]) -> None:
+        """Abort the unfinished uploads that `is_orphan` picks by their paths within `folder`."""
+        with self.errors(folder):
+            for path, abort in capabilities.unfinished_uploads(self.fs, folder):
+                if is_orphan(relative(folder, path)):
+                    with contextlib.suppress(FileNotFoundError):
+                        abort()
 
     def modified(self, path: str) -> datetime.datetime | None:
         """None if it is not there, or the store does not say."""

@@ -1,7 +1,6 @@
 """A scan plan whose rows have numbers."""
 
 import bisect
-import collections
 import functools
 import hashlib
 import itertools
@@ -10,23 +9,24 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
 
-from arrow_tfr_registry.errors import OptionError, SchemaError
-from arrow_tfr_registry.layout import leaves_of
-from arrow_tfr_registry.parallel import ordered_map
+from arrow_tfr_errors import OptionError
+from arrow_tfr_storage.threads import ordered_map
 
-from .._codec.batches import Batch
-from .._codec.decoder import Decoder
-from .._codec.leniency import mismatch_warnings
-from .._codec.tables import rows_at
 from .._dataset.indexes import index_of
-from .._io.chosen import Chosen
+from .._filter.predicate import Match
 from .._io.files import File, requests_at_once
 from .._io.index import Index
-from .._io.picking import Picks, Streams, Wanted, is_seekable, no_random_access, payload_of, pick
-from .._warnings import warn_all
-from .conversion import Conversion
+from .._io.picking import (
+    PickedRecords,
+    RecordRequest,
+    Streams,
+    is_seekable,
+    no_random_access,
+    payload_of,
+    pick,
+)
+from .._io.subset import RecordSubset
 from .matching import Matcher
 from .plan import ScanPlan
 from .selection import Bits, Selection, set_bits
@@ -34,16 +34,18 @@ from .selection import Bits, Selection, set_bits
 _MOST_MARKS = 12 << 20  # of all files together, at 16 bytes each
 
 
-class Numbered:
+class RowLocator:
     """Rows are counted through the plan's files, whatever its filter and limit. Threads may share it."""
 
     def __init__(self, plan: ScanPlan, counts: Sequence[int] | None = None) -> None:
         self.plan, self.files = plan, plan.snapshot.files
-        self._rules = plan.options.rules
+        self._frame_options = plan.options.frame_options
         self._indexes: dict[int, Index] = {}
         self._bytes = sum(file.size for file in self.files)
         if counts is None:
-            known = [None if self._rules.skip or file.is_suspect else file.total for file in self.files]
+            known = [
+                None if self._frame_options.skip or file.may_be_short else file.total for file in self.files
+            ]
             self.load_indexes([number for number, count in enumerate(known) if count is None])
             counts = [
                 self.index(number).rows if count is None else count for number, count in enumerate(known)
@@ -52,7 +54,7 @@ class Numbered:
         self.firsts = np.array(self._firsts, np.int64)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Numbered, (self.plan, np.diff(self.firsts).tolist())
+        return RowLocator, (self.plan, np.diff(self.firsts).tolist())
 
     def load_indexes(self, numbers: Sequence[int]) -> None:
         numbers = [number for number in numbers if number not in self._indexes]
@@ -64,12 +66,12 @@ class Numbered:
     def index(self, number: int) -> Index:
         if (index := self._indexes.get(number)) is None:
             file = self.files[number]
-            index = index_of(file, self._rules)
-            if not self._rules.skip:
+            index = index_of(file, self._frame_options)
+            if not self._frame_options.skip:
                 index = index.thinned(_MOST_MARKS * file.size // max(self._bytes, 1))
                 if hasattr(self, "firsts") and index.rows != self._firsts[number + 1] - self._firsts[number]:
                     raise file.miscounted(index.rows)
-                if file.promised not in (None, index.rows):
+                if file.expected_rows not in (None, index.rows):
                     raise file.miscounted(index.rows)
             self._indexes[number] = index
         return index
@@ -94,23 +96,19 @@ class Numbered:
         return hashlib.sha256(ascii((facts, self._firsts)).encode()).hexdigest()
 
     def selection(self) -> Selection:
-        """The rows that the plan would read with no limit.
-
-        A filter that folders do not settle costs a scan.
-        """
-        options, conversion = self.plan.options, self.plan.conversion
+        """Return the rows that the plan would read with no limit. It scans the files that a filter splits."""
+        options = self.plan.options
         selection = Selection((range(self._firsts[-1]),))
-        is_settled = all(name in file.partition for name in conversion.filter.columns for file in self.files)
-        must_scan = options.rules.skip or not is_settled
-        if not (must_scan or any(file.chosen for file in self.files)):
+        must_scan = (self.plan.classify() != Match.ALL) | options.frame_options.skip
+        if not (must_scan.any() or any(file.chosen for file in self.files)):
             return selection
         bits = np.zeros(self._firsts[-1] // 8 + 1, np.uint8)
-        matcher = Matcher(conversion, options)
-        for file, first, stop in zip(self.files, self._firsts, self._firsts[1:]):
-            chosen = file.chosen or Chosen(0, stop - first, stop - first)
+        matcher = Matcher(self.plan.conversion, options)
+        for file, scans, first, stop in zip(self.files, must_scan, self._firsts, self._firsts[1:]):
+            chosen = file.chosen or RecordSubset(0, stop - first, stop - first)
             if chosen.is_reversed:
                 raise OptionError("a reversed view takes no further options. Reverse the result instead.")
-            for numbers in matcher.numbers(file) if must_scan else chosen.numbers():
+            for numbers in matcher.numbers(file) if scans else chosen.numbers():
                 set_bits(bits, first + numbers)
         return selection.then(Bits(bits.tobytes()))
 
@@ -134,14 +132,14 @@ class Numbered:
     def payload(self, row: int) -> tuple[File, bytes | None]:
         number = bisect.bisect_right(self._firsts, row) - 1
         file = self.files[number]
-        return file, payload_of(file, self.index(number), row - self._firsts[number], self._rules)
+        return file, payload_of(file, self.index(number), row - self._firsts[number], self._frame_options)
 
-    def pick_one(self, row: int) -> Picks:
+    def pick_one(self, row: int) -> PickedRecords:
         number = bisect.bisect_right(self._firsts, row) - 1
         numbers = np.array([row - self._firsts[number]])
-        return pick([Wanted(self.files[number], self.index(number), numbers)], self._rules)
+        return pick([RecordRequest(self.files[number], self.index(number), numbers)], self._frame_options)
 
-    def pick(self, rows: np.ndarray, streams: Streams | None = None) -> Picks:
+    def pick(self, rows: np.ndarray, streams: Streams | None = None) -> PickedRecords:
         """At least one, in any order, and any of them more than once."""
         distinct, order = np.unique(rows, return_inverse=True)
         owners = np.searchsorted(self.firsts, distinct, "right") - 1
@@ -149,59 +147,7 @@ class Numbered:
         numbers, files = distinct - self.firsts[owners], owners[cuts[:-1]].tolist()
         self.load_indexes(files)
         wanted = [
-            Wanted(self.files[file], self.index(file), numbers[start:stop])
+            RecordRequest(self.files[file], self.index(file), numbers[start:stop])
             for file, start, stop in zip(files, cuts, cuts[1:])
         ]
-        return pick(wanted, self._rules, streams)[order]
-
-
-class PickReader:
-    """Picked records as rows. Threads may share it."""
-
-    def __init__(self, conversion: Conversion) -> None:
-        self.conversion = conversion
-        self.decoder = Decoder(conversion.request)
-        self._nulled: collections.deque[dict[str, int]] = collections.deque()
-
-    def convert(self, batch: Batch, file: File | None) -> pa.RecordBatch:
-        converted = self.conversion.convert(batch, file)
-        if batch.nulled:
-            self._nulled.append(batch.nulled)
-        return converted
-
-    def warn(self) -> None:
-        """Of the values that were read as null since the last time."""
-        if self._nulled:
-            nulled, self._nulled = self._nulled, collections.deque()
-            warn_all(mismatch_warnings(*nulled))
-
-    def table(self, picks: Picks) -> pa.Table:
-        """Records of several files are decoded together, unless what they mean depends on their file."""
-        files = [part.file for part in picks.wanted]
-        try:
-            batches = list(self.decoder.batches(picks, picks))
-            if len(files) == 1 or self._are_whole(batches, files):
-                file = files[0] if len(files) == 1 else None
-                return pa.Table.from_batches([self.convert(batch, file) for batch in batches])
-        except SchemaError:  # An empty list can have any kind in another file.
-            if len(files) == 1:
-                raise
-        owners = picks.owners()
-        order = np.argsort(owners, kind="stable")
-        groups = np.split(order, np.flatnonzero(np.diff(owners[order])) + 1)
-        converted = [
-            self.convert(batch, files[owners[rows[0]]])
-            for rows, part in zip(groups, map(picks.__getitem__, groups))
-            for batch in self.decoder.batches(part, part)
-        ]
-        return rows_at(pa.Table.from_batches(converted), np.argsort(order))
-
-    def _are_whole(self, batches: Sequence[Any], files: Sequence[Any]) -> bool:
-        fields = self.conversion.fields
-        folders = {name for file in files for name in file.partition if name in fields}
-        places = [(leaves_of(fields[name])[0].key, False) for name in folders]
-        return not self.conversion.path_column and all(
-            place in batch.features and not batch.features[place].array.null_count
-            for batch in batches
-            for place in places
-        )
+        return pick(wanted, self._frame_options, streams)[order]

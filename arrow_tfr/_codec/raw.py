@@ -1,0 +1,46 @@
+"""Records that are not looked into. Each is one value of a binary column."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import pyarrow as pa
+
+from arrow_tfr_errors import SchemaError
+from arrow_tfr_registry.nesting import BYTES
+
+from .._wire import framing
+from .batches import Batch, Feature, Origin
+from .decoder import Decoder, Payloads, too_long
+from .encoder import Encoder, bytes_buffers, frame_payloads
+from .levels import mask_of, plain
+
+
+class RawDecoder(Decoder):
+    def batches(self, records: Payloads, origin: Origin) -> Iterator[Batch]:
+        first = 0
+        while first < len(records.starts):
+            sizes = np.cumsum(np.subtract(records.ends[first:], records.starts[first:]))
+            rows = int(np.searchsorted(sizes, 2**31 - 1))
+            if rows == 0:
+                raise too_long(records.where(first))
+            part = slice(first, first + rows)
+            data, offsets = framing.join(
+                records.data, records.starts[part], records.ends[part], pa.allocate_buffer
+            )
+            array = pa.Array.from_buffers(pa.binary(), rows, [None, offsets, data])
+            features = {
+                (leaf.key, False): Feature(array, BYTES, 0, data.size) for leaf in self.request.leaves
+            }
+            yield Batch(rows, features, {}, False, origin, first)
+            first += rows
+
+
+class RawEncoder(Encoder):
+    def records(self, batch: pa.RecordBatch, framed: bool) -> tuple[pa.Buffer, np.ndarray]:
+        name = self.schema.fields[0].name
+        payloads = plain(batch[name])
+        if (mask := mask_of(payloads)) is not None:
+            message = f"{name!r} is null, and a record cannot be."
+            raise SchemaError(message, record=int(mask.argmin()), column=name)._in_table()
+        offsets, data = bytes_buffers(payloads)
+        return frame_payloads(data, offsets[:-1], offsets[1:]) if framed else (pa.py_buffer(data), offsets)

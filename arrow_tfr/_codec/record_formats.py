@@ -1,0 +1,40 @@
+"""The table of record formats, which says how each type of record is decoded and encoded."""
+
+import dataclasses
+
+import pyarrow as pa
+
+from arrow_tfr_registry.field import Field
+from arrow_tfr_registry.record_types import EXAMPLE, RAW, SEQUENCE_EXAMPLE
+from arrow_tfr_registry.schema import Schema
+
+from .decoder import Decoder, FeatureDecoder, Request
+from .encoder import Encoder, FeatureEncoder
+from .raw import RawDecoder, RawEncoder
+
+
+@dataclasses.dataclass(frozen=True)
+class RecordFormat:
+    decoder: type[Decoder]
+    encoder: type[Encoder]
+    fixed_schema: Schema | None = None  # the columns of a format that has no features to infer them from
+
+
+_FEATURES = RecordFormat(FeatureDecoder, FeatureEncoder)
+RECORD_FORMATS: dict[str | None, RecordFormat] = {
+    None: _FEATURES,
+    EXAMPLE: _FEATURES,
+    SEQUENCE_EXAMPLE: _FEATURES,
+    RAW: RecordFormat(RawDecoder, RawEncoder, Schema([Field("record", pa.binary())], record_type=RAW)),
+}
+
+
+def decoder_for(request: Request) -> Decoder:
+    return RECORD_FORMATS[request.record_type].decoder(request)
+
+
+def stored_schema(schema: Schema | None) -> Schema | None:
+    """Return the schema that a manifest keeps, which is none where nothing is known of the records'
+    content.
+    """
+    return None if schema is None or RECORD_FORMATS[schema.record_type].fixed_schema else schema

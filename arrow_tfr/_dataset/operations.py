@@ -1,0 +1,197 @@
+"""The operations that can be committed to a dataset.
+
+An operation is planned against one version. At each attempt to commit, it validates itself against the
+commits that others have made since then, and applies itself to the newest state.
+"""
+
+import abc
+import contextlib
+import dataclasses
+import functools
+from collections.abc import Sequence
+from typing import Any, ClassVar
+
+import pyarrow as pa
+
+from arrow_tfr_errors import ConflictError, OptionError
+from arrow_tfr_registry.nesting import plain_type
+from arrow_tfr_registry.union import union
+
+from .._codec.metadata import merge_metadata, with_room_for
+from .._io.entry import FileEntry
+from .log import State
+from .manifest import Description, Manifest, placed_from
+from .names import partition_values
+
+
+@dataclasses.dataclass(frozen=True)
+class Change:
+    """The effect of an operation on the newest version."""
+
+    description: Description
+    added: Sequence[FileEntry]  # with their places in the dataset's order
+    removed: Sequence[str] = ()
+    begins_anew: bool = False  # The version holds the added files alone.
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Operation(abc.ABC):
+    name: str  # as `history` shows it
+    files: Sequence[FileEntry] = ()  # that were written for it
+    keep_history: bool = False  # From now on, overwrites keep the files that they replace.
+    if_version: int | None = None  # the version that it must follow
+    keeps_replaced_files: ClassVar[bool] = True
+
+    def validate(self, state: State | None, since: Sequence[Manifest], url: str) -> None:
+        """Raise ConflictError unless it may follow the commits that were made `since` it was planned."""
+        check_version(self.if_version, state.version if state else 0, url)
+        if state and since and self.conflicts(state, since):
+            raise conflict_error(url)
+
+    def conflicts(self, state: State, since: Sequence[Manifest]) -> bool:
+        """Tell whether these commits by others, which led to `state`, rule it out."""
+        return True
+
+    @abc.abstractmethod
+    def apply(self, state: State | None) -> Change:
+        """Return its effect on a state with which it does not conflict. None is a folder with no commit."""
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Overwrite(Operation):
+    """Replaces all the rows and the schema. A first write is an overwrite of nothing."""
+
+    description: Description
+    foreign: Sequence[str] = ()  # the data files of a folder that has no commit
+    keeps_replaced_files = False
+
+    def apply(self, state: State | None) -> Change:
+        removed = list(state.entries) if state else self.foreign
+        return Change(self.description, list(placed_from(0, self.files)), removed, begins_anew=True)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Append(Operation):
+    """Adds files after all the others, and widens the schema to cover them."""
+
+    description: Description  # of the new files
+    version: int = 0  # that it was planned against
+    stored: Description | None = None  # of the data at that version, with an inferred schema if it had none
+    adopted: Sequence[FileEntry] = ()  # another tool's files, which a first commit takes in
+    keeps_replaced_files = False
+
+    def conflicts(self, state: State, since: Sequence[Manifest]) -> bool:
+        """Records with a schema and records with none may meet only if that was checked when planning."""
+        is_untyped = state.description.schema is None
+        was_checked = self.stored is not None and (self.stored.schema is None) == is_untyped
+        return is_untyped != (self.description.schema is None) and not was_checked
+
+    def replaced(self, paths: Sequence[str]) -> list[str]:
+        """Return those of the existing files that it removes."""
+        return []
+
+    def apply(self, state: State | None) -> Change:
+        held = list(state.entries) if state else [entry.path for entry in self.adopted]
+        stored = state.description if state and state.version > self.version else self.stored
+        if stored is None or not (held or stored.schema):
+            return Overwrite(name=self.name, files=self.files, description=self.description).apply(state)
+        description, removed = combine(stored, self.description), self.replaced(held)
+        if state is None:
+            kept = [entry for entry in self.adopted if entry.path not in set(removed)]
+            return Change(description, list(placed_from(0, [*kept, *self.files])), removed, begins_anew=True)
+        end = max((entry.place for entry in state.entries.values()), default=-1) + 1
+        return Change(description, list(placed_from(end, self.files)), removed)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class OverwritePartitions(Append):
+    """Replaces the Hive folders that the new files lie in."""
+
+    def conflicts(self, state: State, since: Sequence[Manifest]) -> bool:
+        theirs = [entry.path for commit in since for entry in commit.files if entry.path in state.entries]
+        return bool(self.replaced(theirs)) or super().conflicts(state, since)
+
+    def replaced(self, paths: Sequence[str]) -> list[str]:
+        """Folders are compared by value, so that `month=01` is replaced by `month=1`."""
+        schema = self.description.schema
+
+        @functools.cache
+        def value(name: str, text: str | None) -> Any:
+            with contextlib.suppress(pa.ArrowException):
+                if schema is not None and name in schema:
+                    return pa.scalar(text, pa.string()).cast(plain_type(schema[name].type))
+            return text
+
+        def partition(path: str) -> tuple[Any, ...]:
+            return tuple((name, value(name, text)) for name, text in partition_values(path).items())
+
+        written = {partition(entry.path) for entry in self.files}
+        return [path for path in paths if partition(path) in written]
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class ReplaceFiles(Operation):
+    """Puts new files in the places of old ones, as compacting and deleting do. Racing appends are kept."""
+
+    removed: Sequence[str]
+    description: Description | None = None  # if it changes, which is right only for the files that were seen
+
+    def conflicts(self, state: State, since: Sequence[Manifest]) -> bool:
+        began_anew = any(commit.origin is None for commit in since)
+        return began_anew or self.description is not None or not state.entries.keys() >= set(self.removed)
+
+    def apply(self, state: State | None) -> Change:
+        assert state
+        return Change(self.description or state.description, self.files, self.removed)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Restore(Operation):
+    """Makes an earlier version the newest. `files` are copies of those that it has and the newest lacks."""
+
+    description: Description
+    kept: Sequence[FileEntry]  # that both versions have
+
+    def apply(self, state: State | None) -> Change:
+        assert state
+        kept = {entry.path for entry in self.kept}
+        removed = [path for path in state.entries if path not in kept]
+        return Change(self.description, [*self.kept, *self.files], removed, begins_anew=True)
+
+
+def combine(stored: Description, added: Description) -> Description:
+    """Return the description of a dataset after an append, or raise if the two do not fit together."""
+    if stored.partition_on != added.partition_on:
+        raise OptionError(
+            f"the dataset has partition_on={list(stored.partition_on)}, and an append must too."
+        )
+    if stored.schema is None:
+        return stored
+    if added.schema is None:  # Nothing is known of the new records, and the old ones keep their types.
+        return dataclasses.replace(stored, metadata=dataclasses.replace(stored.metadata, complete=[]))
+    schema = union([stored.schema, added.schema])
+    metadata = merge_metadata([stored.metadata, added.metadata], schema)
+    reference = next(
+        (part.reference for part in (added, stored) if part.schema == schema and part.reference), None
+    )
+    return Description(
+        with_room_for(schema, metadata), reference, metadata, added.partition_on, stored.other_keys
+    )
+
+
+def check_version(expected: int | None, newest: int, url: str) -> None:
+    if expected not in (None, newest):
+        raise ConflictError(
+            f"this dataset is at version {newest} and not {expected}, so the write was not committed: it "
+            f"would undo what came between. Read it again, or pass if_version={newest} to write all the "
+            "same.",
+            path=url,
+        )
+
+
+def conflict_error(url: str | None) -> ConflictError:
+    return ConflictError(
+        "another write committed here while this one ran, so this one was not committed. Look at what is "
+        "there now, and run it again if it should still apply.",
+        path=url,
+    )

@@ -1,0 +1,217 @@
+"""Checks of the values that users give.
+
+Each takes an option's name and value, and returns the clean value.
+"""
+
+import contextlib
+import datetime
+import functools
+import numbers
+import os
+import re
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
+
+import humanfriendly
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from arrow_tfr_errors import OptionError, choose, flag
+from arrow_tfr_registry.field import encoding_named
+from arrow_tfr_registry.nesting import VARIABLE
+from arrow_tfr_registry.schema import Schema, layout_of
+from arrow_tfr_registry.store import Registry
+from arrow_tfr_registry.type_text import parse_type
+
+from .._dataset.versions import Version
+from .._io.compression import CODECS
+from .._write.options import INFER
+
+
+def invalid(option: str, value: Any, advice: str) -> OptionError:
+    return OptionError(f"{option}={value!r:.200} is not valid. Use {advice}.")
+
+
+def whole_number(option: str, value: Any, least: int = 1) -> int:
+    if isinstance(value, bool) or not isinstance(value, numbers.Integral) or int(value) < least:
+        raise invalid(option, value, f"a whole number from {least} up")
+    return int(value)
+
+
+def from_zero(option: str, value: Any) -> int:
+    return whole_number(option, value, 0)
+
+
+def one_of(*valid: str) -> Callable[[str, Any], str]:
+    return functools.partial(choose, valid=valid)
+
+
+def function(option: str, value: Any) -> Callable[..., Any]:
+    if not callable(value):
+        raise invalid(option, value, "a function")
+    return value
+
+
+def byte_size(option: str, value: Any) -> int:
+    """Accept a number of bytes, or text such as "128MB" or "1 GiB"."""
+    if isinstance(value, str):
+        from dask.utils import parse_bytes
+
+        try:
+            value = parse_bytes(value) if value.strip()[:1].isdigit() else int(value)
+        except (ValueError, OverflowError):
+            raise invalid(option, value, 'a number of bytes, or text such as "128MB"') from None
+    return whole_number(option, value)
+
+
+def version_of(option: str, value: Any) -> Version:
+    """A number, or a time, which is in UTC unless it has a zone."""
+    if isinstance(value, str) and value.strip().isdecimal():
+        value = int(value)
+    if not isinstance(value, str | datetime.date | np.datetime64):
+        return whole_number(option, value)
+    try:  # Only ISO text, since 01/02/2026 has two readings.
+        time = pd.Timestamp(
+            datetime.datetime.fromisoformat(value.strip()) if isinstance(value, str) else value
+        )
+        if time is not pd.NaT:
+            return (time if time.tzinfo else time.tz_localize("UTC")).to_pydatetime(warn=False)
+    except ValueError:
+        pass
+    raise OptionError(f'{option}={value!r} is not valid. Use a number, or a time such as "2026-01-31 18:00".')
+
+
+def duration(option: str, value: Any) -> datetime.timedelta:
+    """Accept a timedelta, or text such as "7d".
+
+    A number other than 0 needs its unit, and "M" is ambiguous.
+    """
+    span, text = value, str(value).strip()
+    if not isinstance(value, datetime.timedelta) and (text == "0" or re.fullmatch(r"\d.*[a-zA-LN-Z]", text)):
+        with contextlib.suppress(humanfriendly.InvalidTimespan, OverflowError):
+            span = datetime.timedelta(
+                seconds=humanfriendly.parse_timespan(re.sub(r"hrs?$", "h", text.lower()))
+            )
+    if not (isinstance(span, datetime.timedelta) and span >= datetime.timedelta()):
+        raise invalid(option, value, 'a timedelta, or text such as "7d", "12h" or "0s"')
+    return span
+
+
+def scheduler_of(value: Any) -> Any:
+    if value is not None:
+        from dask.base import get_scheduler
+
+        try:
+            get_scheduler(scheduler=value)
+        except (ValueError, RuntimeError):
+            advice = 'Use "threads", "processes", or a Dask client'
+            raise OptionError(f"scheduler={value!r} is not valid. {advice}.") from None
+    return value
+
+
+def column_names(option: str, value: Any) -> tuple[str, ...]:
+    if not isinstance(value, Iterable):
+        raise OptionError(f"{option}={value!r} is not valid. Use a list of column names.")
+    names = (value,) if isinstance(value, str) else tuple(map(str, value))
+    if len(set(names)) < len(names):
+        raise OptionError(f"{option}= names {next(name for name in names if names.count(name) > 1)!r} twice.")
+    return names
+
+
+def mapping(option: str, value: Any, example: str = '{"anon": True}') -> Mapping[str, Any]:
+    if not isinstance(value, Mapping | None):
+        raise OptionError(f"{option}={value!r} is not valid. Use a dict such as {example}.")
+    return {str(name): item for name, item in (value or {}).items()}
+
+
+def _type(option: str, name: str, value: Any) -> pa.DataType:
+    if not isinstance(value, pa.DataType | str):
+        raise OptionError(
+            f"{option}= gives {name!r} the type {value!r}. Use an Arrow type such as pa.int64()."
+        )
+    return parse_type(value) if isinstance(value, str) else value
+
+
+def _shape(name: str, value: Any) -> tuple[int, ...]:
+    sizes = tuple(value) if isinstance(value, Iterable) else (value,)
+    sizes = tuple(VARIABLE if size is None else size for size in sizes)
+    if not all(
+        isinstance(size, numbers.Integral) and int(size) >= (0 if i else VARIABLE)
+        for i, size in enumerate(sizes)
+    ):
+        raise OptionError(
+            f"shapes= gives {name!r} {value!r}. Use whole numbers, of which the first may be -1."
+        )
+    return tuple(map(int, sizes))
+
+
+def backend_of(dtype_backend: Any) -> str | None:
+    if dtype_backend is None or dtype_backend is pd.api.extensions.no_default:
+        return None
+    return choose("dtype_backend", dtype_backend, ("numpy_nullable", "pyarrow"))
+
+
+def index_option(index: Any) -> bool | None:
+    return None if index is None else flag("index", index)
+
+
+def split_expression(option: str, value: Any) -> str:
+    if not (isinstance(value, str) and value.strip()):
+        raise invalid(option, value, 'text such as "train" or "train[:10%]"')
+    return value
+
+
+def compression(option: str, value: Any) -> str | None:
+    chosen = choose(option, "none" if value in (None, "") else value, (INFER, *CODECS, "none"))
+    return None if chosen == "none" else chosen
+
+
+def compression_level(option: str, value: Any) -> int:
+    if value not in range(10):
+        raise invalid(option, value, "0 to 9")
+    return int(value)
+
+
+def path_column(option: str, value: Any) -> str | None:
+    if isinstance(value, str):
+        return value
+    return "path" if flag(option, value) else None
+
+
+def schema(option: str, value: Any) -> Schema | pa.Schema | str:
+    """Accept a schema or its registered name. The Arrow form of one of our schemas becomes that schema."""
+    if isinstance(value, pa.Schema) and (layout := layout_of(value)) and layout.to_arrow().equals(value):
+        return layout
+    if not isinstance(value, Schema | pa.Schema | str):
+        raise OptionError(
+            f'schema= takes a Schema, a pyarrow.Schema or "name:version", not {type(value).__name__}.'
+        )
+    return value
+
+
+def registry(option: str, value: Any) -> Registry | str | os.PathLike[str]:
+    if not isinstance(value, Registry | str | os.PathLike):
+        raise invalid(option, value, "a Registry, or its folder or URL")
+    return value
+
+
+def types(option: str, value: Any) -> dict[str, pa.DataType]:
+    return {
+        name: _type(option, name, item) for name, item in mapping(option, value, '{"x": pa.int32()}').items()
+    }
+
+
+def shapes(option: str, value: Any) -> dict[str, tuple[int, ...]]:
+    return {name: _shape(name, item) for name, item in mapping(option, value, '{"xyz": (-1, 3)}').items()}
+
+
+def encodings(option: str, value: Any) -> dict[str, str]:
+    return {
+        name: encoding_named(item) for name, item in mapping(option, value, '{"boxes": "ragged"}').items()
+    }
+
+
+def dynamic_maps(option: str, value: Any) -> dict[str, pa.DataType | None]:
+    maps = mapping(option, {value: None} if isinstance(value, str) else value, '{"num": pa.float32()}')
+    return {name: None if item is None else _type(option, name, item) for name, item in maps.items()}

@@ -1,0 +1,381 @@
+"""Each shared option, declared once with its type, default, check, text syntax and description.
+
+The classes group the options that calls take together. Signatures, docstrings, CLI flags and Spark options
+are all made from these declarations.
+"""
+
+import dataclasses
+import datetime
+import os
+from collections.abc import Callable, Mapping, Sequence
+from typing import Annotated, Any, BinaryIO, Literal, TypeAlias, TypedDict
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from arrow_tfr_errors import flag
+from arrow_tfr_registry.record_types import RECORD_TYPES
+from arrow_tfr_registry.schema import Schema
+from arrow_tfr_registry.store import Registry
+
+from .._dataset.snapshot import Resolved
+from .._filter.predicate import parse_filter
+from .._write.options import INFER, MODES
+from . import checks, text
+
+Path: TypeAlias = str | os.PathLike[str]
+Source: TypeAlias = Path | Resolved | Sequence[Path | Resolved] | BinaryIO
+Names: TypeAlias = Sequence[str] | str
+Test: TypeAlias = tuple[str, str, Any]
+Filters: TypeAlias = Sequence[Test] | Sequence[Sequence[Test]] | pc.Expression
+DtypeBackend: TypeAlias = Literal["numpy_nullable", "pyarrow"]
+
+
+@dataclasses.dataclass(frozen=True)
+class Option:
+    description: str
+    check: Callable[[str, Any], Any]
+    syntax: text.Syntax | None  # None for an option that cannot be typed as text
+    default: Any = None
+    aliases: tuple[str, ...] = ()  # other spellings of its flag
+
+    def checked(self, name: str, value: Any) -> Any:
+        return None if value is None and self.default is None else self.check(name, value)
+
+
+class Threads(TypedDict, total=False):
+    threads: Annotated[
+        int | None,
+        Option(
+            "How many threads to use. The default is all the cores, or one in a Dask or Spark task.",
+            checks.whole_number,
+            text.NUMBER,
+        ),
+    ]
+
+
+class Storage(TypedDict, total=False):
+    storage_options: Annotated[
+        Mapping[str, Any] | None,
+        Option(
+            "Options for the fsspec filesystem, such as credentials.",
+            checks.mapping,
+            text.SETTINGS,
+            aliases=("--storage-option",),
+        ),
+    ]
+
+
+class Locating(Storage, total=False):
+    version: Annotated[
+        int | str | datetime.date | None,
+        Option(
+            "The version of a dataset folder to read, as a number or a time. A time with no zone is in UTC. "
+            "The default is the newest.",
+            checks.version_of,
+            text.Syntax("WHEN"),
+        ),
+    ]
+    split: Annotated[
+        str | None,
+        Option(
+            'The split of a TFDS folder to read, such as "train" or "train[:10%]".',
+            checks.split_expression,
+            text.Syntax("SPLIT"),
+        ),
+    ]
+
+
+class Types(TypedDict, total=False):
+    schema: Annotated[
+        Schema | pa.Schema | str | None,
+        Option(
+            'The schema, or its name in the registry, such as "clicks" or "clicks:3". By default it is '
+            "stored with the data or inferred from it.",
+            checks.schema,
+            text.Syntax("REF"),
+        ),
+    ]
+    registry: Annotated[
+        Registry | Path | None,
+        Option(
+            "The registry, or its folder or URL. The default is $ARROW_TFR_REGISTRY, or else a folder in "
+            "your home.",
+            checks.registry,
+            text.Syntax("URL"),
+        ),
+    ]
+    types: Annotated[
+        Mapping[str, pa.DataType | str] | None,
+        Option(
+            "The types of some columns, by name or glob, such as list<float32>.",
+            checks.types,
+            text.PAIRS,
+            aliases=("--type",),
+        ),
+    ]
+    shapes: Annotated[
+        Mapping[str, Sequence[int] | int] | None,
+        Option(
+            "The shapes of some columns, by name or glob. The first size may be -1.",
+            checks.shapes,
+            text.SHAPES,
+            aliases=("--shape",),
+        ),
+    ]
+    encodings: Annotated[
+        Mapping[str, str] | None,
+        Option(
+            "How some columns are stored, by name or glob: raw, zlib, tensor, exact or ragged.",
+            checks.encodings,
+            text.PAIRS,
+        ),
+    ]
+
+
+class RecordTyping(TypedDict, total=False):
+    record_type: Annotated[
+        str | None,
+        Option(
+            'The kind of record: "Example", "SequenceExample", or "raw" for one binary column. By default it '
+            "follows from the data.",
+            checks.one_of(*RECORD_TYPES),
+            text.Syntax("TYPE"),
+        ),
+    ]
+
+
+class Typing(Types, RecordTyping, total=False):
+    dynamic: Annotated[
+        str | Mapping[str, pa.DataType | str | None] | None,
+        Option(
+            "The map column whose entries are features under their bare keys, or several such columns with "
+            "the types of their values.",
+            checks.dynamic_maps,
+            text.MAPS,
+        ),
+    ]
+
+
+class Compression(TypedDict, total=False):
+    compression: Annotated[
+        Literal["infer", "gzip", "zlib"] | None,
+        Option(
+            '"gzip", "zlib" or none. A write infers it from the suffix. A read finds it from the content, '
+            "and only checks a stated one.",
+            checks.compression,
+            text.CHOICE,
+            INFER,
+        ),
+    ]
+
+
+class Framing(Locating, Compression, total=False):
+    on_corrupt: Annotated[
+        Literal["error", "skip"],
+        Option(
+            'Whether a damaged record is an "error", or is left out with a warning ("skip").',
+            checks.one_of("error", "skip"),
+            text.CHOICE,
+            "error",
+        ),
+    ]
+    max_record_size: Annotated[
+        int | str,
+        Option(
+            'The size of the largest record to accept, in bytes or as text such as "2GiB".',
+            checks.byte_size,
+            text.SIZE,
+            1 << 30,
+        ),
+    ]
+
+
+class Filtering(TypedDict, total=False):
+    filters: Annotated[
+        Filters | None,
+        Option(
+            "The tests that rows must pass, as for read_parquet, or a pyarrow expression. As text, a test "
+            "looks like 'day>=2026-01-01'.",
+            lambda _, value: parse_filter(value),
+            text.FILTERS,
+            aliases=("--filter",),
+        ),
+    ]
+
+
+class Limiting(TypedDict, total=False):
+    limit: Annotated[
+        int | None,
+        Option(
+            "The most rows to read, counted after the filters.",
+            checks.from_zero,
+            text.NUMBER,
+            aliases=("-n",),
+        ),
+    ]
+
+
+class Listing(Locating, Filtering, total=False):
+    pass
+
+
+class Counting(Framing, Filtering, Threads, total=False):
+    pass
+
+
+class Streaming(Framing, Limiting, total=False):
+    pass
+
+
+class MessageStreaming(Streaming, RecordTyping, total=False):
+    pass
+
+
+class Decoding(Typing, Filtering, Threads, total=False):
+    columns: Annotated[
+        Names | None,
+        Option(
+            "The columns to read, by name or glob. The default is all of them.",
+            checks.column_names,
+            text.NAMES,
+            aliases=("-c",),
+        ),
+    ]
+    max_columns: Annotated[
+        int, Option("The most columns to infer.", checks.whole_number, text.NUMBER, 10_000)
+    ]
+    on_mismatch: Annotated[
+        Literal["error", "null"],
+        Option(
+            'Whether a value that does not fit its declared type is an "error", or is read as "null" with a '
+            "warning.",
+            checks.one_of("error", "null"),
+            text.CHOICE,
+            "error",
+        ),
+    ]
+
+
+class Inferring(Decoding, Framing, total=False):
+    infer: Annotated[
+        Literal["sample", "all"] | None,
+        Option(
+            'Whether types are inferred from "all" the records or from a "sample". Calls that stream use a '
+            "sample by default.",
+            checks.one_of("sample", "all"),
+            text.CHOICE,
+        ),
+    ]
+
+
+class Reading(Inferring, Limiting, total=False):
+    include_path_column: Annotated[
+        bool | str,
+        Option(
+            'Add a column with the path of each row\'s file. It is named "path", unless a name is given.',
+            checks.path_column,
+            text.SWITCH,
+            False,
+        ),
+    ]
+
+
+class Precision(TypedDict, total=False):
+    float64: Annotated[
+        Literal["warn", "float32", "exact"] | None,
+        Option(
+            'How doubles and decimals are stored: "float32" rounds them, and "exact" stores them as bytes. '
+            "By default they are rounded with a warning.",
+            checks.one_of("warn", "float32", "exact"),
+            text.CHOICE,
+        ),
+    ]
+
+
+class Layout(Typing, Precision, total=False):
+    sequence: Annotated[
+        Names | None,
+        Option(
+            "The list columns to write as the feature lists of a SequenceExample.",
+            checks.column_names,
+            text.NAMES,
+        ),
+    ]
+
+
+class TableEncoding(Layout, Threads, total=False):
+    pass
+
+
+class Output(Storage, Threads, total=False):
+    mode: Annotated[
+        Literal["error", "overwrite", "append", "overwrite_partitions", "ignore"] | None,
+        Option(
+            'What to do if the destination holds data: "error", "overwrite", "append", '
+            '"overwrite_partitions" or "ignore". By default one file is replaced, and anything else is '
+            "refused.",
+            checks.one_of(*MODES),
+            text.Syntax("MODE"),
+        ),
+    ]
+    max_rows_per_file: Annotated[
+        int | None, Option("Begin a new file after this many rows.", checks.whole_number, text.NUMBER)
+    ]
+    max_bytes_per_file: Annotated[
+        int | str | None,
+        Option(
+            'Begin a new file at this size before compression, such as "256MB".', checks.byte_size, text.SIZE
+        ),
+    ]
+
+
+class Writing(TableEncoding, Output, Compression, total=False):
+    partition_on: Annotated[
+        Names | None, Option("The columns whose values name Hive folders.", checks.column_names, text.NAMES)
+    ]
+    compression_level: Annotated[
+        int | None,
+        Option(
+            "A zlib level from 0 to 9. The default is faster than any of them.",
+            checks.compression_level,
+            text.NUMBER,
+        ),
+    ]
+    manifest: Annotated[
+        bool, Option("Whether a manifest is written beside the data files.", flag, text.SWITCH, True)
+    ]
+    if_version: Annotated[
+        int | None,
+        Option("Commit only if the dataset is still at this version.", checks.from_zero, text.NUMBER),
+    ]
+    keep_history: Annotated[
+        bool,
+        Option(
+            "From now on, keep the files that an overwrite replaces until a vacuum.", flag, text.SWITCH, False
+        ),
+    ]
+
+
+class TfdsWriting(Types, Precision, Output, total=False):
+    pass
+
+
+class Upkeep(Storage, Threads, total=False):
+    dry_run: Annotated[bool, Option("Say what would be done, and change nothing.", flag, text.SWITCH, False)]
+    progress: Annotated[
+        Callable[[int], None] | None,
+        Option(
+            "A function that is called with the number of rows in each part that is done.",
+            checks.function,
+            None,
+        ),
+    ]
+
+
+def options_in(*groups: Any) -> dict[str, Option]:
+    """Return the declarations of the options in some of the classes above, by name."""
+    return {name: type_.__metadata__[0] for group in groups for name, type_ in group.__annotations__.items()}
+
+
+OPTIONS = options_in(Reading, Writing, Upkeep)

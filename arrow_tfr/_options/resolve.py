@@ -1,0 +1,62 @@
+"""A call's keywords, checked once and turned into the frozen dataclasses in which they travel."""
+
+from collections.abc import Mapping
+from typing import Any, TypeVar
+
+from arrow_tfr_registry.store import Registry
+from arrow_tfr_storage.threads import available_cores
+
+from .._codec.overrides import Overrides
+from .._codec.planning import SchemaSpec
+from .._io.frames import FrameOptions
+from .._scan.options import ReadOptions
+from .._write.options import INFER, WriteOptions
+from .declared import OPTIONS
+
+T = TypeVar("T")
+_DEFAULTS = {name: option.checked(name, option.default) for name, option in OPTIONS.items()}
+
+
+def checked(keywords: Mapping[str, Any]) -> dict[str, Any]:
+    """Return the clean value of every declared option. Those that were not given have their defaults."""
+    given = {name: OPTIONS[name].checked(name, value) for name, value in keywords.items() if name in OPTIONS}
+    values = _DEFAULTS | given
+    values["threads"] = values["threads"] or available_cores()
+    return values
+
+
+def _filled(class_: type[T], values: Mapping[str, Any], **derived: Any) -> T:
+    """Make a dataclass, each of whose fields is the option of the same name unless it is `derived`."""
+    names = class_.__dataclass_fields__.keys() & values.keys()  # type: ignore[attr-defined]
+    return class_(**{name: values[name] for name in names} | derived)
+
+
+def _schema_spec(values: Mapping[str, Any]) -> SchemaSpec:
+    """Gather the options that bear on a schema. A name is looked up here, so no task needs the registry."""
+    schema, registry, reference = values["schema"], values["registry"], None
+    if isinstance(schema, str):
+        if not isinstance(registry, Registry):
+            registry = Registry(registry, storage_options=values["storage_options"] if registry else None)
+        entry = registry.get(schema)
+        schema, reference = entry.schema, str(entry)
+    overrides = Overrides(*(values[name] or {} for name in ("types", "shapes", "encodings")))
+    derived = {"sequence": values["sequence"] or (), "float64": values["float64"] or "warn"}
+    return _filled(SchemaSpec, values, schema=schema, reference=reference, overrides=overrides, **derived)
+
+
+def read_options(keywords: Mapping[str, Any]) -> ReadOptions:
+    values = checked(keywords)
+    compression = None if values["compression"] == INFER else values["compression"]
+    return _filled(
+        ReadOptions,
+        values,
+        spec=_schema_spec(values),
+        frame_options=FrameOptions(values["max_record_size"], values["on_corrupt"] == "skip", compression),
+        path_column=values["include_path_column"],
+        nulls_mismatches=values["on_mismatch"] == "null",
+    )
+
+
+def write_options(keywords: Mapping[str, Any]) -> WriteOptions:
+    values = checked(keywords)
+    return _filled(WriteOptions, values, spec=_schema_spec(values))

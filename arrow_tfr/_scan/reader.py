@@ -1,0 +1,122 @@
+"""The one route from serialized records to record batches, whether they are streamed, picked or in memory."""
+
+import collections
+import contextlib
+import functools
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from arrow_tfr_errors import SchemaError
+
+from .._codec.batches import Batch, Origin
+from .._codec.decoder import Payloads
+from .._codec.leniency import mismatch_warnings
+from .._codec.record_formats import decoder_for
+from .._codec.tables import rows_at
+from .._io.frames import Records
+from .._io.picking import PickedRecords
+from .._io.ranges import FileRange
+from .._warnings import warn_all
+from .conversion import Conversion
+from .options import ReadOptions
+from .pipeline import Pipeline, Result, Select, take_first
+
+
+class Rows(NamedTuple):
+    """A record batch, and how many values of each column were read as null because they did not fit."""
+
+    batch: pa.RecordBatch
+    nulled: Mapping[str, int]
+
+
+class BatchReader:
+    """Decodes records under a conversion. Threads may share it."""
+
+    def __init__(self, conversion: Conversion) -> None:
+        self.conversion = conversion
+        self.decoder = decoder_for(conversion.request)
+        self._nulled: collections.deque[Mapping[str, int]] = collections.deque()
+
+    def read(self, records: Payloads, origin: Origin) -> Iterator[Result[Rows]]:
+        """Yield the rows of the records that pass the conversion's predicate."""
+        for decoded in self.decoder.batches(records, origin):
+            yield Result(self.convert(decoded), decoded.rows, self.decoder.size_of(decoded, records))
+
+    def convert(self, decoded: Batch) -> Rows:
+        return Rows(self.conversion.convert(decoded), decoded.nulled)
+
+    def deliver(self, rows: Rows) -> pa.RecordBatch:
+        """Return the batch of rows that reach the user, and count their nulled values for `warn`."""
+        if rows.nulled:
+            self._nulled.append(rows.nulled)
+        return rows.batch
+
+    def batches(self, records: Payloads, origin: Origin) -> list[pa.RecordBatch]:
+        """Read and deliver all of some records."""
+        return [self.deliver(self.convert(decoded)) for decoded in self.decoder.batches(records, origin)]
+
+    def warn(self) -> None:
+        """Warn of the values that were read as null since the last call."""
+        if self._nulled:
+            nulled, self._nulled = self._nulled, collections.deque()
+            warn_all(mismatch_warnings(*nulled))
+
+    def picked_table(self, picked: PickedRecords) -> pa.Table:
+        """Decode records that were picked from any files, and keep their order."""
+        files = [request.file for request in picked.wanted]
+        if len(files) == 1:
+            return pa.Table.from_batches(self.batches(picked, picked))
+        with contextlib.suppress(SchemaError):  # An empty list can have any kind in another file.
+            decoded = list(self.decoder.batches(picked, picked))
+            if not any(self.conversion.depends_on_file(batch, files) for batch in decoded):
+                return pa.Table.from_batches([self.deliver(self.convert(batch)) for batch in decoded])
+        owners = picked.owners()
+        order = np.argsort(owners, kind="stable")
+        by_file = [picked[rows] for rows in np.split(order, np.flatnonzero(np.diff(owners[order])) + 1)]
+        batches = [batch for part in by_file for batch in self.batches(part, part)]
+        return rows_at(pa.Table.from_batches(batches), np.argsort(order))
+
+
+def read_batches(
+    ranges: Sequence[FileRange],
+    conversion: Conversion,
+    options: ReadOptions,
+    *,
+    select: Select | None = None,
+    keeps_all: bool = False,
+    least_chunk: int = 0,
+) -> Iterator[pa.RecordBatch]:
+    """Yield the rows of some file ranges in order, up to the limit. Pipeline explains the other arguments."""
+    reader = BatchReader(conversion)
+    if options.limit is not None and not (select or conversion.predicate or options.frame_options.skip):
+        select = functools.partial(take_first, rows=options.limit)
+
+    def read(records: Records) -> Iterator[Result[Rows]]:
+        if options.limit is None:
+            return reader.read(records, records.positions)
+        return _up_to_first_error(lambda part: reader.read(part, part.positions), records)
+
+    def chunk_size() -> int:
+        return max(reader.decoder.chunk_size(), least_chunk)
+
+    pipeline = Pipeline(read, options, chunk_size, select, keeps_all, not conversion.path_column)
+    with contextlib.suppress(GeneratorExit):
+        yield from take_first(map(reader.deliver, pipeline.run(ranges)), options.limit)
+    reader.warn()
+
+
+def _up_to_first_error(
+    read: Callable[[Records], Iterable[Result[Rows]]], records: Records
+) -> Iterator[Result[Rows]]:
+    """Yield the rows before a record that does not fit, and then raise. A limit may be reached in between."""
+    try:
+        results = list(read(records))
+    except SchemaError as error:
+        before = np.flatnonzero(records.positions.numbers == error.record)
+        if len(before) and before[0]:
+            yield from _up_to_first_error(read, records[: before[0]])
+        raise
+    yield from results

@@ -1,0 +1,193 @@
+"""Writing a TFDS folder. Each split is a write job into a staging folder, and one swap commits them all."""
+
+import contextlib
+import dataclasses
+import json
+import posixpath
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any
+
+from arrow_tfr_errors import ConflictError, DestinationExistsError, OptionError
+from arrow_tfr_registry.schema import Schema
+from arrow_tfr_registry.tfds_folder import FEATURES, INFO, read_fields
+from arrow_tfr_storage.filesystem import FileStore, join, relative
+from arrow_tfr_storage.listing import Info
+
+from .._dataset.log import Log
+from .._dataset.manifest import Description, Manifest
+from .._dataset.names import FOLDER, LONGEST_NAME, escape_glob
+from .._dataset.snapshot import DataFile
+from .._io.entry import FileEntry
+from .._io.writer import Block, CompressionSettings
+from .._scan.options import ReadOptions
+from .._warnings import warn_all
+from .._write.destination import Destination, Outcome, files_removed, new_write_id, refuse_existing
+from .._write.job import result_of
+from .._write.options import IGNORE, OVERWRITE
+from .._write.parts import NewFiles, PartWriter
+from .._write.result import WriteResult
+from .._write.swap import Swap, staged_index
+from .._write.transaction import with_indexes
+from .features import FeatureSurvey, feature_files
+from .folder import MANIFEST, STAGED_NAMES, TEMPLATE, TfdsFolder, payload_bytes, shard_name
+
+
+class SplitDestination(Destination):
+    """The staged shards of one split. Committing its job only notes them, for the folder's own commit."""
+
+    def __init__(self, swap: Swap, split: str) -> None:
+        self.url, self._swap, self._prefix = f"{swap.url}, split {split!r}", swap, new_write_id()
+        self.files: list[DataFile] = []
+
+    def write(
+        self, blocks: Iterable[Block] | None, task: int, packing: CompressionSettings, rows: int | None
+    ) -> list[FileEntry]:
+        with NewFiles.under(self._swap.store, self._swap.staging, staged_index) as files:
+            PartWriter(files, f"part-{task:05d}", self._prefix, packing, self.options).write(blocks)
+        return files.entries
+
+    def written_file(self, entry: FileEntry) -> DataFile:
+        return DataFile(self._swap.store, join(self._swap.staging, entry.path), Info(entry.bytes))
+
+    def commit(self, entries: Sequence[FileEntry], description: Description) -> Outcome:
+        with CompressionSettings.of(None, None, 1) as packing:
+            entries = entries or self.write(None, 0, packing, None)
+        self.files = [
+            dataclasses.replace(self.written_file(entry), entry=entry, checked=True, description=description)
+            for entry in entries
+        ]
+        return Outcome([], "", description)
+
+    def abort(self, error: BaseException | None) -> None:
+        """Leave the files, which the folder's own abort removes."""
+
+    def as_it_is(self) -> Outcome:
+        return Outcome([], "")
+
+
+class TfdsDestination:
+    """A TFDS folder. Making one looks at what is there, and refuses what the mode forbids."""
+
+    def __init__(self, store: FileStore, root: str, mode: str | None, info: Mapping[str, Any]) -> None:
+        self._store, self._root, self._mode, self._info = store, root, mode, info
+        self.url = store.url(root)
+        self._swap = Swap(store, join(root, INFO), self.url)
+        found = store.info(root)
+        if found and not found.is_folder:
+            raise DestinationExistsError("this is a file, and TFDS needs a folder.", path=self.url)
+        self._is_new = found is None
+        held = self._visible_files()
+        is_moving = Log(store, root).staging_of_move(self._swap.subject) is not None
+        self.is_ignored = mode == IGNORE and (INFO in held or is_moving)
+        if (held or is_moving) and mode not in (OVERWRITE, IGNORE):
+            raise refuse_existing(self.url, "folder", '"overwrite" or "ignore"')
+        if held and not (is_moving or INFO in held or FEATURES in held):
+            raise DestinationExistsError(
+                "this folder holds something else, not a TFDS dataset. Write elsewhere.", path=self.url
+            )
+        self._old_shards = self._shards() if INFO in held or is_moving else []
+
+    def _visible_files(self) -> set[str]:
+        names = (relative(self._root, path) for path in self._store.files_under(self._root))
+        return {name for name in names if not name.startswith(".")}
+
+    def _shards(self) -> list[str]:
+        splits = TfdsFolder.at(self._store, self._root).splits()
+        return [name for split in splits.values() for name in split.names]
+
+    def _outcome(self, shards: Iterable[str]) -> Outcome:
+        pattern = self._store.location(join(escape_glob(self._root), f"{self._info['name']}-*.tfrecord-*"))
+        return Outcome([self._store.location(join(self._root, name)) for name in shards], pattern)
+
+    def ignored(self) -> WriteResult:
+        return result_of(self._outcome(self._old_shards), [])
+
+    def write(
+        self,
+        writers: Mapping[str, Callable[[Destination], WriteResult]],
+        schema: Schema,
+        options: ReadOptions,
+    ) -> WriteResult:
+        """Run each split's writer, and commit the folder. `options` are for reading the shards back."""
+        try:
+            splits = {name: SplitDestination(self._swap, name) for name in writers}
+            warnings = [text for name, write in writers.items() for text in write(splits[name]).warnings]
+            survey = FeatureSurvey(
+                schema, [file for split in splits.values() for file in split.files], options
+            )
+            texts = feature_files(schema, survey.nodes)
+            warn_all(survey.warnings)
+            return self._commit(splits, texts, [*dict.fromkeys(warnings), *survey.warnings])
+        except BaseException as error:
+            with contextlib.suppress(Exception):
+                self._swap.abort()
+                if self._is_new:
+                    self._store.remove_empty_folders(
+                        posixpath.dirname(self._root), [posixpath.basename(self._root)]
+                    )
+            if isinstance(error, ConflictError) and self._mode == IGNORE:
+                return self.ignored()
+            raise
+
+    def _commit(
+        self, splits: Mapping[str, SplitDestination], texts: dict[str, str], warnings: list[str]
+    ) -> WriteResult:
+        store, swap = self._store, self._swap
+        staged = swap.staged()
+        sources: dict[str, str] = {}  # the staged name of each shard
+        entries, listed = [], []
+        for split, destination in splits.items():
+            own = [file.entry for file in destination.files if file.entry]
+            for number, entry in enumerate(own):
+                if entry.path not in staged:
+                    raise files_removed(self.url)
+                name = shard_name(TEMPLATE, self._info["name"], split, number, len(own))
+                sources[name] = entry.path
+                entries.append(entry.replace(path=name, stamp=staged[entry.path].stamp))
+            lengths, size = [str(entry.rows) for entry in own], str(payload_bytes(own))
+            listed.append(
+                {"name": split, "shardLengths": lengths, "numBytes": size, "filepathTemplate": TEMPLATE}
+            )
+        if len(name := max(sources, key=len)) > LONGEST_NAME:
+            raise OptionError(
+                f"the shard {name!r:.60} would have too long a name. Shorten the dataset's or split's."
+            )
+        info = json.dumps({**self._info, "fileFormat": "tfrecord", "splits": listed}, indent=2)
+        ours = Manifest(write_id=swap.write_id, files=tuple(entries), description=Description()).to_bytes()
+        contents = {name: text.encode() for name, text in texts.items()}
+        hidden = {INFO: info.encode(), MANIFEST: ours, STAGED_NAMES: json.dumps(sources).encode()}
+        store.map(
+            lambda item: store.put(join(swap.staging, item[0]), item[1]), [*(contents | hidden).items()]
+        )
+        outcome = self._outcome(sources)
+        outcome.description = Description(Schema(read_fields(store, swap.staging, {})[0]))
+
+        def move_files() -> None:
+            """Remove dataset_info.json first and put it last, so that TFDS never sees a mixture."""
+            store.remove([join(self._root, INFO)])
+            old = self._visible_files() - sources.keys() - contents.keys()
+            stale = [
+                n for n in old if n.endswith(".labels.txt") or ".tfrecord-" in n or n in self._old_shards
+            ]
+            store.remove(join(self._root, name) for name in with_indexes(stale))
+            if len(markers) > 1:  # A copy by an earlier write may still land, and readers must notice that.
+                store.put(join(self._root, f"{FOLDER}/{MANIFEST}"), ours)
+            else:
+                store.remove([join(self._root, f"{FOLDER}/{MANIFEST}")])
+            store.map(
+                lambda name: store.move(join(swap.staging, sources[name]), join(self._root, name)), [*sources]
+            )
+            store.map(lambda name: store.put(join(self._root, name), contents[name]), [*contents])
+            store.put(join(self._root, INFO), info.encode())
+
+        def place_index(name: str) -> None:
+            index = staged_index(sources[name])
+            if index in staged or name in self._old_shards:
+                swap.place_index(index if index in staged else None, name)
+
+        markers = swap.take_turn(self._mode == OVERWRITE, lambda: store.info(join(self._root, INFO)))
+        swap.move(markers, move_files)
+        with outcome.despite_failure(self.url, "its indexes are not up to date. Run `arrow-tfr index`"):
+            store.map(place_index, [*sources])
+        swap.finish(markers, outcome)
+        return result_of(outcome, entries, warnings)

@@ -1,0 +1,149 @@
+"""What a TFDS folder says of its splits and shards."""
+
+import dataclasses
+import json
+import os
+import posixpath
+import re
+from collections.abc import Collection, Iterable, Mapping
+from typing import Any
+
+from arrow_tfr_errors import SchemaError
+from arrow_tfr_registry.schema import Schema
+from arrow_tfr_registry.tfds_folder import INFO, find_folder, parsing, read_fields
+from arrow_tfr_storage.filesystem import FileStore, join, locate
+from arrow_tfr_storage.listing import Info
+
+from .._dataset import manifest
+from .._dataset.log import Log
+from .._dataset.manifest import Description
+from .._dataset.names import FOLDER
+from .._io.entry import FileEntry
+from .._io.frames import FOOTER, HEADER
+
+TEMPLATE = "{DATASET}-{SPLIT}.{FILEFORMAT}-{SHARD_X_OF_Y}"
+MANIFEST = "tfds.json"  # in the hidden folder, after a write that raced another
+STAGED_NAMES = "shards.json"  # in a staging folder: the name that each shard has there
+_LONGEST_PATH = 1024
+
+
+@dataclasses.dataclass(frozen=True)
+class TfdsSplit:
+    names: list[str]  # of its shards, within the folder
+    lengths: list[int]
+    payload_bytes: int | None
+
+
+def shard_name(template: str, dataset: str, split: str, index: int, count: int) -> str:
+    """Fill in a TFDS file template. Raises ValueError if the name is too long or leaves the folder."""
+    digits = max(5, len(str(count)))
+    numbers = {"SHARD_INDEX": f"{index:0{digits}d}", "NUM_SHARDS": f"{count:0{digits}d}"}
+    values = {"DATASET": dataset, "SPLIT": split, "FILEFORMAT": "tfrecord", **numbers}
+    values["SHARD_X_OF_Y"] = "-of-".join(numbers.values())
+    parts = re.split(r"\{(\w*)\}", template)
+    parts[1::2] = [values[variable] for variable in parts[1::2]]
+    if max(sum(map(len, parts)), len(template)) > _LONGEST_PATH:
+        raise ValueError(f"its file names have more than {_LONGEST_PATH:,} characters")
+    name = "".join(parts)
+    if "\0" in name or "://" in name or not {"", ".", ".."}.isdisjoint(name.split("/")):
+        raise ValueError(f"the file name {name!r} leaves the folder")
+    return name
+
+
+@dataclasses.dataclass(frozen=True)
+class TfdsFolder:
+    """A TFDS folder as it is now. While our own write is replacing it, that is the new dataset."""
+
+    store: FileStore
+    root: str
+    info: dict[str, Any]
+    staging: str | None = None  # It has the new metadata, and the shards that have not been moved yet.
+
+    @classmethod
+    def at(cls, store: FileStore, root: str) -> "TfdsFolder":
+        """Open the TFDS folder at `root`, or the only one below it."""
+        staging = _staging_of_move(store, root)
+        found, info = find_folder(store, staging or root)
+        return cls(store, root, info, staging) if staging else cls(store, found, info)
+
+    def splits(self) -> dict[str, TfdsSplit]:
+        info, splits = self.info, {}
+        with parsing(self.store, self.root, INFO):
+            format_ = info.get("fileFormat") or "tfrecord"
+            if "tfrecord" not in (format_, *info.get("alternativeFileFormats", ())):
+                raise SchemaError(
+                    f"this dataset's files are {format_}, not TFRecord. Prepare it with "
+                    "file_format='tfrecord'."
+                )
+            for split in info.get("splits", ()):
+                lengths = list(map(int, split["shardLengths"]))
+                template, count = split.get("filepathTemplate") or TEMPLATE, len(lengths)
+                names = [shard_name(template, info["name"], split["name"], i, count) for i in range(count)]
+                if len(set(names)) < len(names) or min(lengths, default=0) < 0:
+                    raise ValueError(
+                        f"the shards of {split['name']!r} share a name, or have a negative length"
+                    )
+                splits[split["name"]] = TfdsSplit(names, lengths, int(split.get("numBytes") or 0) or None)
+        return splits
+
+    def description(self) -> Description:
+        fields, is_complete = read_fields(self.store, self.staging or self.root, self.info)
+        return Description(Schema(fields), other_keys="ignored" if is_complete else "inferred")
+
+    def locate_shards(self, names: Collection[str]) -> dict[str, tuple[str, Info]]:
+        """Return the path and the listing of each of these shards that exists."""
+        store, paths = self.store, {name: join(self.root, name) for name in names}
+        listed: dict[str, Info | None] = {}
+        if self.staging:
+            listed |= store.files_in(self.staging)
+            staged = json.loads(store.read(join(self.staging, STAGED_NAMES)))
+            paths |= {name: path for name in names if (path := join(self.staging, staged[name])) in listed}
+        if store.can.lists_reliably:
+            for parent in set(map(posixpath.dirname, paths.values())):
+                listed |= store.files_in(parent)
+        else:
+            listed |= zip(paths.values(), store.map(store.info, list(paths.values())))
+        return {name: (path, info) for name, path in paths.items() if (info := listed.get(path))}
+
+    def entries(self, splits: Iterable[TfdsSplit]) -> dict[str, FileEntry]:
+        """Return our manifest's entries for the splits that are still as we wrote them."""
+        path = join(self.staging or join(self.root, FOLDER), MANIFEST)
+        if not (self.store.can.lists_reliably and self.store.info(path)):
+            return {}
+        stored = manifest.load(self.store, path).by_path
+        found: dict[str, FileEntry] = {}
+        for split in splits:
+            own = [stored[name] for name in split.names if name in stored]
+            if [entry.rows for entry in own] == split.lengths and payload_bytes(own) == (
+                split.payload_bytes or 0
+            ):
+                found.update(zip(split.names, own))
+        return found
+
+
+def payload_bytes(entries: Iterable[FileEntry]) -> int:
+    """Return the size of the records without their frames, which is what TFDS calls numBytes."""
+    return sum(entry.bytes - (HEADER + FOOTER) * entry.rows for entry in entries)
+
+
+def _staging_of_move(store: FileStore, root: str) -> str | None:
+    return Log(store, root).staging_of_move(join(root, INFO)) if store.can.lists_reliably else None
+
+
+def split_sizes(source: Any, storage_options: Mapping[str, Any] | None) -> dict[str, int] | None:
+    """Return the rows of each split, or None unless the source is a TFDS folder or a list of them."""
+    sizes: dict[str, int] = {}
+    for item in source if isinstance(source, list | tuple) else [source]:
+        if not isinstance(item, str | os.PathLike):
+            return None
+        store, root = locate(item, storage_options)
+        if not (store.can.lists_reliably and (info := store.info(root)) and info.is_folder):
+            return None
+        if not (INFO in store.names(root) or _staging_of_move(store, root)):
+            return None
+        folder = TfdsFolder.at(store, root)
+        splits = folder.info.get("splits")  # Hugging Face has a file of the same name, with other content.
+        if not (splits and isinstance(splits, list) and all("shardLengths" in split for split in splits)):
+            return None
+        sizes |= {name: sizes.get(name, 0) + sum(split.lengths) for name, split in folder.splits().items()}
+    return sizes or None

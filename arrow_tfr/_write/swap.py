@@ -1,0 +1,162 @@
+"""Replacing a set of files whose names are fixed, such as a shard set or a TFDS folder.
+
+That cannot be done in one step. The new files are first written in a hidden staging folder. A marker leads
+readers to that folder, where a file named MOVING tells them that the set is half replaced.
+
+Markers also order racing writers, with no lock that a dead one could hold. Each writer takes a number above
+those that it sees, and puts its marker. It waits while a lower write is moving, says that it is moving
+itself, and withdraws if it then finds a higher marker. So no two writes move at once. Only an overwrite stops
+waiting, and it takes over by deleting what the other write has staged.
+"""
+
+import contextlib
+import dataclasses
+import posixpath
+import re
+import time
+from collections.abc import Callable
+
+from arrow_tfr_errors import ConflictError, UnknownOutcomeError
+from arrow_tfr_storage.filesystem import FileStore, join
+from arrow_tfr_storage.listing import Info
+
+from .._dataset import manifest
+from .._dataset.log import MOVING, PENDING, Log, marker_owner
+from .._dataset.names import FOLDER, index_name
+from .._dataset.operations import conflict_error
+from .destination import Outcome, new_write_id
+
+_PAUSES = (0, 0.01, 0.03, 0.1, 0.3, 0.5, 1, 1)  # seconds, while another write is moving its files
+
+
+@dataclasses.dataclass
+class Swap:
+    """One write's turn at a set of files. `subject` is a path in their folder that names the set."""
+
+    store: FileStore
+    subject: str
+    url: str
+    write_id: str = dataclasses.field(default_factory=new_write_id)
+
+    @property
+    def root(self) -> str:
+        return posixpath.dirname(self.subject)
+
+    @property
+    def staging(self) -> str:
+        return self._staging_of(self.write_id)
+
+    def _staging_of(self, write_id: str) -> str:
+        return join(self.root, f"{FOLDER}/staging.{write_id}")
+
+    def staged(self) -> dict[str, Info]:
+        """List the staged files by name."""
+        return {posixpath.basename(path): info for path, info in self.store.files_in(self.staging).items()}
+
+    def _markers(self) -> list[str]:
+        log = Log(self.store, self.root)
+        return [log.path(name) for name in log.swap_markers(self.subject)]
+
+    def has_rival(self) -> bool:
+        return any(marker_owner(marker) != self.write_id for marker in self._markers())
+
+    def markers_if_highest(self) -> list[str]:
+        """Return the markers up to our own, or raise if a later write has put one."""
+        markers = self._markers()
+        if not markers or marker_owner(markers[-1]) != self.write_id:
+            raise conflict_error(self.url)
+        return markers
+
+    def _is_still_highest(self, markers: list[str]) -> bool:
+        return self._markers()[-1:] == markers[-1:]
+
+    def take_turn(self, overwrites: bool, holds_data: Callable[[], object]) -> list[str]:
+        """Put our marker, wait for lower writes, and return the markers. Readers see no change yet."""
+        numbers = [int(marker.split(".")[-2]) for marker in self._markers() if marker_owner(marker)]
+        suffix = f".{max(numbers, default=0) + 1:06d}.{self.write_id}"
+        self.store.put(
+            manifest.path_of(PENDING, self.subject, suffix), b"A write to this set takes its turn.\n"
+        )
+        for pause in _PAUSES:
+            time.sleep(pause)
+            markers = self.markers_if_highest()
+            owners = filter(None, map(marker_owner, markers[:-1]))
+            is_busy = any(self.store.info(join(self._staging_of(owner), MOVING)) for owner in owners)
+            if not is_busy:
+                break
+        if not overwrites and (is_busy or holds_data()):
+            raise conflict_error(self.url)
+        return markers
+
+    def move(self, markers: list[str], move_files: Callable[[], None], *, can_withdraw: bool = True) -> None:
+        """Call `move_files` while readers are told that the set is half replaced.
+
+        `can_withdraw` is False when an earlier attempt has already moved some files.
+        """
+        try:
+            self._move(markers, move_files, can_withdraw)
+        except ConflictError:
+            raise
+        except Exception as error:
+            raise UnknownOutcomeError(
+                f"moving the files into place failed ({error!r}). The outcome is unknown: they may be half "
+                "replaced, and then other tools cannot read them until they are written again with "
+                'mode="overwrite".',
+                path=self.url,
+            ) from error
+
+    def _move(self, markers: list[str], move_files: Callable[[], None], can_withdraw: bool) -> None:
+        store, moving, lower = self.store, join(self.staging, MOVING), markers[:-1]
+        store.put(moving, b"The set is half replaced.\n")
+        if can_withdraw and not self._is_still_highest(markers):
+            store.remove([moving])
+            raise conflict_error(self.url)
+        for marker in lower:
+            owner = marker_owner(marker) or repr(store.read_if_there(marker))
+            for write_id in re.findall(r"[0-9a-f]{12}", owner)[-1:]:
+                self._clear_staging(write_id)
+        try:
+            move_files()
+        except FileNotFoundError:
+            if store.info(moving):
+                if self._is_still_highest(markers):  # A move of an earlier attempt may have landed late.
+                    raise
+                store.remove([moving])  # An overwrite has begun to take over, and answers for the set.
+                raise conflict_error(self.url) from None
+        if not store.info(moving):  # A copy of ours may have landed after that write's own.
+            raise TimeoutError("an overwrite took this write for dead")
+        store.remove([*(marker for marker in lower if not marker_owner(marker)), moving])
+
+    def finish(self, markers: list[str], outcome: Outcome) -> None:
+        with outcome.despite_failure(self.url, "hidden files of it remain"):
+            self.store.remove(markers)
+            self._clear_staging(self.write_id)
+
+    def abort(self) -> None:
+        """Remove the staged files, unless the old ones are already being replaced with them."""
+        own = [marker for marker in self._markers() if marker_owner(marker) == self.write_id]
+        if not (own and self.store.info(join(self.staging, MOVING))):
+            self.store.remove(own)
+            self._clear_staging(self.write_id)
+
+    def _clear_staging(self, write_id: str) -> None:
+        staging = self._staging_of(write_id)
+        self.store.remove(self.store.files_under(staging))
+        if self.store.can.has_folders:
+            with contextlib.suppress(Exception):
+                self.store.fs.rmdir(staging)
+        self.store.remove_empty_folders(self.root, [FOLDER])
+
+    def place_index(self, staged_name: str | None, name: str) -> None:
+        """Move a data file's staged index into place. With no staged one, remove the old file's index."""
+        path = join(self.root, index_name(name))
+        if staged_name:
+            self.store.make_parent(path)
+            self.store.rename(join(self.staging, staged_name), path)
+        else:
+            self.store.remove([path])
+
+
+def staged_index(name: str) -> str:
+    """Return the name that a data file's index has while it is staged."""
+    return posixpath.basename(index_name(name))

@@ -1,0 +1,194 @@
+"""One change to a dataset folder, from its marker to the clean-up after its commit.
+
+1. A marker names the write. While a folder has no commit, it keeps readers from the write's files.
+2. Tasks write part files, whose names carry the write's id.
+3. The next commit is created exclusively. That alone changes what the dataset holds.
+4. Only then are files removed: those that the commit replaced, unless older versions keep them, and those of
+   the write's own that it does not list.
+"""
+
+import contextlib
+import dataclasses
+import posixpath
+import re
+from collections.abc import Callable, Collection, Iterable, Sequence
+
+from fsspec.utils import glob_translate
+
+from arrow_tfr_errors import listing
+from arrow_tfr_storage.filesystem import FileStore, join, relative
+from arrow_tfr_storage.listing import Info
+
+from .._dataset.commits import Committer
+from .._dataset.log import ABANDONED, PENDING, Log, State
+from .._dataset.markers import PendingWrite
+from .._dataset.names import FOLDER, INDEXES, escape_glob, index_name, pattern_for, retired_name, writer_of
+from .._dataset.operations import Operation
+from .._io.entry import FileEntry
+from .._io.writer import Block, CompressionSettings
+from .._warnings import warn_all
+from .destination import Outcome, files_removed, new_write_id
+from .options import WriteOptions
+from .parts import LostUploadError, NewFiles, PartWriter
+
+
+@dataclasses.dataclass
+class Transaction:
+    """A write to a dataset folder. It can be pickled, and any copy can write files, commit or abort."""
+
+    store: FileStore
+    root: str
+    version: int  # that it was planned against, or 0 for a folder with no commit
+    in_tasks: bool = False  # Its files are written in other processes, which may outlive it.
+    write_id: str = dataclasses.field(default_factory=new_write_id)
+
+    @property
+    def url(self) -> str:
+        return self.store.url(self.root)
+
+    def _marker(self, kind: str) -> str:
+        return join(self.root, f"{FOLDER}/{kind}.{self.write_id}")
+
+    def begin(self, marker: PendingWrite) -> None:
+        self.store.put(self._marker(PENDING), marker.to_bytes())
+
+    def prefix(self, task: int) -> str:
+        """Return how the names of one task's files begin."""
+        return f"part-{self.version:04d}-{task:05d}"
+
+    def write(
+        self,
+        blocks: Iterable[Block] | None,
+        task: int,
+        compression: CompressionSettings,
+        options: WriteOptions,
+    ) -> list[FileEntry]:
+        """Write blocks as part files, and return their entries. None writes one file with no rows."""
+        with NewFiles.under(self.store, self.root, index_name if options.manifest else None) as files:
+            PartWriter(files, self.prefix(task), self.write_id, compression, options).write(blocks)
+        if blocks and self.in_tasks and options.manifest and not self.store.info(self._marker(PENDING)):
+            # The write was committed or given up while this task ran, so these files are not part of it.
+            self.remove(with_indexes(entry.path for entry in files.entries))
+        return sorted(files.entries, key=lambda entry: entry.path)
+
+    def commit(self, operation: Operation, check: Callable[[Log], list[str]] = lambda _: []) -> Outcome:
+        """Commit an operation, and clean up. It is safe to call again after any failure, and after success.
+
+        `check` is called before each attempt. It may refuse, and returns any warnings.
+        """
+        listed = self.listing()
+        is_whole = all(entry.path in listed for entry in operation.files)
+        if is_whole:
+            stamped = [entry.replace(stamp=listed[entry.path].stamp) for entry in operation.files]
+            operation = dataclasses.replace(operation, files=stamped)
+        warnings: list[str] = []
+
+        def check_attempt(log: Log) -> None:
+            if not is_whole or (PENDING, self.write_id, 0) not in log.markers:
+                raise files_removed(self.url)
+            found = [f"{self.url}: {text}" for text in (*self.store.race_warning, *check(log))]
+            if not warnings:
+                warnings.extend(found)
+                warn_all(found)
+
+        done = Committer(self.store, self.root, self.write_id).commit(operation, self.version, check_attempt)
+        outcome = self.outcome(list(done.state.entries), done.state)
+        outcome.version, outcome.warnings, outcome.added = done.version, warnings, operation.files
+        with outcome.despite_failure(self.url, "old files remain to be removed"):
+            done.clean_up()
+            listed = self.listing() if self.in_tasks else listed
+            if operation.keeps_replaced_files or (done.commit.keep_history and self.version):
+                replaced = [name for name in done.commit.removed if name in listed]
+                outcome.cleanup_warnings += retire(self.store, self.root, replaced)
+            else:
+                self.remove_replaced([n for n in with_indexes(done.commit.removed) if n in listed], outcome)
+            if not done.commit.erased:
+                self.remove(self.own_files(listed) - set(with_indexes(done.commit.by_path)))
+        if operation.keeps_replaced_files:
+            outcome.cleanup_warnings += self._also_matched(
+                done.state, listed.keys() - set(done.commit.removed)
+            )
+        return outcome
+
+    def _also_matched(self, state: State, names: Iterable[str]) -> list[str]:
+        """Return a warning if the result's pattern also matches files that are not the dataset's."""
+        others = [name for name in names if name not in state.entries and not writer_of(name)]
+        matches = re.compile(glob_translate(pattern_for(list(state.entries)) or "part-*")).match
+        if not (found := sorted(filter(matches, others))):
+            return []
+        return [f"{self.url}: the result's pattern also matches {listing(found, 3)}. Use its files instead."]
+
+    def abort(self, error: BaseException | None) -> bool:
+        """Remove the write's files and markers, unless its commit may still land. Return whether it did."""
+        committer, log = Committer(self.store, self.root, self.write_id), Log(self.store, self.root)
+        if committer.may_land(log, self.version):
+            return False
+        was_interrupted = not (self.store.is_local or isinstance(error, Exception))
+        if not log.newest and (self.in_tasks or was_interrupted or isinstance(error, LostUploadError)):
+            # With no commit to go by, a reader would take a file that arrives late for data.
+            text = b"This write was given up. Files that bear its id are not data.\n"
+            self.store.put(self._marker(ABANDONED), text)
+        self.remove(self.own_files(self.listing()))
+        committer.remove_markers(log, keep=ABANDONED)  # A task that ends later removes its own files.
+        if self.in_tasks:
+            self.remove(self.own_files(self.listing()))
+        return True
+
+    def listing(self) -> dict[str, Info]:
+        """List all the files in the folder, by their paths within it."""
+        return {relative(self.root, path): info for path, info in self.store.files_under(self.root).items()}
+
+    def own_files(self, names: Iterable[str]) -> set[str]:
+        """Return the data files and indexes among these that this write made."""
+        return {
+            name
+            for name in names
+            if self.write_id in name and (name.startswith(INDEXES) or not name.startswith(f"{FOLDER}/"))
+        }
+
+    def remove(self, names: Collection[str]) -> None:
+        self.store.remove(join(self.root, name) for name in names)
+        self.store.remove_empty_folders(self.root, map(posixpath.dirname, names))
+
+    def remove_replaced(self, names: Sequence[str], outcome: Outcome) -> None:
+        inside, warnings = _within(self.store, self.root, names)
+        self.remove(inside)
+        outcome.cleanup_warnings += warnings
+
+    def outcome(self, names: list[str], state: State | None) -> Outcome:
+        """Describe a dataset that holds these files."""
+        pattern = self.store.location(join(escape_glob(self.root), pattern_for(names) or "part-*"))
+        prefix = join(self.root, "")
+        files = [self.store.location(prefix + name) for name in names]
+        return Outcome(files, pattern, state.description, state.version) if state else Outcome(files, pattern)
+
+
+def _within(store: FileStore, root: str, names: Sequence[str]) -> tuple[list[str], list[str]]:
+    """Return the files that no link takes out of the folder, and a warning of the others."""
+    leaves = {
+        folder: store.leaves(root, f"{folder}/") for folder in set(map(posixpath.dirname, names)) if folder
+    }
+    outside = {name for name in names if leaves.get(posixpath.dirname(name))}
+    warning = (
+        f"{store.url(root)}: left {listing(sorted(outside), 3)} in place: a link leads out of the folder."
+    )
+    return [name for name in names if name not in outside], [warning] if outside else []
+
+
+def retire(store: FileStore, root: str, names: Sequence[str]) -> list[str]:
+    """Move files that only older versions hold to where their readers look next. Return any warnings."""
+
+    def move(name: str) -> None:
+        with contextlib.suppress(FileNotFoundError):  # A vacuum came first.
+            store.move(join(root, name), join(root, retired_name(name)))
+
+    inside, warnings = _within(store, root, names)
+    if inside:
+        store.make_parent(join(root, retired_name("")))
+        store.map(move, inside)
+        store.remove_empty_folders(root, map(posixpath.dirname, inside))
+    return warnings
+
+
+def with_indexes(names: Iterable[str]) -> list[str]:
+    return [path for name in names for path in (name, index_name(name))]
