@@ -33,20 +33,27 @@ from arrow_tfr_registry.field import Field
 from arrow_tfr_registry.record_types import RAW
 from arrow_tfr_registry.schema import Schema
 from arrow_tfr_registry.store import Registry, default_url
+from arrow_tfr_storage.filesystem import locate
 
+from ._dataset.log import Log
+from ._dataset.manifest import Manifest
 from ._objects.retyping import in_schema
 from ._options.checks import byte_size
-from ._options.declared import Reading, Writing
+from ._options.declared import Reading, Writing, options_in
 from ._options.resolve import read_options, write_options
 from ._scan.plan import ScanPlan, plan_scan
+from ._scan.splits import Split
 from ._spark.options import parsed
 from ._spark.types import as_spark_sends, from_spark, to_spark
+from ._write.destination import new_write_id
 from ._write.job import WriteJob
 from ._write.options import APPEND, OVERWRITE, OVERWRITE_PARTITIONS
 from ._write.receipts import Receipt
 from ._write.tables import TablePayload
 
 __all__ = ["register"]
+_BLOCK_SIZE = 128 << 20
+_READ_OPTIONS = (*options_in(Reading), "blocksize")
 
 
 @contextlib.contextmanager
@@ -65,18 +72,38 @@ def _losses(on_loss: str) -> Iterator[None]:
 
 
 class _Reader(DataSourceReader):
-    def __init__(self, splits: Sequence[Any], schema: pa.Schema, on_loss: str) -> None:
-        self._splits, self._schema, self._on_loss = splits, schema, on_loss
+    def __init__(
+        self, source: "_Source", schema: StructType, splits: Sequence[Split], version: int | None
+    ) -> None:
+        self._source, self._schema, self._splits, self._version = source, schema, splits, version
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _Reader, ((), self._schema, self._on_loss)  # Each task gets its own split.
+        return _Reader, (self._source, self._schema, (), self._version)  # Each task gets its own split.
 
     def partitions(self) -> list[InputPartition]:
-        return list(map(InputPartition, self._splits))
+        return [InputPartition((split, n, len(self._splits))) for n, split in enumerate(self._splits)]
 
     def read(self, partition: InputPartition) -> Iterator[pa.RecordBatch]:
-        with _losses(self._on_loss):
-            yield from (in_schema(batch, self._schema) for batch in partition.value.batches() if len(batch))
+        schema = as_spark_sends(self._schema)
+        with _losses(self._source.on_loss):
+            for split in self._with_own_writes(*partition.value):
+                yield from (in_schema(batch, schema) for batch in split.batches() if len(batch))
+
+    def _with_own_writes(self, planned: Split, number: int, count: int) -> list[Split]:
+        """Return what one task reads, if the session has written to the dataset since the plan was made.
+
+        Spark plans a view once, and REFRESH TABLE does not reach a Python source.
+        """
+        commits = self._source.own_commits_since(self._version) if self._version else []
+        if not commits:
+            return [planned]
+        plan = self._source.plan(self._schema, version=(self._version or 0) + len(commits))
+        if plan.options.limit is not None or any(commit.removed or not commit.origin for commit in commits):
+            return plan.splits(_BLOCK_SIZE)[number::count]
+        added = {entry.path for commit in commits for entry in commit.files}
+        files = [file for file in plan.snapshot.files if file.entry and file.entry.path in added]
+        appended = dataclasses.replace(plan, snapshot=plan.snapshot.with_files(files))
+        return [planned, *appended.splits(_BLOCK_SIZE)[number::count]]
 
 
 @dataclasses.dataclass
@@ -127,6 +154,7 @@ def _stored_types(paths: list[str], given: dict[str, Any]) -> dict[tuple[str, st
 
 class _Source(DataSource):
     format_name: str
+    session: str  # an id for this registration, which the session's commits carry
     folder: str  # These four are as they were in the user's process.
     registry: str
     parallelism: int
@@ -144,9 +172,21 @@ class _Source(DataSource):
             given["registry"] = Registry(self.registry)
         return paths, given, choose("onLoss", given.pop("on_loss", "error"), ("error", "warn"))
 
-    def _planned(self, asked: StructType | None) -> ScanPlan:
-        """A schema that is asked for chooses columns, and declares the types that differ from ours."""
-        paths, given, on_loss = self._options(*Reading.__annotations__, "blocksize")
+    @property
+    def on_loss(self) -> str:
+        return self._options(*_READ_OPTIONS)[2]
+
+    def own_commits_since(self, version: int) -> list[Manifest]:
+        """Return the dataset's commits after a version, up to the last one that this session made."""
+        paths, given, _ = self._options(*_READ_OPTIONS)
+        log = Log(*locate(paths[0], given.get("storage_options")))
+        commits = log.commits(range(version + 1, log.newest + 1))
+        return commits[: max((n for n, c in enumerate(commits, 1) if c.session == self.session), default=0)]
+
+    def plan(self, asked: StructType | None, **overrides: Any) -> ScanPlan:
+        """Plan the read. A schema that is asked for chooses columns, and declares the types that differ."""
+        paths, given, on_loss = self._options(*_READ_OPTIONS)
+        given |= overrides
         if str(given.get("record_type")).lower() == RAW:
             given.setdefault(
                 "schema",
@@ -168,24 +208,24 @@ class _Source(DataSource):
         return dataclasses.replace(plan, conversion=plan.conversion.project(asked.names))
 
     def schema(self) -> StructType:
-        self._plan = self._planned(None)
+        self._plan = self.plan(None)
         return to_spark(self._plan.schema.to_arrow())
 
     def reader(self, schema: StructType) -> _Reader:
-        _, given, on_loss = self._options(*Reading.__annotations__, "blocksize")
-        plan, self._plan = self._plan or self._planned(schema), None
+        _, given, _ = self._options(*_READ_OPTIONS)
+        plan, self._plan = self._plan or self.plan(schema), None
         share = sum(file.size for file in plan.snapshot.files) // self.parallelism + (1 << 20)
-        size = byte_size("blocksize", given.get("blocksize", min(max(share, 4 << 20), 128 << 20)))
-        return _Reader(plan.splits(size), as_spark_sends(schema), on_loss)
+        size = byte_size("blocksize", given.get("blocksize", min(max(share, 4 << 20), _BLOCK_SIZE)))
+        return _Reader(self, schema, plan.splits(size), None if "version" in given else plan.snapshot.version)
 
     def writer(self, schema: StructType, overwrite: bool) -> _Writer:
-        paths, given, on_loss = self._options(*Writing.__annotations__, "partition_overwrite_mode")
+        paths, given, on_loss = self._options(*options_in(Writing), "partition_overwrite_mode")
         usual = self.overwrite_mode if given.get("partition_on") else "static"
         how = choose(
             "partitionOverwriteMode", given.pop("partition_overwrite_mode", usual), ("static", "dynamic")
         )
         mode = APPEND if not overwrite else OVERWRITE_PARTITIONS if how == "dynamic" else OVERWRITE
-        options = write_options({"mode": mode} | given)
+        options = dataclasses.replace(write_options({"mode": mode} | given), session=self.session)
         if overwrite != (options.mode in (OVERWRITE, OVERWRITE_PARTITIONS)):
             raise OptionError(
                 f'the option mode={options.mode!r} needs .mode("{APPEND if overwrite else OVERWRITE}").'
@@ -201,6 +241,7 @@ def register(spark: SparkSession, name: str = "tfrecord") -> None:
     context = getattr(spark, "_sc", None)  # Spark Connect has none.
     settings = {
         "format_name": name,
+        "session": new_write_id(),
         "folder": os.getcwd(),
         "registry": default_url(),
         "parallelism": context.defaultParallelism if context else 8,

@@ -73,6 +73,7 @@ class Committer:
             write_id=self.write_id,
             time=time,
             operation=operation.name,
+            session=operation.session,
             origin=base.origin if base else None,
             totals=(sum(entry.rows for entry in entries.values()), len(entries)),
             keep_history=operation.keep_history or bool(before and before.keep_history),

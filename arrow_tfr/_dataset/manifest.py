@@ -81,6 +81,8 @@ class Manifest(msgspec.Struct, frozen=True, omit_defaults=True, dict=True, kw_on
     write_id: _Word | None
     time: Annotated[datetime.datetime, msgspec.Meta(tz=True)] | None = None
     operation: _Word | None = None
+
+    session: _Word | None = None  # the Spark session that made the commit, whose views then show it
     origin: Count | None = None  # the newest version that began from nothing; None where this one does
     totals: tuple[Count, Count] | None = None  # the rows and the files of the dataset afterwards
     keep_history: bool = False

@@ -40,6 +40,8 @@ class Operation(abc.ABC):
     files: Sequence[FileEntry] = ()  # that were written for it
     keep_history: bool = False  # From now on, overwrites keep the files that they replace.
     if_version: int | None = None  # the version that it must follow
+
+    session: str | None = None  # the id of the Spark session that commits it
     keeps_replaced_files: ClassVar[bool] = True
 
     def validate(self, state: State | None, since: Sequence[Manifest], url: str) -> None:

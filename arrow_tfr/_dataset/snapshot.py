@@ -5,6 +5,8 @@ import posixpath
 from collections.abc import Collection, Sequence
 from typing import TypeVar
 
+import crc32c
+
 from arrow_tfr_errors import CorruptRecordError, LossWarning, listing
 from arrow_tfr_storage.capabilities import without_selector
 from arrow_tfr_storage.filesystem import FileStore, join
@@ -81,10 +83,10 @@ class Snapshot:
         return self.with_files(_with_sidecars(self.files, self.files))
 
     def checked(self, frame_options: FrameOptions, among: Collection[int] | None = None) -> "Snapshot":
-        """With its files, or those at these positions, held against their entries. Differences warn.
+        """Return the snapshot with its files, or those at some positions, compared with their entries.
 
-        A file that differs loses its entry. It keeps the schema, unless all the files of a lone file's or a
-        shard set's manifest differ: then some other program has replaced them.
+        A file that differs is an error. Where damage is skipped, it loses its entry with a warning. A lone
+        file that another program has replaced also loses its stored schema.
         """
         due = [
             i for i, file in enumerate(self.files) if not file.checked and (file.sidecar or file.description)
@@ -92,28 +94,34 @@ class Snapshot:
         if not due:
             return self
         chosen = set(due if among is None else among).intersection(due)
-        vouched_for = {self.files[i].sidecar for i in due if self.files[i].description}  # by an earlier check
         files = _with_sidecars(self.files, [self.files[i] for i in chosen])
         opened = [i for i in due if i in chosen or _has_wrong_size(files[i])]
         threads = requests_at_once([files[i] for i in opened if not files[i].bears_stamp])
-        differing: dict[str | None, list[DataFile]] = {}
-        for i, matches in zip(
-            opened, ordered_map(DataFile.matches_entry, [files[i] for i in opened], threads)
+        verdicts = ordered_map(DataFile.matches_entry, [files[i] for i in opened], threads)
+        replaced, damaged = [], []
+        for i, matches in zip(opened, verdicts):
+            file = dataclasses.replace(files[i], checked=True)
+            if not matches and _was_replaced(file, frame_options):
+                replaced.append(file.url)
+                file = dataclasses.replace(file, description=None)
+            elif not matches:
+                damaged.append(file.url)
+            files[i] = file if matches else dataclasses.replace(file, entry=None)
+        if damaged and not frame_options.skip:
+            raise CorruptRecordError(
+                "its size or checksum differs from the manifest: it is damaged or cut short, or its shard "
+                "set "
+                "is half replaced, or it has changed since the read was planned. Fetch or write it again, or "
+                'pass on_corrupt="skip" to read what is there.',
+                path=damaged[0],
+            )
+        for urls, consequence in (
+            (damaged, "rows may be missing or changed"),
+            (replaced, "types are inferred, not restored"),
         ):
-            files[i] = dataclasses.replace(files[i], checked=True, entry=files[i].entry if matches else None)
-            if matches:
-                vouched_for.add(files[i].sidecar)
-            else:
-                differing.setdefault(files[i].sidecar, []).append(files[i])
-
-        replaced = {
-            sidecar
-            for sidecar, changed in differing.items()
-            if _is_replaced(changed, sidecar is not None and sidecar not in vouched_for, frame_options)
-        }
-        for i in due if replaced else ():
-            if files[i].sidecar in replaced:
-                files[i] = dataclasses.replace(files[i], description=None, entry=None, checked=True)
+            if urls:
+                text = f"{listing(urls, 3)}: size or checksum differs from the manifest, so {consequence}."
+                warn_all([LossWarning(f"{text} `arrow-tfr verify` tells more.")])
         return self.with_files(files)
 
 
@@ -129,27 +137,19 @@ def _has_wrong_size(file: DataFile) -> bool:
     return file.entry is not None and file.info.is_sized and file.entry.bytes != file.size
 
 
-def _is_replaced(changed: list[DataFile], all_differ: bool, frame_options: FrameOptions) -> bool:
-    """Of the files of one manifest that differ from it. Warns or raises."""
-    if changed[0].sidecar and not all_differ and not frame_options.skip:
-        raise CorruptRecordError(
-            "it differs from its manifest: it is damaged, or its shard set is half replaced, or it has "
-            "changed since the read was planned. Read or write the set again, or pass "
-            'on_corrupt="skip" to read what is there.',
-            path=changed[0].url,
-        )
-    # What is left of a file that is only damaged keeps its types.
-    is_replaced = all_differ and not (frame_options.skip and survey(changed[0], "", frame_options)[1])
-    consequence = "types are inferred, not restored" if is_replaced else "rows may be missing or changed"
-    warn_all(
-        [
-            LossWarning(
-                f"{listing([file.url for file in changed], 3)}: size or checksum differs from the manifest, "
-                f"so {consequence}. `arrow-tfr verify` tells more."
-            )
-        ]
-    )
-    return is_replaced
+def _was_replaced(file: DataFile, frame_options: FrameOptions) -> bool:
+    """Tell whether a file that differs from its entry is a lone file that was written anew, and not
+    damaged.
+    """
+    entry = file.entry
+    if not (file.sidecar and posixpath.basename(file.sidecar).startswith(f"{manifest.FILE}.")):
+        return False
+    if entry and file.size < entry.bytes and not (entry.compression and file.size):
+        size, checksum = entry.lead or (0, 0)  # An older manifest has none, and then any start is the same.
+        with file.open(size) as stream:
+            if not file.size or crc32c.crc32c(stream.read(size)) == checksum:
+                return False
+    return not (frame_options.skip and survey(file, "", frame_options)[1])
 
 
 def _with_sidecars(files: Sequence[DataFile], wanted: Sequence[DataFile]) -> list[DataFile]:

@@ -41,7 +41,13 @@ class _Table:
     def __init__(self, file: DataFile, source: Input) -> None:
         self.url = file.url
         self._copy = tempfile.NamedTemporaryFile("w", encoding="utf-8", suffix=".csv")  # noqa: SIM115 - lives as long as self
-        self._copy.writelines(source.lines(file, 1 << 20))
+        for number, line in enumerate(source.lines(file, 1 << 20)):
+            if (
+                number < 100 and len(line) > source.options.max_columns
+            ):  # DuckDB's memory grows with the width.
+                unquoted = re.sub(r'"[^"]*("|$)', "", line)
+                source.check_width(max(map(unquoted.count, ",;\t|")) + 1, file)
+            self._copy.write(line)
         self._copy.flush()
         top = self._sniff(lambda width: source.check_width(width, file))
         self._start, header = self._header(top)

@@ -30,6 +30,8 @@ class FileEntry(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
     stamp: str | None = None  # the store's ETag or checksum for this version of the file
     place: Count = 0  # its position in the dataset's order
     inflated: Count = 0  # the size of a compressed file's frames
+
+    lead: tuple[Count, Count] | None = None  # the size and CRC-32C of its first frame, or of EDGE bytes of it
     matches_folders: bool | None = None  # whether its records agree with its Hive folders, if it was adopted
 
     def replace(self, **changes: Any) -> Self:
@@ -43,13 +45,15 @@ def edges_checksum(head: bytes, tail: bytes) -> int:
 
 class EntryBuilder:
     def __init__(self) -> None:
-        self.rows = self.frame_bytes = self.bytes = self._crc = 0
+        self.rows = self.frame_bytes = self.bytes = self._crc = self._first_frame = 0
         self._head = self._tail = b""
         self._marks: dict[int, tuple[int, int]] = {}  # the first record from each multiple of the stride on
         self._stride = 1 << 16
 
     def add_frames(self, bounds: np.ndarray) -> None:
         bounds = bounds - bounds[0] + self.frame_bytes
+        if not self.rows and len(bounds) > 1:
+            self._first_frame = int(bounds[1])
         while bounds[-1] > self._stride * _MAX_OFFSETS:
             self._stride *= 2
             self._marks = {mark: at for mark, at in self._marks.items() if mark % self._stride == 0}
@@ -65,6 +69,12 @@ class EntryBuilder:
         self.bytes += len(data)
         self._head += bytes(data[: EDGE - len(self._head)])
         self._tail = (self._tail + bytes(data[-EDGE:]))[-EDGE:]
+
+    @property
+    def lead(self) -> tuple[int, int]:
+        """What tells a plain file that was cut short from one that another program has replaced."""
+        start = self._head[: self._first_frame]
+        return len(start), crc32c.crc32c(start)
 
     def entry(self, path: str, compression: str | None, block_starts: Sequence[int] = ()) -> FileEntry:
         """`block_starts` are those of a compressed file that we wrote; any other cannot be entered."""

@@ -129,12 +129,16 @@ def sniff(file: File) -> str | None:
 
 
 def begins_with_frame(file: File) -> bool | None:
-    """None if it has no content to tell by."""
-    try:
-        first = next(read_frames(file, FrameOptions(2**63), stop=1, chunk_size=lambda: HEADER), None)
-    except CorruptRecordError:
-        return sniff(file) is None
-    return None if first is None else True
+    """Tell whether the file, once inflated, begins with a record's header. None means that it is empty."""
+    with file.open(HEADER) as stream:
+        compression = compressions.detect(head := stream.read(HEADER))
+        if compression in compressions.CODECS:
+            stream.seek(0)
+            inflater = compressions.Inflater(stream, compression, 1 << 12)
+            head = inflater.read(HEADER)
+            if inflater.problem:
+                return False
+    return framing.find_header(head, 0) == 0 if head else None
 
 
 def read_frames(

@@ -88,9 +88,13 @@ class FileWriter:
 
 
 def write_blocks(
-    file: Any, name: str, blocks: Iterable[Block], packing: CompressionSettings
+    file: Any, name: str, blocks: Iterable[Block], packing: CompressionSettings, *, is_alone: bool = False
 ) -> tuple[FileEntry, bytes | None]:
+    """Write one whole file, and return its entry and its index. `is_alone` says that it is in no set."""
     writer = FileWriter(file, packing)
     for block in blocks:
         writer.write(block)
-    return writer.finish(name)
+    entry, index = writer.finish(name)
+    return entry.replace(
+        lead=writer.entry_builder.lead
+    ) if is_alone and not entry.compression else entry, index

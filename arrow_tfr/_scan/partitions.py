@@ -142,6 +142,9 @@ def classify_files(
         if name in types
     }
 
+    if not exact:
+        return np.full(len(files), Match.SOME)
+
     def classify(ignored: Collection[str]) -> np.ndarray:
         bounds = {}
         for name, verdicts in exact.items():

@@ -4,7 +4,7 @@ import base64
 import io
 import itertools
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import pyarrow as pa
@@ -19,15 +19,17 @@ from .._objects.python_values import Abridged, abridged, media_kind, with_label_
 from .markup import SHOWN, Html, table, tag
 
 _PICTURES = ("JPEG", "PNG", "GIF")
-_MOST_PIXELS = 50_000_000
+_MOST_PIXELS = 50_000_000  # that are decoded for all the pictures of one table
+_LONGEST_SIDE = 1 << 16  # Pillow takes memory for each row of a picture, however narrow it is.
 _SIDE = 96
 
 
 def sample_table(schema: Schema, batches: Sequence[pa.RecordBatch], caption: str, total: int = 0) -> Html:
     fields = schema.fields[:SHOWN]
     caption += f"; {SHOWN} of {len(schema):,} columns" * (len(schema) > SHOWN)
+    thumbnails = _Thumbnails()
     rows = [
-        [_cell(batch[field.name][row : row + 1], field.labels) for field in fields]
+        [_cell(batch[field.name][row : row + 1], field.labels, thumbnails) for field in fields]
         for batch in batches
         for row in range(len(batch))
     ]
@@ -52,14 +54,14 @@ def schema_table(schema: Schema) -> Html:
 Schema._repr_html_ = schema_table  # type: ignore[attr-defined]
 
 
-def _cell(cell: pa.Array, labels: Any) -> Html:
-    pictures = list(itertools.islice(_pictures(plain(cell)), 4))
+def _cell(cell: pa.Array, labels: Any, thumbnails: "_Thumbnails") -> Html:
+    pictures = [thumbnails.draw(*picture) for picture in itertools.islice(_pictures(plain(cell)), 4)]
     if pictures and is_bytes(axes_of(cell.type)[1]):
         return tag("span", *pictures)
     return tag("span", *pictures, _text(with_label_names(abridged(cell), labels))[:160])
 
 
-def _pictures(values: pa.Array) -> Any:
+def _pictures(values: pa.Array) -> Iterator[tuple[pa.Buffer, str | None]]:
     if pa.types.is_struct(values.type):
         for child in values.flatten():
             yield from _pictures(child)
@@ -68,33 +70,44 @@ def _pictures(values: pa.Array) -> Any:
     elif is_bytes(values.type):
         for data in (value.as_buffer() for value in values.drop_null()):
             if (kind := media_kind(data[:16].to_pybytes())) in _PICTURES:
-                yield _thumbnail(data, kind)
+                yield data, kind
 
 
-def _thumbnail(data: pa.Buffer, kind: str | None) -> Html:
-    """Always drawn anew, so that no byte of the file reaches the browser."""
-    try:
-        from PIL import Image
+class _Thumbnails:
+    """Draws the pictures of one table, until their pixels use up its budget."""
 
-        with (
-            warnings.catch_warnings(action="ignore"),
-            Image.open(pa.BufferReader(data), formats=_PICTURES) as image,
-        ):
-            size = f"{image.width} x {image.height}"
-            if image.width * image.height <= _MOST_PIXELS:
-                small: Image.Image = (
-                    image.point(lambda v: v / 256).convert("L") if image.mode == "I;16" else image
-                )
-                small.thumbnail((_SIDE, _SIDE))
-                small.convert("RGBA").save(drawn := io.BytesIO(), "PNG")
-                source = f"data:image/png;base64,{base64.b64encode(drawn.getvalue()).decode()}"
-                return tag("img", src=source, alt=f"{kind}, {size}", title=f"{kind}, {size}")
-            why = f"{size} is too large to show"
-    except ImportError:
-        why = "install arrow-tfr[report] to see it"
-    except Exception:  # Pillow has no one error for this.
-        why = "damaged or too large"
-    return tag("em", f"{kind}, {data.size:,} bytes: {why}", class_="placeholder")
+    def __init__(self) -> None:
+        self._pixels_left = _MOST_PIXELS
+
+    def draw(self, data: pa.Buffer, kind: str | None) -> Html:
+        """Return a small picture or a placeholder.
+
+        It is drawn anew, so no byte of the file reaches a browser.
+        """
+        try:
+            from PIL import Image
+
+            with (
+                warnings.catch_warnings(action="ignore"),
+                Image.open(pa.BufferReader(data), formats=_PICTURES) as image,
+            ):
+                size = f"{image.width} x {image.height}"
+                image.draft(None, (_SIDE, _SIDE))  # A JPEG can be decoded at a fraction of its size.
+                if image.width * image.height <= self._pixels_left and max(image.size) <= _LONGEST_SIDE:
+                    self._pixels_left -= image.width * image.height
+                    small: Image.Image = (
+                        image.point(lambda v: v / 256).convert("L") if image.mode == "I;16" else image
+                    )
+                    small.thumbnail((_SIDE, _SIDE))
+                    small.convert("RGBA").save(drawn := io.BytesIO(), "PNG")
+                    source = f"data:image/png;base64,{base64.b64encode(drawn.getvalue()).decode()}"
+                    return tag("img", src=source, alt=f"{kind}, {size}", title=f"{kind}, {size}")
+                why = f"{size} is too large to show"
+        except ImportError:
+            why = "install arrow-tfr[report] to see it"
+        except Exception:  # Pillow has no one error for this.
+            why = "damaged or too large"
+        return tag("em", f"{kind}, {data.size:,} bytes: {why}", class_="placeholder")
 
 
 def _text(value: Any) -> str:

@@ -7,7 +7,9 @@ import posixpath
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
-from arrow_tfr_errors import ConflictError, DestinationExistsError, OptionError
+import crc32c
+
+from arrow_tfr_errors import ConflictError, CorruptRecordError, DestinationExistsError, OptionError
 from arrow_tfr_registry.schema import Schema
 from arrow_tfr_registry.tfds_folder import FEATURES, INFO, read_fields
 from arrow_tfr_storage.filesystem import FileStore, join, relative
@@ -92,8 +94,12 @@ class TfdsDestination:
         return {name for name in names if not name.startswith(".")}
 
     def _shards(self) -> list[str]:
-        splits = TfdsFolder.at(self._store, self._root).splits()
-        return [name for split in splits.values() for name in split.names]
+        with contextlib.suppress(
+            CorruptRecordError, FileNotFoundError
+        ):  # A folder that is half replaced can be overwritten.
+            splits = TfdsFolder.at(self._store, self._root).splits()
+            return [name for split in splits.values() for name in split.names]
+        return []
 
     def _outcome(self, shards: Iterable[str]) -> Outcome:
         pattern = self._store.location(join(escape_glob(self._root), f"{self._info['name']}-*.tfrecord-*"))
@@ -153,32 +159,41 @@ class TfdsDestination:
                 f"the shard {name!r:.60} would have too long a name. Shorten the dataset's or split's."
             )
         info = json.dumps({**self._info, "fileFormat": "tfrecord", "splits": listed}, indent=2)
-        ours = Manifest(write_id=swap.write_id, files=tuple(entries), description=Description()).to_bytes()
-        contents = {name: text.encode() for name, text in texts.items()}
-        hidden = {INFO: info.encode(), MANIFEST: ours, STAGED_NAMES: json.dumps(sources).encode()}
+        contents = {name: text.encode() for name, text in (texts | {INFO: info}).items()}
+        documents = [FileEntry(n, 0, len(data), crc32c.crc32c(data), 0, None) for n, data in contents.items()]
+        ours = Manifest(write_id=swap.write_id, files=(*entries, *documents), description=Description())
+        hidden = {MANIFEST: ours.to_bytes(), STAGED_NAMES: json.dumps(sources).encode()}
         store.map(
             lambda item: store.put(join(swap.staging, item[0]), item[1]), [*(contents | hidden).items()]
         )
+
+        def publish(name: str, folder: str = self._root) -> None:
+            """Copy a small file from the staging folder. It fails once another write has taken over."""
+            store.put(join(folder, name), store.read(join(swap.staging, name)))
+
         outcome = self._outcome(sources)
         outcome.description = Description(Schema(read_fields(store, swap.staging, {})[0]))
 
         def move_files() -> None:
             """Remove dataset_info.json first and put it last, so that TFDS never sees a mixture."""
-            store.remove([join(self._root, INFO)])
-            old = self._visible_files() - sources.keys() - contents.keys()
+            held, had_manifest = self._visible_files(), store.info(join(self._root, f"{FOLDER}/{MANIFEST}"))
+            if not store.info(join(swap.staging, INFO)):  # These may be the files of a write that took over.
+                raise FileNotFoundError
+            store.remove([join(self._root, INFO)] if INFO in held else [])
+            old = held - sources.keys() - contents.keys()
             stale = [
                 n for n in old if n.endswith(".labels.txt") or ".tfrecord-" in n or n in self._old_shards
             ]
             store.remove(join(self._root, name) for name in with_indexes(stale))
             if len(markers) > 1:  # A copy by an earlier write may still land, and readers must notice that.
-                store.put(join(self._root, f"{FOLDER}/{MANIFEST}"), ours)
-            else:
+                publish(MANIFEST, join(self._root, FOLDER))
+            elif had_manifest:
                 store.remove([join(self._root, f"{FOLDER}/{MANIFEST}")])
             store.map(
                 lambda name: store.move(join(swap.staging, sources[name]), join(self._root, name)), [*sources]
             )
-            store.map(lambda name: store.put(join(self._root, name), contents[name]), [*contents])
-            store.put(join(self._root, INFO), info.encode())
+            store.map(publish, list(texts))
+            publish(INFO)
 
         def place_index(name: str) -> None:
             index = staged_index(sources[name])

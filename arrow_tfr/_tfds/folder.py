@@ -8,7 +8,9 @@ import re
 from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
-from arrow_tfr_errors import SchemaError
+import crc32c
+
+from arrow_tfr_errors import CorruptRecordError, SchemaError
 from arrow_tfr_registry.schema import Schema
 from arrow_tfr_registry.tfds_folder import INFO, find_folder, parsing, read_fields
 from arrow_tfr_storage.filesystem import FileStore, join, locate
@@ -57,14 +59,21 @@ class TfdsFolder:
     store: FileStore
     root: str
     info: dict[str, Any]
+    entries: Mapping[str, FileEntry]  # of its files, if it has our manifest
     staging: str | None = None  # It has the new metadata, and the shards that have not been moved yet.
 
     @classmethod
     def at(cls, store: FileStore, root: str) -> "TfdsFolder":
         """Open the TFDS folder at `root`, or the only one below it."""
         staging = _staging_of_move(store, root)
-        found, info = find_folder(store, staging or root)
-        return cls(store, root, info, staging) if staging else cls(store, found, info)
+        try:
+            entries = _checked_entries(store, staging or root, join(staging or join(root, FOLDER), MANIFEST))
+            found, info = find_folder(store, staging or root)
+        except (FileNotFoundError, CorruptRecordError):
+            if _staging_of_move(store, root) == staging:
+                raise
+            return cls.at(store, root)  # A write has begun or ended meanwhile.
+        return cls(store, root if staging else found, info, entries, staging)
 
     def splits(self) -> dict[str, TfdsSplit]:
         info, splits = self.info, {}
@@ -105,25 +114,29 @@ class TfdsFolder:
             listed |= zip(paths.values(), store.map(store.info, list(paths.values())))
         return {name: (path, info) for name, path in paths.items() if (info := listed.get(path))}
 
-    def entries(self, splits: Iterable[TfdsSplit]) -> dict[str, FileEntry]:
-        """Return our manifest's entries for the splits that are still as we wrote them."""
-        path = join(self.staging or join(self.root, FOLDER), MANIFEST)
-        if not (self.store.can.lists_reliably and self.store.info(path)):
-            return {}
-        stored = manifest.load(self.store, path).by_path
-        found: dict[str, FileEntry] = {}
-        for split in splits:
-            own = [stored[name] for name in split.names if name in stored]
-            if [entry.rows for entry in own] == split.lengths and payload_bytes(own) == (
-                split.payload_bytes or 0
-            ):
-                found.update(zip(split.names, own))
-        return found
-
 
 def payload_bytes(entries: Iterable[FileEntry]) -> int:
     """Return the size of the records without their frames, which is what TFDS calls numBytes."""
     return sum(entry.bytes - (HEADER + FOOTER) * entry.rows for entry in entries)
+
+
+def _checked_entries(store: FileStore, folder: str, path: str) -> Mapping[str, FileEntry]:
+    """Return the entries of our manifest at `path`, if there is one, once the metadata files agree
+    with it.
+    """
+    if not (store.can.lists_reliably and store.info(path)):
+        return {}
+    entries = manifest.load(store, path).by_path
+    for name in (name for name in entries if name.endswith((".json", ".labels.txt"))):
+        if crc32c.crc32c(store.read_if_there(join(folder, name)) or b"") != entries[name].crc32c:
+            raise CorruptRecordError(
+                f"this TFDS folder is half replaced: two writes raced, and {name} is not the winner's. Write "
+                "it "
+                'again with mode="overwrite". If you changed that file yourself, remove '
+                f"{FOLDER}/{MANIFEST}.",
+                path=store.url(folder),
+            )
+    return entries
 
 
 def _staging_of_move(store: FileStore, root: str) -> str | None:

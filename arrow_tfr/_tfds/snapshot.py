@@ -60,7 +60,7 @@ def snapshot_of_split(store: FileStore, root: str, expression: str) -> Snapshot:
         raise OptionError(
             f"split={expression!r} is not valid: {error}. The splits are {known}.", path=url
         ) from None
-    description, entries = folder.description(), folder.entries(splits.values())
+    description, entries = folder.description(), folder.entries
     shards = folder.locate_shards({name for split, _, _ in ranges for name in split.names})
     files, absent = [], []
     for split, start, stop in ranges:

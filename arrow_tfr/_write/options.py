@@ -26,6 +26,8 @@ class WriteOptions:
     threads: int = 1
     if_version: int | None = None
     keep_history: bool = False
+
+    session: str | None = None  # the id of the Spark session that writes
     origins: tuple[tuple[str, int], ...] = ()  # of the snapshot that the rows are from
 
     @property

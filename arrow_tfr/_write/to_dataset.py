@@ -170,6 +170,7 @@ class DatasetDestination(Destination):
             "description": description,
             "keep_history": self.options.keep_history,
             "if_version": self._if_version,
+            "session": self.options.session,
         }
         if not self.options.adds_to_data:
             return Overwrite(foreign=self._foreign, **common)

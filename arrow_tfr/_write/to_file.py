@@ -53,7 +53,9 @@ class FileDestination(Destination):
     ) -> list[FileEntry]:
         is_first = self.options.mode in (ERROR, IGNORE) or self.options.adds_to_data
         upload = self._upload(self._path, exclusive=is_first)
-        entry, self._index = write_blocks(upload, posixpath.basename(self._path), blocks, packing)
+        entry, self._index = write_blocks(
+            upload, posixpath.basename(self._path), blocks, packing, is_alone=True
+        )
         upload.close()
         return [entry]
 

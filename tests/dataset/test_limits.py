@@ -6,6 +6,8 @@ import pstats
 import signal
 import subprocess
 import sys
+import threading
+import time
 import zlib
 
 import numpy as np
@@ -14,6 +16,7 @@ import pytest
 
 import arrow_tfr as tfr
 from arrow_tfr._options.resolve import read_options, write_options
+from arrow_tfr_storage.threads import ordered_map
 from oracle import data_files, example, header, save
 from wire_forms import field
 
@@ -183,3 +186,15 @@ def test_threads_keep_within_the_cores_that_the_process_may_use():
         assert read_options({}).threads == write_options({}).threads == 1
     finally:
         os.sched_setaffinity(0, allowed)
+
+
+def test_a_task_runs_once_when_no_thread_can_be_started(monkeypatch):
+    def start_only_the_first(thread):
+        if started:
+            raise RuntimeError("can't start new thread")
+        started.append(real(thread))
+
+    started, runs, real = [], [], threading.Thread.start
+    monkeypatch.setattr(threading.Thread, "start", start_only_the_first)
+    results = ordered_map(lambda n: (time.sleep(0.01), runs.append(n), n)[2], range(20), 4, waits=True)
+    assert list(results) == sorted(runs) == list(range(20))

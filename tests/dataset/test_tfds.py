@@ -342,3 +342,42 @@ def test_converting_a_tfds_folder_keeps_its_splits_and_features(cli):
     cli("convert", "t", "joined", "--to", "tfds", "--as-split", "both")
     assert tfr.Schema.from_tfds("again") == tfr.Schema.from_tfds("joined") == schema
     assert (tfr.count_records("again", split="test"), tfr.count_records("joined", split="both")) == (1, 3)
+
+
+def test_a_failed_overwrite_leaves_the_old_dataset_whole(tmp_path):
+    tfr.write_tfds(pa.table({"x": [1]}), tmp_path, name="n")
+    with pytest.raises(tfr.SchemaError, match="too long a name"):
+        tfr.write_tfds(pd.DataFrame({"c" * 264: pd.Categorical(["a"])}), tmp_path, name="n", mode="overwrite")
+    assert tfr.read_table(tmp_path, split="train").to_pydict() == {"x": [1]}
+    assert not (tmp_path / ".arrow_tfr").exists()
+
+
+def test_converting_several_folders_keeps_their_features_and_splits(cli):
+    episodes = pa.table({"steps": [[{"a": 1}, {"a": 2}]], "y": pa.array(["cat"]).dictionary_encode()})
+    schema = tfr.write_tfds({"train": episodes}, "a").schema
+    tfr.write_tfds({"test": episodes, "train": episodes}, "b")
+    cli("convert", "a", "b", "out", "--to", "tfds")
+    assert tfr.Schema.from_tfds("out") == schema
+    assert [tfr.count_records("out", split=split) for split in ("train", "test")] == [2, 1]
+
+
+@pytest.mark.filterwarnings("ignore:.*raw keys")
+@pytest.mark.parametrize("feature", ["custom", "undeclared", "no features.json"])
+@pytest.mark.parametrize("copy", ["copy", "copy/", "copy@2"])
+def test_a_copy_of_a_split_reads_as_the_split_does(cli, feature, copy):
+    tfr.write_tfds(pa.table({"x": [1, 2], "y": [3, 4]}), "t")
+    document = json.loads((path := Path("t/features.json")).read_text())
+    document["featuresDict"]["features"]["y"] = {"pythonClassName": "my.Feature", "jsonFeature": {}}
+    if feature == "undeclared":
+        del document["featuresDict"]["features"]["y"]
+    path.unlink() if feature == "no features.json" else path.write_text(json.dumps(document))
+    cli("convert", "t", copy, "--split", "train")
+    assert tfr.read_table(copy).to_pydict() == tfr.read_table("t", split="train").to_pydict()
+
+
+def test_a_negative_percent_counts_from_the_end_even_where_it_rounds_to_no_row(tmp_path):
+    tfr.write_tfds(pa.table({"x": range(30)}), tmp_path, name="n")
+    counts = [
+        tfr.count_records(tmp_path, split=f"train[{part}]") for part in ("-1%:", "99%:", ":-1%", "-10%:")
+    ]
+    assert counts == [0, 0, 30, 3]

@@ -195,3 +195,23 @@ def test_relations_of_one_connection_are_written_as_splits(tmp_path):
 def test_a_decimal_past_its_own_precision_is_refused(path):
     with pytest.raises(tfr.SchemaError, match="row 1: 'h' has too many digits"):
         tfr.write_table(duckdb.sql(f"SELECT unnest([1, {2**127 - 1}]::HUGEINT[]) h"), path, float64="exact")
+
+
+@pytest.mark.parametrize("zone", ["+05:30", "-03:00", "+00:45", "Asia/Kolkata"])
+def test_time_zones_and_wide_decimals_reach_both_engines(path, zone):
+    columns = {"t": pa.array([86_400], pa.timestamp("s", zone))}
+    for number, type_ in enumerate([pa.decimal256(20, 2), pa.decimal64(10, 2), pa.decimal256(50, 2)]):
+        columns[f"d{number}"] = pa.array([decimal.Decimal("12345678.25")], type_)
+    tfr.write_table(pa.table(columns), path, float64="exact")
+    expected = (
+        datetime.datetime(1970, 1, 2, tzinfo=datetime.UTC),
+        *[decimal.Decimal("12345678.25")] * 2,
+        "12345678.25",
+    )
+    assert pl.read_tfrecord(path).rows() == pl.scan_tfrecord(path).collect().rows() == [expected]
+    assert tuple(pa.table(tfr.duckdb.read_tfrecord(path)).to_pylist()[0].values()) == expected
+
+
+def test_duckdb_takes_the_column_names_that_arrow_datasets_reserve(path):
+    tfr.write_table(pa.table({"__filename": ["a", "b"], "__batch_index": [1, 2]}), path)
+    assert tfr.duckdb.read_tfrecord(path).filter("__filename = 'b'").fetchall() == [("b", 2)]

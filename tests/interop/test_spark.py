@@ -14,6 +14,7 @@ import pytest
 
 import arrow_tfr as tfr
 import queries
+from arrow_tfr._spark.options import parsed
 from oracle import context_of, data_files, example, load, save
 from servers import spark_session
 
@@ -240,3 +241,26 @@ def test_the_session_may_ask_for_dynamic_overwrites(spark, tmp_path):
         writer = spark.sql(query).write.format("dynamic-tfrecord").mode("overwrite")
         writer.option("partition_on", "day").save(str(tmp_path / "d"))
     assert sorted(tfr.read_table(tmp_path / "d")["x"].to_pylist()) == [2, 9]
+
+
+def test_a_view_shows_its_own_inserts_and_a_frame_keeps_its_version_for_other_writers(spark, tmp_path):
+    def xs(frame):
+        return sorted(row.x for row in frame.collect())
+
+    tfr.write_table(pa.table({"x": [1]}), tmp_path)
+    spark.sql(f"CREATE OR REPLACE TEMPORARY VIEW own USING tfrecord OPTIONS (path '{tmp_path}')")
+    assert xs(spark.table("own")) == [1]
+    spark.sql("INSERT INTO own VALUES (2), (3)")
+    spark.sql("REFRESH TABLE own")
+    assert xs(spark.table("own")) == [1, 2, 3]
+    spark.sql("INSERT OVERWRITE own VALUES (4)")
+    assert xs(spark.table("own")) == [4]
+    frame = read(spark, tmp_path)
+    tfr.write_table(pa.table({"x": [5]}), tmp_path, mode="append")
+    assert xs(frame) == [4]
+
+
+def test_a_hadoop_url_is_never_taken_for_a_local_folder(spark):
+    with pytest.raises(Exception, match="no filesystem for nostore:"):
+        write(spark.range(1), "nostore:/mnt/out")
+    assert parsed({"path": "dbfs:/mnt/out"}, [], "/here")[0] == ["dbfs:///mnt/out"]

@@ -1,6 +1,7 @@
 """Against TensorFlow Datasets, on local folders."""
 
 import io
+import json
 
 import dask.dataframe as dd
 import numpy as np
@@ -152,3 +153,17 @@ def test_our_spec_parses_ragged_columns(tf, seed):
     exec(parsing_code(schema), module := {})
     for parsed in (tf.io.parse_example(records, schema.to_feature_spec()), module["parse"](records)):
         assert {name: value.to_list() for name, value in parsed.items()} == table.to_pydict()
+
+
+def test_an_audio_feature_of_the_older_form_loads_when_written_back(tfds, tmp_path):
+    tfr.write_tfds(pa.table({"sound": [[1, 2, 3]]}), old := tmp_path / "old")
+    prefix = "tensorflow_datasets.core.features."
+    content = {"file_format": None, "shape": [None], "dtype": "int64", "sample_rate": 8000}
+    audio = {"type": f"{prefix}audio_feature.Audio", "content": content}
+    (old / "features.json").write_text(
+        json.dumps({"type": f"{prefix}features_dict.FeaturesDict", "content": {"sound": audio}})
+    )
+    tfr.write_tfds(tfr.read_table(old, split="train"), tmp_path / "new")
+    builder = tfds.builder_from_directory(str(tmp_path / "new"))
+    assert builder.info.features["sound"].sample_rate == 8000
+    assert [row["sound"].numpy().tolist() for row in builder.as_dataset(split="train")] == [[1, 2, 3]]

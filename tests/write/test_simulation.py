@@ -12,17 +12,30 @@ import arrow_tfr as tfr
 from arrow_tfr._dataset import commits, folders
 from arrow_tfr._write.destination import Outcome
 from oracle import example, frames, parse, unframe
-from simulation import FAULTS, NETWORK, Actor, Dropped, World, at_random, in_turn, serial_orders, simulating
+from simulation import (
+    FAULTS,
+    NETWORK,
+    Actor,
+    Dropped,
+    Simulated,
+    World,
+    at_random,
+    in_turn,
+    serial_orders,
+    simulating,
+)
 
 MODES = {
     "d/": ["error", "ignore", "append", "overwrite", "overwrite_partitions"],
     "s@2": ["error", "ignore", "overwrite"],
     "f": ["error", "ignore", "overwrite"],
+    "tfds": ["error", "ignore", "overwrite"],
 }
 STARTS = {
     "d/": ["nothing", "ours", "foreign", "seven commits"],
     "s@2": ["nothing", "ours"],
     "f": ["nothing", "ours"],
+    "tfds": ["nothing", "ours"],
 }
 SCENES = [(name, start) for name in MODES for start in STARTS[name]]
 
@@ -40,6 +53,9 @@ class Write:
 
     def __call__(self, url):
         table = pa.table(dict(zip("px", zip(*self.rows))))
+        if self.name == "tfds":  # Its labels differ from write to write, so a mixture of two would show.
+            table = table.append_column("label", pa.array([str(self.number)] * 2).dictionary_encode())
+            return tfr.write_tfds(table, f"{url}/tfds", mode=self.mode, max_rows_per_file=1, threads=1)
         partitions = ["p"] if self.name == "d/" else None
         return tfr.write_table(
             table, f"{url}/{self.name}", mode=self.mode, partition_on=partitions, threads=1
@@ -69,13 +85,19 @@ def set_up(world, name, start):
 
 def observed(world, name):
     try:
-        table = tfr.read_table(f"{world.url}/{name}", threads=1)
+        table = tfr.read_table(f"{world.url}/{name}", threads=1, split="train" if name == "tfds" else None)
     except tfr.TFRecordError as error:
-        if "half replaced" in str(error) or "shards are missing" in str(error):
+        if (
+            "half replaced" in str(error)
+            or "dataset_info.json says" in str(error)
+            or "shards are missing" in str(error)
+        ):
             return None
-        if "no such" in str(error) or "no data file" in str(error) or "unfinished" in str(error):
+        if any(text in str(error) for text in ("no such", "no data file", "unfinished", "not a TFDS folder")):
             return []
         raise AssertionError(f"it does not read: {error}") from error
+    if name == "tfds":
+        assert tfr.Schema.from_arrow(table.schema)["label"].labels == (str(table["x"][0].as_py() // 10),)
     return sorted(zip(table["p"].to_pylist(), table["x"].to_pylist()))
 
 
@@ -88,7 +110,8 @@ def check(world, name, before, actors):
             assert actor.error is None or "has gone" in str(actor.error), f"an append did not land\n{story}"
     rows = observed(world, name)
     if rows is None:
-        assert name == "s@2", story
+        # A TFDS folder reads whole unless one write's copy lands after another write has taken over.
+        assert name == "s@2" or (name == "tfds" and sum(a.action.mode == "overwrite" for a in actors)), story
         assert any(actor.is_unsure for actor in actors), f"it is half replaced, and no one said so\n{story}"
         return
     outcomes = []
@@ -100,6 +123,7 @@ def check(world, name, before, actors):
     assert rows in outcomes, f"{rows} is none of {outcomes}\n{story}"
 
     stored = [path for path in world.objects.listing(f"{world.url[6:]}/") if "/." not in path]
+    stored = [path for path in stored if not path.endswith((".json", ".txt"))]
     values = {parse(record)[0]["x"][1][0] for path in stored for record in unframe(world.objects.get(path))}
     for actor in actors:
         could_tidy = not actor.suffered or (
@@ -139,6 +163,7 @@ def every_failure(name, start, faults=FAULTS):
         for landing in [[], [(NETWORK, None)]][: 1 if fault in FAULTS[:3] else 2]:
             for point in itertools.count():
                 first, _ = play(name, start, [mode, follower], in_turn((0, None), *landing), [{point: fault}])
+                assert name != "tfds" or observed(Simulated.running, name), (mode, fault, point)
                 if not first.suffered:
                     break
 
