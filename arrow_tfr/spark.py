@@ -154,7 +154,7 @@ def _stored_types(paths: list[str], given: dict[str, Any]) -> dict[tuple[str, st
 
 class _Source(DataSource):
     format_name: str
-    session: str  # an id for this registration, which the session's commits carry
+    session: str | None = None  # an id for this registration, which the session's commits carry
     folder: str  # These four are as they were in the user's process.
     registry: str
     parallelism: int
@@ -187,7 +187,7 @@ class _Source(DataSource):
         """Plan the read. A schema that is asked for chooses columns, and declares the types that differ."""
         paths, given, on_loss = self._options(*_READ_OPTIONS)
         given |= overrides
-        if str(given.get("record_type")).lower() == RAW:
+        if given.get("record_type") == RAW:
             given.setdefault(
                 "schema",
                 Schema([Field(asked.names[0] if asked else "byteArray", pa.binary())], record_type=RAW),

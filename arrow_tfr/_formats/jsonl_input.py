@@ -48,7 +48,7 @@ class _Lines:
         )
 
 
-def _holds(field: Field | None, test: Callable[[pa.DataType], bool]) -> bool:
+def _holds(field: pa.Field | None, test: Callable[[pa.DataType], bool]) -> bool:
     return field is not None and any(
         type_ != pa.uuid() and test(plain_type(type_)) for type_ in element_types(field.type)
     )

@@ -9,8 +9,8 @@ from typing import Any
 
 import fsspec
 
-from arrow_tfr_errors import OptionError, near_matches
-from arrow_tfr_registry.record_types import RAW
+from arrow_tfr_errors import OptionError, choose, near_matches
+from arrow_tfr_registry.record_types import EXAMPLE, RAW, RECORD_TYPES, SEQUENCE_EXAMPLE
 from arrow_tfr_registry.schema import Schema
 
 from .._options import text
@@ -50,8 +50,11 @@ def _value(name: str, value: str) -> Any:
         return _literal(name, value)
     if name == "filters":
         return text.filters([value], r"\s*;\s*|\s+and\s+")
-    if name == "record_type" and value.lower() == "bytearray":
-        return RAW
+    if name == "record_type":
+        chosen = choose(
+            "recordType", value, list(dict.fromkeys([EXAMPLE, SEQUENCE_EXAMPLE, "ByteArray", *RECORD_TYPES]))
+        )
+        return RAW if chosen == "ByteArray" else chosen
     if name == "compression":
         return _CODECS.get(value.rpartition(".")[2].lower().removesuffix("codec"), value)
     if name not in OPTIONS or (syntax := OPTIONS[name].syntax) is None:
