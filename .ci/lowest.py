@@ -1,13 +1,16 @@
-"""Prints each lower bound in pyproject.toml as an exact pin. TFMD is left out: it needs a newer protobuf."""
+"""Print the lower bounds in pyproject.toml as exact pins: the package's own, and those of the extras named.
 
+With --only, the package's own are left out.
+"""
+
+import sys
 import tomllib
 from pathlib import Path
 
 project = tomllib.loads(Path("pyproject.toml").read_text())["project"]
-extras = [
-    item
-    for name in ("distributed", "s3", "gcs", "csv", "polars", "report")
-    for item in project["optional-dependencies"][name]
-]
-for requirement in project["dependencies"] + extras:
+requirements = [] if "--only" in sys.argv else project["dependencies"]
+for extra in sys.argv[1:]:
+    if extra != "--only":
+        requirements += project["optional-dependencies"][extra]
+for requirement in requirements:
     print(requirement.replace(">=", "=="))

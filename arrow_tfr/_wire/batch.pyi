@@ -3,14 +3,14 @@ from enum import IntEnum
 from typing import Any
 
 class Trait(IntEnum):
-    """Bits 1 to 3 are 1 << kind."""
+    """What a column is like. Bits 1 to 3 are 1 << kind."""
 
     SEEN = 1
     LIST = 16
     BINARY = 32  # not UTF-8, or with a NUL
 
 class Form(IntEnum):
-    """Added to a kind."""
+    """What a field wants of a column. These bits are added to its kind."""
 
     WANTS_TEXT = 4
     WANTS_LIST = 8
@@ -48,7 +48,7 @@ class Decoded:
     has_nul: bool
 
 class Columns:
-    """Indexes count the decoder's columns: first its keys', then its prefixes', then new ones."""
+    """A decoded batch. Its columns are numbered as the decoder's: its keys, its prefixes, then new ones."""
 
     rows: int
     num_seen: int
@@ -56,12 +56,12 @@ class Columns:
     def column(self, index: int) -> Decoded: ...
     def kind_row(self, index: int) -> int: ...
     def first_row(self, wanted: bytes, names: list[str], from_buffer: Any) -> dict[str, Any] | None:
-        """A batch of one row as Python values, if it has just the columns that `export` would take."""
+        """Return a batch of one row as Python values, or None unless `export` would take all its columns."""
 
     def export(
         self, wanted: bytes, take: Callable[[int], Any], allocate: Callable[[int], Any]
     ) -> tuple[Any, list[int], int]:
-        """`take` gets the address of an ArrowArray, a struct, and may move it.
+        """Hand the batch to `take` as the address of an ArrowArray, a struct, which `take` may move.
 
         `wanted` has three int32 for each child: its column, one that must be absent if that is, and its
         Form. Returns what `take` did, the children that are null in place of a column that does not fit

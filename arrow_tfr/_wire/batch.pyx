@@ -37,7 +37,7 @@ cpdef enum Form:
 @cython.final
 @cython.no_gc
 cdef class Decoded:
-    """One column. batch.pyi describes the attributes."""
+    """One decoded column. batch.pyi describes the attributes."""
 
     cdef readonly object validity, offsets, values, value_offsets
     cdef readonly object list_validity, list_offsets, map_offsets, key_offsets, key_bytes
@@ -58,7 +58,7 @@ cdef void release_child(ArrowArray* array) noexcept nogil:
 
 
 cdef void release_root(ArrowArray* array) noexcept nogil:
-    """Arrow may call this on any thread, and as late as the end of the process."""
+    """Release an exported batch. Arrow may call this on any thread, as late as the end of the process."""
     array.release = NULL
     if Py_IsInitialized():
         with gil:
@@ -69,7 +69,7 @@ cdef inline Node* set_node(
     Node* node, int32_t length, int32_t nulls, const void* validity, const void* second, const void* third,
     bint is_list,
 ) noexcept nogil:
-    """Returns the next node, which is a list's child."""
+    """Describe one array, and return the next node, which is its child if it is a list."""
     node.buffers[0], node.buffers[1], node.buffers[2] = validity if nulls else NULL, second, third
     node.child = &node[1].array
     node.array = ArrowArray(
@@ -82,7 +82,7 @@ cdef inline Node* set_node(
 @cython.final
 @cython.no_gc
 cdef class Export:
-    """The owner of all that an exported batch points to."""
+    """Owns all the memory that an exported batch points to."""
 
     cdef ArrowArray root
     cdef const void* no_validity
@@ -97,7 +97,7 @@ cdef class Export:
 @cython.final
 @cython.no_gc
 cdef class Columns:
-    """Small buffers lie in one shared block. A large one has its own, so that it can be freed alone."""
+    """A batch's columns. Small buffers share a block, and a large one has its own so as to be freed alone."""
 
     cdef Filled* filled  # by column index
     cdef size_t count
@@ -141,6 +141,7 @@ cdef class Columns:
         return &self.filled[index] if 0 <= index < <int32_t>self.count and self.filled[index].seen else NULL
 
     cdef inline bint fits(self, const Filled* f, int form) noexcept:
+        """Return whether a column already has the form that its field wants."""
         return not (
             f.parts >> MAP_OFFSETS & 1 or f.kind != form & 3
             or f.in_lists != <bint>(form & WANTS_STEPS != 0)
@@ -215,6 +216,7 @@ cdef class Columns:
 
 
 cdef object only_cell(const Filled* f, int form, object from_buffer):
+    """Convert the column of a batch of one row to a Python value."""
     cdef const char* values = <const char*>f.blocks.values
     cdef const int32_t* at = f.blocks.value_offsets
     cdef int32_t i
@@ -232,6 +234,7 @@ cdef object only_cell(const Filled* f, int form, object from_buffer):
 
 
 cdef Node* describe(Node* node, const Filled* f, int form, int32_t rows) noexcept nogil:
+    """Describe a column as nested Arrow arrays, and return the next free node."""
     cdef const Blocks* b = &f.blocks
     cdef int32_t nulls = f.num_slots - f.num_cells
     if form & WANTS_STEPS:
@@ -251,7 +254,7 @@ cdef inline size_t padded(size_t size) noexcept nogil:
 cdef object spread(
     Column* columns, size_t count, int32_t rows, KeyTable* tables, object allocate, bint shares_blocks
 ):
-    """All allocation comes first, so that the GIL goes once."""
+    """Copy the gathered columns into new buffers. It allocates all first, so as to release the GIL once."""
     cdef Columns batch = Columns.__new__(Columns)
     cdef Filled* f
     cdef size_t i, total = 0, shared = 0

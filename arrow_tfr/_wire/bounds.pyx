@@ -30,7 +30,7 @@ cdef const uint8_t* bits_of(const uint8_t[::1] validity, Py_ssize_t first, Py_ss
 def values_within(
     const number[::1] values, number low, number high, const uint8_t[::1] validity, Py_ssize_t first
 ):
-    """`first` is the bit of the first value. NaN is not within."""
+    """Return whether every valid value lies in low..high. NaN does not. `first` is the first value's bit."""
     cdef const uint8_t* bits = bits_of(validity, first, values.shape[0])
     cdef Py_ssize_t i
     cdef int wrong = 0, is_valid
@@ -47,6 +47,7 @@ def values_within(
 def lengths_within(
     const offset[::1] ends, int64_t low, int64_t high, const uint8_t[::1] validity, Py_ssize_t first
 ):
+    """Return whether the length of every valid list lies in low..high."""
     cdef const uint8_t* bits = bits_of(validity, first, ends.shape[0] - 1)
     cdef Py_ssize_t i
     cdef int wrong = 0, is_valid

@@ -31,7 +31,7 @@ cdef inline bint reserve(Buffer* b, size_t extra) noexcept nogil:
 
 
 cdef inline void* push(Buffer* b, size_t size) noexcept nogil:
-    """The next `size` bytes, or NULL where memory has run out."""
+    """Extend the buffer and return its new `size` bytes, or NULL if memory has run out."""
     if not reserve(b, size):
         return NULL
     b.size += size
@@ -57,7 +57,7 @@ cdef inline void release(Buffer* b) noexcept nogil:
 
 
 cdef inline object new_block(object allocate, size_t size, void* address):
-    """A block from `allocate`. The pointer at `address` is set to it and is good while it lives."""
+    """Allocate a block and return it. The pointer at `address` is set to its memory."""
     cdef Py_buffer view
     block = allocate(size)
     PyObject_GetBuffer(block, &view, PyBUF_WRITABLE)

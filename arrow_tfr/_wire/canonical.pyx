@@ -71,6 +71,7 @@ cdef void put(Writer* w, Cursor span) noexcept nogil:
 
 
 cdef size_t open_field(Writer* w, uint8_t tag) noexcept nogil:
+    """Write a tag with room for a length, and return its position for `close_field`."""
     cdef size_t start = w.out.size
     cdef uint8_t* opening = <uint8_t*>push(w.out, OPENING)
     if opening == NULL:
@@ -105,6 +106,7 @@ cdef bint is_packed_run(Cursor run, int kind) noexcept nogil:
 
 
 cdef bint put_values(Writer* w, Cursor values, int kind, int depth) noexcept nogil:
+    """Write the values of an Int64List, FloatList or BytesList as one packed run or as bytes items."""
     cdef Cursor item
     cdef uint64_t tag = 0
     while values.at < values.end:
@@ -145,6 +147,7 @@ cdef bint merge_feature(Writer* w, Cursor feature, size_t start, int* kind, int 
 
 
 cdef bint merge_steps(Writer* w, Cursor steps) noexcept nogil:
+    """Append the steps of a FeatureList to the one being written."""
     cdef Cursor step
     cdef uint64_t tag = 0
     cdef size_t start
@@ -184,6 +187,7 @@ cdef bint put_entry(Writer* w, const Entry* entry) noexcept nogil:
 
 
 cdef bint find_key(Entry* entry) noexcept nogil:
+    """Set an entry's key. If it has several, the last one counts."""
     cdef Cursor body = entry.body, value
     cdef uint64_t tag = 0
     entry.key.at = entry.key.end = body.at
@@ -214,6 +218,7 @@ cdef int by_key(const void* a, const void* b) noexcept nogil:
 
 
 cdef Rewrite rewrite(Cursor record, Buffer* out, Buffer* scratch) noexcept nogil:
+    """Write the canonical form of a record to `out`."""
     cdef Writer w = Writer(out, False)
     cdef Cursor features, body
     cdef uint64_t place = 0, tag = 0

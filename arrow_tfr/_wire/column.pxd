@@ -80,18 +80,19 @@ cdef struct Filled:
 
 
 cdef inline int32_t count_slots(const Column* c) noexcept nogil:
-    """Of a column that has entries; any other has a slot per row."""
+    """Count the slots of a feature list or a map. Any other column has a slot for each row."""
     return (<Entry*>(c.entries.data + c.entries.size) - 1).slots_end if c.entries.size else 0
 
 
 cdef inline Cursor span_of(const Cell* cell) noexcept nogil:
+    """Return the bytes that a cell stands for."""
     if <uint32_t>cell.size <= 8:
         return cursor_over(<const uint8_t*>&cell.word, cell.size)
     return cursor_over(<const uint8_t*><uintptr_t>cell.word, max(cell.size, ~cell.size))
 
 
 cdef inline bint measure(int kind, Cursor run, const Cursor* within, Amount* amount) noexcept nogil:
-    """What one run holds. False if it is malformed."""
+    """Count the values and bytes of one run. Return False if it is malformed."""
     cdef Cursor item
     amount[0] = Amount(0 if kind == BYTES else remaining(&run), 1, 0)
     if kind == FLOAT:

@@ -53,7 +53,7 @@ cdef inline size_t bitmap_size(size_t bits) noexcept nogil:
 
 
 cdef void fill_validity(const Cell* cells, int32_t count, int32_t slots, uint8_t* bits) noexcept nogil:
-    """A stretch at a time: cells mark a byte each, and the marks are then packed."""
+    """Build the validity bitmap. The cells of a stretch mark a byte each, and those are packed into bits."""
     cdef uint8_t marks[4096]
     cdef const Cell* cell = cells
     cdef size_t i, size, start = 0
@@ -81,14 +81,14 @@ cdef inline uint64_t short_varint(const Cell* cell) noexcept nogil:
 
 
 cdef inline void fetch_ahead(const Cell* cell, const Cell* last) noexcept nogil:
-    """A column's values lie a record apart, where the processor does not look by itself."""
+    """Prefetch a later cell's value. Values lie a record apart, which the processor does not foresee."""
     if likely(last - cell > 8):
         prefetch(<const uint8_t*><uintptr_t>cell[8].word, 0)
         prefetch(<const uint8_t*><uintptr_t>cell[8].word, 32)
 
 
 cdef inline void repeat(int32_t* start, const int32_t* stop, int32_t offset) noexcept nogil:
-    """Four at a time, and so up to 12 bytes too far: a short gap between cells then costs no branch."""
+    """Fill a range with one offset. It writes up to 12 bytes too far, so that a short gap costs no branch."""
     while True:
         start[0] = start[1] = start[2] = start[3] = offset
         start += 4
@@ -103,7 +103,7 @@ cdef inline int32_t put_bytes(Cursor value, uint8_t* out, int32_t end, int32_t l
 
 
 cdef void fill_texts(const Column* c, int32_t slots, Blocks* to) noexcept nogil:
-    """Each cell has one bytes value, which goes to its slot."""
+    """Copy the cells of a column in which each has one bytes value."""
     cdef const Cell* cell = <Cell*>c.cells.data
     cdef const Cell* last = <Cell*>(c.cells.data + c.cells.size)
     cdef uint8_t* values = to.values
@@ -124,7 +124,7 @@ cdef void fill_texts(const Column* c, int32_t slots, Blocks* to) noexcept nogil:
 
 
 cdef void fill_numbers(const Column* c, int32_t slots, Blocks* to) noexcept nogil:
-    """Each cell has one number, which goes to its slot."""
+    """Decode the cells of a column in which each has one number."""
     cdef const Cell* cell = <Cell*>c.cells.data
     cdef const Cell* last = <Cell*>(c.cells.data + c.cells.size)
     cdef uint64_t* integers = <uint64_t*>to.values
@@ -145,7 +145,7 @@ cdef void fill_numbers(const Column* c, int32_t slots, Blocks* to) noexcept nogi
 
 
 cdef void fill_lists(const Column* c, int32_t slots, int32_t limit, Blocks* to) noexcept nogil:
-    """The cells' values end to end. `limit` is how many they had when they were measured."""
+    """Copy the cells' values end to end. `limit` is the number that they had when they were measured."""
     cdef const Cell* cell = <Cell*>c.cells.data
     cdef const Cell* last = <Cell*>(c.cells.data + c.cells.size)
     cdef uint64_t* integers = <uint64_t*>to.values
@@ -182,6 +182,7 @@ cdef void fill_lists(const Column* c, int32_t slots, int32_t limit, Blocks* to) 
 
 
 cdef void fill_entries(const Column* c, int32_t rows, const KeyTable* keys, Blocks* to) noexcept nogil:
+    """Build the offsets and the keys of a map, or the offsets of a feature list."""
     cdef const Entry* entries = <Entry*>c.entries.data
     cdef int32_t i, count = c.entries.size // sizeof(Entry)
     cdef Cursor text
@@ -209,7 +210,7 @@ cdef void fill_entries(const Column* c, int32_t rows, const KeyTable* keys, Bloc
 
 
 cdef bint all_utf8(const uint8_t* text, const int32_t* offsets, int32_t count) noexcept nogil:
-    """Whether the bytes are UTF-8 as a whole, with no value starting inside a character."""
+    """Return whether the bytes are UTF-8 as a whole, with no value that starts inside a character."""
     cdef size_t i, start = 0, size = offsets[count]
     cdef uint8_t union_of_bytes = 0
     while start < size and union_of_bytes < 128:
@@ -227,6 +228,7 @@ cdef bint all_utf8(const uint8_t* text, const int32_t* offsets, int32_t count) n
 
 
 cdef inline size_t need(Filled* f, int part, size_t size) noexcept nogil:
+    """Record that the column needs a buffer of this size, and return the size."""
     f.parts |= 1 << part
     f.sizes[part] = size
     return size
@@ -266,6 +268,7 @@ cdef size_t lay_out(const Column* c, int32_t rows, const KeyTable* keys, Filled*
 
 
 cdef void fill(const Column* c, int32_t rows, const KeyTable* keys, Filled* f) noexcept nogil:
+    """Fill the buffers that `lay_out` sized."""
     cdef Blocks* to = &f.blocks
     if c.in_lists or c.is_map:
         fill_entries(c, rows, keys, to)

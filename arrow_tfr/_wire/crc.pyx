@@ -54,11 +54,13 @@ cdef uint32_t by_table(uint32_t crc, const uint8_t* p, size_t n) noexcept nogil:
 
 
 cdef inline uint32_t shifted(const Lane* lane, uint32_t crc) noexcept nogil:
+    """Advance a CRC over as many zero bytes as a lane has."""
     return (lane.shift[0][crc & 255] ^ lane.shift[1][(crc >> 8) & 255]
             ^ lane.shift[2][(crc >> 16) & 255] ^ lane.shift[3][crc >> 24])
 
 
 cdef uint32_t in_lanes(uint32_t crc, const uint8_t* p, size_t n) noexcept nogil:
+    """Compute a CRC with the processor's instruction, over three parts of the data at once."""
     cdef uint32_t parts[3]
     cdef const Lane* lane
     cdef int i
@@ -78,12 +80,12 @@ cdef uint32_t any_crc(const uint8_t* p, size_t n) noexcept nogil:
 
 
 def checksum(const uint8_t[::1] data):
-    """The masked CRC-32C of `data`."""
+    """Return the masked CRC-32C of `data`."""
     return masked_crc(&data[0], data.shape[0])
 
 
 def use_hardware(bint wanted):
-    """Choose for checksums and varints, so that tests reach both forms. Returns whether hardware is used."""
+    """Turn the processor's own instructions on or off, for tests. Return whether they are now in use."""
     global hardware, vectors
     hardware, vectors = wanted and has_crc_instruction(), wanted and has_vectors()
     return hardware

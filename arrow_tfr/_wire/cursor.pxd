@@ -52,13 +52,13 @@ cdef inline bint read_varint(Cursor* c, int max_bytes, uint64_t* value) noexcept
 
 
 cdef inline bint read_span(Cursor* c, Cursor* span) noexcept nogil:
-    """A length, then that many bytes."""
+    """Read a length and then that many bytes."""
     cdef uint64_t size = 0
     return read_varint(c, 5, &size) and read_bytes(c, size, span)
 
 
 cdef inline bint read_field(Cursor* c, uint8_t tag, Cursor* span) noexcept nogil:
-    """A length-delimited field with this one-byte tag."""
+    """Read a length-delimited field that has this one-byte tag."""
     cdef uint8_t size
     if unlikely(remaining(c) < 2 or c.at[0] != tag):
         return False
@@ -77,7 +77,7 @@ cdef inline bint read_last_field(Cursor* c, uint8_t tag, Cursor* span) noexcept 
 cdef inline bint read_short_entry(
     Cursor* c, const Cursor* within, Cursor* key, Cursor* item, uint8_t* tag
 ) noexcept nogil:
-    """A whole map entry of under 128 bytes that holds one item, as nearly all do, in two comparisons:
+    """Read a map entry of under 128 bytes that holds one item, as nearly all do. Its bytes are:
 
         0a size 0a key_size KEY 12 item_size+4 TAG item_size+2 0a item_size ITEM
 
@@ -99,7 +99,7 @@ cdef inline bint read_short_entry(
 
 
 cdef inline bint read_short_step(Cursor* c, const Cursor* within, int tag, Cursor* item) noexcept nogil:
-    """A short step of numbers, whose feature has this tag: 0a size+4 TAG size+2 0a size ITEM."""
+    """Read a short step of numbers with this tag. Its bytes are: 0a size+4 TAG size+2 0a size ITEM."""
     if unlikely(within.end - c.at < 16 or tag <= 0x0A):
         return False
     cdef uint64_t size = c.at[5], expected = 0x0A0200040AULL + (tag << 16) + size * 0x010001000100ULL
@@ -111,29 +111,29 @@ cdef inline bint read_short_step(Cursor* c, const Cursor* within, int tag, Curso
 
 
 cdef inline uint64_t squeeze(uint64_t word) noexcept nogil:
-    """The value of a varint of up to 8 bytes, given with zeros above it."""
+    """Decode a varint of up to 8 bytes from a word that has zeros above it."""
     word = (word & 0x007F007F007F007FULL) | ((word & 0x7F007F007F007F00ULL) >> 1)
     word = (word & 0x00003FFF00003FFFULL) | ((word & 0x3FFF00003FFF0000ULL) >> 2)
     return (word & 0x000000000FFFFFFFULL) | ((word & 0x0FFFFFFF00000000ULL) >> 4)
 
 
 cdef inline uint64_t long_varint(const uint8_t* p, size_t size) noexcept nogil:
-    """The value of one of 9 or 10 bytes, as negative numbers and hashes are."""
+    """Decode a varint of 9 or 10 bytes, as negative numbers and hashes have."""
     return squeeze(load64(p)) | <uint64_t>(p[8] & 127) << 56 | <uint64_t>(p[size - 1] & (size - 9)) << 63
 
 
 cdef inline uint64_t low_bits(size_t n) noexcept nogil:
-    """A mask of the lowest n bits of a word, for n from 1 to 64."""
+    """Return a mask of the lowest n bits of a word, for n from 1 to 64."""
     return 0xFFFFFFFFFFFFFFFFULL >> (64 - n)
 
 
 cdef inline uint64_t low_bytes(size_t n) noexcept nogil:
-    """A mask of the first n bytes of a word, for n from 1 to 8."""
+    """Return a mask of the first n bytes of a word, for n from 1 to 8."""
     return low_bits(8 * n)
 
 
 cdef inline uint64_t leading_word(const Cursor* span, const Cursor* within) noexcept nogil:
-    """The first 8 bytes of `span`, zero-padded. `within` encloses it and often allows one load."""
+    """Return the first 8 bytes of `span`, padded with zeros. `within` encloses the span."""
     cdef size_t i, size = min(remaining(span), <size_t>8)
     cdef uint64_t word = 0
     if likely(size and within.end - span.at >= 8):
@@ -144,7 +144,7 @@ cdef inline uint64_t leading_word(const Cursor* span, const Cursor* within) noex
 
 
 cdef inline int64_t count_varints(Cursor c, const Cursor* within) noexcept nogil:
-    """How many a packed run holds, or -1 if one is unfinished or has more than 10 bytes."""
+    """Count the varints of a packed run. Return -1 if one is unfinished or has more than 10 bytes."""
     cdef int64_t count = 0
     cdef uint64_t more, ends, long_ones
     cdef size_t i, size = remaining(&c)
@@ -170,7 +170,7 @@ cdef inline int64_t count_varints(Cursor c, const Cursor* within) noexcept nogil
 
 
 cdef inline uint64_t* read_varints(Cursor c, uint64_t* out, const uint64_t* limit) noexcept nogil:
-    """A run that count_varints has passed, into `out`. Returns the end of what it wrote.
+    """Decode a run that count_varints has checked into `out`, and return the end of what was written.
 
     Even if the bytes have changed since, it reads only those of `c` and stops at `limit`.
     """

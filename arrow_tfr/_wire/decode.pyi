@@ -19,7 +19,10 @@ class Target(IntEnum):
     NEW_LIST = -4
 
 class DecodeFailure(Exception):
-    """(status, row), followed for TWO_KINDS by (key, kind, earlier kind, earlier row)."""
+    """A record cannot be decoded. The arguments are the status and the row.
+
+    For TWO_KINDS, the key, its kind, its earlier kind and the earlier row follow.
+    """
 
 class Decoder:
     def __init__(
@@ -36,7 +39,7 @@ class Decoder:
     @property
     def num_keys(self) -> int: ...
     def places(self, first: int) -> list[tuple[str, bool] | None]:
-        """For each column from this index on, its key and whether it is a feature list; None for a map."""
+        """Return the key of each column from `first` on, with whether it is a feature list. A map has None."""
 
     def decode(
         self,
@@ -57,4 +60,4 @@ class Decoder:
     def decode_one(
         self, payload: bytes, known_columns: int, allocate: Callable[[int], Any]
     ) -> Columns | None:
-        """None if it fails, has feature lists, or leaves the decoder with more columns than are known."""
+        """Decode one Example. Return None if it fails, has feature lists, or brings a new column."""

@@ -66,7 +66,7 @@ cdef struct State:
 
 
 class DecodeFailure(Exception):
-    """Arguments: the Status, the row, and for TWO_KINDS what decode.pyi lists."""
+    """A record cannot be decoded. decode.pyi lists the arguments."""
 
 
 cdef inline size_t count_columns(const State* s) noexcept nogil:
@@ -74,7 +74,7 @@ cdef inline size_t count_columns(const State* s) noexcept nogil:
 
 
 cdef int32_t add_column(State* s, bint in_lists, bint is_map) noexcept nogil:
-    """The new column's index, or -1. Unless it is a map, its key must be the next one added."""
+    """Add a column and return its index, or -1. Unless it is a map, its key must be added next."""
     cdef Column* c = <Column*>push(&s.columns, sizeof(Column))
     if c == NULL:
         return -1
@@ -87,6 +87,7 @@ cdef int32_t add_column(State* s, bint in_lists, bint is_map) noexcept nogil:
 
 
 cdef Status learn_key(State* s, bint in_lists, Cursor text, Key** key) noexcept nogil:
+    """Add a key that is new to the table, with the target of the first prefix that it starts with."""
     cdef const Prefix* prefix
     cdef int32_t target = SKIP
     cdef size_t i
@@ -109,6 +110,7 @@ cdef Status learn_key(State* s, bint in_lists, Cursor text, Key** key) noexcept 
 
 
 cdef inline Status add_cell(Column* c, Cursor run, int32_t slot, const Cursor* within) noexcept nogil:
+    """Check and count a feature's values, and note where they lie."""
     cdef Amount amount
     if unlikely(not measure(c.kind, run, within, &amount)):
         return IRREGULAR
@@ -129,6 +131,7 @@ cdef inline Status add_cell(Column* c, Cursor run, int32_t slot, const Cursor* w
 cdef inline Status read_feature(
     State* s, Column* c, Cursor feature, int32_t slot, const Cursor* within
 ) noexcept nogil:
+    """Read one Feature message into a slot of a column."""
     cdef Cursor values, run
     if feature.at == feature.end:
         return OK
@@ -178,7 +181,7 @@ build_tables()
 
 
 cdef inline bint add_number(Column* c, Cursor item, int32_t slot) noexcept nogil:
-    """False unless the item is one short number and there is room. 8 bytes can be loaded at it."""
+    """Add an item that is one short number, if there is room. 8 bytes must be loadable at it."""
     cdef size_t size = remaining(&item)
     cdef uint64_t word = load64(item.at)
     cdef const Test* test = &IS_ONE_VALUE[size][c.kind]
@@ -191,7 +194,7 @@ cdef inline bint add_number(Column* c, Cursor item, int32_t slot) noexcept nogil
 
 
 cdef Status read_entry(State* s, Column* c, int32_t key, Cursor value, const Cursor* within) noexcept nogil:
-    """A feature list, or a feature that goes into a map."""
+    """Read a feature list, or a feature that goes into a map."""
     cdef Cursor feature = value
     cdef Status status
     cdef int32_t slots = count_slots(c)
@@ -223,7 +226,7 @@ cdef Status read_entry(State* s, Column* c, int32_t key, Cursor value, const Cur
 cdef Status add_run(
     Column* c, const uint8_t* start, const uint8_t* stop, int32_t slot, const uint8_t* limit
 ) noexcept nogil:
-    """add_cell, for a caller whose cursors are to stay in registers."""
+    """Call add_cell from a loop whose cursors must stay in registers."""
     cdef Cursor within = Cursor(start, limit)
     return add_cell(c, Cursor(start, stop), slot, &within)
 
@@ -231,7 +234,7 @@ cdef Status add_run(
 cdef const uint8_t* read_short_features(
     State* s, const uint8_t* start, const uint8_t* stop, const uint8_t* limit
 ) noexcept nogil:
-    """The features that are short, one item, and of a known key and kind. Returns where any other begins.
+    """Read features while they are short, of one item and of a known kind. Return where it stopped.
 
     This is most of the work on tabular data, so a single value takes no call and no branch on its kind.
     """
@@ -280,7 +283,7 @@ cdef const uint8_t* read_short_features(
 
 
 cdef Status read_map(State* s, bint in_lists, Cursor entries, const Cursor* within) noexcept nogil:
-    """From an entry that read_short_features does not take, if these are features."""
+    """Read a map of features or of feature lists, beginning with an entry that the fast loop refused."""
     cdef KeyTable* table = &s.tables[in_lists]
     cdef Cursor entry, text, value
     cdef const uint8_t* start = NULL
@@ -333,7 +336,7 @@ cdef Status read_map(State* s, bint in_lists, Cursor entries, const Cursor* with
 
 
 cdef inline Status read_record(State* s, Cursor record, const Cursor* within) noexcept nogil:
-    """`within` encloses the record: words may be loaded up to its end."""
+    """Read a record in canonical form. Words may be loaded up to the end of `within`, which encloses it."""
     cdef Cursor rest = record, entries
     cdef Status status
     cdef bint in_lists
@@ -396,6 +399,7 @@ cdef class Decoder:
         s.max_columns = count_columns(s) + max_new_columns
 
     cdef int32_t resolve(self, int32_t target, bint in_lists, bint is_map) except -9:
+        """Create the column that a target asks for and return its index, or SKIP."""
         if target != NEW_COLUMN and target != NEW_LIST:
             return SKIP
         cdef int32_t index = add_column(&self.state, in_lists, is_map)
@@ -439,6 +443,7 @@ cdef class Decoder:
         return found
 
     cdef Status retry(self, Cursor record) noexcept nogil:
+        """Undo what was read of a record, rewrite it in canonical form, and read that."""
         cdef size_t i
         for i in range(count_columns(&self.state)):
             forget_row(<Column*>self.state.columns.data + i, self.state.row)
@@ -465,6 +470,7 @@ cdef class Decoder:
     cdef Status read_batch(
         self, Cursor data, const int64_t* starts, const int64_t* ends, int32_t count, size_t max_slots
     ) noexcept nogil:
+        """Read records until they end or the batch is full. The state's `row` then counts them."""
         cdef State* s = &self.state
         cdef Cursor record
         cdef Column* c

@@ -4,6 +4,7 @@ from typing import Any
 class RecordTooLong(Exception): ...
 
 class Source:
+    """One column to encode, given as buffers."""
     def __init__(
         self,
         rows: int,
@@ -26,6 +27,7 @@ class Source:
         """
 
 class Child:
+    """One column to encode that is a child of the exported batch."""
     def __init__(
         self, index: int, key: bytes, kind: int, widths: tuple[int, ...], in_lists: bool, nullable: bool
     ) -> None:
@@ -39,7 +41,7 @@ def encode(
     allocate: Callable[[int], Any],
     export: Callable[[int], Any] | None = None,
 ) -> tuple[Any, Any, list[int]] | None:
-    """The records end to end, their int64 boundaries, and the children that have nulls.
+    """Encode rows as records. Return their bytes, their int64 boundaries and the children that have nulls.
 
     `export` puts a validated batch, of the types that the children describe, into the ArrowArray at an
     address. The result is None if a child has a null where it may not.

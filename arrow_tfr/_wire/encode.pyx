@@ -25,7 +25,7 @@ cdef enum:
 
 
 class RecordTooLong(Exception):
-    """Protobuf cannot hold a row in 2 GiB. The argument is that row."""
+    """A row needs more than protobuf's limit of 2 GiB. The argument is that row."""
 
 
 cdef const uint8_t* checked_mask(const uint8_t[::1] mask, int64_t count) except? NULL:
@@ -132,7 +132,7 @@ cdef inline uint8_t* open_field(uint8_t* p, uint8_t tag, size_t size) noexcept n
 
 
 cdef inline size_t values_size(const Column* c, int64_t slot) noexcept nogil:
-    """Of the Int64List, FloatList or BytesList."""
+    """Return the size of a slot's Int64List, FloatList or BytesList."""
     cdef size_t payload = c.payloads[slot]
     return payload if c.kind == BYTES or payload == 0 else field_size(payload)
 
@@ -142,7 +142,7 @@ cdef inline size_t feature_size(const Column* c, int64_t slot) noexcept nogil:
 
 
 cdef inline size_t value_size(const Column* c, int64_t entry) noexcept nogil:
-    """Of an entry's Feature or FeatureList."""
+    """Return the size of an entry's Feature or FeatureList."""
     cdef size_t size = 0
     cdef int64_t slot
     if not c.in_lists:
@@ -164,7 +164,7 @@ cdef inline bint is_scalar(const Column* c) noexcept nogil:
 
 
 cdef inline bint measure_short_scalars(const Column* column, int64_t rows, int64_t* row_sizes) noexcept nogil:
-    """With no branch on a value. False, with nothing added, if an entry may have 128 bytes or more."""
+    """Add a scalar column to the row sizes. Return False, adding nothing, if an entry may reach 128 bytes."""
     cdef uint32_t* payloads = column.payloads
     cdef const uint8_t* mask = column.mask
     cdef const int64_t* offsets = column.value_offsets
@@ -192,6 +192,7 @@ cdef inline bint measure_short_scalars(const Column* column, int64_t rows, int64
 
 
 cdef void measure(Column* column, int64_t rows, int64_t* row_sizes) noexcept nogil:
+    """Size each slot of a column, and add its entries to the row sizes."""
     column.is_short = is_scalar(column) and measure_short_scalars(column, rows, row_sizes)
     if column.is_short:
         return
@@ -241,7 +242,7 @@ cdef inline uint8_t* put_feature(uint8_t* p, const Column* c, int64_t slot) noex
 
 
 cdef inline void put_short_head(uint8_t* p, uint8_t tag, int kind, size_t size) noexcept nogil:
-    """The six bytes of a field that holds a feature of one item, whose lengths all take one byte."""
+    """Write the six bytes that open a feature of one item, whose lengths all take one byte."""
     store32(p, tag | (size + 4) << 8 | tag_of(kind) << 16 | (size + 2) << 24)
     p[4] = ITEM
     p[5] = size
@@ -250,7 +251,7 @@ cdef inline void put_short_head(uint8_t* p, uint8_t tag, int kind, size_t size) 
 cdef inline void put_short_scalars(
     Column c, int kind, const int64_t* rows, int64_t count, uint8_t* out, int64_t* positions
 ) noexcept nogil:
-    """See read_short_entry. `kind` is a constant, so that each gets a loop of its own."""
+    """Write entries as read_short_entry reads them. `kind` is a constant, so each kind gets its own loop."""
     cdef int64_t i, row
     cdef size_t size
     cdef uint8_t* p
@@ -275,7 +276,8 @@ cdef inline void put_short_scalars(
 
 
 cdef void put_short_column(Column c, int64_t start, int64_t end, uint8_t* out, int64_t* at) noexcept nogil:
-    """The rows that have a value are listed first: a branch on each would be mispredicted."""
+    """Write a column of short scalars. It lists the rows that have a value first, to save a branch on each.
+    """
     cdef int64_t[64] rows
     cdef int64_t row, count
     cdef const uint8_t* values = c.values + (c.value_offsets[end] if c.kind == BYTES else
@@ -317,6 +319,7 @@ cdef inline uint8_t* put_step(uint8_t* p, const Column* c, int64_t slot) noexcep
 
 
 cdef void put_column(Column c, int64_t start, int64_t end, uint8_t* out, int64_t* positions) noexcept nogil:
+    """Write a column's entries in some rows, and advance each row's position."""
     cdef const uint8_t* entry_mask = c.list_mask if c.in_lists else c.mask
     cdef int64_t row, entry, slot
     cdef size_t key, value
@@ -370,6 +373,7 @@ cdef int64_t lay_out(Batch* b) noexcept nogil:
 
 
 cdef void put_rows(Batch* b, uint8_t* out) noexcept nogil:
+    """Write all the records, a tile of rows at a time."""
     cdef int64_t row, size, start = 0, end = 0
     cdef uint8_t* p
     cdef size_t i
@@ -394,7 +398,7 @@ cdef void put_rows(Batch* b, uint8_t* out) noexcept nogil:
 cdef int64_t bind_all(
     Batch* b, const Layout* layouts, const ArrowArray* batch, uint8_t* scratch
 ) noexcept nogil:
-    """As `bind`, for all the columns that are children of the batch."""
+    """Call `bind` for each column that is a child of the batch, and return the sum, or -1."""
     cdef int64_t size, used = 0
     cdef size_t i
     for i in range(b.num_columns):

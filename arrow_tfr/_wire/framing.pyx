@@ -61,7 +61,7 @@ def walk(const uint8_t[::1] data, uint64_t max_size):
 
 
 def scan(const uint8_t[::1] data, int64_t start, int64_t stop, uint64_t max_size):
-    """The whole frames that begin in start..stop, with both checksums verified, in one pass.
+    """Find the whole frames that begin in start..stop, and verify both their checksums in the same pass.
 
     Returns the int64 starts and ends of their payloads, where the next frame begins, and how many bytes that
     one has if its header is there. None if there is any damage.
@@ -94,7 +94,7 @@ def scan(const uint8_t[::1] data, int64_t start, int64_t stop, uint64_t max_size
 
 
 def find_header(const uint8_t[::1] data, Py_ssize_t start):
-    """The first position from `start` on where a length (under 1 TiB) checks out, or -1."""
+    """Return the first position from `start` on where a length under 1 TiB matches its checksum, or -1."""
     cdef Cursor whole = cursor_over(&data[0], data.shape[0]), header
     with nogil:
         while read_range(whole, start, start + HEADER, &header):
@@ -107,7 +107,7 @@ def find_header(const uint8_t[::1] data, Py_ssize_t start):
 
 
 def find_damaged(const uint8_t[::1] data, const int64_t[::1] starts, const int64_t[::1] ends):
-    """The indexes of the payloads that differ from the checksum behind them."""
+    """Return the indexes of the payloads that differ from the checksum behind them."""
     cdef Cursor whole = cursor_over(&data[0], data.shape[0]), payload, footer
     cdef Py_ssize_t i, count = min(starts.shape[0], ends.shape[0])
     damaged = []
@@ -135,7 +135,7 @@ cdef size_t total_size(Cursor whole, const int64_t[::1] starts, const int64_t[::
 
 
 def frame(const uint8_t[::1] data, const int64_t[::1] starts, const int64_t[::1] ends, allocate):
-    """The payloads as frames, and the frames' int64 boundaries."""
+    """Wrap the payloads in frames. Return those and their int64 boundaries."""
     cdef Py_ssize_t i, count = starts.shape[0]
     cdef size_t size, total = total_size(cursor_over(&data[0], data.shape[0]), starts, ends)
     cdef uint8_t* out = NULL
@@ -153,7 +153,7 @@ def frame(const uint8_t[::1] data, const int64_t[::1] starts, const int64_t[::1]
 
 
 def join(const uint8_t[::1] data, const int64_t[::1] starts, const int64_t[::1] ends, allocate):
-    """The payloads end to end, and their int32 boundaries."""
+    """Copy the payloads end to end. Return them and their int32 boundaries."""
     cdef Py_ssize_t i, count = starts.shape[0]
     cdef size_t total = total_size(cursor_over(&data[0], data.shape[0]), starts, ends)
     cdef uint8_t* out = NULL

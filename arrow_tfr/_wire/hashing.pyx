@@ -11,7 +11,7 @@ cdef inline uint64_t mixed(uint64_t x) noexcept nogil:
 
 
 def hash_values(const int64_t[::1] offsets, const uint8_t[::1] data, uint64_t[::1] hashes):
-    """Of each data[offsets[i]:offsets[i + 1]]."""
+    """Set each of `hashes` to the hash of data[offsets[i]:offsets[i + 1]]."""
     cdef Py_ssize_t i
     cdef int64_t position, end
     cdef uint64_t state, tail

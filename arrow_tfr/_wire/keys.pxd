@@ -46,7 +46,7 @@ cdef inline uint64_t word_at(const uint8_t* text, size_t size, size_t at) noexce
 
 
 cdef inline bint same_middle(const uint8_t* a, const uint8_t* b, size_t size) noexcept nogil:
-    """What lies between head and tail. No memcmp: a call would cost the caller's loop its registers."""
+    """Compare two keys between their first and last 8 bytes. A call to memcmp would cost registers."""
     cdef size_t i = 8, k
     cdef uint64_t difference = 0
     while i + 8 < size:  # Three words a turn, so that keys of about one length take as many turns.
@@ -57,7 +57,7 @@ cdef inline bint same_middle(const uint8_t* a, const uint8_t* b, size_t size) no
 
 
 cdef inline uint32_t* probe(const KeyTable* t, Cursor text, const Cursor* within) noexcept nogil:
-    """The slot that holds `text`, or the free one where it belongs."""
+    """Return the slot that holds `text`, or the free one where it belongs."""
     return probe_with_head(t, text, leading_word(&text, within))
 
 
@@ -99,7 +99,7 @@ cdef inline bint resize(KeyTable* t, int bits) noexcept nogil:
 
 
 cdef inline Key* add_key(KeyTable* t, Cursor text, int32_t target) noexcept nogil:
-    """Add a key that is not there yet. NULL where memory has run out."""
+    """Add a key that is not there yet. Return NULL if memory has run out."""
     cdef size_t size = remaining(&text), start = t.text.size
     # Small tables stay very sparse: a second probe is a mispredicted branch in every record.
     cdef int slack = 5 if t.bits < 13 else 3 if t.bits < 16 else 2

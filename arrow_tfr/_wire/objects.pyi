@@ -2,14 +2,14 @@ from collections.abc import Callable
 from typing import Any
 
 def copy_flat(item: dict[Any, Any]) -> dict[Any, Any] | None:
-    """A deep copy of a dict of plain scalars and lists of those."""
+    """Copy a dict of plain scalars and lists of those. Return None for any other dict."""
 
 class Group:
     values: list[Any]
     first_rows: dict[str, int]  # by key
     def add(self, row: int, key: str, value: Any) -> int: ...
     def buffers(self) -> tuple[bytes, bytes, bytes]:
-        """The int64 rows, the int64 boundaries of the keys, and the keys."""
+        """Return the int64 rows, the int64 boundaries of the keys, and the keys."""
 
 def group_values(
     items: list[Any],
@@ -17,18 +17,18 @@ def group_values(
     place: Callable[[int, str, Any], Group | None],
     fall_back: Callable[[int, Any], None],
 ) -> None:
-    """`place` adds a value to its group. Later plain values of the same type go there without a call.
+    """Sort the values of flat dicts into groups by type, and give any other item to `fall_back`.
 
-    An item that is no flat dict goes to `fall_back`.
+    `place` adds a value to its group. Later plain values of the same type go there without a call.
     """
 
 def gather_arrays(cells: list[Any], array_type: type) -> tuple[Any, bytes, bytes] | None:
-    """Of short arrays of one axis and one dtype: that, their int64 boundaries in bytes, and their bytes."""
+    """Join short 1-D arrays of one dtype. Return the dtype, their int64 byte boundaries and their bytes."""
 
 def texts(data: Any, offsets: Any, nulls: Any, is_text: bool, out: Any) -> None:
-    """Fills an object array with str or bytes, and with 0 where `nulls` is set."""
+    """Fill an object array with str or bytes, and with 0 where `nulls` is set."""
 
 def cut_masked(
     data: Any, mask: Any, bounds: Any, slices: list[slice], bare: type, class_: type, state: dict[str, Any]
 ) -> list[Any]:
-    """Each slice of `data`. One that has nulls is made as a `bare` array and turned into `class_`."""
+    """Cut `data` into slices. One that has nulls is made as a `bare` array and turned into `class_`."""

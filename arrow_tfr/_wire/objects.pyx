@@ -90,7 +90,7 @@ cdef inline int class_of(object value) except -1:
 
 
 cdef int class_of_list(list values) except -1:
-    """That of all its elements, where integers are NEGATIVE if any is."""
+    """Return the class that all the elements share. Integers are NEGATIVE if any one is."""
     cdef int found, common = class_of(values[0]) if values else OTHER
     for value in values:
         found = class_of(value)

@@ -12,7 +12,7 @@ cdef inline uint64_t scrambled(uint64_t x) noexcept nogil:
 
 
 def permute(int64_t[::1] positions, uint64_t size, uint64_t key):
-    """In place, by the permutation of range(size) that `key` picks.
+    """Replace each position by its image under the permutation of range(size) that `key` picks.
 
     It is a Feistel network on the next power of two, applied until the result is below `size`.
     """
@@ -41,7 +41,7 @@ def permute(int64_t[::1] positions, uint64_t size, uint64_t key):
 
 
 def select(const uint8_t[::1] bits, const int64_t[::1] before, int64_t[::1] positions):
-    """In place, the place of each position's set bit. `before` counts the bits before each 64 bytes."""
+    """Replace each n by the place of the n-th set bit. `before` counts the set bits before each 64 bytes."""
     cdef Py_ssize_t i, at, half, count
     cdef int64_t left = 0
     cdef uint64_t word = 0

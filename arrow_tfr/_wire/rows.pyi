@@ -23,11 +23,11 @@ def pick(
     found: Any,
     first: int,
 ) -> tuple[Picked, int, int, int]:
-    """From an open file or, if `descriptor` is -1, from `data`, which begins at the offset `base`.
+    """Read records from an open file or, if `descriptor` is -1, from `data`, which begins at `base`.
 
     From column `first` on, `found` gets each payload's start and end in `out`, and its frame's offset.
     Returns how it ended, how much of `out` is now used, and the index and offset at which it failed.
     """
 
 def payload_of(descriptor: int, marks: Any, number: int, max_size: int) -> bytes | None:
-    """One record, verified. None if anything is wrong, for `pick` to say what."""
+    """Read and verify one record. Return None if anything is wrong; `pick` can then say what."""

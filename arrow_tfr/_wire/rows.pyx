@@ -26,7 +26,7 @@ cpdef enum Picked:
 
 
 def mark(const int64_t[::1] bounds, int64_t record, int64_t base, int shift):
-    """Marks for the frames that are the first to begin in a stretch of 1 << shift bytes, but for frame 0."""
+    """Return a mark for the first frame in each stretch of 1 << shift bytes, other than frame 0."""
     cdef Buffer marks = Buffer(NULL, 0, 0)
     cdef int64_t i
     cdef int64_t[2] pair
@@ -45,7 +45,7 @@ def mark(const int64_t[::1] bounds, int64_t record, int64_t base, int shift):
 
 
 cdef inline Py_ssize_t span_of(const int64_t[:, ::1] marks, int64_t number) noexcept nogil:
-    """For two marks or more. A number outside them gets the first span or the last."""
+    """Find the span of a record among two marks or more. A number outside them gets the first or the last."""
     cdef Py_ssize_t half, low = 0, count = marks.shape[0] - 1
     # Among records of like sizes, a guess saves the search its cache misses.
     cdef double share = <double>number / max(<double>marks[count, 0], 1.0)
@@ -61,7 +61,7 @@ cdef inline Py_ssize_t span_of(const int64_t[:, ::1] marks, int64_t number) noex
 
 
 def room(const int64_t[:, ::1] marks, const int64_t[::1] numbers, int64_t[::1] spans):
-    """Sets the span of each of the rising `numbers`, and returns the size of those spans together."""
+    """Set the span of each of the rising `numbers`, and return the size of those spans together."""
     cdef Py_ssize_t i, span = -1
     cdef int64_t size = 0
     if marks.shape[0] < 2 or marks.shape[1] != 2 or spans.shape[0] != numbers.shape[0]:
@@ -76,6 +76,7 @@ def room(const int64_t[:, ::1] marks, const int64_t[::1] numbers, int64_t[::1] s
 
 
 cdef Picked load(int descriptor, Cursor data, int64_t start, size_t size, uint8_t* to) noexcept nogil:
+    """Copy a range of bytes from an open file or, if `descriptor` is -1, from `data`."""
     cdef Py_ssize_t count
     cdef Cursor part
     if descriptor < 0:
@@ -109,6 +110,7 @@ cdef Picked walk(
     int descriptor, Cursor source, int64_t base, const int64_t[:, ::1] marks, const int64_t* numbers,
     const int64_t* spans, Py_ssize_t count, uint64_t max_size, Target* t,
 ) noexcept nogil:
+    """Load each wanted span, check its frames against its marks, and keep the wanted payloads."""
     cdef Cursor c, header, payload, footer
     cdef int64_t span, record, size
     cdef Picked status
@@ -150,7 +152,7 @@ def pick(
     const int64_t[::1] numbers, const int64_t[::1] spans, uint64_t max_size,
     uint8_t[::1] out, Py_ssize_t used, int64_t[:, ::1] found, Py_ssize_t first,
 ):
-    """Copies the verified payloads to `out`, from `used` on. rows.pyi has the rest."""
+    """Copy the verified payloads of some records to `out`. rows.pyi describes the arguments."""
     cdef Py_ssize_t count = numbers.shape[0]
     cdef Cursor source = cursor_over(&data[0], data.shape[0])
     cdef Picked status

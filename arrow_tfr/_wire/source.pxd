@@ -44,7 +44,7 @@ cdef inline int64_t offset_at(const ArrowArray* array, int64_t width, int64_t i)
 cdef inline bint copy_offsets(
     const ArrowArray* array, int64_t width, int64_t start, int64_t count, int64_t* out
 ) noexcept nogil:
-    """From 0, and widened. False unless they rise."""
+    """Copy offsets as int64 that count from 0. Return False unless they rise."""
     cdef int64_t i, bad = 0, base = offset_at(array, width, start)
     cdef const int32_t* narrow = <const int32_t*>array.buffers[1] + start if width == 4 else NULL
     if width == 4:
@@ -61,7 +61,7 @@ cdef inline bint copy_offsets(
 cdef inline bint copy_validity(
     const uint8_t* bits, int64_t start, int64_t count, uint8_t* out
 ) noexcept nogil:
-    """As a byte each. Returns whether any is null."""
+    """Copy a validity bitmap as a byte for each bit. Return whether any value is null."""
     cdef int64_t i = 0
     cdef uint8_t common = 255
     while i < count:
@@ -83,7 +83,9 @@ cdef inline bint may_have_nulls(const ArrowArray* array) noexcept nogil:
 cdef inline int64_t bind(
     Column* c, const Layout* layout, const ArrowArray* array, int64_t rows, uint8_t* scratch
 ) noexcept nogil:
-    """Returns how much of `scratch` it takes, which with NULL it only counts. -1 if the array does not fit.
+    """Point a column at an array's buffers. Return the scratch bytes that this takes, or -1 for a misfit.
+
+    With NULL for `scratch` it only counts.
 
     Arrow has checked that the first and last offsets of each level lie within the next.
     """

@@ -28,7 +28,7 @@ cdef inline bint read_number(Cursor* c, uint64_t* value) noexcept nogil:
 cdef inline bint read_tensor(
     Cursor c, uint64_t dtype, uint64_t width, size_t rank, int64_t* shape, Cursor* content
 ) noexcept nogil:
-    """False for any other form, and for a tensor with no values."""
+    """Read a tensor's shape and content. Return False for another form, or a tensor with no values."""
     cdef Cursor axes, axis
     cdef uint64_t value = 0, size = width
     cdef size_t i

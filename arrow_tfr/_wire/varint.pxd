@@ -50,19 +50,19 @@ cdef inline size_t varints_size(const uint64_t* values, size_t count) noexcept n
 
 
 cdef inline uint64_t spread_bits(uint64_t value) noexcept nogil:
-    """Its low 56 bits, seven to a byte."""
+    """Spread the low 56 bits of a value over 8 bytes, seven to a byte."""
     cdef uint64_t word = (value & 0x000000000FFFFFFFULL) | ((value & 0x00FFFFFFF0000000ULL) << 4)
     word = (word & 0x00003FFF00003FFFULL) | ((word & 0x0FFFC0000FFFC000ULL) << 2)
     return (word & 0x007F007F007F007FULL) | ((word & 0x3F803F803F803F80ULL) << 1)
 
 
 cdef inline void end_with_varint(uint8_t* end, uint64_t value, size_t size) noexcept nogil:
-    """One of up to 8 bytes. It spoils the rest of the 8 bytes before `end`, so those are written after it."""
+    """Write a varint of up to 8 bytes that ends at `end`. It spoils the rest of the 8 bytes before `end`."""
     store64(end - 8, spread_bits(value) << (64 - 8 * size) | 0x0080808080808080ULL)
 
 
 cdef inline uint8_t* put_varint_whole(uint8_t* p, uint64_t value) noexcept nogil:
-    """put_varint without a branch on the size. It may write all of the next 10 bytes."""
+    """Write a varint with no branch on its size. It may overwrite all of the next 10 bytes."""
     cdef size_t size = varint_size(value)
     cdef uint64_t word = spread_bits(value)
     if likely(size <= 8):
