@@ -35,7 +35,10 @@ from .folder import MANIFEST, STAGED_NAMES, TEMPLATE, TfdsFolder, payload_bytes,
 
 
 class SplitDestination(Destination):
-    """The staged shards of one split. Committing its job only notes them, for the folder's own commit."""
+    """The destination of one split, which writes shards into the staging folder.
+
+    Its `commit` only records them in `files`. TfdsDestination then publishes all the splits together.
+    """
 
     def __init__(self, swap: Swap, split: str) -> None:
         self.url, self._swap, self._prefix = f"{swap.url}, split {split!r}", swap, new_write_id()
@@ -61,14 +64,14 @@ class SplitDestination(Destination):
         return Outcome([], "", description)
 
     def abort(self, error: BaseException | None) -> None:
-        """Leave the files, which the folder's own abort removes."""
+        """Do nothing, because TfdsDestination removes the whole staging folder after a failure."""
 
     def as_it_is(self) -> Outcome:
         return Outcome([], "")
 
 
 class TfdsDestination:
-    """A TFDS folder. Making one looks at what is there, and refuses what the mode forbids."""
+    """A TFDS folder to write. The constructor inspects it, and raises if the mode forbids the write."""
 
     def __init__(self, store: FileStore, root: str, mode: str | None, info: Mapping[str, Any]) -> None:
         self._store, self._root, self._mode, self._info = store, root, mode, info
@@ -78,25 +81,26 @@ class TfdsDestination:
         if found and not found.is_folder:
             raise DestinationExistsError("this is a file, and TFDS needs a folder.", path=self.url)
         self._is_new = found is None
-        held = self._visible_files()
+        existing_files = self._visible_files()
         is_moving = Log(store, root).staging_of_move(self._swap.subject) is not None
-        self.is_ignored = mode == IGNORE and (INFO in held or is_moving)
-        if (held or is_moving) and mode not in (OVERWRITE, IGNORE):
+        self.is_ignored = mode == IGNORE and (INFO in existing_files or is_moving)
+        if (existing_files or is_moving) and mode not in (OVERWRITE, IGNORE):
             raise refuse_existing(self.url, "folder", '"overwrite" or "ignore"')
-        if held and not (is_moving or INFO in held or FEATURES in held):
+        if existing_files and not (is_moving or INFO in existing_files or FEATURES in existing_files):
             raise DestinationExistsError(
                 "this folder holds something else, not a TFDS dataset. Write elsewhere.", path=self.url
             )
-        self._old_shards = self._shards() if INFO in held or is_moving else []
+        self._old_shards = self._existing_shards() if INFO in existing_files or is_moving else []
 
     def _visible_files(self) -> set[str]:
+        """Return the folder's files as relative paths, leaving out those that begin with a dot."""
         names = (relative(self._root, path) for path in self._store.files_under(self._root))
         return {name for name in names if not name.startswith(".")}
 
-    def _shards(self) -> list[str]:
-        with contextlib.suppress(
-            CorruptRecordError, FileNotFoundError
-        ):  # A folder that is half replaced can be overwritten.
+    def _existing_shards(self) -> list[str]:
+        """Return the names of the existing dataset's shards, or none if its metadata is unreadable."""
+        # A folder that is half replaced can still be overwritten.
+        with contextlib.suppress(CorruptRecordError, FileNotFoundError):
             splits = TfdsFolder.at(self._store, self._root).splits()
             return [name for split in splits.values() for name in split.names]
         return []
@@ -106,6 +110,7 @@ class TfdsDestination:
         return Outcome([self._store.location(join(self._root, name)) for name in shards], pattern)
 
     def ignored(self) -> WriteResult:
+        """Return the result of a write that mode="ignore" has skipped."""
         return result_of(self._outcome(self._old_shards), [])
 
     def write(
@@ -138,10 +143,14 @@ class TfdsDestination:
     def _commit(
         self, splits: Mapping[str, SplitDestination], texts: dict[str, str], warnings: list[str]
     ) -> WriteResult:
+        """Stage the metadata files, and then move the shards and the metadata into place.
+
+        `texts` holds the content of features.json and of the label files, by file name.
+        """
         store, swap = self._store, self._swap
         staged = swap.staged()
         sources: dict[str, str] = {}  # the staged name of each shard
-        entries, listed = [], []
+        entries, split_infos = [], []
         for split, destination in splits.items():
             own = [file.entry for file in destination.files if file.entry]
             for number, entry in enumerate(own):
@@ -151,41 +160,50 @@ class TfdsDestination:
                 sources[name] = entry.path
                 entries.append(entry.replace(path=name, stamp=staged[entry.path].stamp))
             lengths, size = [str(entry.rows) for entry in own], str(payload_bytes(own))
-            listed.append(
+            split_infos.append(
                 {"name": split, "shardLengths": lengths, "numBytes": size, "filepathTemplate": TEMPLATE}
             )
-        if len(name := max(sources, key=len)) > LONGEST_NAME:
+        name = max(sources, key=len)
+        if len(name) > LONGEST_NAME:
             raise OptionError(
                 f"the shard {name!r:.60} would have too long a name. Shorten the dataset's or split's."
             )
-        info = json.dumps({**self._info, "fileFormat": "tfrecord", "splits": listed}, indent=2)
+        info = json.dumps({**self._info, "fileFormat": "tfrecord", "splits": split_infos}, indent=2)
         contents = {name: text.encode() for name, text in (texts | {INFO: info}).items()}
         documents = [FileEntry(n, 0, len(data), crc32c.crc32c(data), 0, None) for n, data in contents.items()]
-        ours = Manifest(write_id=swap.write_id, files=(*entries, *documents), description=Description())
-        hidden = {MANIFEST: ours.to_bytes(), STAGED_NAMES: json.dumps(sources).encode()}
+        manifest = Manifest(write_id=swap.write_id, files=(*entries, *documents), description=Description())
+        hidden = {MANIFEST: manifest.to_bytes(), STAGED_NAMES: json.dumps(sources).encode()}
         store.map(
             lambda item: store.put(join(swap.staging, item[0]), item[1]), [*(contents | hidden).items()]
         )
 
         def publish(name: str, folder: str = self._root) -> None:
-            """Copy a small file from the staging folder. It fails once another write has taken over."""
+            """Copy a small file out of the staging folder. This fails once another write has taken over."""
             store.put(join(folder, name), store.read(join(swap.staging, name)))
 
         outcome = self._outcome(sources)
         outcome.description = Description(Schema(read_fields(store, swap.staging, {})[0]))
 
         def move_files() -> None:
-            """Remove dataset_info.json first and put it last, so that TFDS never sees a mixture."""
-            held, had_manifest = self._visible_files(), store.info(join(self._root, f"{FOLDER}/{MANIFEST}"))
-            if not store.info(join(swap.staging, INFO)):  # These may be the files of a write that took over.
+            """Replace the old dataset's files with the staged ones.
+
+            dataset_info.json is removed first and written last, so that TFDS never sees a mixture.
+            """
+            existing_files, had_manifest = (
+                self._visible_files(),
+                store.info(join(self._root, f"{FOLDER}/{MANIFEST}")),
+            )
+            # If our staged files are gone, another write has taken over, and the listed files may be its own.
+            if not store.info(join(swap.staging, INFO)):
                 raise FileNotFoundError
-            store.remove([join(self._root, INFO)] if INFO in held else [])
-            old = held - sources.keys() - contents.keys()
+            store.remove([join(self._root, INFO)] if INFO in existing_files else [])
+            old = existing_files - sources.keys() - contents.keys()
             stale = [
                 n for n in old if n.endswith(".labels.txt") or ".tfrecord-" in n or n in self._old_shards
             ]
             store.remove(join(self._root, name) for name in with_indexes(stale))
-            if len(markers) > 1:  # A copy by an earlier write may still land, and readers must notice that.
+            # After a race, an earlier write's copy may still land. The manifest lets readers notice that.
+            if len(markers) > 1:
                 publish(MANIFEST, join(self._root, FOLDER))
             elif had_manifest:
                 store.remove([join(self._root, f"{FOLDER}/{MANIFEST}")])
@@ -196,6 +214,7 @@ class TfdsDestination:
             publish(INFO)
 
         def place_index(name: str) -> None:
+            """Move a shard's staged index into place, or remove the index of the shard that it replaced."""
             index = staged_index(sources[name])
             if index in staged or name in self._old_shards:
                 swap.place_index(index if index in staged else None, name)

@@ -1,4 +1,4 @@
-"""Choosing TFDS's features for the data that is written, and the files that describe them."""
+"""Chooses the TFDS features for the data that is written, and makes the files that describe them."""
 
 import dataclasses
 import json
@@ -34,7 +34,11 @@ from .._scan.plan import plan_scan
 
 
 def tfds_schema(schema: Schema, categories: Mapping[str, Sequence[str]], is_exact: bool) -> Schema:
-    """With TFDS's keys, and labels for categoricals of text. Refuses any type that TFDS cannot hold."""
+    """Return the schema in TFDS's layout. Raise SchemaError for a type or label that TFDS cannot hold.
+
+    A categorical column of text becomes integers, with its `categories` as labels. With `is_exact`, float64
+    values are stored as bytes so that they are not rounded.
+    """
     fields = []
     for field in schema:
         axes, inner = axes_of(field.type)
@@ -62,15 +66,18 @@ def tfds_schema(schema: Schema, categories: Mapping[str, Sequence[str]], is_exac
 
 
 class FeatureSurvey:
-    """Reads the written shards for what only values tell: which features are ever null, and which are
-    images.
+    """Reads the written shards back, to learn which features have nulls and which hold images.
+
+    Only the values can tell that. The result is `nodes`, the features.json node of each column, and
+    `warnings`.
     """
 
     def __init__(self, schema: Schema, files: Sequence[DataFile], options: ReadOptions) -> None:
         self.nodes = {field.name: as_in_tfds(field, False)[1] for field in schema}
-        self._forms: dict[tuple[str, int], set[Any]] = {}  # by column and leaf
+        # The results of `image_form` so far, by column and leaf number. None stands for a non-image.
+        self._image_forms: dict[tuple[str, int], set[Any]] = {}
         self.warnings: list[str] = []
-        new = {
+        may_be_images = {
             field.name
             for field in schema
             if remembered_node(field) is None and options.spec.overrides.type_of(field.name) is None
@@ -78,15 +85,19 @@ class FeatureSurvey:
         complete = set.intersection(
             *({*file.description.metadata.complete} for file in files if file.description)
         )
-        names = [f.name for f in schema if f.name not in complete and (f.nullable or f.name in new)]
+        names = [f.name for f in schema if f.name not in complete and (f.nullable or f.name in may_be_images)]
         reading = ReadOptions(
             columns=tuple(names), frame_options=options.frame_options, threads=options.threads
         )
-        for batch in plan_scan(Snapshot(files), reading).batches() if names else ():
-            for name in names:
-                self._add(schema[name], batch[name], name in new)
-        for (name, number), forms in self._forms.items():
-            if forms and None not in forms and len(dtypes := {dtype for _, dtype in forms}) == 1:
+        if names:
+            for batch in plan_scan(Snapshot(files), reading).batches():
+                for name in names:
+                    self._inspect(schema[name], batch[name], name in may_be_images)
+        for (name, number), forms in self._image_forms.items():
+            if None in forms:
+                continue
+            dtypes = {dtype for _, dtype in forms}
+            if len(dtypes) == 1:
                 channels = next(iter(forms))[0] if len(forms) == 1 else VARIABLE
                 self._make_image(
                     schema[name],
@@ -94,19 +105,20 @@ class FeatureSurvey:
                     node_of("Image", shape=shape_json([VARIABLE, VARIABLE, channels]), dtype=dtypes.pop()),
                 )
 
-    def _add(self, field: Field, column: pa.Array, may_be_image: bool) -> None:
+    def _inspect(self, field: Field, column: pa.Array, may_be_image: bool) -> None:
+        """Inspect one batch of a column for nulls and, if `may_be_image`, for image headers."""
         parts, by_path = Flattener().parts(column, field.type), dict(leaf_nodes(self.nodes[field.name]))
-        for number, (leaf, part, path) in enumerate(zip(leaves_of(field), parts, _paths(field.type))):
+        for number, (leaf, part, path) in enumerate(zip(leaves_of(field), parts, _leaf_paths(field.type))):
             node = by_path[path]
             if (part.levels[0].mask is not None) if part.levels else part.values.null_count:
                 self._allow_nulls(field, leaf.axes, node)
             if may_be_image and is_bytes(plain_type(leaf.value_type)):
-                forms = self._forms.setdefault((field.name, number), set())
-                forms.update(
-                    () if None in forms else (image_form(value or b"") for value in part.values.to_pylist())
-                )
+                forms = self._image_forms.setdefault((field.name, number), set())
+                if None not in forms:
+                    forms.update(image_form(value or b"") for value in part.values.to_pylist())
 
     def _allow_nulls(self, field: Field, axes: tuple[int, ...], node: FeatureNode) -> None:
+        """Change `node` in place into an optional Tensor. Raise SchemaError if TFDS allows no null there."""
         kind, content = content_of(node)
         is_in_sequence = len(axes) != len(content.get("shape", {}).get("dimensions", ()))
         if kind == "text" and not axes:
@@ -124,28 +136,32 @@ class FeatureSurvey:
         ):
             content["optional"] = True
         else:
-            way_out = (
+            advice = (
                 "Fill it with -1, which is no label"
                 if kind == "classLabel"
                 else "Fill it, or drop those rows"
             )
             raise SchemaError(
-                f"{field.name!r} has a null, which TFDS allows only in plain values of one size. {way_out}.",
+                f"{field.name!r} has a null, which TFDS allows only in plain values of one size. {advice}.",
                 column=field.name,
             )
 
     def _make_image(self, field: Field, number: int, image: FeatureNode) -> None:
-        node = dict(leaf_nodes(self.nodes[field.name]))[list(_paths(field.type))[number]]
+        """Change the node of the field's leaf `number` in place into `image`, unless it has a shape."""
+        node = dict(leaf_nodes(self.nodes[field.name]))[list(_leaf_paths(field.type))[number]]
         if not content_of(node)[1].get("shape"):
             node.pop("tensor")
             node |= image
 
 
-def _paths(type_: pa.DataType, path: tuple[str, ...] = ()) -> Iterator[tuple[str, ...]]:
-    if not pa.types.is_struct(inner := axes_of(type_)[1]):
+def _leaf_paths(type_: pa.DataType, path: tuple[str, ...] = ()) -> Iterator[tuple[str, ...]]:
+    """Yield the path of struct children's names that leads to each leaf of a type."""
+    inner = axes_of(type_)[1]
+    if not pa.types.is_struct(inner):
         yield path
-    for child in inner if pa.types.is_struct(inner) else ():
-        yield from _paths(child.type, (*path, child.name))
+        return
+    for child in inner:
+        yield from _leaf_paths(child.type, (*path, child.name))
 
 
 def feature_files(schema: Schema, nodes: dict[str, FeatureNode]) -> dict[str, str]:
@@ -153,7 +169,7 @@ def feature_files(schema: Schema, nodes: dict[str, FeatureNode]) -> dict[str, st
     texts: dict[str, str] = {}
     for field in schema:
         by_path = dict(leaf_nodes(nodes[field.name]))
-        for leaf, path in zip(leaves_of(field), _paths(field.type)):
+        for leaf, path in zip(leaves_of(field), _leaf_paths(field.type)):
             if labels := by_path[path].pop("labels", leaf.labels):
                 if "classLabel" in by_path[path]:
                     by_path[path]["classLabel"]["numClasses"] = str(len(labels))

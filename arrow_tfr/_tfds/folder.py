@@ -1,4 +1,4 @@
-"""What a TFDS folder says of its splits and shards."""
+"""Reads the splits and shards that a TFDS folder lists."""
 
 import dataclasses
 import json
@@ -24,16 +24,18 @@ from .._io.entry import FileEntry
 from .._io.frames import FOOTER, HEADER
 
 TEMPLATE = "{DATASET}-{SPLIT}.{FILEFORMAT}-{SHARD_X_OF_Y}"
-MANIFEST = "tfds.json"  # in the hidden folder, after a write that raced another
-STAGED_NAMES = "shards.json"  # in a staging folder: the name that each shard has there
+MANIFEST = "tfds.json"  # our manifest, which a write leaves in the hidden folder if it raced another
+STAGED_NAMES = "shards.json"  # a file in a staging folder that maps each shard's name to its staged name
 _LONGEST_PATH = 1024
 
 
 @dataclasses.dataclass(frozen=True)
 class TfdsSplit:
-    names: list[str]  # of its shards, within the folder
-    lengths: list[int]
-    payload_bytes: int | None
+    """One split, as dataset_info.json describes it."""
+
+    names: list[str]  # the paths of its shards, relative to the folder
+    lengths: list[int]  # the number of records in each shard
+    payload_bytes: int | None  # the size of all its records without their frames, if that is stated
 
 
 def shard_name(template: str, dataset: str, split: str, index: int, count: int) -> str:
@@ -54,13 +56,14 @@ def shard_name(template: str, dataset: str, split: str, index: int, count: int) 
 
 @dataclasses.dataclass(frozen=True)
 class TfdsFolder:
-    """A TFDS folder as it is now. While our own write is replacing it, that is the new dataset."""
+    """A TFDS folder and its metadata. While one of our writes is replacing it, this shows the new dataset."""
 
     store: FileStore
     root: str
-    info: dict[str, Any]
-    entries: Mapping[str, FileEntry]  # of its files, if it has our manifest
-    staging: str | None = None  # It has the new metadata, and the shards that have not been moved yet.
+    info: dict[str, Any]  # the content of dataset_info.json
+    entries: Mapping[str, FileEntry]  # the entries of our manifest by file name; empty if there is none
+    # While it is being replaced, the folder with the new metadata and the shards that are not yet moved.
+    staging: str | None = None
 
     @classmethod
     def at(cls, store: FileStore, root: str) -> "TfdsFolder":
@@ -76,6 +79,7 @@ class TfdsFolder:
         return cls(store, root if staging else found, info, entries, staging)
 
     def splits(self) -> dict[str, TfdsSplit]:
+        """Return the splits by name. Raise SchemaError if they are malformed or not stored as TFRecord."""
         info, splits = self.info, {}
         with parsing(self.store, self.root, INFO):
             format_ = info.get("fileFormat") or "tfrecord"
@@ -96,11 +100,12 @@ class TfdsFolder:
         return splits
 
     def description(self) -> Description:
+        """Return the folder's schema. Keys outside it are inferred if it does not cover every feature."""
         fields, is_complete = read_fields(self.store, self.staging or self.root, self.info)
         return Description(Schema(fields), other_keys="ignored" if is_complete else "inferred")
 
     def locate_shards(self, names: Collection[str]) -> dict[str, tuple[str, Info]]:
-        """Return the path and the listing of each of these shards that exists."""
+        """Return the path and the Info of each of these shards that exists, by name."""
         store, paths = self.store, {name: join(self.root, name) for name in names}
         listed: dict[str, Info | None] = {}
         if self.staging:
@@ -121,8 +126,9 @@ def payload_bytes(entries: Iterable[FileEntry]) -> int:
 
 
 def _checked_entries(store: FileStore, folder: str, path: str) -> Mapping[str, FileEntry]:
-    """Return the entries of our manifest at `path`, if there is one, once the metadata files agree
-    with it.
+    """Return the entries of our manifest at `path`, or none if there is no manifest.
+
+    Raises CorruptRecordError if a metadata file in `folder` does not match its checksum in the manifest.
     """
     if not (store.can.lists_reliably and store.info(path)):
         return {}
@@ -131,8 +137,7 @@ def _checked_entries(store: FileStore, folder: str, path: str) -> Mapping[str, F
         if crc32c.crc32c(store.read_if_there(join(folder, name)) or b"") != entries[name].crc32c:
             raise CorruptRecordError(
                 f"this TFDS folder is half replaced: two writes raced, and {name} is not the winner's. Write "
-                "it "
-                'again with mode="overwrite". If you changed that file yourself, remove '
+                'it again with mode="overwrite". If you changed that file yourself, remove '
                 f"{FOLDER}/{MANIFEST}.",
                 path=store.url(folder),
             )
@@ -140,11 +145,12 @@ def _checked_entries(store: FileStore, folder: str, path: str) -> Mapping[str, F
 
 
 def _staging_of_move(store: FileStore, root: str) -> str | None:
+    """Return the staging folder of a write that is moving its files into `root`, or None."""
     return Log(store, root).staging_of_move(join(root, INFO)) if store.can.lists_reliably else None
 
 
 def split_sizes(source: Any, storage_options: Mapping[str, Any] | None) -> dict[str, int] | None:
-    """Return the rows of each split, or None unless the source is a TFDS folder or a list of them."""
+    """Return the row count of each split, or None unless the source is a TFDS folder or a list of them."""
     sizes: dict[str, int] = {}
     for item in source if isinstance(source, list | tuple) else [source]:
         if not isinstance(item, str | os.PathLike):

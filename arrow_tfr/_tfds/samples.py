@@ -1,4 +1,4 @@
-"""Looking at the start of each split's data, because all the splits of a TFDS folder share one schema."""
+"""Samples the start of each split's data, to find the one schema that all splits of a TFDS folder share."""
 
 import contextlib
 import dataclasses
@@ -26,17 +26,17 @@ from .._write.result import WriteResult
 from .._write.tables import TablePayload, as_arrow, is_table
 from .features import tfds_schema
 
-_SAMPLE = 1000
+_SAMPLE_ROWS = 1000
 
 
 Writer = Callable[..., WriteResult]  # It takes a Destination, and WriteOptions as `options`.
 
 
 class SplitData(NamedTuple):
-    """One split's data, which has been looked at but not used up."""
+    """A sample of one split's data, and a function that writes all of the data, including the sample."""
 
     samples: list[Any]  # tables or frames that show its types
-    categories: dict[str, dict[Any, None]]  # by column, in their order
+    categories: dict[str, dict[Any, None]]  # each column's categories, as an ordered set
     write: Writer
 
 
@@ -61,23 +61,27 @@ def _dask_writer(data: Any) -> Writer:
 
 
 def peek(data: Any, files: contextlib.ExitStack) -> SplitData:
-    """Take a sample of anything that a writer takes. `files` closes any temporary file afterwards."""
+    """Sample any data that a writer takes, without using it up. `files` closes any temporary file later."""
     if type(data).__module__.startswith("dask"):
         write = _dask_writer(data)
         if not hasattr(data, "dtypes"):
-            return _split([_of_items(list(data.take(_SAMPLE, npartitions=-1, warn=False)))], write)
-        return _split(_heads(data), write)
+            return _split_data(
+                [_table_of_items(list(data.take(_SAMPLE_ROWS, npartitions=-1, warn=False)))], write
+            )
+        return _split_data(_partition_heads(data), write)
     if not is_table(data):
         items = as_drawn(data)
-        head = list(itertools.islice(items, _SAMPLE))
-        return _split([_of_items(head)], _item_writer(itertools.chain(head, items)))
+        head = list(itertools.islice(items, _SAMPLE_ROWS))
+        return _split_data([_table_of_items(head)], _item_writer(itertools.chain(head, items)))
     if type(data).__name__ == "DuckDBPyRelation":  # Its connection has one open result at a time.
-        return _split([pa.table(data.limit(1))], _table_writer(data))
-    if isinstance(data, pd.DataFrame) or isinstance(data := as_arrow(data), pa.Table):
-        return _split([data], _table_writer(data))
+        return _split_data([pa.table(data.limit(1))], _table_writer(data))
+    if not isinstance(data, pd.DataFrame):
+        data = as_arrow(data)
+    if isinstance(data, pd.DataFrame | pa.Table):
+        return _split_data([data], _table_writer(data))
     categories: dict[str, dict[Any, None]] = {}
     if any(pa.types.is_dictionary(axes_of(type_)[1]) for type_ in data.schema.types):
-        # Its last batch may bring a new category.
+        # Even the last batch may bring a new category, so read the whole stream and spool it to a file.
         spool = files.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
         with pa.ipc.new_stream(spool, data.schema) as writer:
             for batch in data:
@@ -90,19 +94,24 @@ def peek(data: Any, files: contextlib.ExitStack) -> SplitData:
     return SplitData([pa.Table.from_batches(batches, data.schema)], categories, _table_writer(whole))
 
 
-def _split(samples: list[Any], write: Writer) -> SplitData:
+def _split_data(samples: list[Any], write: Writer) -> SplitData:
+    """Build a SplitData whose categories are those of the first sample."""
     split = SplitData(samples, {}, write)
     _add_categories(split.categories, samples[0])
     return split
 
 
-def _heads(frame: Any) -> list[pd.DataFrame]:
-    """Of a Dask frame's partitions, until each column of objects has shown a value."""
+def _partition_heads(frame: Any) -> list[pd.DataFrame]:
+    """Return the first rows of enough partitions of a Dask frame to show a value in every object column.
+
+    Their categorical columns are given the categories of the whole frame.
+    """
     heads: list[pd.DataFrame] = []
     untyped = [name for name, dtype in frame.dtypes.items() if dtype.type is np.object_]
-    for head in filter(len, (part.head(_SAMPLE) for part in frame.partitions)):
+    for head in filter(len, (part.head(_SAMPLE_ROWS) for part in frame.partitions)):
         before, untyped = untyped, [name for name in untyped if all(map(_is_blank, head[name]))]
-        heads += [head] if not heads or before != untyped else []
+        if not heads or before != untyped:
+            heads.append(head)
         if not untyped:
             break
     heads = heads or [frame._meta.copy()]
@@ -114,10 +123,12 @@ def _heads(frame: Any) -> list[pd.DataFrame]:
 
 
 def _is_blank(cell: Any) -> bool:
+    """Tell whether a cell shows no type: it is missing, or a list with nothing but such cells."""
     return all(map(_is_blank, cell)) if isinstance(cell, list | np.ndarray) else pd.isna(cell) is True
 
 
-def _of_items(items: list[Any]) -> Any:
+def _table_of_items(items: list[Any]) -> pd.DataFrame | pa.Table:
+    """Return dicts as a pandas frame, or decode other items, such as serialized records, into a table."""
     if all(isinstance(item, Mapping) for item in items):
         return pd.DataFrame(
             {
@@ -129,6 +140,7 @@ def _of_items(items: list[Any]) -> Any:
 
 
 def _add_categories(found: dict[str, dict[Any, None]], data: pd.DataFrame | pa.Table) -> None:
+    """Add the categories of each categorical column of `data` to `found`, keeping their order."""
     if isinstance(data, pd.DataFrame):
         levels = [(name, data.index.get_level_values(n)) for n, name in enumerate(data.index.names)]
         for name, column in (*levels, *data.items()):
@@ -136,7 +148,9 @@ def _add_categories(found: dict[str, dict[Any, None]], data: pd.DataFrame | pa.T
                 found.setdefault(name, {}).update(dict.fromkeys(column.dtype.categories))
         return
     for name, column in zip(data.column_names, data.columns):
-        for chunk in column.chunks if pa.types.is_dictionary(axes_of(column.type)[1]) else ():
+        if not pa.types.is_dictionary(axes_of(column.type)[1]):
+            continue
+        for chunk in column.chunks:
             while axes_of(chunk.type)[0]:
                 chunk = unwrap(chunk)[1]
             found.setdefault(name, {}).update(dict.fromkeys(chunk.dictionary.drop_null().to_pylist()))

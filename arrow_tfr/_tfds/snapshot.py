@@ -1,4 +1,4 @@
-"""Splits of a TensorFlow Datasets folder, and slices of them, as snapshots."""
+"""Makes a snapshot of the splits of a TensorFlow Datasets folder, or of slices of them."""
 
 import re
 from collections.abc import Iterator, Mapping
@@ -16,8 +16,11 @@ _BOUND = r"(-?\d[\d_]*(?:\.\d+)?)(%|shard)?"
 _PART = re.compile(rf"([\w-]+)(?:\[(?:(?:{_BOUND})?:(?:{_BOUND})?|(-?\d+)shard)\])?")
 
 
-def _rows(part: str, splits: Mapping[str, TfdsSplit]) -> Iterator[tuple[TfdsSplit, int, int]]:
-    """Raises ValueError."""
+def _row_ranges(part: str, splits: Mapping[str, TfdsSplit]) -> Iterator[tuple[TfdsSplit, int, int]]:
+    """Yield (split, start row, stop row) for one term of a split expression, such as "train[:10%]".
+
+    The term "all" yields every split. Raises ValueError, with the reason, if the term is invalid.
+    """
     if part == "all":
         yield from ((split, 0, sum(split.lengths)) for split in splits.values())
         return
@@ -34,27 +37,30 @@ def _rows(part: str, splits: Mapping[str, TfdsSplit]) -> Iterator[tuple[TfdsSpli
     size = len(lengths) if unit == "shard" else sum(lengths)
 
     def position(text: str) -> int:
+        """Convert one bound of the slice into a row or shard number. A negative one counts from the end."""
         if abs(float(text)) > (100 if unit == "%" else size):
             raise ValueError(f"{text} is past its {'100%' if unit == '%' else plural(size, unit or 'row')}")
         number = round(float(text) * size / 100) if unit == "%" else int(text)
         return number + size if float(text) < 0 else number
 
     start, stop = position(shard or first or "0"), size if last is None else position(last)
-    if start > (stop := start + 1 if shard else stop) or stop > size:
+    if shard:
+        stop = start + 1
+    if start > stop or stop > size:
         raise ValueError("it ends before it begins, or past the split")
-    yield (
-        (splits[name], sum(lengths[:start]), sum(lengths[:stop]))
-        if unit == "shard"
-        else (splits[name], start, stop)
-    )
+    if unit == "shard":
+        start, stop = sum(lengths[:start]), sum(lengths[:stop])
+    yield splits[name], start, stop
 
 
 def snapshot_of_split(store: FileStore, root: str, expression: str) -> Snapshot:
-    """Return the rows of a TFDS folder that a split expression such as "train[:10%]+test" names."""
+    """Return a snapshot of the rows that a split expression such as "train[:10%]+test" selects."""
     folder = TfdsFolder.at(store, root)
     splits, url = folder.splits(), store.url(folder.root)
     try:
-        ranges = [found for part in re.sub(r"\s", "", expression).split("+") for found in _rows(part, splits)]
+        ranges = [
+            found for part in re.sub(r"\s", "", expression).split("+") for found in _row_ranges(part, splits)
+        ]
     except ValueError as error:
         known = ", ".join(f"{name} ({sum(split.lengths):,} rows)" for name, split in splits.items()) or "none"
         raise OptionError(
@@ -68,7 +74,8 @@ def snapshot_of_split(store: FileStore, root: str, expression: str) -> Snapshot:
         expected = (split.payload_bytes or 0) + (HEADER + FOOTER) * sum(split.lengths)
         is_short = len(sizes) == len(split.names) and sum(sizes) < expected
         for name, rows in zip(split.names, split.lengths):
-            low, high, start, stop = max(start, 0), min(stop, rows), start - rows, stop - rows
+            low, high = max(start, 0), min(stop, rows)  # the rows to read from this shard
+            start, stop = start - rows, stop - rows  # now counted from the start of the next shard
             if low < high and name not in shards:
                 absent.append(name)
             elif low < high:

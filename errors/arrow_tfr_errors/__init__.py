@@ -1,4 +1,4 @@
-"""Every error and warning of both packages."""
+"""The errors and warnings of arrow-tfr, and helpers that check options and word messages."""
 
 import difflib
 import re
@@ -37,7 +37,10 @@ class TFRecordError(Exception):
         return type(self), self.args[:1], self.__dict__
 
     def _in_table(self, first_row: int = 0) -> Self:
-        """Say that `record` is a row of the data being written, counted from `first_row`."""
+        """Make the message say "row" instead of "record", add `first_row` to the number, and return self.
+
+        This is for errors in a table that is being written.
+        """
         self._noun = "row"
         if self.record is not None:
             self.record += first_row
@@ -49,7 +52,7 @@ class CorruptRecordError(TFRecordError):
 
 
 class SchemaError(TFRecordError):
-    """Data that does not fit its schema or record type, or a schema that cannot be."""
+    """Data does not fit its schema or record type, or a schema is invalid."""
 
 
 class IncompatibleSchemaError(SchemaError):
@@ -65,11 +68,11 @@ class OptionError(TFRecordError, ValueError):
 
 
 class MissingFileError(TFRecordError, FileNotFoundError):
-    """No such file, shard or match."""
+    """A file or shard does not exist, or a pattern matches nothing."""
 
 
 class DestinationExistsError(TFRecordError, FileExistsError):
-    """The destination holds data, and the mode does not allow for that."""
+    """The destination already holds data, and the write mode does not allow that."""
 
 
 class ConflictError(DestinationExistsError):
@@ -81,11 +84,11 @@ class StorageError(TFRecordError, OSError):
 
 
 class ForbiddenError(StorageError, PermissionError):
-    """The store refused it."""
+    """A store denied access."""
 
 
 class UnknownOutcomeError(StorageError):
-    """A write may have taken effect, or may yet."""
+    """A write failed in such a way that it may have taken effect, or still may."""
 
 
 class UnknownSchemaError(SchemaError, KeyError):
@@ -97,7 +100,7 @@ class TFRecordWarning(UserWarning):
 
 
 class LossWarning(TFRecordWarning):
-    """Values or rows are missing or changed, and no one asked for that."""
+    """Values or rows were dropped or changed, although the caller did not ask for that."""
 
 
 class PrecisionWarning(TFRecordWarning):
@@ -105,7 +108,7 @@ class PrecisionWarning(TFRecordWarning):
 
 
 def near_matches(name: str, names: Iterable[str]) -> str:
-    """A sentence that suggests what `name` was meant to be, or else lists some of `names`."""
+    """Return a sentence that suggests close matches for `name`, or else lists some of `names`."""
     by_lower = {candidate.lower(): candidate for candidate in names}
     close = [by_lower[match] for match in difflib.get_close_matches(name.lower(), by_lower)]
     if close:
@@ -114,18 +117,21 @@ def near_matches(name: str, names: Iterable[str]) -> str:
 
 
 def listing(items: Iterable[object], limit: int = 8) -> str:
-    """The first items quoted, and a count of the rest."""
+    """Return the first `limit` items quoted and joined by commas, followed by a count of the rest."""
     items = list(items)
     more = f" and {len(items) - limit:,} more" if len(items) > limit else ""
     return ", ".join(map(repr, items[:limit])) + more
 
 
 def plural(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 'es' if noun.endswith(('ch', 'x')) else 's'}"
+    """Return a count with its noun, such as "1 row" or "2,000 batches"."""
+    if count != 1:
+        noun += "es" if noun.endswith(("ch", "x")) else "s"
+    return f"{count:,} {noun}"
 
 
 def redact(url: str) -> str:
-    """Without a password, or the query of an HTTP URL, which may be a signature."""
+    """Return a URL without its password, and without an HTTP query, which may hold a signature."""
     if "://" not in url:
         return url
     url = re.sub(r"(://[^/:@]*):[^/]*@", r"\1@", url)
@@ -133,13 +139,14 @@ def redact(url: str) -> str:
 
 
 def flag(option: str, value: object) -> bool:
+    """Return an option's value as a bool. Raise OptionError unless it equals True or False."""
     if value not in (True, False):
         raise OptionError(f"{option}={value!r} is not valid. Use True or False.")
     return bool(value)
 
 
 def choose(option: str, value: object, valid: Sequence[str]) -> str:
-    """The one of `valid` that `value` spells, in any letter case."""
+    """Return the item of `valid` that equals `value` in any letter case. Raise OptionError if none does."""
     for candidate in valid:
         if isinstance(value, str) and value.lower() == candidate.lower():
             return candidate
@@ -147,7 +154,11 @@ def choose(option: str, value: object, valid: Sequence[str]) -> str:
 
 
 def check_format_version(document: Any, newest: int, what: str, path: str | None = None) -> None:
-    """Refuse a stored document that has no version, or one from a later release."""
+    """Check that this release can read a stored document, which messages call `what`.
+
+    Raises SchemaError if its "format_version" is above `newest`, and KeyError or ValueError if that is
+    missing or invalid.
+    """
     version = document["format_version"]
     if type(version) is not int or version < 1:
         raise ValueError(f"format_version is {version!r}")

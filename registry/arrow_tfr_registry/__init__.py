@@ -1,1 +1,1 @@
-"""Schemas, their layout as features, their evolution and their store. Users import arrow_tfr."""
+"""Schemas, their layout as features, their evolution and their registry. Users import arrow_tfr instead."""

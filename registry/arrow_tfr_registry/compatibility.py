@@ -1,6 +1,7 @@
-"""Whether one schema reads data written under another, with the right values.
+"""Checks whether data written under one schema reads with the right values under another.
 
-The verdict is reached leaf by leaf, on the keys that a reader would really pick up.
+The schemas are compared leaf by leaf (see layout.py), on the keys that a reader would really pick up.
+Throughout, `new` is a leaf of the reader's schema and `old` is a leaf of the writer's.
 """
 
 import enum
@@ -17,16 +18,20 @@ from .schema import Schema
 
 
 class Strictness(enum.IntEnum):
-    """How much a verdict has to cover."""
+    """How strict a compatibility check is, from the most lenient to the strictest."""
 
-    OVERRIDE = 0  # types= and shapes=: the user may give plain numbers a meaning, or take it away
-    ARROW = 1  # a pyarrow.Schema: likewise, but it does not ask for other axes as shapes= does
-    READ = 2  # a read checks each value, so only what it could misread unnoticed is a problem
-    PROMISE = 3  # the registry: all data that the writer allows must read
+    # For types= and shapes=. The user may reshape values, and read integers as times or times as integers.
+    OVERRIDE = 0
+    # For a pyarrow.Schema. Types may change as with OVERRIDE, but it is no request to reshape into new axes.
+    ARROW = 1
+    # For other reads. A read checks each value, so only what it could misread unnoticed is a problem.
+    READ = 2
+    # For the registry. All data that the writer's schema allows must be readable.
+    PROMISE = 3
 
 
 def problems_reading(reader: Schema, writer: Schema, strictness: Strictness) -> list[str]:
-    """Why `reader` cannot read what was written under `writer`; a sentence for each reason."""
+    """Return a sentence for each reason why `reader` cannot read data written under `writer`."""
     if not (has_features(reader.record_type) and has_features(writer.record_type)):
         if reader.record_type == writer.record_type or strictness < Strictness.PROMISE:
             return []
@@ -35,7 +40,8 @@ def problems_reading(reader: Schema, writer: Schema, strictness: Strictness) -> 
 
 
 def _problems(reader: Schema, writer: Schema, strictness: Strictness) -> Iterator[str]:
-    ours, theirs = Claims(leaves_of(reader)), Claims(leaves_of(writer))
+    """Match the reader's leaves with the writer's by key, and yield each problem, possibly more than once."""
+    reader_claims, writer_claims = Claims(leaves_of(reader)), Claims(leaves_of(writer))
     by_key: dict[tuple[str, bool], list[Leaf]] = {}
     for leaf in leaves_of(writer):
         for key in leaf.keys:
@@ -45,40 +51,46 @@ def _problems(reader: Schema, writer: Schema, strictness: Strictness) -> Iterato
     matched: set[int] = set()
     for new in leaves_of(reader):
         named = {id(old): old for key in new.keys for old in by_key.get((key, new.is_map), [])}
-        olds = [old for old in named.values() if old.in_lists == new.in_lists]
-        if new.is_dynamic and len(olds) > 1:
-            olds = [old for old in olds if old.kind == new.kind] or olds[:1]
-        matched.update(map(id, olds))
-        if len(olds) > 1:
-            yield f"{new.column!r} would mix the values of {olds[0].column!r} and {olds[1].column!r}"
-        elif olds:
-            yield from _changes(new, olds[0], reader, writer, strictness)
-        elif moved := [old for old in named.values() if ours.owner(old.key, old.in_lists) is None]:
+        old_leaves = [old for old in named.values() if old.in_lists == new.in_lists]
+        if new.is_dynamic and len(old_leaves) > 1:
+            old_leaves = [old for old in old_leaves if old.kind == new.kind] or old_leaves[:1]
+        matched.update(map(id, old_leaves))
+        if len(old_leaves) > 1:
+            first, second = old_leaves[:2]
+            yield f"{new.column!r} would mix the values of {first.column!r} and {second.column!r}"
+        elif old_leaves:
+            yield from _matched_leaf_problems(new, old_leaves[0], reader, writer, strictness)
+        elif moved := [old for old in named.values() if reader_claims.owner(old.key, old.in_lists) is None]:
             places = ["the context", "a feature list"]
             yield (
                 f"{new.column!r} is written as {moved[0].describe()} in {places[moved[0].in_lists]} "
                 f"and read as {new.describe()} in {places[new.in_lists]}"
             )
         else:
-            yield from _absence(new, reader, by_name, theirs, strictness)
+            yield from _unmatched_leaf_problems(new, reader, by_name, writer_claims, strictness)
 
     for old in leaves_of(writer):
-        new_owner = None if id(old) in matched else ours.owner(old.key, old.in_lists, old.kind)
+        new_owner = None if id(old) in matched else reader_claims.owner(old.key, old.in_lists, old.kind)
         if new_owner and new_owner.is_map:
             if strictness == Strictness.PROMISE:
                 yield f"the map {new_owner.column!r} would take in the features of {old.column!r}"
             elif not old.is_dynamic:
-                yield from _value_changes(new_owner, old, strictness)
+                yield from _value_problems(new_owner, old, strictness)
 
 
-def _absence(
-    new: Leaf, reader: Schema, by_name: Mapping[str, Field], theirs: Claims, strictness: Strictness
+def _unmatched_leaf_problems(
+    new: Leaf, reader: Schema, by_name: Mapping[str, Field], writer_claims: Claims, strictness: Strictness
 ) -> Iterator[str]:
-    """The problems of a leaf that the writer does not have."""
-    old_maps = [old for key in new.keys if (old := theirs.owner(key, new.in_lists, new.kind)) and old.is_map]
+    """Yield the problems of a reader's leaf that matches no leaf of the writer.
+
+    `by_name` holds the writer's fields by name, key and alias.
+    """
+    old_maps = [
+        old for key in new.keys if (old := writer_claims.owner(key, new.in_lists, new.kind)) and old.is_map
+    ]
     after = reader[new.column]
     for before in (by_name[name] for name in (after.name, *keys_of(after)) if name in by_name):
-        if strictness >= Strictness.READ and not _finds(after, before):
+        if strictness >= Strictness.READ and not _finds_old_values(after, before):
             old = leaves_of(before)[0]
             yield (
                 f"{new.column!r} is written as {old.describe()} under the key {old.key!r} "
@@ -87,7 +99,7 @@ def _absence(
             return
     if strictness < Strictness.PROMISE:
         if old_maps and not new.is_dynamic:
-            yield from _value_changes(new, old_maps[0], strictness)
+            yield from _value_problems(new, old_maps[0], strictness)
     elif old_maps:
         yield f"{new.column!r} would take its values out of the map {old_maps[0].column!r}"
     elif new.required and reader[new.column].default is None:
@@ -97,19 +109,22 @@ def _absence(
         )
 
 
-def _finds(after: Field, before: Field) -> bool:
-    """Whether a column looks for its values where an earlier form of it put them."""
+def _finds_old_values(after: Field, before: Field) -> bool:
+    """Tell whether the field `after` looks for its values under a key where `before` stored them."""
     if all(leaf.is_untyped for leaf in leaves_of(before)):
         return True
     if all(pa.types.is_struct(axes_of(field.type)[1]) for field in (after, before)):
-        return keys_of(before)[0] in keys_of(after)  # Its children may come and go.
+        return keys_of(before)[0] in keys_of(after)  # A struct's children may be added or dropped.
     return any(old.key in new.keys for new in leaves_of(after) for old in leaves_of(before))
 
 
-def _changes(new: Leaf, old: Leaf, reader: Schema, writer: Schema, strictness: Strictness) -> Iterator[str]:
+def _matched_leaf_problems(
+    new: Leaf, old: Leaf, reader: Schema, writer: Schema, strictness: Strictness
+) -> Iterator[str]:
+    """Yield the problems of reading the writer's leaf `old` as the reader's leaf `new`."""
     if old.key not in new.keys and strictness >= Strictness.READ:
         yield f"{new.column!r} is written under the key {old.key!r}, which the reader does not know"
-    yield from _value_changes(new, old, strictness)
+    yield from _value_problems(new, old, strictness)
     if strictness < Strictness.PROMISE:
         return
     if new.shared_axes != old.shared_axes and new.shared_axes:
@@ -117,7 +132,7 @@ def _changes(new: Leaf, old: Leaf, reader: Schema, writer: Schema, strictness: S
     if (
         new.column != old.column
         and new.column in writer
-        and not _finds(reader[new.column], writer[new.column])
+        and not _finds_old_values(reader[new.column], writer[new.column])
     ):
         yield f"{new.column!r} would read the values of {old.column!r} and not its own"
     before, after = writer[old.column], reader[new.column]
@@ -131,12 +146,15 @@ def _changes(new: Leaf, old: Leaf, reader: Schema, writer: Schema, strictness: S
         yield f"{new.column!r} ({new.describe()}) is written as nullable and read as required"
 
 
-def _value_changes(new: Leaf, old: Leaf, strictness: Strictness) -> Iterator[str]:
+def _value_problems(new: Leaf, old: Leaf, strictness: Strictness) -> Iterator[str]:
+    """Yield the problems that come from a difference in labels, encoding, shape or value type."""
     if old.is_untyped and not old.axes:
         return
     written, read = old.labels or (), new.labels or ()
-    for number, names in [(n, pair) for n, pair in enumerate(zip(written, read)) if pair[0] != pair[1]][:1]:
-        yield f"{new.column!r} has the label {number} for {names[0]!r} as written, and {names[1]!r} as read"
+    for number, (before, after) in enumerate(zip(written, read)):
+        if before != after:
+            yield f"{new.column!r} has the label {number} for {before!r} as written, and {after!r} as read"
+            break
     if strictness == Strictness.PROMISE and read and not 0 < len(written) <= len(read):
         yield f"{new.column!r} is written with {len(written) or 'no'} labels and read with {len(read)}"
     if (new.form, new.nesting) != (old.form, old.nesting) and not (old.is_untyped and new.encoding == "text"):
@@ -144,11 +162,14 @@ def _value_changes(new: Leaf, old: Leaf, strictness: Strictness) -> Iterator[str
             f"{new.column!r} is written as {old.describe()} with the encoding {old.form} "
             f"and read as {new.describe()} with the encoding {new.form}"
         )
-    elif not (_shape_reads(new, old, strictness) and (old.is_untyped or _type_reads(new, old, strictness))):
+    elif not (
+        _can_read_shape(new, old, strictness) and (old.is_untyped or _can_read_type(new, old, strictness))
+    ):
         yield f"{new.column!r} is written as {old.describe()} and read as {new.describe()}"
 
 
-def _shape_reads(new: Leaf, old: Leaf, strictness: Strictness) -> bool:
+def _can_read_shape(new: Leaf, old: Leaf, strictness: Strictness) -> bool:
+    """Tell whether values written in the shape of `old` can be read in the shape of `new`."""
     if strictness == Strictness.OVERRIDE or (strictness == Strictness.ARROW and len(new.shape) <= 1):
         return True
     if new.steps not in (old.steps, VARIABLE) and strictness == Strictness.PROMISE:
@@ -159,9 +180,11 @@ def _shape_reads(new: Leaf, old: Leaf, strictness: Strictness) -> bool:
     return strictness < Strictness.PROMISE and (len(old.shape) <= 1 or new.shape[1:] == old.shape[1:])
 
 
-def _type_reads(new: Leaf, old: Leaf, strictness: Strictness) -> bool:
+def _can_read_type(new: Leaf, old: Leaf, strictness: Strictness) -> bool:
+    """Tell whether values written in the type of `old` can be read in the type of `new`."""
     to, source = plain_type(new.value_type), plain_type(old.value_type)
-    # Plain values may not fit a dictionary's indexes, nor any bytes an extension type.
+    # There may be more distinct values than a dictionary's index type can number, and arbitrary bytes
+    # may be invalid for an extension type.
     if strictness == Strictness.PROMISE and to != new.value_type != old.value_type:
         if not pa.types.is_dictionary(new.value_type):
             return False
@@ -176,7 +199,7 @@ def _type_reads(new: Leaf, old: Leaf, strictness: Strictness) -> bool:
         return True
     if strictness == Strictness.PROMISE:
         return False
-    if new.kind != old.kind:  # Each value is checked.
+    if new.kind != old.kind:  # Between int64 and float features, the read checks each value.
         return reads_across(to) and reads_across(source) and not pa.types.is_uint64(source)
     if is_temporal(to) and is_temporal(source):
         return (
@@ -186,19 +209,20 @@ def _type_reads(new: Leaf, old: Leaf, strictness: Strictness) -> bool:
         )
     if is_temporal(to) or is_temporal(source):
         return strictness < Strictness.READ
-    # Narrower types are checked value by value. A sign cannot be: uint64 is stored by bit pattern.
+    # The read checks that each value fits a narrower type. It cannot check a change of sign to or from
+    # uint64, which is stored as the int64 with the same bits.
     return not pa.types.is_uint64(source) and not (
         pa.types.is_uint64(to) and pa.types.is_signed_integer(source)
     )
 
 
 def reads_across(type_: pa.DataType) -> bool:
-    """Whether it is a plain number, which may be read from the other kind of number."""
+    """Tell whether this is a plain number or bool type, which can be read from int64 or float features."""
     return pa.types.is_integer(type_) or pa.types.is_floating(type_) or pa.types.is_boolean(type_)
 
 
 def widens(source: pa.DataType, to: pa.DataType) -> bool:
-    """Whether every value of `source` is the same value of `to`, in the same kind of feature."""
+    """Tell whether `to` holds every value of `source` unchanged, and in the same kind of feature."""
     if source == to:
         return True
     if pa.types.is_integer(source) and pa.types.is_integer(to):

@@ -16,27 +16,34 @@ class Encoding(abc.ABC):
     """What a schema needs to know of one encoding."""
 
     is_packed = True  # A whole cell becomes one bytes value. Otherwise each value becomes one.
-    stores_shape = False
+    stores_shape = False  # whether the bytes include the cell's shape
 
     def can_hold(self, type_: pa.DataType) -> bool:
+        """Tell whether this encoding can store values of this type."""
         return wire_kind(type_) in (INT64, FLOAT) and not pa.types.is_decimal(type_)
 
     @abc.abstractmethod
     def serialize(self, values: pa.Array, shape: Sequence[int]) -> Any:
-        """Return one cell as TensorFlow's parser gives it, which a default in a parse spec needs."""
+        """Return one cell as TensorFlow's parser would give it, for use as a default in a parse spec."""
 
 
 class _Raw(Encoding):
+    """Stores a cell as the little-endian bytes of its numbers."""
+
     def serialize(self, values: pa.Array, shape: Sequence[int]) -> Any:
         return values.to_numpy(zero_copy_only=False).tobytes()
 
 
 class _Zlib(_Raw):
+    """Stores a cell as its raw bytes, compressed with zlib."""
+
     def serialize(self, values: pa.Array, shape: Sequence[int]) -> Any:
         return zlib.compress(super().serialize(values, shape))
 
 
 class _Tensor(Encoding):
+    """Stores a cell as a serialized TensorProto."""
+
     stores_shape = True
 
     def can_hold(self, type_: pa.DataType) -> bool:
@@ -47,6 +54,8 @@ class _Tensor(Encoding):
 
 
 class _Text(Encoding):
+    """Stores each decimal value as text."""
+
     is_packed = False
 
     def can_hold(self, type_: pa.DataType) -> bool:

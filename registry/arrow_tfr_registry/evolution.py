@@ -1,4 +1,4 @@
-"""From one version of a schema to the next: the modes, what they refuse, and what changed."""
+"""Schema evolution: the compatibility modes, the changes that they refuse, and diffs between versions."""
 
 from collections.abc import Mapping
 
@@ -14,7 +14,7 @@ DEFAULT_MODE = "BACKWARD_TRANSITIVE"
 
 
 def problems_evolving(schema: Schema, history: Mapping[int, Schema], mode: str) -> list[str]:
-    """Why `schema` may not follow the versions in `history` under `mode`."""
+    """Return the reasons why `mode` forbids `schema` as the next version after those in `history`."""
     problems = []
     for version in sorted(history) if mode.endswith("TRANSITIVE") else sorted(history)[-1:]:
         if mode.startswith(("BACKWARD", "FULL")):
@@ -28,7 +28,11 @@ def problems_evolving(schema: Schema, history: Mapping[int, Schema], mode: str) 
 
 
 def _lost_aliases(schema: Schema, history: Mapping[int, Schema], version: int) -> list[str]:
-    """Pair by pair, a renamed field that drops its alias would look like a drop and an add."""
+    """Return a problem for each alias that `schema` has dropped but needs to read the data of `version`.
+
+    Comparing two schemas alone would miss this: a renamed field without its alias looks like one field
+    dropped and another added.
+    """
     written = {keys_of(field)[0] for field in history[version]}
     later = [
         field for number, other in history.items() if number > version for field in other if field.aliases
@@ -44,7 +48,7 @@ def _lost_aliases(schema: Schema, history: Mapping[int, Schema], version: int) -
 
 
 def parser_hazards(new: Schema, old: Schema) -> list[str]:
-    """The changes that our readers resolve and a TensorFlow parser does not."""
+    """Describe the changes from `old` to `new` that our readers handle but a TensorFlow parser does not."""
     claims = Claims(leaves_of(new))
     hazards = []
     if new.record_type != old.record_type:
@@ -72,7 +76,10 @@ def parser_hazards(new: Schema, old: Schema) -> list[str]:
 
 
 def differences(old: Schema, new: Schema) -> list[dict[str, object]]:
-    """The fields added, dropped, renamed and changed, each with its JSON before and after."""
+    """Return the fields that were added, dropped, renamed or changed, with their JSON before and after.
+
+    A change of record type is listed too. A change of order is listed if nothing else changed.
+    """
     changes: list[dict[str, object]] = []
     if old.record_type != new.record_type:
         changes.append(
@@ -81,9 +88,18 @@ def differences(old: Schema, new: Schema) -> list[dict[str, object]]:
     dropped = {field.name: field for field in old if field.name not in new}
     for field in new:
         former = next((name for name in (field.key, *field.aliases) if name in dropped), None)
-        before = old[field.name] if field.name in old else dropped.pop(former) if former else None
+        before = None
+        if field.name in old:
+            before = old[field.name]
+        elif former:
+            before = dropped.pop(former)
         if before != field:
-            change = "added" if before is None else "changed" if before.name == field.name else "renamed"
+            if before is None:
+                change = "added"
+            elif before.name == field.name:
+                change = "changed"
+            else:
+                change = "renamed"
             changes.append(
                 {
                     "change": change,

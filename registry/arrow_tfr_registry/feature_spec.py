@@ -1,4 +1,4 @@
-"""A schema as TensorFlow's parse spec: the objects, or code that builds them."""
+"""Exports a schema as TensorFlow's parse spec, either as objects or as Python code that builds them."""
 
 import dataclasses
 import math
@@ -22,13 +22,16 @@ _DTYPES = {INT64: "int64", FLOAT: "float32", BYTES: "string"}
 
 @dataclasses.dataclass(frozen=True)
 class _Feature:
+    """One entry of a parse spec, described without importing TensorFlow."""
+
     class_name: str
     dtype: str
     shape: list[int]  # for a RaggedFeature, the fixed inner axes
     default: Any = None
-    keys: Sequence[str] = ()  # of ragged values, and of their row lengths
+    keys: Sequence[str] = ()  # for a RaggedFeature, the key of its values and then those of its row lengths
 
     def build(self, tf: Any) -> Any:
+        """Return the `tf.io` object for this entry. `tf` is the TensorFlow module."""
         dtype = getattr(tf, self.dtype)
         if self.class_name == "RaggedFeature":
             partitions = [tf.io.RaggedFeature.UniformRowLength(size) for size in self.shape]
@@ -41,6 +44,7 @@ class _Feature:
         return tf.io.FixedLenSequenceFeature(self.shape, dtype)
 
     def code(self) -> str:
+        """Return the Python expression that builds this entry."""
         if self.class_name == "RaggedFeature":
             parts = [
                 *(f"RowLengths({key!a})" for key in self.keys[1:]),
@@ -48,23 +52,31 @@ class _Feature:
             ]
             partitions = ", ".join(f"tf.io.RaggedFeature.{part}" for part in parts)
             more = f", value_key={self.keys[0]!a}, validate=True" if self.keys else ""
-            return (
-                f"tf.io.RaggedFeature(tf.{self.dtype}{partitions and f', partitions=[{partitions}]'}{more})"
-            )
+            if partitions:
+                more = f", partitions=[{partitions}]{more}"
+            return f"tf.io.RaggedFeature(tf.{self.dtype}{more})"
         default = "" if self.default is None else f", default_value={_literal(self.default)}"
         return f"tf.io.{self.class_name}({self.shape}, tf.{self.dtype}{default})"
 
 
 def _literal(value: Any) -> str:
+    """Return Python source for a value, which may hold nested lists, NaN and infinities."""
     if isinstance(value, list):
         return f"[{', '.join(map(_literal, value))}]"
     return f"float('{value}')" if isinstance(value, float) and not math.isfinite(value) else ascii(value)
 
 
 def _features(schema: Fields, required: bool | Sequence[str]) -> tuple[dict[str, _Feature], ...]:
+    """Return the spec's entries by key, in one dict for the context and one for the feature lists."""
     if not has_features(schema.record_type):
         raise SchemaError(f"{schema.record_type} records are not Examples, so they have no parse spec.")
-    names = [required] if isinstance(required, str) else schema.names if required is True else required or []
+    names: Sequence[str]
+    if isinstance(required, str):
+        names = [required]
+    elif required is True:
+        names = schema.names
+    else:
+        names = required or []
     for name in names:
         if name not in schema:
             raise OptionError(
@@ -88,7 +100,10 @@ def _features(schema: Fields, required: bool | Sequence[str]) -> tuple[dict[str,
 
 
 def _nested_features(leaf: Leaf) -> Iterator[tuple[str, _Feature]]:
-    """Each under the name that TFDS gives it."""
+    """Yield the name and entry for a leaf in TFDS's layout, and for its shapes if those are stored.
+
+    The names are the ones that TFDS uses.
+    """
     cell = [] if leaf.is_packed or VARIABLE in leaf.cell else list(leaf.cell)
     for suffixes, dtype, shape in zip(leaf.suffixes, (_DTYPES[leaf.kind], "int64"), (cell, [len(leaf.cell)])):
         keys = [leaf.base(leaf.key) + suffix for suffix in suffixes]
@@ -99,6 +114,7 @@ def _nested_features(leaf: Leaf) -> Iterator[tuple[str, _Feature]]:
 
 
 def _feature(leaf: Leaf, field: Field, present: bool) -> _Feature:
+    """Return the entry for an ordinary leaf. With `present`, a nullable leaf is treated as required."""
     shape = [] if leaf.is_packed else list(leaf.shape)
     dtype = _DTYPES[leaf.kind]
     if VARIABLE in shape or not (leaf.required or present) or (leaf.is_untyped and not leaf.axes):
@@ -109,6 +125,7 @@ def _feature(leaf: Leaf, field: Field, present: bool) -> _Feature:
 
 
 def _wire_default(field: Field) -> Any:
+    """Return the field's default as it would be stored in a record, which is the form a parse spec takes."""
     (leaf,), (values, shape) = leaves_of(field), field._default
     values = values.cast(counter_type(plain_type(values.type)))
     if leaf.encoding:
@@ -121,6 +138,7 @@ def _wire_default(field: Field) -> Any:
 
 
 def feature_spec(schema: Fields, required: bool | Sequence[str]) -> Any:
+    """Return the parse spec: a dict for an Example, or a (context, sequence) pair for a SequenceExample."""
     places = _features(schema, required)
     import tensorflow as tf
 
@@ -129,7 +147,10 @@ def feature_spec(schema: Fields, required: bool | Sequence[str]) -> Any:
 
 
 def parsing_code(schema: Fields, required: bool | Sequence[str] = False) -> str:
-    """A Python module with the spec and a `parse(batch)` function. Keys appear only as literals."""
+    """Return the source of a Python module that has the parse spec and a `parse(batch)` function.
+
+    Keys appear in it only as string literals, so a key cannot inject code.
+    """
     context, lists = (
         "{\n" + "".join(f"    {key!a}: {feature.code()},\n" for key, feature in place.items()) + "}"
         for place in _features(schema, required)

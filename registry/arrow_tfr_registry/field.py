@@ -1,4 +1,4 @@
-"""Field: one column, and how it lies in a record."""
+"""Field: one column of a schema, and the settings that decide how it is stored in a record."""
 
 import dataclasses
 import functools
@@ -24,26 +24,28 @@ _BARE_NAMES = {type_.id: format_type(type_) for type_ in (pa.int64(), pa.float32
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
 class Field:
-    """One column.
+    """One column of a schema.
 
     Args:
         name: The column's name.
         type: Its Arrow type, or that type's text, such as "list<float32>".
         nullable: Whether a record may lack it.
-        default: What an absent key reads as. A field with a default holds no nulls.
+        default: The value to read when a record lacks the key. A field with a default holds no nulls.
         aliases: Other keys that it had in older files.
-        key: Its key in the records, where that is not the name.
-        sequence: Store it as a feature list, one step for each element. A list of lists always is.
+        key: Its key in the records, if that differs from the name.
+        sequence: Store it as a feature list, with one step for each element. A list of lists is stored
+            that way even without this, unless its encoding provides another way.
         encoding: "raw" (little-endian bytes), "zlib" (those, compressed), "tensor" (a TensorProto), "exact"
             (raw for the float64 values in it, text for the decimals) or "ragged" (lists of lists in a plain
             Example). A struct may have one for each child, as in {"obs/depth": "zlib"}.
-        dynamic: For a map: its entries are features under their bare keys.
-        labels: The names of the integers from 0 up; -1 is none. In a struct, by child.
-        doc: What it means.
-        range: The least and the greatest value that a write takes; None leaves an end open.
-        values: All the values that a write takes.
-        length: The least and the greatest length of a list, or else of text or bytes.
-        tfds: What a TFDS folder said of it beyond its type, such as that it is an image.
+        dynamic: For a map, store each entry as a feature under its own key, with no prefix.
+        labels: The class names of the integers from 0 up; -1 means no label. For a struct, a mapping from
+            each child to its names.
+        doc: A description of the column.
+        range: The least and the greatest value that a write accepts; None leaves an end open.
+        values: All the values that a write accepts.
+        length: The least and the greatest length of a list, or of text or bytes that are not in a list.
+        tfds: Its TFDS feature description, if that says more than its type, such as that it is an image.
     """
 
     name: str
@@ -65,7 +67,7 @@ class Field:
 
     def __post_init__(self) -> None:
         normalize = functools.partial(object.__setattr__, self)
-        if self._is_bare:  # as most of a wide table are
+        if self._is_bare:  # A fast path, since most fields of a wide table are bare.
             vars(self).update(key=None, _rules=None, _leaves=lay_out(self))
             return
         if isinstance(self.type, str):
@@ -73,8 +75,8 @@ class Field:
         normalize("aliases", (self.aliases,) if isinstance(self.aliases, str) else tuple(self.aliases))
         if self.key == self.name:
             normalize("key", None)
-        normalize("encoding", _by_child(self.encoding, encoding_named))
-        normalize("labels", _by_child(self.labels, self._checked_labels))
+        normalize("encoding", _checked_setting(self.encoding, encoding_named))
+        normalize("labels", _checked_setting(self.labels, self._checked_labels))
         normalize("doc", self.doc or None)
         self._check_arguments()
 
@@ -88,12 +90,13 @@ class Field:
         if self.default is not None:
             normalize("nullable", False)
             normalize("default", _nest(self._default[0].to_pylist(), self._default[1], tuple))
-            del self.__dict__["_leaves"]  # They were worked out for a nullable field.
+            del self.__dict__["_leaves"]  # The cached leaves were computed while it was still nullable.
         if self._rules:
             vars(self).update(self._rules.as_python())
             self._rules.check_default(self)
 
     def _checked_labels(self, labels: Any) -> tuple[str, ...] | None:
+        """Return the labels as a tuple, or None if it is empty. Raise unless they are distinct strings."""
         names = (
             tuple(labels) if isinstance(labels, Iterable) and not isinstance(labels, str | Set) else (None,)
         )
@@ -109,13 +112,13 @@ class Field:
 
     @property
     def _format_version(self) -> int:
-        """Of the oldest schema JSON that holds it."""
-        is_new = self.labels or self.doc or self.tfds or self._rules
-        return 2 if is_new or self.encoding not in (None, "raw", "tensor", "exact") else 1
+        """The oldest version of the schema JSON format that can express this field."""
+        needs_version_2 = self.labels or self.doc or self.tfds or self._rules
+        return 2 if needs_version_2 or self.encoding not in (None, "raw", "tensor", "exact") else 1
 
     @property
     def _is_bare(self) -> bool:
-        """Whether it is a name and one of the wire's own types, and no more."""
+        """Whether it has only a name and the type int64, float32, string or binary, with no other setting."""
         return (
             type(self.name) is str
             and type(self.type) is pa.DataType
@@ -130,9 +133,9 @@ class Field:
         )
 
     def _check_arguments(self) -> None:
-        words = (self.name, *self.aliases, *([] if self.key is None else [self.key]))
+        names = (self.name, *self.aliases, *([] if self.key is None else [self.key]))
         problem = None
-        if not all(isinstance(word, str) for word in words):
+        if not all(isinstance(name, str) for name in names):
             problem = "its name, key and aliases must be strings"
         elif not isinstance(self.type, pa.DataType):
             problem = f"its type must be an Arrow type such as pa.int64(), not {self.type!r}"
@@ -170,14 +173,14 @@ class Field:
 
     @property
     def _default_values(self) -> str | None:
-        """Equal for a default and its widened form, such as "x" and [b"x"]."""
+        """A key for comparing defaults. It is equal for a default and its widened form, as "x" and [b"x"]."""
         if self.default is None:
             return None
         values = self._default[0]
         return repr(values_to_json(values.cast(pa.binary()) if is_text(values.type) else values))
 
     def _to_dict(self) -> dict[str, Any]:
-        """The arguments that differ from their defaults, as plain JSON."""
+        """Return the arguments that differ from their defaults, as plain JSON values."""
         result: dict[str, Any] = {"name": self.name, "type": format_type(self.type)}
         if self.default is not None:
             result["default"] = _nest(values_to_json(self._default[0]), self._default[1], list)
@@ -219,7 +222,7 @@ class Field:
 
 
 class Fields(Protocol):
-    """A Schema, as the modules that it imports see it."""
+    """The interface of a Schema, for modules that cannot import schema.py because it imports them."""
 
     @property
     def record_type(self) -> str: ...
@@ -233,17 +236,20 @@ class Fields(Protocol):
 
 
 def encoding_named(text: Any) -> str:
+    """Return the canonical spelling of an encoding's name. Raise OptionError if there is no such encoding."""
     is_tfds = isinstance(text, str) and TFDS_ENCODING.fullmatch(text)
     return text if is_tfds else choose("encoding", text, ENCODING_NAMES)
 
 
-def _by_child(setting: Any, check: Callable[[Any], Any]) -> Any:
+def _checked_setting(setting: Any, check: Callable[[Any], Any]) -> Any:
+    """Apply `check` to a setting, or to each of its values if it is a mapping from a struct's children."""
     if not isinstance(setting, Mapping):
         return None if setting is None else check(setting)
     return {child: check(setting[child]) for child in sorted(setting, key=str)} or None
 
 
 def _nest(values: list[Any], shape: tuple[int, ...], container: type) -> Any:
+    """Arrange flat values in nested lists or tuples of this shape. An empty shape gives the one value."""
     if not shape:
         return values[0]
     size = len(values) // max(shape[0], 1)
@@ -251,6 +257,7 @@ def _nest(values: list[Any], shape: tuple[int, ...], container: type) -> Any:
 
 
 def field_from_dict(arguments: dict[str, Any]) -> Field:
+    """Build a Field from its JSON form. Raise SchemaError if that has an unknown property."""
     known = [field.name for field in dataclasses.fields(Field)]
     for name in arguments:
         if name not in known:

@@ -1,4 +1,8 @@
-"""How a column lies in features. A column has one leaf for each value type at the bottom of its type."""
+"""The layout of a column: which features of a record hold its values.
+
+A column flattens to *leaves*, one for each innermost value type. A scalar or a list has one leaf, and a
+struct has those of all its children.
+"""
 
 import dataclasses
 import math
@@ -25,25 +29,26 @@ from .nesting import (
 )
 from .type_text import format_type
 
-# As TFDS lays out so many Sequences around a Tensor, for what none of the others gives.
+# "tfds-N" is the layout that TFDS gives a Tensor inside N Sequences, optionally packed as raw or zlib bytes.
+# It is used where no other encoding gives the same keys and values.
 TFDS_ENCODING = re.compile(r"tfds-(\d{1,2})(?:-(raw|zlib)(-bfloat16)?)?")
 
 
-@dataclasses.dataclass(unsafe_hash=True, slots=True)  # It never changes, but freezing would triple its cost.
+@dataclasses.dataclass(unsafe_hash=True, slots=True)  # Never mutated, but frozen=True would triple its cost.
 class Leaf:
-    """One key, or for a map all the keys that begin with `key`."""
+    """The part of a column stored under one key, or for a map under all keys with the prefix `key`."""
 
     column: str
     key: str
     aliases: tuple[str, ...]
     is_map: bool
-    steps: int | None  # the length of its feature list, or VARIABLE; None in the context
-    shape: tuple[int, ...]  # of one feature
+    steps: int | None  # the length of its feature list, or VARIABLE; None if it is not a feature list
+    shape: tuple[int, ...]  # the shape of the values in one feature
     value_type: pa.DataType
     encoding: str | None  # "raw", "zlib", "tensor" or "text": each value on the wire is then bytes
     required: bool
     shared_axes: int  # how many outer axes it has in common with its siblings in a struct
-    nesting: int | None = None  # in TFDS's form, how many axes of `shape` are Sequences around each cell
+    nesting: int | None = None  # in TFDS's layout, how many axes of `shape` are Sequences around each cell
     is_halved: bool = False  # Its float32 values are stored as bfloat16.
     labels: tuple[str, ...] | None = None
 
@@ -59,37 +64,43 @@ class Leaf:
 
     @property
     def is_direct(self) -> bool:
-        """Whether its values lie flat and as they are under one key."""
+        """Whether its values are stored flat under one key, with no encoding."""
         return self.encoding is None and self.nesting is None
 
     @property
     def form(self) -> str | None:
-        """Its encoding, in full."""
+        """The full name of its encoding, including any TFDS layout, such as "ragged" or "tfds-1-zlib"."""
         if self.nesting is None:
             return self.encoding
         if self.nesting > 1 and not self.encoding:
             return "ragged"
-        return "-".join(filter(None, [f"tfds-{self.nesting}", self.encoding, "bfloat16" * self.is_halved]))
+        parts = [f"tfds-{self.nesting}"]
+        if self.encoding:
+            parts.append(self.encoding)
+        if self.is_halved:
+            parts.append("bfloat16")
+        return "-".join(parts)
 
     @property
     def cell(self) -> tuple[int, ...]:
+        """The shape of one cell: `shape` without the outer axes that are TFDS Sequences."""
         return self.shape[self.nesting or 0 :]
 
     @property
     def suffixes(self) -> list[list[str]]:
-        """Of the keys for its values and then, if cells state them, for their shapes.
+        """The suffixes of its keys: a group for its values, and another for cell shapes if those are stored.
 
-        Each has the key of the flat values, and then those of the row lengths, outermost first.
+        Each group has the suffix for the flat values, and then those for the row lengths, outermost first.
         """
         return _suffixes(self.nesting, self.cell)
 
     def base(self, key: str) -> str:
-        """One of `keys`, without its suffix."""
+        """Return one of `keys` without the suffix that TFDS's layout adds to it."""
         return key.removesuffix(self.suffixes[0][0])
 
     @property
     def all_keys(self) -> tuple[str, ...]:
-        """With those that hold lengths and shapes."""
+        """Its key and aliases, together with the keys that hold their row lengths and shapes."""
         if self.nesting is None:
             return (self.key, *self.aliases)
         return tuple(
@@ -98,6 +109,7 @@ class Leaf:
 
     @property
     def in_lists(self) -> bool:
+        """Whether it is stored in a SequenceExample's feature lists, and not in the context."""
         return self.steps is not None
 
     @property
@@ -106,28 +118,32 @@ class Leaf:
 
     @property
     def kind(self) -> str:
-        """Of its features. Empty lists of no type have to be of some kind too."""
+        """The kind of its features: INT64, FLOAT or BYTES. An untyped leaf needs one too, and gets INT64."""
         return BYTES if self.encoding else wire_kind(self.value_type) or INT64
 
     @property
     def axes(self) -> tuple[int, ...]:
+        """All its axes: the steps of its feature list, if it has one, and then the shape of one feature."""
         return self.shape if self.steps is None else (self.steps, *self.shape)
 
     @property
     def values_per_feature(self) -> int | None:
-        """On the wire; None where that varies."""
+        """The number of values that each stored feature holds, or None if that varies."""
         shape = self.shape[: self.nesting or 0] if self.is_packed else self.shape
         return None if VARIABLE in shape or (self.nesting or 0) > 1 else math.prod(shape)
 
     @property
     def is_dynamic(self) -> bool:
+        """Whether it is a map whose entries are stored under their own keys, with no prefix."""
         return self.is_map and self.key == ""
 
     @property
     def is_untyped(self) -> bool:
+        """Whether its value type is null, as for a column that has held only nulls or empty lists."""
         return pa.types.is_null(self.value_type)
 
     def describe(self) -> str:
+        """Return its type as text for messages, such as "list<float32, 3>"."""
         text = format_type(self.value_type)
         for size in reversed(self.axes):
             text = f"list<{text}>" if size == VARIABLE else f"list<{text}, {size}>"
@@ -135,9 +151,12 @@ class Leaf:
 
 
 def _suffixes(nesting: int | None, cell: Sequence[int]) -> list[list[str]]:
+    """Compute `Leaf.suffixes`. Cell shapes are stored when a cell has more than one variable axis."""
     if nesting is None:
         return [[""]]
-    names = ["/ragged_flat_values" * (nesting > 1), *(f"/ragged_row_lengths_{i}" for i in range(nesting - 1))]
+    names = [""]
+    if nesting > 1:
+        names = ["/ragged_flat_values", *(f"/ragged_row_lengths_{i}" for i in range(nesting - 1))]
     return [
         [part + name for name in names]
         for part in (["/value", "/shape"] if cell.count(VARIABLE) > 1 else [""])
@@ -145,7 +164,7 @@ def _suffixes(nesting: int | None, cell: Sequence[int]) -> list[list[str]]:
 
 
 class Column(Protocol):
-    """What of a Field decides its layout."""
+    """The attributes of a Field that decide its layout."""
 
     @property
     def name(self) -> str: ...
@@ -173,20 +192,19 @@ class _HasLeaves(Protocol):
 
 
 def leaves_of(columns: _HasLeaves) -> Sequence[Leaf]:
-    """Those of a Field or a Schema, which keep them private so that users are promised nothing of them."""
+    """Return the leaves of a Field or a Schema. They are private there, as they are not public API."""
     return columns._leaves
 
 
 def keys_of(field: Column) -> tuple[str, ...]:
-    """Its own key, and then its aliases."""
+    """Return the field's own key, followed by its aliases."""
     return (field.name if field.key is None else field.key, *field.aliases)
 
 
 def lay_out(field: Column) -> tuple[Leaf, ...]:
-    """The field's leaves, in the order of its type. Raises if some part has no encoding."""
-    if field.type.id in PLAINEST and not (
-        field.encoding or field.sequence or field.labels
-    ):  # as most of a wide table are
+    """Return the field's leaves, in the order of its type. Raise SchemaError if a part cannot be stored."""
+    # A fast path for plain scalars, which most fields of a wide table are.
+    if field.type.id in PLAINEST and not (field.encoding or field.sequence or field.labels):
         key, *aliases = keys_of(field)
         return (Leaf(field.name, key, (*aliases,), False, None, (), field.type, None, not field.nullable, 0),)
     check_depth(field.name, field.type)
@@ -194,31 +212,37 @@ def lay_out(field: Column) -> tuple[Leaf, ...]:
     paths = {leaf.base(leaf.key)[len(keys_of(field)[0]) + 1 :] for leaf in leaves}
     for name, setting in (("encoding", field.encoding), ("labels", field.labels)):
         if isinstance(setting, Mapping) and (unknown := setting.keys() - paths):
-            raise _refusal(field, f"its {name} names {min(unknown)!r}, which is no field at the bottom of it")
+            raise _layout_error(
+                field, f"its {name} names {min(unknown)!r}, which is no field at the bottom of it"
+            )
     if field.sequence and not any(leaf.in_lists for leaf in leaves):
-        raise _refusal(field, "only a list or a tensor can be a sequence")
+        raise _layout_error(field, "only a list or a tensor can be a sequence")
     return leaves
 
 
 def _walk(
     field: Column, type_: pa.DataType, path: str, outer: tuple[int, ...], required: bool
 ) -> Iterator[Leaf]:
+    """Yield the leaves of `type_`, which is the part of the field at `path`, such as "/a/b".
+
+    `outer` holds the axes of the lists around that part.
+    """
     axes, inner = axes_of(type_)
     if is_tensor(type_) and type_.permutation and list(type_.permutation) != sorted(type_.permutation):
-        raise _refusal(field, "a permuted tensor is not row-major. Copy it in C order")
+        raise _layout_error(field, "a permuted tensor is not row-major. Copy it in C order")
     if pa.types.is_struct(inner):
         if inner.num_fields == 0:
-            raise _refusal(field, "a struct with no fields has no feature. Drop the column")
+            raise _layout_error(field, "a struct with no fields has no feature. Drop the column")
         for child in inner:
             child_path = f"{path}/{child.name}"
-            always = required and (not child.nullable or bool(outer + axes))
-            yield from _walk(field, child.type, child_path, outer + axes, always)
+            child_required = required and (not child.nullable or bool(outer + axes))
+            yield from _walk(field, child.type, child_path, outer + axes, child_required)
     elif pa.types.is_map(inner):
         axes_in_map, item = axes_of(inner.item_type)
         if outer + axes or pa.types.is_nested(item):
-            raise _refusal(field, "a map in a list, or of structs or maps, has no encoding. Flatten it")
+            raise _layout_error(field, "a map in a list, or of structs or maps, has no encoding. Flatten it")
         if not is_text(inner.key_type):
-            raise _refusal(field, "a map's keys become feature names. Cast them to strings")
+            raise _layout_error(field, "a map's keys become feature names. Cast them to strings")
         yield _leaf(field, f"{path}/", axes_in_map, item, is_map=True, required=False, shared_axes=0)
     else:
         yield _leaf(field, path, outer + axes, inner, is_map=False, required=required, shared_axes=len(outer))
@@ -234,15 +258,18 @@ def _leaf(
     required: bool,
     shared_axes: int,
 ) -> Leaf:
+    """Build the leaf for one innermost value type, resolving its encoding, labels and keys."""
     plain = plain_type(value_type)
     values = value_type.value_type if pa.types.is_dictionary(value_type) else value_type
-    foreign = isinstance(values, pa.BaseExtensionType) and values not in (pa.uuid(), pa.json_())
+    is_unknown_extension = isinstance(values, pa.BaseExtensionType) and values not in (pa.uuid(), pa.json_())
     if (
-        foreign
+        is_unknown_extension
         or pa.types.is_run_end_encoded(value_type)
         or not (wire_kind(plain) or pa.types.is_null(value_type))
     ):
-        raise _refusal(field, f"no feature holds {format_type(value_type)}. Cast it to numbers or strings")
+        raise _layout_error(
+            field, f"no feature holds {format_type(value_type)}. Cast it to numbers or strings"
+        )
 
     labels: Any
     encoding, labels = (
@@ -250,7 +277,7 @@ def _leaf(
         for setting in (field.encoding, field.labels)
     )
     if labels and (is_map or not pa.types.is_integer(value_type)):
-        raise _refusal(field, "labels name integers. In a struct, give them as {'child': [...]}")
+        raise _layout_error(field, "labels name integers. In a struct, give them as {'child': [...]}")
     nesting, is_halved = None, False
     if encoding == "ragged":
         depth = max((axis + 1 for axis, size in enumerate(axes) if size == VARIABLE), default=0)
@@ -258,25 +285,30 @@ def _leaf(
     elif encoding and (match := TFDS_ENCODING.fullmatch(encoding)):
         nesting, encoding, is_halved = int(match[1]), match[2], bool(match[3])
     if encoding == "exact":
-        encoding = "raw" if pa.types.is_float64(plain) else "text" if pa.types.is_decimal(plain) else None
+        if pa.types.is_float64(plain):
+            encoding = "raw"
+        elif pa.types.is_decimal(plain):
+            encoding = "text"
+        else:
+            encoding = None
     elif encoding and not ENCODINGS[encoding].can_hold(plain):
-        raise _refusal(field, f"the {encoding} encoding cannot hold {format_type(value_type)}")
+        raise _layout_error(field, f"the {encoding} encoding cannot hold {format_type(value_type)}")
 
     key = "" if field.dynamic else keys_of(field)[0] + path
     aliases = tuple(alias + path for alias in field.aliases)
     if nesting is not None:
-        unknown = axes[nesting:].count(VARIABLE)
+        variable_cell_axes = axes[nesting:].count(VARIABLE)
         if is_map or field.sequence:
-            raise _refusal(
+            raise _layout_error(
                 field, "ragged keys are for a list in a plain Example, not for a map or a feature list"
             )
         if (
             nesting > len(axes)
-            or (unknown > (nesting == 0) and not encoding)
+            or (variable_cell_axes > (nesting == 0) and not encoding)
             or 0 in axes[nesting:]
             or (is_halved and plain != pa.float32())
         ):
-            raise _refusal(field, f"the encoding {field.encoding} does not fit that")
+            raise _layout_error(field, f"the encoding {field.encoding} does not fit that")
         suffix = _suffixes(nesting, axes[nesting:])[0][0]
         aliases = tuple(alias + suffix for alias in aliases)
         return Leaf(
@@ -295,12 +327,13 @@ def _leaf(
             labels,
         )
 
-    # One feature can say how long its first axis is, by its size. A tensor spells out all of them.
+    # The number of values in a feature determines only one variable axis, the first, so a second one needs
+    # a feature list. The tensor encoding stores the size of every axis.
     stores_shape = encoding is not None and ENCODINGS[encoding].stores_shape
     ragged_inside = VARIABLE in axes[1:] and not stores_shape
     steps, shape = (axes[0], axes[1:]) if axes and (field.sequence or ragged_inside) else (None, axes)
     if not stores_shape and (VARIABLE in shape[1:] or (shape[:1] == (VARIABLE,) and 0 in shape)):
-        raise _refusal(
+        raise _layout_error(
             field,
             "a feature list holds two ragged axes and this has more. "
             f'Pass encodings={{{field.name!r}: "ragged"}}, state the inner sizes with shapes=, or use '
@@ -321,15 +354,16 @@ def _leaf(
     )
 
 
-def _refusal(field: Column, reason: str) -> SchemaError:
+def _layout_error(field: Column, reason: str) -> SchemaError:
+    """Return the error for a field that cannot be stored for this reason."""
     return SchemaError(f"{field.name!r} is {format_type(field.type)}, but {reason}.", column=field.name)
 
 
 def check_keys(leaves: Sequence[Leaf]) -> None:
-    """Refuse leaves that a reader could not tell apart."""
+    """Raise SchemaError if two leaves use the same key, since a reader could not tell them apart."""
     owners: dict[tuple[object, ...], Leaf] = {}
     for leaf in leaves:
-        # Dynamic maps in the context share the bare keys, and are told apart by kind.
+        # Dynamic maps in the context share the unprefixed keys, and are told apart by kind.
         by_kind = leaf.kind if leaf.is_dynamic and not leaf.in_lists else None
         for key in leaf.all_keys:
             other = owners.setdefault((key, leaf.in_lists, leaf.is_map, by_kind), leaf)
@@ -342,7 +376,11 @@ def check_keys(leaves: Sequence[Leaf]) -> None:
 
 
 class Claims:
-    """Which leaves a key belongs to, by the rule that readers follow: itself, else its longest prefix."""
+    """An index of the leaf that each key belongs to.
+
+    It follows the readers' rule: a leaf with exactly that key wins, and otherwise the map with the longest
+    matching prefix.
+    """
 
     def __init__(self, leaves: Sequence[Leaf]) -> None:
         self.exact = {
@@ -352,7 +390,7 @@ class Claims:
         self.prefixes = sorted(maps, key=lambda pair: -len(pair[0]))
 
     def owner(self, key: str, in_lists: bool, kind: str | None = None) -> Leaf | None:
-        """Of several dynamic maps, the one of `kind` if there is one."""
+        """Return the leaf that a key belongs to, or None. Among dynamic maps, prefer the one of `kind`."""
         if (key, in_lists) in self.exact:
             return self.exact[key, in_lists]
         found = [

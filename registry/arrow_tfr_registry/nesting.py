@@ -1,4 +1,4 @@
-"""Questions about Arrow types that layout, conversion and evolution all ask."""
+"""Functions that inspect and build Arrow types, shared by layout, conversion and evolution."""
 
 from collections.abc import Sequence
 
@@ -8,21 +8,25 @@ from arrow_tfr_errors import SchemaError
 
 VARIABLE = -1  # an axis whose length differs from row to row
 
-MAX_DEPTH = 128  # Python's own stack gives out at a few times this.
+MAX_DEPTH = 128  # Python's recursion limit is reached at a few times this depth.
 
 INT64, FLOAT, BYTES = "int64", "float", "bytes"  # the kinds of feature
+# The kind of feature for each Arrow type that is stored without conversion, by type id.
 PLAINEST = {pa.int64().id: INT64, pa.float32().id: FLOAT, pa.string().id: BYTES, pa.binary().id: BYTES}
 
 
 def check_depth(name: str, type_: pa.DataType) -> None:
+    """Raise SchemaError if the type of the column `name` is nested more than MAX_DEPTH levels deep."""
     level = [type_]
     for _ in range(MAX_DEPTH + 1):
-        if not (level := [outer.field(i).type for outer in level for i in range(outer.num_fields)]):
+        level = [outer.field(i).type for outer in level for i in range(outer.num_fields)]
+        if not level:
             return
     raise too_deep(name)
 
 
 def too_deep(name: str) -> SchemaError:
+    """Return the error for a column that is nested too deep."""
     return SchemaError(f"{name!r} is nested more than {MAX_DEPTH} deep. Flatten it.", column=name)
 
 
@@ -50,7 +54,10 @@ def is_bytes(type_: pa.DataType) -> bool:
 
 
 def axes_of(type_: pa.DataType) -> tuple[tuple[int, ...], pa.DataType]:
-    """The list and tensor axes at the outside of a type, and what lies under them."""
+    """Return the sizes of a type's outer list and tensor axes, and the type inside them.
+
+    For example, list<list<int64, 3>> gives ((VARIABLE, 3), int64).
+    """
     axes: list[int] = []
     while type(type_) is not pa.DataType:
         if is_tensor(type_):
@@ -66,7 +73,7 @@ def axes_of(type_: pa.DataType) -> tuple[tuple[int, ...], pa.DataType]:
 
 
 def element_types(type_: pa.DataType) -> list[pa.DataType]:
-    """The value types at the bottom of a type, one for each leaf."""
+    """Return the innermost value types of a type, one for each leaf."""
     inner = axes_of(type_)[1]
     if pa.types.is_struct(inner):
         return [element for child in inner for element in element_types(child.type)]
@@ -74,7 +81,10 @@ def element_types(type_: pa.DataType) -> list[pa.DataType]:
 
 
 def shaped(element: pa.DataType, shape: Sequence[int]) -> pa.DataType:
-    """The type of a cell with this shape."""
+    """Return the type of a cell that holds `element` values in this shape.
+
+    Numbers with two or more axes, all fixed, become a tensor. Other shapes become nested lists.
+    """
     if len(shape) > 1 and VARIABLE not in shape and wire_kind(element) in (INT64, FLOAT):
         return pa.fixed_shape_tensor(element, list(shape))
     for size in reversed(shape):
@@ -83,7 +93,7 @@ def shaped(element: pa.DataType, shape: Sequence[int]) -> pa.DataType:
 
 
 def plain_type(type_: pa.DataType) -> pa.DataType:
-    """A value's type without the dictionary, run-end or extension type around it."""
+    """Return a value's type without the dictionary, run-end or extension type around it."""
     if type(type_) is pa.DataType:
         return type_
     if pa.types.is_dictionary(type_) or pa.types.is_run_end_encoded(type_):
@@ -94,7 +104,7 @@ def plain_type(type_: pa.DataType) -> pa.DataType:
 
 
 def wire_kind(type_: pa.DataType) -> str | None:
-    """The kind of feature that holds values of this type; None if there is none."""
+    """Return the kind of feature (INT64, FLOAT or BYTES) that holds this type, or None if none does."""
     if kind := PLAINEST.get(type_.id):
         return kind
     type_ = plain_type(type_)
@@ -108,12 +118,12 @@ def wire_kind(type_: pa.DataType) -> str | None:
 
 
 def is_temporal(type_: pa.DataType) -> bool:
-    """A date, time, timestamp or duration: an integer with a unit."""
+    """Tell whether this is a date, time, timestamp or duration, each of which is an integer with a unit."""
     return pa.types.is_temporal(type_) and not pa.types.is_interval(type_)
 
 
 def counter_type(type_: pa.DataType) -> pa.DataType:
-    """The integer that a moment is stored as; any other type as it is."""
+    """Return the integer type that underlies a temporal type. Return any other type unchanged."""
     if is_temporal(type_):
         return pa.int32() if type_.bit_width == 32 else pa.int64()
     return type_

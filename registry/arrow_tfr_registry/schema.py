@@ -18,7 +18,7 @@ from .record_types import EXAMPLE, RAW, RECORD_TYPES, SEQUENCE_EXAMPLE, has_feat
 from .tfds_folder import find_folder, read_fields
 from .type_text import format_type
 
-FORMAT_VERSION = 2  # A schema that needs nothing of it is written as 1.
+FORMAT_VERSION = 2  # A schema that uses nothing new in version 2 is written as version 1.
 LAYOUT_KEY = "arrow_tfr"  # in Arrow metadata and in DataFrame.attrs; its value is the schema's JSON
 
 
@@ -26,7 +26,7 @@ LAYOUT_KEY = "arrow_tfr"  # in Arrow metadata and in DataFrame.attrs; its value 
 class Schema:
     """An immutable list of fields, and the type of the records that hold them.
 
-    `record_type` is "SequenceExample" if a field is a sequence and else "Example", unless given.
+    `record_type` defaults to "SequenceExample" if any field is a sequence, and to "Example" otherwise.
     """
 
     fields: tuple[Field, ...]
@@ -68,6 +68,7 @@ class Schema:
 
     @functools.cached_property
     def _with_rules(self) -> list[Field]:
+        """The fields that have a `range`, `values` or `length` rule."""
         return [field for field in self.fields if field._rules]
 
     @property
@@ -75,7 +76,7 @@ class Schema:
         return list(self._by_name)
 
     def field(self, name: str) -> Field:
-        """The field of this name; KeyError if there is none."""
+        """Return the field with this name. Raise KeyError if there is none."""
         return self._by_name[name]
 
     def __getitem__(self, name: str | int) -> Field:
@@ -110,16 +111,19 @@ class Schema:
         )
 
     def to_json(self) -> str:
-        """JSON with a line for each field, so that it reads and diffs well."""
+        """Return the schema as JSON with one line for each field, so that it reads and diffs well."""
         return self._json
 
     @classmethod
     def from_json(cls, text: str | bytes) -> "Schema":
-        """The schema in this JSON text. A missing "format_version" means 1."""
+        """Parse a schema from JSON text. A missing "format_version" means 1."""
         return _parse(text)
 
     def to_arrow(self) -> pa.Schema:
-        """The Arrow schema of tables read under this one. Its metadata carries all the rest."""
+        """Return the Arrow schema of tables read under this schema.
+
+        Its metadata carries the settings that Arrow cannot express, such as keys and encodings.
+        """
         return self._arrow
 
     @functools.cached_property
@@ -129,7 +133,10 @@ class Schema:
 
     @classmethod
     def from_arrow(cls, schema: pa.Schema, *, record_type: str | None = None) -> "Schema":
-        """A field for each Arrow field. Those unchanged since `to_arrow` keep their keys and layout."""
+        """Build a schema with one field for each Arrow field.
+
+        Fields that are unchanged since `to_arrow` keep their keys and other settings.
+        """
         layout = layout_of(schema) or Schema([])
         fields = [
             layout[f.name] if f.name in layout and layout.to_arrow().field(f.name) == f else f for f in schema
@@ -139,7 +146,7 @@ class Schema:
         return cls(fields, record_type=record_type)
 
     def to_tfmd(self) -> Any:
-        """A TensorFlow Metadata `Schema` message for the features. Needs the `tfmd` extra."""
+        """Return a TensorFlow Metadata `Schema` message for the features. Needs the `tfmd` extra."""
         from .tfmd import to_tfmd
 
         return to_tfmd(self)
@@ -148,7 +155,7 @@ class Schema:
     def from_tfmd(cls, schema: Any, *, rules: bool = True) -> "Schema":
         """Import a TensorFlow Metadata schema: the message, its text, its bytes, or a path or URL.
 
-        With `rules=False`, its domains and the bounds on its lists are left out.
+        With `rules=False`, its domains and its bounds on list lengths are left out.
         """
         from .tfmd import from_tfmd
 
@@ -159,14 +166,15 @@ class Schema:
 
     @classmethod
     def from_tfds(cls, folder: Any, *, storage_options: Mapping[str, Any] | None = None) -> "Schema":
-        """The schema of a TensorFlow Datasets folder, from its features.json and label files."""
+        """Read the schema of a TensorFlow Datasets folder from its features.json and label files."""
         store, path = locate(folder, storage_options)
         return cls(read_fields(store, *find_folder(store, path))[0])
 
     def to_feature_spec(self, required: bool | Sequence[str] = False) -> Any:
-        """The spec for `tf.io.parse_example`, or the (context, sequence) pair for a SequenceExample.
+        """Return the spec for `tf.io.parse_example`, or a (context, sequence) pair for a SequenceExample.
 
-        `required` is True, or names the nullable fields, to treat as always present. Imports TensorFlow.
+        `required` names nullable fields to treat as always present; True means all of them. This imports
+        TensorFlow.
         """
         from .feature_spec import feature_spec
 
@@ -190,6 +198,6 @@ def _parse(text: str | bytes) -> Schema:
 
 
 def layout_of(schema: pa.Schema) -> Schema | None:
-    """The schema that our reader left on a table, if any."""
+    """Return the Schema that `to_arrow` stored in an Arrow schema's metadata, or None if there is none."""
     text = (schema.metadata or {}).get(LAYOUT_KEY.encode())
     return None if text is None else _parse(text)

@@ -1,8 +1,8 @@
-"""The registry: for each name, a numbered log of immutable JSON files.
+"""The registry, which keeps a numbered log of immutable JSON files for each schema name.
 
-New versions and changes of compatibility mode share the log. A writer reads it, checks its change
-against what it read, and creates the next number exclusively, so the check and the claim are one step:
-whoever loses the number reads and checks again.
+New versions and changes of compatibility mode share the log. A writer reads the log, checks its change
+against it, and creates the next numbered file exclusively. If another writer has taken that number, it reads
+and checks again, so no change is ever checked against an outdated log.
 """
 
 import dataclasses
@@ -52,6 +52,8 @@ class Entry:
 
 @dataclasses.dataclass
 class _Log:
+    """The state of one name after replaying its log. `length` counts files, including changes of mode."""
+
     entries: list[Entry] = dataclasses.field(default_factory=list)
     mode: str = DEFAULT_MODE
     length: int = 0
@@ -60,10 +62,12 @@ class _Log:
         return next((entry for entry in self.entries if entry.schema == schema), None)
 
     def problems(self, schema: Schema) -> list[str]:
+        """Return the reasons why the current mode forbids `schema` as the next version."""
         return problems_evolving(schema, {entry.version: entry.schema for entry in self.entries}, self.mode)
 
 
 def default_url() -> str:
+    """Return $ARROW_TFR_REGISTRY, or else arrow-tfr/registry in the user's data folder."""
     data_folder = os.environ.get("XDG_DATA_HOME") or "~/.local/share"
     return os.environ.get("ARROW_TFR_REGISTRY") or f"{data_folder}/arrow-tfr/registry"
 
@@ -71,7 +75,7 @@ def default_url() -> str:
 class Registry:
     """Versioned schemas in a folder on any fsspec filesystem.
 
-    With no `url`, that is $ARROW_TFR_REGISTRY, or else arrow-tfr/registry in the user's data folder.
+    `url` defaults to $ARROW_TFR_REGISTRY, or else to arrow-tfr/registry in the user's data folder.
     """
 
     def __init__(
@@ -84,9 +88,10 @@ class Registry:
         return f"Registry({self.url!r})"
 
     def register(self, name: str, schema: Schema | pa.Schema) -> Entry:
-        """Add `schema` as the next version of `name`, or return the version that it already is.
+        """Add `schema` as the next version of `name` and return its entry.
 
-        Raises IncompatibleSchemaError, with every problem, if the name's mode forbids the change.
+        If an equal schema is already registered under that name, its entry is returned instead. Raises
+        IncompatibleSchemaError, with every problem, if the name's compatibility mode forbids the change.
         """
         schema = _as_schema(schema)
         while True:
@@ -110,13 +115,13 @@ class Registry:
         return entry
 
     def check(self, name: str, schema: Schema | pa.Schema) -> list[str]:
-        """The problems for which `register` would refuse `schema`; none if it would be accepted."""
+        """Return the problems for which `register` would refuse `schema`, or an empty list if none."""
         log = self._read(name)
         schema = _as_schema(schema)
         return [] if log.find(schema) else log.problems(schema)
 
     def get(self, reference: str) -> Entry:
-        """The entry for "name:3", or the newest one for "name" or "name:latest"."""
+        """Return the entry for a reference like "name:3", or the newest one for "name" or "name:latest"."""
         name, colon, version = reference.partition(":")
         entries = self.history(name)
         if not colon or version.lower() == "latest":
@@ -128,7 +133,7 @@ class Registry:
         return entries[int(version) - 1]
 
     def history(self, name: str) -> list[Entry]:
-        """Every version of `name`, oldest first."""
+        """Return every version of `name`, oldest first."""
         if entries := self._read(name).entries:
             return entries
         raise UnknownSchemaError(
@@ -138,23 +143,27 @@ class Registry:
         )
 
     def versions(self, name: str) -> list[int]:
-        """The version numbers of `name`, in order."""
+        """Return the version numbers of `name`, in order."""
         return [entry.version for entry in self.history(name)]
 
     def names(self) -> list[str]:
-        """Every name that has a version, sorted."""
+        """Return every name that has a version, sorted."""
         return [name for name in self._folders() if self._read(name).entries]
 
     def diff(self, old: str, new: str) -> list[dict[str, object]]:
-        """What changed between two references: dicts of "change", "field", "old" and "new"."""
+        """Return the changes between two references, as dicts with "change", "field", "old" and "new"."""
         return differences(self.get(old).schema, self.get(new).schema)
 
     def get_compatibility(self, name: str) -> str:
-        """The mode that the next version of `name` is checked under."""
+        """Return the compatibility mode that the next version of `name` will be checked under."""
         return self._read(name).mode
 
     def set_compatibility(self, name: str, mode: str) -> None:
-        """Check later versions of `name` under `mode`, one of Confluent's seven."""
+        """Set the compatibility mode for later versions of `name`.
+
+        The modes are those of Confluent's Schema Registry: BACKWARD, FORWARD, FULL, each of those with the
+        suffix _TRANSITIVE, and NONE.
+        """
         mode = choose("mode", mode, COMPATIBILITY_MODES)
         while (log := self._read(name)).mode != mode:
             self._append(name, log, {"compatibility": mode, "created": _now()})
@@ -166,6 +175,7 @@ class Registry:
         return f"{self._root}/{name}/{number:06d}.json"
 
     def _append(self, name: str, log: _Log, change: dict[str, Any]) -> bool:
+        """Write `change` as the next file of the log. Return False if another writer took that number."""
         document = {"format_version": FORMAT_VERSION, "name": name, **change}
         text = json.dumps({**document, "sha256": _fingerprint(document)}, indent=2, ensure_ascii=False)
         for message in self._store.race_warning:
@@ -173,6 +183,7 @@ class Registry:
         return self._store.create(self._path(name, log.length + 1), f"{text}\n".encode())
 
     def _read(self, name: str) -> _Log:
+        """Read and replay the log of `name`. A name that was never used has an empty log."""
         if not isinstance(name, str) or not _NAME.fullmatch(name):
             raise OptionError(
                 f"{name!r} is not a schema name. Use letters, digits, '_', '-' and '.', and begin with a "
@@ -200,6 +211,7 @@ class Registry:
 
 
 def _replay(log: _Log, name: str, document: dict[str, Any]) -> None:
+    """Validate one file of a log, and apply its change to `log`."""
     check_format_version(document, FORMAT_VERSION, "registry entry")
     if document.pop("sha256") != _fingerprint(document):
         raise ValueError("it does not match its checksum")
@@ -215,7 +227,7 @@ def _replay(log: _Log, name: str, document: dict[str, Any]) -> None:
 
 
 def _fingerprint(document: dict[str, Any]) -> str:
-    """Of the content and not the bytes, so that git may change line endings."""
+    """Return a SHA-256 of the JSON content and not of the file's bytes, so git may change line endings."""
     return hashlib.sha256(json.dumps(document, sort_keys=True, separators=(",", ":")).encode()).hexdigest()
 
 

@@ -26,6 +26,7 @@ _DTYPES = {
     "uint32": (22, "uint32_val"),
     "uint64": (23, "uint64_val"),
 }
+# The number and protobuf type of each of those fields.
 _FIELDS = {
     "float_val": (5, "FLOAT"),
     "double_val": (6, "DOUBLE"),
@@ -37,11 +38,14 @@ _FIELDS = {
     "uint32_val": (16, "UINT32"),
     "uint64_val": (17, "UINT64"),
 }
-MAX_FILLED = 1 << 24  # A few bytes can claim a tensor of any size, to be filled with its last value.
+# A TensorProto with too few values is filled up with its last one, so a few bytes could claim a tensor of
+# any size. This is the largest number of values that is filled up to.
+MAX_FILLED = 1 << 24
 
 
 @functools.cache
 def _message_class() -> Any:
+    """Build a protobuf class with the fields of TensorProto that we use, so TensorFlow is not needed."""
     from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
 
     field = descriptor_pb2.FieldDescriptorProto
@@ -66,11 +70,12 @@ def _dtype_name(type_: pa.DataType) -> str:
 
 
 def dtype_number(type_: pa.DataType) -> int:
+    """Return TensorFlow's DataType number for an Arrow type."""
     return _DTYPES[_dtype_name(type_)][0]
 
 
 def serialize_tensor(values: pa.Array, shape: Sequence[int]) -> bytes:
-    """Flat numbers, bools, strings or bytes as a tensor of this shape."""
+    """Serialize flat numbers, bools, strings or bytes as a TensorProto of this shape."""
     name = _dtype_name(values.type)
     tensor = _message_class()(dtype=_DTYPES[name][0], shape={"dim": [{"size": size} for size in shape]})
     if name == "string":
@@ -81,7 +86,10 @@ def serialize_tensor(values: pa.Array, shape: Sequence[int]) -> bytes:
 
 
 def parse_tensor(data: bytes, type_: pa.DataType) -> tuple[np.ndarray, tuple[int, ...]]:
-    """A tensor's flat values and its shape. ValueError, with the reason, if it is not one of `type_`."""
+    """Return the flat values and the shape of a serialized TensorProto.
+
+    Raises ValueError, with the reason, if `data` is not a valid tensor of `type_`.
+    """
     from google.protobuf.message import DecodeError
 
     try:

@@ -1,4 +1,4 @@
-"""Finding a TensorFlow Datasets folder, and reading its schema. No module that it names is ever imported."""
+"""Finds a TensorFlow Datasets folder and reads its schema, never importing a module that the folder names."""
 
 import contextlib
 import json
@@ -19,8 +19,9 @@ INFO, FEATURES = "dataset_info.json", "features.json"
 
 
 def find_folder(store: FileStore, root: str) -> tuple[str, dict[str, Any]]:
-    """Return the TFDS folder at `root`, or the only one below it, and the content of its
-    dataset_info.json.
+    """Return the path and the parsed dataset_info.json of a TFDS folder.
+
+    That is the folder at `root`, or else the only one below it.
     """
     with contextlib.suppress(NotADirectoryError):
         if (content := store.read_if_there(join(root, INFO))) is not None:
@@ -61,7 +62,7 @@ def parsing(store: FileStore, root: str, name: str) -> Iterator[None]:
 
 
 def read_fields(store: FileStore, root: str, info: Mapping[str, Any]) -> tuple[list[Field], bool]:
-    """Return the folder's fields, and whether they cover all its features. It warns if they do not."""
+    """Return the folder's fields, and whether they cover all its features. Warn if they do not."""
 
     def read_labels(name: str) -> list[str] | None:
         content = store.read_if_there(join(root, name))

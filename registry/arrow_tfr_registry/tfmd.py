@@ -1,4 +1,4 @@
-"""To and from TensorFlow Metadata schemas, which describe features and know three types."""
+"""Converts to and from TensorFlow Metadata (TFMD) schemas, which describe int, float and bytes features."""
 
 import dataclasses
 import os
@@ -21,10 +21,10 @@ try:
 except ImportError as error:
     raise ImportError("TFMD schemas need the tfmd extra: pip install tensorflow-metadata") from error
 
-_SEQUENCE = "##SEQUENCE##"
+_SEQUENCE = "##SEQUENCE##"  # the STRUCT feature that holds a SequenceExample's feature lists
 _TYPES = {INT64: schema_pb2.INT, FLOAT: schema_pb2.FLOAT, BYTES: schema_pb2.BYTES}
-_TEXT = "text"
-_UNUSED = {
+_TEXT = "text"  # our annotation tag for a BYTES feature that holds text
+_UNUSED_STAGES = {
     schema_pb2.PLANNED,
     schema_pb2.ALPHA,
     schema_pb2.DEPRECATED,
@@ -35,6 +35,7 @@ _TEXT_DOMAINS = ("domain", "string_domain", "natural_language_domain", "url_doma
 
 
 def to_tfmd(schema: Fields) -> Any:
+    """Return a TFMD Schema message for the schema's features. Maps are left out, with a warning."""
     if not has_features(schema.record_type):
         raise SchemaError(f"{schema.record_type} records have no features for TFMD to describe.")
     if maps := [leaf.column for leaf in leaves_of(schema) if leaf.is_map]:
@@ -47,29 +48,33 @@ def to_tfmd(schema: Fields) -> Any:
     leaves = [leaf for leaf in leaves_of(schema) if not leaf.is_map]
     for leaf in leaves:
         if not leaf.in_lists:
-            _describe(result.feature.add(), leaf, schema[leaf.column])
-            for key in leaf.all_keys[1 : len(leaf.all_keys) // len(leaf.keys)]:  # of lengths and shapes
+            _fill_feature(result.feature.add(), leaf, schema[leaf.column])
+            # Add the keys that hold its row lengths and shapes, but not those of its aliases.
+            for key in leaf.all_keys[1 : len(leaf.all_keys) // len(leaf.keys)]:
                 result.feature.add(name=key, type=schema_pb2.INT)
     if schema.record_type == SEQUENCE_EXAMPLE:
         lists = result.feature.add(name=_SEQUENCE, type=schema_pb2.STRUCT).struct_domain
         lists.SetInParent()
         for leaf in leaves:
             if leaf.in_lists:
-                _describe(lists.feature.add(), leaf, schema[leaf.column])
+                _fill_feature(lists.feature.add(), leaf, schema[leaf.column])
     return result
 
 
-def _describe(feature: Any, leaf: Leaf, field: Field) -> None:
+def _fill_feature(feature: Any, leaf: Leaf, field: Field) -> None:
+    """Fill in a TFMD Feature message from a leaf and the field that it belongs to."""
     feature.name = leaf.key
     feature.type = _TYPES[leaf.kind]
     if is_text(plain_type(leaf.value_type)) and not leaf.encoding:
-        feature.annotation.tag.append(_TEXT)  # To TFDV, an empty string_domain would allow no value.
+        # A tag marks it as text, because TFDV takes an empty string_domain to allow no value at all.
+        feature.annotation.tag.append(_TEXT)
     if field.doc:
         feature.annotation.comment.append(field.doc)
     if not leaf.encoding:
-        _describe_rules(feature, leaf, field)
-    always = leaf.required and field.default is None  # Older files lack a field that has a default.
-    if always:
+        _fill_rules(feature, leaf, field)
+    # A field that has a default may be absent from older files.
+    is_always_present = leaf.required and field.default is None
+    if is_always_present:
         feature.presence.min_fraction = 1.0
         feature.presence.min_count = 1
     count = leaf.values_per_feature
@@ -78,16 +83,20 @@ def _describe(feature: Any, leaf: Leaf, field: Field) -> None:
     if leaf.in_lists:
         feature.value_counts.value_count.add()
         feature.value_counts.value_count.add(min=count, max=count)
-    elif always:  # TFX rejects a shape on a feature that may be absent.
+    elif is_always_present:  # TFX rejects a shape on a feature that may be absent.
         feature.shape.SetInParent()
-        for size in leaf.shape[: leaf.nesting or 0] if leaf.is_packed else leaf.shape:
+        stored_shape = leaf.shape[: leaf.nesting or 0] if leaf.is_packed else leaf.shape
+        for size in stored_shape:
             feature.shape.dim.add(size=size)
     else:
         feature.value_count.min = feature.value_count.max = count
 
 
-def _describe_rules(feature: Any, leaf: Leaf, field: Field) -> None:
-    """TFMD has lists of values only for text, so that numbers get the range of theirs."""
+def _fill_rules(feature: Any, leaf: Leaf, field: Field) -> None:
+    """Copy the field's rules into a TFMD Feature message.
+
+    TFMD lists allowed values only for text, so allowed numbers become the range that spans them.
+    """
     type_ = plain_type(leaf.value_type)
     if field.values and is_text(type_):
         feature.string_domain.value.extend(field.values)
@@ -105,17 +114,22 @@ def _describe_rules(feature: Any, leaf: Leaf, field: Field) -> None:
 
 
 def from_tfmd(source: Any) -> tuple[list[Field], str | None]:
-    """The fields and the record type."""
-    features = list((whole := _parse(source)).feature)
-    fields = [_field(whole, feature, in_lists=False) for feature in features if feature.name != _SEQUENCE]
+    """Return the fields of a TFMD schema, and its record type if that is SequenceExample, or else None."""
+    tfmd_schema = _parse(source)
+    features = list(tfmd_schema.feature)
+    fields = [
+        _field(tfmd_schema, feature, in_lists=False) for feature in features if feature.name != _SEQUENCE
+    ]
     context = {field.name for field in fields}
     sequence = next((feature for feature in features if feature.name == _SEQUENCE), None)
-    for feature in sequence.struct_domain.feature if sequence else ():
-        fields.append(_field(whole, feature, in_lists=True, renamed=feature.name in context))
+    if sequence:
+        for feature in sequence.struct_domain.feature:
+            fields.append(_field(tfmd_schema, feature, in_lists=True, renamed=feature.name in context))
     return fields, SEQUENCE_EXAMPLE if sequence else None
 
 
 def _parse(source: Any) -> Any:
+    """Return the TFMD Schema message for a message, its text, its bytes, or a path or URL."""
     if isinstance(source, message.Message):
         source = source.SerializeToString()
     elif isinstance(source, os.PathLike) or (isinstance(source, str) and source and "{" not in source):
@@ -134,7 +148,11 @@ def _parse(source: Any) -> Any:
         raise SchemaError(f"this is not a TFMD schema in text or binary form: {text_error}") from None
 
 
-def _field(whole: Any, feature: Any, *, in_lists: bool, renamed: bool = False) -> Field:
+def _field(tfmd_schema: Any, feature: Any, *, in_lists: bool, renamed: bool = False) -> Field:
+    """Build the field for one feature of the TFMD schema `tfmd_schema`.
+
+    `renamed` is for a feature list with the same key as a context feature. Its column gets a prefix.
+    """
     text = feature.WhichOneof("domain_info") in _TEXT_DOMAINS or _TEXT in feature.annotation.tag
     element = {
         schema_pb2.INT: pa.int64(),
@@ -160,7 +178,7 @@ def _field(whole: Any, feature: Any, *, in_lists: bool, renamed: bool = False) -
     type_ = shaped(element, [] if shape == [1] else shape)
     is_optional = (
         feature.deprecated
-        or feature.lifecycle_stage in _UNUSED
+        or feature.lifecycle_stage in _UNUSED_STAGES
         or feature.in_environment
         or feature.not_in_environment
     )
@@ -172,9 +190,9 @@ def _field(whole: Any, feature: Any, *, in_lists: bool, renamed: bool = False) -
         sequence=in_lists,
         doc="\n".join(feature.annotation.comment),
     )
-    length = _ends(counts) if shape == [VARIABLE] and not in_lists else None
-    default = None if in_lists else _default(whole, feature, shape, text)
-    rules: dict[str, Any] = {"default": default, **_domain(whole, feature), "length": length}
+    length = _min_and_max(counts) if shape == [VARIABLE] and not in_lists else None
+    default = None if in_lists else _default(tfmd_schema, feature, shape, text)
+    rules: dict[str, Any] = {"default": default, **_domain_rule(tfmd_schema, feature), "length": length}
     for name, value in rules.items():
         try:
             field = dataclasses.replace(field, **{name: value}) if value is not None else field
@@ -183,13 +201,17 @@ def _field(whole: Any, feature: Any, *, in_lists: bool, renamed: bool = False) -
     return field
 
 
-def _ends(message_: Any) -> tuple[Any, Any] | None:
+def _min_and_max(message_: Any) -> tuple[Any, Any] | None:
+    """Return a message's `min` and `max`, with None for an unset one. Return None if both are unset."""
     low, high = (getattr(message_, end) if message_.HasField(end) else None for end in ("min", "max"))
     return None if low is high is None else (low, high)
 
 
-def _domain(whole: Any, feature: Any) -> dict[str, Any]:
-    """One that only most values need keep to is no rule."""
+def _domain_rule(tfmd_schema: Any, feature: Any) -> dict[str, Any]:
+    """Return the `range` or `values` argument of a Field that stands for the feature's domain, if any.
+
+    A domain that only a fraction of the values must lie in gives no rule.
+    """
     kind = feature.WhichOneof("domain_info")
     if kind is None or feature.distribution_constraints.min_domain_mass < 1:
         return {}
@@ -199,19 +221,23 @@ def _domain(whole: Any, feature: Any) -> dict[str, Any]:
         schema_pb2.BYTES: "string_domain",
     }
     own = domains.get(feature.type)
-    named = (
-        [domain for domain in getattr(whole, own) if domain.name == feature.domain]
-        if own and kind == "domain"
-        else []
+    domain = None
+    if kind == own:
+        domain = getattr(feature, kind)
+    elif own and kind == "domain":  # The feature refers by name to a domain at the top of the schema.
+        domain = next((shared for shared in getattr(tfmd_schema, own) if shared.name == feature.domain), None)
+    if domain is None:
+        return {}
+    return (
+        {"values": list(domain.value) or None} if own == "string_domain" else {"range": _min_and_max(domain)}
     )
-    for domain in [getattr(feature, kind)] if kind == own else named:
-        return {"values": list(domain.value) or None} if own == "string_domain" else {"range": _ends(domain)}
-    return {}
 
 
-def _default(whole: Any, feature: Any, shape: list[int], text: bool) -> Any:
+def _default(tfmd_schema: Any, feature: Any, shape: list[int], text: bool) -> Any:
+    """Return the feature's default from the schema's first tensor representation group, or None."""
     for group in (
-        whole.tensor_representation_group[name] for name in sorted(whole.tensor_representation_group)[:1]
+        tfmd_schema.tensor_representation_group[name]
+        for name in sorted(tfmd_schema.tensor_representation_group)[:1]
     ):
         for dense in (form.dense_tensor for form in group.tensor_representation.values()):
             kind = dense.default_value.WhichOneof("kind")

@@ -34,39 +34,42 @@ _TOKEN = re.compile(r'"(?:[^"\\]|\\.)*"|[\w+/.-]+|\S')
 
 
 def format_type(type_: pa.DataType) -> str:
-    """The text of a type. Types that no feature can hold come out as Arrow spells them."""
+    """Return the text of a type. A type that no feature can hold is spelled as Arrow spells it."""
     if pa.types.is_timestamp(type_) and type_.tz:
-        return f"timestamp[{type_.unit}, {_word(type_.tz)}]"
+        return f"timestamp[{type_.unit}, {_quote_if_needed(type_.tz)}]"
     if pa.types.is_map(type_):
         order = ", sorted" if type_.keys_sorted else ""
-        return f"map<{format_type(type_.key_type)}, {_child(type_.item_field)}{order}>"
+        return f"map<{format_type(type_.key_type)}, {_format_child(type_.item_field)}{order}>"
     if pa.types.is_fixed_size_list(type_):
-        return f"list<{_child(type_.value_field)}, {type_.list_size}>"
+        return f"list<{_format_child(type_.value_field)}, {type_.list_size}>"
     for name, (class_, _) in _LISTS.items():
         if isinstance(type_, class_):
-            return f"{name}<{_child(type_.value_field)}>"
+            return f"{name}<{_format_child(type_.value_field)}>"
     if pa.types.is_struct(type_):
-        return f"struct<{', '.join(f'{_word(child.name)}: {_child(child)}' for child in type_)}>"
+        children = ", ".join(f"{_quote_if_needed(child.name)}: {_format_child(child)}" for child in type_)
+        return f"struct<{children}>"
     if pa.types.is_dictionary(type_):
         order = ", ordered" if type_.ordered else ""
         return f"dictionary<{format_type(type_.value_type)}, {format_type(type_.index_type)}{order}>"
     if is_tensor(type_):
-        names = [f"{_word(name)}: " for name in type_.dim_names or ()] or [""] * len(type_.shape)
+        names = [f"{_quote_if_needed(name)}: " for name in type_.dim_names or ()] or [""] * len(type_.shape)
         axes = ", ".join(f"{name}{size}" for name, size in zip(names, type_.shape))
         return f"tensor<{format_type(type_.value_type)}, {axes}>"
     return _NAMES.get(str(type_), str(type_))
 
 
-def _child(field: pa.Field) -> str:
+def _format_child(field: pa.Field) -> str:
+    """Return the text of a nested field's type, followed by "not null" if it is required."""
     return format_type(field.type) + ("" if field.nullable else " not null")
 
 
-def _word(text: str) -> str:
+def _quote_if_needed(text: str) -> str:
+    """Return a name as one token, quoting it if it has special characters."""
     return text if re.fullmatch(r"[\w+/.-]+", text) else json.dumps(text, ensure_ascii=False)
 
 
 def parse_type(text: str) -> pa.DataType:
-    """The inverse of format_type, in any letter case."""
+    """Parse the text that `format_type` gives, in any letter case. Raise SchemaError if it is no type."""
     parser = _Parser(text)
     try:
         type_ = parser.type()
@@ -81,33 +84,41 @@ def parse_type(text: str) -> pa.DataType:
 
 
 class _Parser:
+    """A recursive descent parser for type text. `tokens` holds the unread tokens, with the next one last."""
+
     def __init__(self, text: str) -> None:
         self.tokens = _TOKEN.findall(text)[::-1]
 
     def word(self) -> str:
+        """Consume the next token and return it, unquoted."""
         if not self.tokens:
             raise ValueError("it ends too soon")
         token = self.tokens.pop()
         return json.loads(token) if token.startswith('"') else token
 
     def skip(self, token: str) -> bool:
+        """Consume the next token if it is `token`, and tell whether it was."""
         found = bool(self.tokens) and self.tokens[-1].lower() == token
         if found:
             self.tokens.pop()
         return found
 
     def expect(self, token: str) -> bool:
+        """Consume `token` or raise ValueError. It returns True so that it can follow `and`."""
         if not self.skip(token):
             raise ValueError(f"expected {token!r}")
         return True
 
     def child(self, name: str) -> pa.Field:
+        """Parse a type and an optional "not null" into a field with this name."""
         return pa.field(name, self.type(), nullable=not (self.skip("not") and self.expect("null")))
 
     def flag(self, name: str) -> bool:
+        """Consume an optional ", name", and tell whether it was there."""
         return self.skip(",") and self.expect(name)
 
     def type(self) -> pa.DataType:
+        """Parse one whole type."""
         name = self.word().lower()
         if name in _SIMPLE:
             return _SIMPLE[name]
@@ -126,6 +137,7 @@ class _Parser:
         raise ValueError(f"{name!r} is unknown")
 
     def arguments(self, opening: str, closing: str) -> list[str]:
+        """Parse comma-separated words between these brackets."""
         self.expect(opening)
         words = [self.word()]
         while self.skip(","):
@@ -134,6 +146,7 @@ class _Parser:
         return words
 
     def nested(self, name: str) -> pa.DataType:
+        """Parse what stands between the angle brackets of the nested type `name`."""
         if name in _LISTS:
             item = self.child("item")
             fixed = name == "list" and self.skip(",")

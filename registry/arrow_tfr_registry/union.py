@@ -1,4 +1,4 @@
-"""One schema that reads the files of several."""
+"""Merges several schemas into one that reads the files of them all."""
 
 import dataclasses
 import functools
@@ -19,7 +19,10 @@ from .type_text import format_type
 
 
 def union(schemas: Iterable[Schema]) -> Schema:
-    """The narrowest schema that reads them all. Later ones are taken to be newer."""
+    """Return the narrowest schema that reads data written under any of these, which are ordered oldest first.
+
+    Raises IncompatibleSchemaError if there is none.
+    """
     distinct = list(dict.fromkeys(schemas))
     merged = merge(distinct)
     if len(distinct) > 1:
@@ -27,17 +30,21 @@ def union(schemas: Iterable[Schema]) -> Schema:
             problem for schema in distinct for problem in problems_reading(merged, schema, Strictness.READ)
         ]
         if problems:
-            raise _conflict(problems)
+            raise _conflict_error(problems)
     return merged
 
 
 def merge(schemas: list[Schema], *, cast: bool = False) -> Schema:
-    """All the fields, each in a type that holds it. With `cast`, they are parts of one frame: integers may
-    meet floats, and scalars may not meet lists."""
+    """Return a schema with the fields of all these schemas, each in a type that holds all its values.
+
+    Pass `cast` for parts of one frame, whose values will be cast to the result. Integers then merge with
+    floats, but scalars no longer merge with lists.
+    """
     return functools.reduce(functools.partial(_merge_two, cast=cast), schemas)
 
 
 def _merge_two(first: Schema, second: Schema, cast: bool) -> Schema:
+    """Merge two schemas, matching fields by name and then by key. Unmatched fields become optional."""
     if first == second:
         return first
     by_key = {key: field for field in first for key in _keys(field)}
@@ -56,35 +63,42 @@ def _merge_two(first: Schema, second: Schema, cast: bool) -> Schema:
 
 
 def _keys(field: Field) -> list[tuple[str, bool]]:
+    """Return the field's key and aliases, each paired with whether it names a feature list."""
     return [] if field.dynamic else [(key, field.sequence) for key in keys_of(field)]
 
 
 def _optional(field: Field) -> Field:
+    """Return the field in a form that a record may lack: nullable, unless it has a default."""
     return field if field.nullable or field.default is not None else dataclasses.replace(field, nullable=True)
 
 
 def _merge_fields(a: Field, b: Field, cast: bool) -> Field:
+    """Merge two versions of one field. Raise if their types or defaults conflict."""
     type_ = common_type(a.type, b.type, cast=cast)
     optional = [field for field in (a, b) if field.default is not None or field.nullable]
     # The wider field's default is the one that has the common type.
     defaults = [field.default for field in sorted(optional, key=lambda field: field.type != type_)]
     if type_ is None:
-        raise _conflict(
+        raise _conflict_error(
             [f"{a.name!r} is {format_type(a.type)} in some and {format_type(b.type)} in others"], a.name
         )
     if len({field._default_values for field in optional}) > 1:
-        raise _conflict(
+        raise _conflict_error(
             [f"{a.name!r} has the default {defaults[0]} in some and {defaults[1]} in others"], a.name
         )
-    # The one that knows the other's key as an alias has the newer name; one with no type has no layout.
+    # A field that has the other's key as an alias has the newer name. An untyped field says nothing about
+    # the layout, so the other's settings are kept.
     newer = a if set(_keys(a)) > set(_keys(b)) or all(leaf.is_untyped for leaf in leaves_of(b)) else b
     own = {key for key, _ in _keys(newer)[:1]}
-    unsaid: Any = {} if type_ == newer.type else dict.fromkeys(("range", "values", "length", "tfds"))
+    # Rules and the TFDS description were stated for one type, so they are dropped if the type changes.
+    cleared: dict[str, Any] = (
+        {} if type_ == newer.type else dict.fromkeys(("range", "values", "length", "tfds"))
+    )
     return dataclasses.replace(
         newer,
         type=type_,
         labels=max((a.labels, b.labels), key=lambda labels: len(str(labels or ""))),
-        **unsaid,
+        **cleared,
         nullable=a.nullable or b.nullable,
         default=defaults[0] if defaults else None,
         aliases=[key for key in dict.fromkeys(key for key, _ in _keys(a) + _keys(b)) if key not in own],
@@ -92,7 +106,7 @@ def _merge_fields(a: Field, b: Field, cast: bool) -> Field:
 
 
 def common_type(a: pa.DataType, b: pa.DataType, *, cast: bool = False) -> pa.DataType | None:
-    """A type that holds the values of both, or None."""
+    """Return a type that holds the values of both types, or None. `cast` is as in `merge`."""
     common = functools.partial(common_type, cast=cast)
     if a == b or pa.types.is_null(b):
         return a
@@ -107,14 +121,15 @@ def common_type(a: pa.DataType, b: pa.DataType, *, cast: bool = False) -> pa.Dat
         for type_ in (a, b):
             if not (pa.types.is_map(type_) or pa.types.is_struct(type_)):
                 return None
-            for child in [type_.item_field] if pa.types.is_map(type_) else type_:
+            members = [type_.item_field] if pa.types.is_map(type_) else list(type_)
+            for child in members:
                 if (item := common(item, child.type)) is None:
                     return None
         return pa.map_(pa.string(), item)
 
     (axes_a, inner_a), (axes_b, inner_b) = axes_of(a), axes_of(b)
     if not axes_a and not axes_b:
-        return _common_value(a, b, cast)
+        return _common_scalar_type(a, b, cast)
     if is_variable_list(a) and is_variable_list(b):
         item = common(a.value_type, b.value_type)
         return None if item is None else pa.list_(item)
@@ -130,7 +145,8 @@ def common_type(a: pa.DataType, b: pa.DataType, *, cast: bool = False) -> pa.Dat
     return None
 
 
-def _common_value(a: pa.DataType, b: pa.DataType, cast: bool) -> pa.DataType | None:
+def _common_scalar_type(a: pa.DataType, b: pa.DataType, cast: bool) -> pa.DataType | None:
+    """Return the common type of two scalar types, or None."""
     if pa.types.is_dictionary(a) and pa.types.is_dictionary(b):
         value = common_type(a.value_type, b.value_type)
         return None if value is None else pa.dictionary(pa.int32(), value, a.ordered and b.ordered)
@@ -152,7 +168,8 @@ def _common_value(a: pa.DataType, b: pa.DataType, cast: bool) -> pa.DataType | N
     return None
 
 
-def _conflict(problems: list[str], column: str | None = None) -> IncompatibleSchemaError:
+def _conflict_error(problems: list[str], column: str | None = None) -> IncompatibleSchemaError:
+    """Return the error for schemas that cannot be merged."""
     return IncompatibleSchemaError(
         "the parts of this data have schemas that do not fit together. Read them apart, or leave the "
         "column out with columns=; when writing, state one type with types=.",

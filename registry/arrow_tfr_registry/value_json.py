@@ -1,4 +1,4 @@
-"""Values of any column type as plain JSON, exactly: for defaults and categories."""
+"""Converts values of any column type to and from plain JSON without loss, for defaults and categories."""
 
 import base64
 import decimal
@@ -12,7 +12,7 @@ from .nesting import counter_type, is_bytes, is_temporal, is_text, plain_type
 
 
 def values_to_json(values: pa.Array) -> list[Any]:
-    """Flat values without nulls."""
+    """Return a flat array, which must have no nulls, as a list of JSON values."""
     type_ = plain_type(values.type)
     values = values.cast(type_)
     if pa.types.is_timestamp(type_):
@@ -28,7 +28,10 @@ def values_to_json(values: pa.Array) -> list[Any]:
 
 
 def values_from_json(values: list[Any], type_: pa.DataType) -> pa.Array:
-    """The inverse of values_to_json. Also takes the Python values themselves, and loses nothing."""
+    """Build an array of `type_`'s plain type from the output of `values_to_json`, or from Python values.
+
+    Raises an error for a null, and for a value that the type cannot hold.
+    """
     type_ = plain_type(type_)
     values = [value.item() if isinstance(value, np.number | np.bool_) else value for value in values]
     if None in values:

@@ -1,1 +1,1 @@
-"""Files on any fsspec filesystem, and the threads that make requests to it. Users import arrow_tfr."""
+"""File access on any fsspec filesystem, and the threads for its requests. Users import arrow_tfr instead."""

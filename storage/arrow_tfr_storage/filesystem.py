@@ -1,4 +1,4 @@
-"""FileStore: the few requests that both packages make of a filesystem, alike on all of them."""
+"""FileStore: the few filesystem operations that arrow-tfr needs, with the same behaviour on every store."""
 
 import contextlib
 import dataclasses
@@ -33,7 +33,7 @@ _CREATE_PAUSES = (0, 0.05, 0.3)  # seconds before each attempt
 
 
 def locate(url: str | os.PathLike[str], options: Mapping[str, Any] | None) -> tuple["FileStore", str]:
-    """The store of `url` and the path within it. A local path is taken literally, `::` and all."""
+    """Return the FileStore for `url` and the path within it. In a local path, `::` is taken literally."""
     url = os.fspath(url)
     if "://" not in url:
         return LOCAL, os.path.abspath(os.path.expanduser(url))
@@ -60,22 +60,28 @@ def locate(url: str | os.PathLike[str], options: Mapping[str, Any] | None) -> tu
 
 
 def join(folder: str, name: str) -> str:
-    """The root of an archive is the empty path."""
+    """Join a folder and a name. The folder may be empty, as the root of an archive is."""
     return f"{folder}/{name}" if folder and folder != "/" else folder + name
 
 
 def relative(folder: str, path: str) -> str:
+    """Return the part of `path` below `folder`, which must contain it."""
     return path[len(folder) :].lstrip("/")
 
 
 class FileStore:
-    """Paths are literal, listings are fresh, and it can be pickled or inherited by a forked child."""
+    """A wrapper around an fsspec filesystem.
+
+    Paths are never taken as globs, and listings are never cached. A store can be pickled, or inherited by a
+    forked child.
+    """
 
     def __init__(self, fs: AbstractFileSystem) -> None:
         self._fs, self._owner = fs, os.getpid()
-        self.address: tuple[str, int, str] | None = None  # what stands around a path in its URL
+        # How to make a path into a URL: a prefix, how many of the path's characters to skip, and a suffix.
+        self.address: tuple[str, int, str] | None = None
         self.can = capabilities_of(type(self.fs))
-        if isinstance(inner := getattr(self.fs, "fs", None), AbstractFileSystem):  # It wraps that one.
+        if isinstance(inner := getattr(self.fs, "fs", None), AbstractFileSystem):  # `fs` is a wrapper.
             self.can = dataclasses.replace(self.can, requests_at_once=FileStore(inner).can.requests_at_once)
         self.is_local = self.can.is_local
         self._confirmed: dict[tuple[str, Info], float] = {}  # when each file was last seen unchanged
@@ -85,36 +91,44 @@ class FileStore:
 
     @property
     def data_fs(self) -> AbstractFileSystem:
-        """The filesystem as the user gave it, with its cache."""
-        if self._owner != os.getpid():  # Its connections are the parent's.
+        """The filesystem as the user gave it, including any caching wrapper. It is for reading data."""
+        if self._owner != os.getpid():  # After a fork, make a new client: the connections are the parent's.
             make, arguments, *_ = self._fs.__reduce__()
             self._fs, self._owner = make(*arguments), os.getpid()
         return self._fs
 
     @property
     def fs(self) -> AbstractFileSystem:
+        """The filesystem without any caching wrapper."""
         fs = self.data_fs
         while capabilities.is_cache(fs):
             fs = fs.fs
         return fs
 
     def location(self, path: str) -> str:
-        """A URL that opens the path."""
+        """Return a URL or local path that opens `path`. It may contain secrets, so messages use `url`."""
         if self.address:
             return self.address[0] + path[self.address[1] :] + self.address[2]
         return path if self.is_local else self.fs.unstrip_protocol(path)
 
     def url(self, path: str) -> str:
-        """How to show a path: with no password or signature."""
+        """Return the URL of `path` for use in messages, with no password or signature."""
         return redact(self.location(path))
 
     def map(self, request: Callable[[T], R], items: Sequence[T]) -> list[R]:
-        """With as many requests in flight as the store allows. After an error, none is left in flight."""
+        """Call `request` on each item, as many at once as the store allows, and return the results in order.
+
+        If one fails, this waits for the running requests before it raises.
+        """
         return list(ordered_map(request, items, min(self.can.requests_at_once, len(items)) or 1, waits=True))
 
     @contextlib.contextmanager
     def errors(self, path: str) -> Iterator[None]:
-        """Around a request: a refusal is one class on every store, and no error shows a secret."""
+        """Translate the errors of a remote request for `path`.
+
+        Denied access becomes ForbiddenError on every store. If the path holds a secret, any other error is
+        replaced by one that does not show it.
+        """
         try:
             yield
         except Exception as error:
@@ -130,12 +144,14 @@ class FileStore:
             raise class_(f"{text.rstrip()}.", path=self.url(path)) from None
 
     def _list(self, method: str, path: str, **arguments: Any) -> Any:
+        """Call one of the filesystem's listing methods, bypassing its cache of listings."""
         fs = self.fs
         fs.invalidate_cache()
         with self.errors(path):
             return getattr(fs, method)(path, **arguments)
 
     def info(self, path: str) -> Info | None:
+        """Return the Info of a file or folder, or None if it does not exist."""
         try:
             if not self.is_local:
                 return Info.of(self._list("info", path))
@@ -145,7 +161,7 @@ class FileStore:
         return Info(0, is_folder=True) if stat.S_ISDIR(status.st_mode) else Info.of_local(status)
 
     def is_unchanged(self, path: str, info: Info, *, afresh: bool = False) -> bool:
-        """Tell whether a file is still as `info` has it. A recent answer may serve, unless `afresh`."""
+        """Tell whether a file still matches `info`. A recent answer may be reused, unless `afresh` is set."""
         now = time.monotonic()
         if not afresh and now - self._confirmed.get((path, info), -math.inf) < self.can.recheck_seconds:
             return True
@@ -156,11 +172,11 @@ class FileStore:
         return True
 
     def is_pipe(self, path: str) -> bool:
-        """Of a path that exists and is no folder: whether it is a pipe or a device, such as /dev/stdin."""
+        """Tell whether a path is a pipe or a device, such as /dev/stdin. It must exist and be no folder."""
         return self.is_local and not os.path.isfile(path)
 
     def names(self, folder: str) -> list[str]:
-        """What a folder holds; nothing if it does not exist."""
+        """Return the sorted names of a folder's files and subfolders, or none if it does not exist."""
         try:
             if self.is_local:
                 return sorted(os.listdir(folder))
@@ -170,29 +186,33 @@ class FileStore:
         return sorted(posixpath.basename(path) for path in paths if path != folder)
 
     def files_in(self, folder: str) -> dict[str, Info]:
-        """Those directly in a folder."""
+        """Return the Info of each file directly in a folder, by path."""
         try:
             return self._files({item["name"]: item for item in self._list("ls", folder, detail=True)})
         except (FileNotFoundError, NotADirectoryError):
             return {}
 
     def files_under(self, folder: str) -> dict[str, Info]:
+        """Return the Info of each file at any depth under a folder, by path."""
         if self.is_local:
             return dict(local_files(folder, (os.path.realpath(folder),)))
         return self._files(self._list("find", folder, detail=True))
 
     def matches(self, pattern: str) -> tuple[dict[str, Info], list[str]]:
-        """The files, and the folders, that a glob matches."""
+        """Return the files that a glob matches, with their Info, and the folders that it matches."""
         found = self._list("glob", pattern, detail=True)
         return self._files(found), [path for path, item in found.items() if item["type"] == "directory"]
 
     def _files(self, listing: Mapping[str, Mapping[str, Any]]) -> dict[str, Info]:
+        """Return the Info of each file in an fsspec listing, leaving out folders."""
         infos = {path: info for path, item in listing.items() if not (info := Info.of(item)).is_folder}
-        # An HTTP listing has names alone, and fsspec gives local times in another form than os does.
+        # Some files are looked up again: an HTTP listing has only names, and fsspec gives the times of local
+        # files in another form than `info` does.
         again = [path for path in infos if self.is_local or listing[path].get("size") is None]
         return infos | {path: info for path, info in zip(again, self.map(self.info, again)) if info}
 
     def read(self, path: str, start: int | None = None, stop: int | None = None) -> bytes:
+        """Return the content of a file, or its bytes from `start` to `stop`."""
         if self.is_local:
             return local.read(path)[start:stop]
         with self.errors(path):
@@ -212,14 +232,15 @@ class FileStore:
             self.fs.makedirs(folder, exist_ok=True)
 
     def put(self, path: str, content: bytes) -> None:
-        """Write a small file, whole or not at all."""
+        """Write a small file atomically, replacing any that exists."""
         self._write(path, content, exclusive=False)
 
     def create(self, path: str, content: bytes) -> bool:
-        """Create `path`, whole or not at all. False if it is there with other content.
+        """Create a file atomically unless it exists. Return False if it exists with other content.
 
-        An error may come from a create that has landed or still will, and S3 reports a lost race as a plain
-        OSError. So the file is asked after any failure; if it is not there, the same create is sent again.
+        A create that raised an error may have taken effect, or still may, and S3 reports a lost race as a
+        plain OSError. So the file is read back after any failure. If it is not there, the same create is sent
+        again. Raises UnknownOutcomeError if that never settles it.
         """
         for pause in _CREATE_PAUSES:
             time.sleep(pause)
@@ -244,10 +265,11 @@ class FileStore:
         ) from failure
 
     def is_sure(self, failure: BaseException) -> bool:
-        """Whether a request that failed so can no longer take effect."""
+        """Tell whether a request that raised `failure` is certain not to take effect later."""
         return self.is_local or isinstance(failure, ForbiddenError | NotImplementedError)
 
     def _write(self, path: str, content: bytes, *, exclusive: bool) -> None:
+        """Write a whole file in the store's atomic way. With `exclusive`, fail if the file exists."""
         self.make_parent(path)
         can = self.can
         with self.errors(path):
@@ -271,7 +293,10 @@ class FileStore:
         self.forget(path)
 
     def rename(self, source: str, target: str, *, exclusive: bool = False) -> None:
-        """In one step on a store that renames, and else as a copy and a delete."""
+        """Rename a file: in one step if the store can, and otherwise by copying and deleting.
+
+        `exclusive` raises FileExistsError if the target exists, but only on a store that renames in one step.
+        """
         if self.is_local:
             (local.link if exclusive else local.replace)(source, target)
             return
@@ -286,11 +311,14 @@ class FileStore:
         self.forget(target)
 
     def move(self, source: str, target: str) -> None:
-        """As `rename`, for a file that keeps its own mode. The target's folder must exist."""
-        os.rename(source, target) if self.is_local else self.rename(source, target)
+        """Rename a file, keeping its own permissions and not the target's. The target's folder must exist."""
+        if self.is_local:
+            os.rename(source, target)
+        else:
+            self.rename(source, target)
 
     def copy(self, source: str, target: str) -> None:
-        """Of a file that never changes, to a new name."""
+        """Copy a file to a new name. The file must never change, because a local copy may be a hard link."""
         self.make_parent(target)
         with contextlib.suppress(OSError):
             if self.is_local:
@@ -301,7 +329,7 @@ class FileStore:
     def _copy_remote(self, source: str, target: str) -> None:
         try:
             self.fs.cp_file(source, target)
-        except NotImplementedError:  # A zonal GCS bucket cannot copy, so the file goes through this machine.
+        except NotImplementedError:  # A zonal GCS bucket cannot copy, so download the file and upload it.
             with tempfile.TemporaryDirectory() as folder:
                 self.fs.get_file(source, f"{folder}/copy")
                 self.fs.put_file(f"{folder}/copy", target)
@@ -316,14 +344,14 @@ class FileStore:
                         abort()
 
     def modified(self, path: str) -> datetime.datetime | None:
-        """None if it is not there, or the store does not say."""
+        """Return when a file was last modified, or None if it is missing or the store does not say."""
         with contextlib.suppress(FileNotFoundError, NotImplementedError), self.errors(path):
             time = self.fs.modified(path)
             return time if time.tzinfo else time.replace(tzinfo=datetime.UTC)
         return None
 
     def remove(self, paths: Iterable[str]) -> None:
-        """By their literal names: `fs.rm` would take them as globs."""
+        """Delete these files, ignoring missing ones. Paths are literal, not globs as in `fs.rm`."""
 
         def remove_one(path: str) -> None:
             try:
@@ -331,23 +359,34 @@ class FileStore:
                     self.fs.rm_file(path)
             except FileNotFoundError:
                 pass
-            except Exception:  # FTP has no class for a missing file, and a reply can be lost.
+            except Exception:  # It may be gone anyway: FTP has no FileNotFoundError, and replies get lost.
                 if self.info(path):
                     raise
 
         self.map(remove_one, list(paths))
 
     def remove_empty_folders(self, root: str, folders: Iterable[str]) -> None:
-        """Each of these under `root`, and its parents up to there. Only local ones are of any concern."""
-        for folder in sorted(set(folders), reverse=True) if self.is_local else ():
+        """Remove these folders, which are relative to `root`, and their parents below it, if they are empty.
+
+        This does nothing on a remote store.
+        """
+        if not self.is_local:
+            return
+        for folder in sorted(set(folders), reverse=True):
             with contextlib.suppress(OSError):
                 while folder:
                     os.rmdir(join(root, folder))
                     folder = posixpath.dirname(folder)
 
     def prune(self, root: str, hidden: str, *, itself: bool) -> None:
-        """Remove the empty folders that a failed first write has made."""
-        for folder, _, _ in os.walk(root, topdown=False) if self.is_local else ():
+        """Remove the empty local folders that a failed first write has made under `root`.
+
+        Those are the partition folders, any folder named `hidden`, and `root` too if `itself` is true.
+        It stops with OSError at the first of them that is not empty.
+        """
+        if not self.is_local:
+            return
+        for folder, _, _ in os.walk(root, topdown=False):
             if (
                 "=" in folder[len(root) :]
                 or posixpath.basename(folder) == hidden
@@ -356,7 +395,7 @@ class FileStore:
                 os.rmdir(folder)
 
     def leaves(self, root: str, name: str) -> bool:
-        """Whether the way from `root` to its file `name` leads out through a link."""
+        """Tell whether a symbolic link puts the folder of the file `name` outside `root`."""
         if not self.is_local or "/" not in name:
             return False
         real = os.path.realpath(root)
@@ -365,12 +404,15 @@ class FileStore:
     def forget(self, path: str) -> None:
         """Drop a file that was replaced from the user's cache."""
         if capabilities.is_cache(fs := self.data_fs):
-            cached = fs._check_file(path)  # simplecache keeps no record for pop_from_cache to go by.
-            os.unlink(cached) if isinstance(cached, str) else fs.pop_from_cache(path)
+            cached = fs._check_file(path)
+            if isinstance(cached, str):  # simplecache keeps no metadata, which pop_from_cache needs.
+                os.unlink(cached)
+            else:
+                fs.pop_from_cache(path)
 
     @functools.cached_property
     def race_warning(self) -> list[str]:
-        """For a write that relies on `create`."""
+        """A list with the warning for a write that relies on `create`, or an empty list if that is atomic."""
         text = (
             f"{type(self.fs).__name__} has no exclusive create, so racing writers are unsafe here: two at "
             "once can lose one's commit. Let only one write at a time."

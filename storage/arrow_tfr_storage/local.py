@@ -1,4 +1,4 @@
-"""Giving a finished local file its name."""
+"""Publishes a finished local file under its final name, so that no reader sees it half written."""
 
 import contextlib
 import errno
@@ -9,24 +9,27 @@ import shutil
 import time
 
 _NO_LINKS = (errno.EPERM, errno.ENOTSUP, errno.EOPNOTSUPP, errno.ENOSYS, errno.EMLINK, errno.EXDEV)
-_CLAIM_SECONDS = 5
+_CLAIM_SECONDS = 5  # how long an empty file is taken for a placeholder
 
 
 def temporary_beside(path: str, owner: str | None = None) -> str:
-    """A hidden name in the same folder, which no pattern for data files matches."""
-    return posixpath.join(
-        posixpath.dirname(path), f"{f'.{owner}' if owner else ''}.{secrets.token_hex(8)}.tmp"
-    )
+    """Return a random hidden path in the same folder as `path`, which no pattern for data files matches."""
+    prefix = f".{owner}" if owner else ""
+    return posixpath.join(posixpath.dirname(path), f"{prefix}.{secrets.token_hex(8)}.tmp")
 
 
 def replace(temporary: str, path: str) -> None:
-    with contextlib.suppress(FileNotFoundError, PermissionError):  # Some mounts have no modes to set.
+    """Rename `temporary` to `path`. If that replaces a file, keep that file's permissions."""
+    with contextlib.suppress(FileNotFoundError, PermissionError):  # Some mounts cannot set permissions.
         shutil.copymode(path, temporary)
     os.replace(temporary, path)
 
 
 def link(temporary: str, path: str) -> None:
-    """Raises FileExistsError. With no hard links, an empty file claims the name for a moment."""
+    """Rename `temporary` to `path`, or raise FileExistsError if `path` exists.
+
+    On a filesystem without hard links, an empty placeholder claims the name first and is then replaced.
+    """
     try:
         os.link(temporary, path)
     except OSError as error:
@@ -43,7 +46,10 @@ def link(temporary: str, path: str) -> None:
 
 
 def read(path: str) -> bytes:
-    """Of a file that `link` made, and that is never empty. A fresh claim is waited for."""
+    """Return the content of a file that is never meant to be empty.
+
+    An empty file that was made recently may be a placeholder from `link`, so this waits for its content.
+    """
     while True:
         with open(path, "rb") as file:
             content = file.read()

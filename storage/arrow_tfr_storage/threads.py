@@ -1,4 +1,4 @@
-"""Threads: an ordered map in bounded memory."""
+"""A thread pool, and a parallel `map` that keeps its order and uses bounded memory."""
 
 import collections
 import contextlib
@@ -46,7 +46,10 @@ class _Pool(ThreadPoolExecutor):
 
 @contextlib.contextmanager
 def thread_pool(threads: int, *, waits: bool = False) -> Iterator[Executor]:
-    """It is left without waiting for its threads, unless it `waits`; and always on Ctrl-C."""
+    """Provide a thread pool that cancels its queued calls on exit.
+
+    The exit waits for running calls only if `waits` is true, and never after Ctrl-C.
+    """
     pool, owner = _Pool(threads, "arrow-tfr"), os.getpid()
     try:
         yield pool
@@ -54,36 +57,39 @@ def thread_pool(threads: int, *, waits: bool = False) -> Iterator[Executor]:
         waits = False
         raise
     finally:
-        if os.getpid() == owner:  # A forked child may have inherited its locks held.
-            is_own = threading.current_thread().name.startswith(
-                "arrow-tfr"
-            )  # as when the collector runs there
-            pool.shutdown(wait=waits and not is_own, cancel_futures=True)
+        if os.getpid() == owner:  # A forked child may have inherited the pool's locks while they were held.
+            # The garbage collector can run this on a pool thread, which must not wait for itself.
+            is_pool_thread = threading.current_thread().name.startswith("arrow-tfr")
+            pool.shutdown(wait=waits and not is_pool_thread, cancel_futures=True)
 
 
 def ordered_map(
     function: Callable[[T], R], items: Iterable[T], threads: int, *, waits: bool = False
 ) -> Generator[R, None, None]:
-    """`map` on threads. Items are drawn by the caller's thread, a few ahead.
+    """Yield `function(item)` for each item, computing the results on threads.
 
-    Results and errors come in the order that they would have without threads.
+    The caller's thread draws the items, a few ahead of the results. Results and errors come in the order that
+    they would have without threads. `waits` is as in `thread_pool`.
     """
     owner = os.getpid()
-    results = (function(item) for item in items) if threads == 1 else _ahead(function, items, threads, waits)
+    results = (
+        (function(item) for item in items) if threads == 1 else _map_on_pool(function, items, threads, waits)
+    )
     with contextlib.closing(results):
         for result in results:
             yield result
             del result
-            if os.getpid() != owner:  # The threads are gone here, and open files are the parent's too.
+            if os.getpid() != owner:  # A forked child has no pool threads, and shares its parent's files.
                 raise TFRecordError(
                     "this read was begun in another process, before a fork. Begin it in the process that "
                     "uses it."
                 )
 
 
-def _ahead(
+def _map_on_pool(
     function: Callable[[T], R], items: Iterable[T], threads: int, waits: bool
 ) -> Generator[R, None, None]:
+    """Yield the results in order, while keeping about one call in flight for each thread."""
     pending: collections.deque[Future[R]] = collections.deque()
     source = iter(items)
     with thread_pool(threads, waits=waits) as pool:
