@@ -1,7 +1,7 @@
-"""`Example` and `SequenceExample` as protobuf classes, in a pool of our own.
+"""`Example` and `SequenceExample` as protobuf classes, in a descriptor pool of our own.
 
-The default pool would clash with TensorFlow's definitions. These classes are not TensorFlow's: exchange
-bytes with it.
+In the default pool they would clash with TensorFlow's definitions. These classes are not TensorFlow's, so
+pass messages between the two as serialized bytes.
 """
 
 import copyreg
@@ -13,6 +13,7 @@ _Field = descriptor_pb2.FieldDescriptorProto
 
 
 def _describe() -> descriptor_pb2.FileDescriptorProto:
+    """Return a descriptor of the messages in TensorFlow's example.proto and feature.proto."""
     file = descriptor_pb2.FileDescriptorProto(name="example.proto", package="tensorflow", syntax="proto3")
     feature = file.message_type.add(name="Feature")
     feature.oneof_decl.add(name="kind")
@@ -46,6 +47,7 @@ SequenceExample: Any = message_factory.GetMessageClass(
 
 
 def _unpickle(name: str, data: bytes) -> Any:
+    """Rebuild a pickled message. Stored pickles refer to this function by its name."""
     return globals()[name].FromString(data)
 
 

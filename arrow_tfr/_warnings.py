@@ -11,10 +11,13 @@ _PACKAGE = os.path.dirname(__file__) + os.sep
 
 
 def warn_all(messages: Iterable[str | Warning]) -> None:
-    """On a Dask worker, the client is warned instead."""
+    """Issue each warning at the first line on the stack that is outside this package.
+
+    Plain text becomes a TFRecordWarning. On a Dask worker, the warning is sent to the client instead.
+    """
     for message in messages:
         warning = TFRecordWarning(message) if isinstance(message, str) else message
-        if _on_worker():
+        if _on_dask_worker():
             sys.modules["distributed"].warn(str(warning), type(warning))
             continue
         frame, level = sys._getframe(), 1
@@ -23,7 +26,7 @@ def warn_all(messages: Iterable[str | Warning]) -> None:
         warnings.warn(warning, stacklevel=level)
 
 
-def _on_worker() -> bool:
+def _on_dask_worker() -> bool:
     try:
         return bool("distributed" in sys.modules and sys.modules["distributed"].get_worker())
     except ValueError:
@@ -31,7 +34,10 @@ def _on_worker() -> bool:
 
 
 def warn_without_failing(messages: Iterable[str]) -> None:
-    """For what follows a commit: as an error, it would look like a failure that calls for a retry."""
+    """Issue warnings, and only show them even if a filter turns them into errors.
+
+    Use this after a commit, where an error would look like a failed write that should be retried.
+    """
     for message in messages:
         try:
             warn_all([message])

@@ -19,7 +19,8 @@ from ._scan.plan import plan_scan
 __all__ = ["read_tfrecord", "to_tfrecord"]
 
 
-def _for_tasks(options: Mapping[str, Any]) -> Mapping[str, Any]:
+def _with_default_threads(options: Mapping[str, Any]) -> Mapping[str, Any]:
+    """Return the options with `threads` defaulting to 1, since Dask runs tasks in parallel itself."""
     return {**options, "threads": 1} if options.get("threads") is None else options
 
 
@@ -37,12 +38,12 @@ def read_tfrecord(
     bytes; None gives each file its own. Only the columns that a computation uses are decoded. With no
     schema given or stored, types are inferred from a sample. Each task uses one thread by default.
     """
-    size, backend = (
-        None if blocksize is None else byte_size("blocksize", blocksize),
-        backend_of(dtype_backend),
-    )
+    size = None if blocksize is None else byte_size("blocksize", blocksize)
+    backend = backend_of(dtype_backend)
     return read_frame(
-        plan_scan(source, read_options(_for_tasks(options)), keep_index=True, lazily=True), size, backend
+        plan_scan(source, read_options(_with_default_threads(options)), keep_index=True, lazily=True),
+        size,
+        backend,
     )
 
 
@@ -59,7 +60,7 @@ def to_tfrecord(
 
     Returns a WriteResult or, with compute=False, a Delayed of one. See `arrow_tfr.write_table`.
     """
-    write = write_options(_for_tasks(options))
+    write = write_options(_with_default_threads(options))
     if not isinstance(data, dd.DataFrame | db.Bag):
         raise OptionError(f"expected a Dask DataFrame or Bag, not {type(data).__name__}.")
     return write_collection(data, path, write, index_option(index), flag("compute", compute))

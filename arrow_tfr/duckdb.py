@@ -24,15 +24,17 @@ if int(duckdb.__version__.partition(".")[0]) < 2:
 
 
 def _value_type(type_: pa.DataType) -> pa.DataType:
+    """Return the Arrow type in which DuckDB receives values of this type."""
     if type_ in (pa.uuid(), pa.json_()):
         return type_
     others = {pa.string_view(): pa.string(), pa.binary_view(): pa.binary()}
-    return others.get(common := common_engine_type(type_), common)
+    common = common_engine_type(type_)
+    return others.get(common, common)
 
 
 @dataclasses.dataclass
 class _Scanner:
-    """All that DuckDB needs of a scanner. Arrow's own would reserve column names such as `__filename`."""
+    """The part of a scanner that DuckDB uses. Arrow's own would reserve column names like `__filename`."""
 
     reader: pa.RecordBatchReader
 
@@ -41,9 +43,9 @@ class _Scanner:
 
 
 class _Table(ds.Dataset):
-    """DuckDB passes columns and filters only to a pyarrow Dataset.
+    """A scan plan that poses as a pyarrow Dataset, since DuckDB pushes columns and filters only into those.
 
-    This one has no C++ object behind it, and Arrow's own methods would crash on it. So no user may get it.
+    It has no C++ object behind it, and Arrow's own methods would crash on it. So it must never reach a user.
     """
 
     def __init__(self, plan: ScanPlan) -> None:
@@ -59,9 +61,10 @@ class _Table(ds.Dataset):
     def scanner(
         self, columns: Sequence[str] | None = None, filter: pc.Expression | None = None, **_: Any
     ) -> _Scanner:
-        """Read for one query.
+        """Return a scanner of the columns and rows that one query needs.
 
-        DuckDB leaves the filter's columns out of `columns`, and does not test again.
+        DuckDB leaves the filter's columns out of `columns`. It does not apply the filter again, so that must
+        be done exactly here.
         """
         query, types = parse_filter(filter), dict(zip(self._schema.names, self._schema.types))
         predicate = query and Predicate.bind(query, types)
@@ -85,8 +88,9 @@ class _Table(ds.Dataset):
 def read_tfrecord(
     source: Source, connection: duckdb.DuckDBPyConnection | None = None, **options: Unpack[Reading]
 ) -> duckdb.DuckDBPyRelation:
-    """TFRecord files as they are now, as a relation for any number of queries; see `arrow_tfr.read_table`.
+    """Return a DuckDB relation over TFRecord files; see `arrow_tfr.read_table`.
 
-    A query decodes only its columns, and opens only the partitions that its filters allow.
+    It reads the files that exist now, and serves any number of queries. A query decodes only its columns, and
+    opens only the partitions that its filters allow.
     """
     return (connection or duckdb).from_arrow(_Table(plan_scan(source, read_options(options))))

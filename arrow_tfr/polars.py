@@ -22,6 +22,8 @@ __all__ = ["read_tfrecord", "scan_tfrecord"]
 
 
 def _schema_for_polars(schema: pa.Schema) -> pa.Schema:
+    """Return the schema with each type replaced by one that Polars supports."""
+
     def change(type_: pa.DataType) -> pa.DataType:
         if pa.types.is_dictionary(type_) and is_text(type_.value_type):
             return pa.dictionary(type_.index_type, pa.string())
@@ -33,30 +35,35 @@ def _schema_for_polars(schema: pa.Schema) -> pa.Schema:
     return pa.schema([(field.name, retyped(field.type, change, keeps_sizes=True)) for field in schema])
 
 
-def _frame(batches: list[pa.RecordBatch], schema: pa.Schema) -> pl.DataFrame:
+def _to_polars(batches: list[pa.RecordBatch], schema: pa.Schema) -> pl.DataFrame:
     return pl.DataFrame(pa.Table.from_batches([in_schema(batch, schema) for batch in batches], schema))
 
 
 @spelled_out
 def scan_tfrecord(source: Source, **options: Unpack[Reading]) -> pl.LazyFrame:
-    """TFRecord files as they are now, as a lazy frame; see `arrow_tfr.read_table`.
+    """Return a Polars lazy frame over TFRecord files; see `arrow_tfr.read_table`.
 
-    A query decodes only its columns, opens only the partitions that it can use, and stops at its limit.
+    It reads the files that exist now. A query decodes only its columns, opens only the partitions that it can
+    use, and stops at its limit.
     """
     plan = plan_scan(source, read_options(options))
     schema = _schema_for_polars(plan.schema.to_arrow())
-    types = _frame([], schema).schema
+    types = _to_polars([], schema).schema
 
     def frames(
         columns: list[str] | None, predicate: pl.Expr | None, rows: int | None, _: int | None
     ) -> Iterator[pl.DataFrame]:
-        """Polars' limit comes before its predicate, and it does not apply that again."""
+        """Yield the frames for one query.
+
+        The limit `rows` applies before the predicate. Polars does not apply the predicate again, so that must
+        be done exactly here.
+        """
         columns = schema.names if columns is None else columns
         names = list(dict.fromkeys([*columns, *([] if predicate is None else predicate.meta.root_names())]))
         query = None if predicate is None or rows is not None else from_polars(predicate, types)
-        own = pa.schema(map(schema.field, names))
+        projected = pa.schema(map(schema.field, names))
         for batch in take_first(plan.for_query(names, query), rows):
-            frame = _frame([batch], own)
+            frame = _to_polars([batch], projected)
             frame = frame if predicate is None else frame.filter(predicate)
             yield frame if names == columns else frame.select(pl.nth(range(len(columns))))
 
@@ -67,7 +74,7 @@ def scan_tfrecord(source: Source, **options: Unpack[Reading]) -> pl.LazyFrame:
 def read_tfrecord(source: Source, **options: Unpack[Reading]) -> pl.DataFrame:
     """Read TFRecord files into a Polars frame; see `arrow_tfr.read_table`."""
     table = read_whole(source, read_options(options))[0]
-    return _frame(table.to_batches(), _schema_for_polars(table.schema))
+    return _to_polars(table.to_batches(), _schema_for_polars(table.schema))
 
 
 vars(pl).update(scan_tfrecord=scan_tfrecord, read_tfrecord=read_tfrecord)

@@ -1,6 +1,7 @@
 """TFRecord for PySpark 4. `register(spark)` adds the format "tfrecord".
 
-It has no `pushFilters`: Spark uses a reader that was given one query's filters for the next query too.
+The reader does not implement `pushFilters`, because Spark would reuse a reader that was given one query's
+filters for the next query too.
 """
 
 import contextlib
@@ -57,11 +58,15 @@ _READ_OPTIONS = (*options_in(Reading), "blocksize")
 
 
 @contextlib.contextmanager
-def _losses(on_loss: str) -> Iterator[None]:
-    """All this runs in other processes than the user's, whose warnings reach only a log."""
+def _handling_losses(on_loss: str) -> Iterator[None]:
+    """Turn warnings about lost data or precision into SchemaErrors, if `on_loss` is "error".
+
+    A data source runs outside the user's process, so its warnings would reach only a log.
+    """
     with warnings.catch_warnings(action="always", category=TFRecordWarning):
-        for category in (LossWarning, PrecisionWarning) if on_loss == "error" else ():
-            warnings.simplefilter("error", category)
+        if on_loss == "error":
+            for category in (LossWarning, PrecisionWarning):
+                warnings.simplefilter("error", category)
         try:
             yield
         except TFRecordWarning as loss:
@@ -72,27 +77,31 @@ def _losses(on_loss: str) -> Iterator[None]:
 
 
 class _Reader(DataSourceReader):
+    """Reads one split of a scan plan in each Spark task."""
+
     def __init__(
         self, source: "_Source", schema: StructType, splits: Sequence[Split], version: int | None
     ) -> None:
         self._source, self._schema, self._splits, self._version = source, schema, splits, version
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _Reader, (self._source, self._schema, (), self._version)  # Each task gets its own split.
+        # The splits are not pickled, since each task gets its own in its partition.
+        return _Reader, (self._source, self._schema, (), self._version)
 
     def partitions(self) -> list[InputPartition]:
         return [InputPartition((split, n, len(self._splits))) for n, split in enumerate(self._splits)]
 
     def read(self, partition: InputPartition) -> Iterator[pa.RecordBatch]:
         schema = as_spark_sends(self._schema)
-        with _losses(self._source.on_loss):
+        with _handling_losses(self._source.on_loss):
             for split in self._with_own_writes(*partition.value):
                 yield from (in_schema(batch, schema) for batch in split.batches() if len(batch))
 
     def _with_own_writes(self, planned: Split, number: int, count: int) -> list[Split]:
-        """Return what one task reads, if the session has written to the dataset since the plan was made.
+        """Return the splits for task `number` of `count`, allowing for this session's later commits.
 
-        Spark plans a view once, and REFRESH TABLE does not reach a Python source.
+        Spark plans a view once, and REFRESH TABLE does not reach a Python source. So each task adds its share
+        of the files appended since, or of a whole new plan if files were removed or there is a limit.
         """
         commits = self._source.own_commits_since(self._version) if self._version else []
         if not commits:
@@ -108,10 +117,14 @@ class _Reader(DataSourceReader):
 
 @dataclasses.dataclass
 class _Message(WriterCommitMessage):
+    """What a write task sends to the driver. It has no receipt if the write is ignored."""
+
     receipt: Receipt | None
 
 
 class _Writer(DataSourceArrowWriter):
+    """Maps the steps of Spark's write onto a WriteJob."""
+
     def __init__(self, job: WriteJob, schema: pa.Schema, on_loss: str) -> None:
         self._job, self._schema, self._on_loss = job, schema, on_loss
         if not job.is_ignored:
@@ -119,8 +132,8 @@ class _Writer(DataSourceArrowWriter):
             job.begin(commits_here=False)
 
     def _payload(self, batches: Iterator[pa.RecordBatch]) -> TablePayload:
-        own = (in_schema(batch, self._schema) for batch in batches)
-        return TablePayload(pa.RecordBatchReader.from_batches(self._schema, own), self._job.options)
+        converted = (in_schema(batch, self._schema) for batch in batches)
+        return TablePayload(pa.RecordBatchReader.from_batches(self._schema, converted), self._job.options)
 
     def write(self, iterator: Iterator[pa.RecordBatch]) -> _Message:
         from pyspark import TaskContext
@@ -132,7 +145,7 @@ class _Writer(DataSourceArrowWriter):
 
     def commit(self, messages: list[Any]) -> None:
         if not self._job.is_ignored:
-            with _losses(self._on_loss):
+            with _handling_losses(self._on_loss):
                 self._job.commit(
                     [message.receipt for message in messages] or [self._job.write(self._payload(iter(())))]
                 )
@@ -142,7 +155,7 @@ class _Writer(DataSourceArrowWriter):
 
 
 def _stored_types(paths: list[str], given: dict[str, Any]) -> dict[tuple[str, str], pa.Field]:
-    """The source's own fields, by their names and the types that they have in Spark."""
+    """Return the source's own fields, keyed by their name and their type after a round trip through Spark."""
     fields = {}
     with contextlib.suppress(SchemaError), warnings.catch_warnings(action="ignore"):
         schema = plan_scan(paths, read_options(given | {"columns": None}), lazily=True).schema.to_arrow()
@@ -153,9 +166,12 @@ def _stored_types(paths: list[str], given: dict[str, Any]) -> dict[tuple[str, st
 
 
 class _Source(DataSource):
+    """The Spark data source. `register` makes a subclass whose attributes hold the session's settings."""
+
     format_name: str
     session: str | None = None  # an id for this registration, which the session's commits carry
-    folder: str  # These four are as they were in the user's process.
+    # `register` captures these four in the user's process, since the source runs in another.
+    folder: str
     registry: str
     parallelism: int
     overwrite_mode: str
@@ -166,6 +182,7 @@ class _Source(DataSource):
         return cls.format_name
 
     def _options(self, *known: str) -> tuple[list[str], dict[str, Any], str]:
+        """Return the paths, the parsed options and the value of onLoss. `known` names the valid options."""
         paths, given = parsed(self.options, [*known, "on_loss"], self.folder)
         given.setdefault("threads", 1)
         if isinstance(given.get("schema"), str) and "registry" not in given:
@@ -184,7 +201,7 @@ class _Source(DataSource):
         return commits[: max((n for n, c in enumerate(commits, 1) if c.session == self.session), default=0)]
 
     def plan(self, asked: StructType | None, **overrides: Any) -> ScanPlan:
-        """Plan the read. A schema that is asked for chooses columns, and declares the types that differ."""
+        """Plan the read. `asked` is Spark's schema, which selects columns and overrides types that differ."""
         paths, given, on_loss = self._options(*_READ_OPTIONS)
         given |= overrides
         if given.get("record_type") == RAW:
@@ -192,7 +209,7 @@ class _Source(DataSource):
                 "schema",
                 Schema([Field(asked.names[0] if asked else "byteArray", pa.binary())], record_type=RAW),
             )
-        with _losses(on_loss):
+        with _handling_losses(on_loss):
             if asked is None:
                 return plan_scan(paths, read_options(given), lazily=True)
             given["columns"] = [name for name in asked.names if name not in (given.get("dynamic") or ())]
@@ -202,8 +219,8 @@ class _Source(DataSource):
                 plan = dataclasses.replace(plan, conversion=plan.conversion.project(asked.names))
                 if from_spark(to_spark(plan.schema.to_arrow())) == declared:
                     return plan
-            own = _stored_types(paths, given)
-            declared = pa.schema(own.get((field.name, str(field.type)), field) for field in declared)
+            stored = _stored_types(paths, given)
+            declared = pa.schema(stored.get((field.name, str(field.type)), field) for field in declared)
             plan = plan_scan(paths, read_options({"schema": declared} | given), lazily=True)
         return dataclasses.replace(plan, conversion=plan.conversion.project(asked.names))
 
@@ -214,17 +231,24 @@ class _Source(DataSource):
     def reader(self, schema: StructType) -> _Reader:
         _, given, _ = self._options(*_READ_OPTIONS)
         plan, self._plan = self._plan or self.plan(schema), None
-        share = sum(file.size for file in plan.snapshot.files) // self.parallelism + (1 << 20)
-        size = byte_size("blocksize", given.get("blocksize", min(max(share, 4 << 20), _BLOCK_SIZE)))
+        bytes_per_task = sum(file.size for file in plan.snapshot.files) // self.parallelism + (1 << 20)
+        size = byte_size("blocksize", given.get("blocksize", min(max(bytes_per_task, 4 << 20), _BLOCK_SIZE)))
         return _Reader(self, schema, plan.splits(size), None if "version" in given else plan.snapshot.version)
 
     def writer(self, schema: StructType, overwrite: bool) -> _Writer:
         paths, given, on_loss = self._options(*options_in(Writing), "partition_overwrite_mode")
-        usual = self.overwrite_mode if given.get("partition_on") else "static"
+        default_how = self.overwrite_mode if given.get("partition_on") else "static"
         how = choose(
-            "partitionOverwriteMode", given.pop("partition_overwrite_mode", usual), ("static", "dynamic")
+            "partitionOverwriteMode",
+            given.pop("partition_overwrite_mode", default_how),
+            ("static", "dynamic"),
         )
-        mode = APPEND if not overwrite else OVERWRITE_PARTITIONS if how == "dynamic" else OVERWRITE
+        if not overwrite:
+            mode = APPEND
+        elif how == "dynamic":
+            mode = OVERWRITE_PARTITIONS
+        else:
+            mode = OVERWRITE
         options = dataclasses.replace(write_options({"mode": mode} | given), session=self.session)
         if overwrite != (options.mode in (OVERWRITE, OVERWRITE_PARTITIONS)):
             raise OptionError(

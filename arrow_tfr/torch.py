@@ -22,11 +22,12 @@ from ._training.epochs import Position
 __all__ = ["Loader"]
 
 
-def _tensors(value: Any) -> Any:
+def _to_tensors(value: Any) -> Any:
+    """Convert a NumPy batch, or a part of one, to tensors. Times become int64, and objects become lists."""
     if isinstance(value, dict):
-        return {name: _tensors(item) for name, item in value.items()}
+        return {name: _to_tensors(item) for name, item in value.items()}
     if isinstance(value, Ragged):
-        return Ragged(_tensors(value.values), torch.from_numpy(value.offsets))
+        return Ragged(_to_tensors(value.values), torch.from_numpy(value.offsets))
     if value.dtype == object and value.size and isinstance(value.flat[0], datetime.time):
         value = pa.array(value.ravel(), pa.time64("us")).view(pa.int64()).to_numpy().reshape(value.shape)
     if value.dtype == object:
@@ -36,28 +37,33 @@ def _tensors(value: Any) -> Any:
     return torch.from_numpy(value if value.flags.writeable else value.copy())
 
 
-class _Finisher:
-    """To a DataLoader it is a dataset, whose keys are whole batches. So workers have no say in the order."""
+class _BatchConverter:
+    """A stand-in dataset for DataLoader that converts a batch to tensors and applies the transform.
+
+    Its keys are (seed, batch) pairs. The batches are made in the main process, so workers cannot affect their
+    order.
+    """
 
     def __init__(self, transform: Callable[[dict[str, Any]], Any] | None) -> None:
         self._transform = transform
 
     def __getitem__(self, key: tuple[int, dict[str, Any]]) -> Any:
         seed, batch = key
-        if self._transform and get_worker_info():  # What a transform draws is the same after a resume.
+        if self._transform and get_worker_info():
+            # Seed each batch, so that a transform draws the same random numbers after a resume.
             random.seed(seed)
             np.random.seed(seed)
             torch.default_generator.manual_seed(seed)
-        batch = _tensors(batch)
+        batch = _to_tensors(batch)
         return self._transform(batch) if self._transform else batch
 
 
-def _as_it_is(batch: Any) -> Any:
+def _identity(batch: Any) -> Any:
     return batch
 
 
 class Loader(loader.Loader):
-    """As `arrow_tfr.Loader`, with tensors. Times are int64, and text and bytes are lists.
+    """An `arrow_tfr.Loader` that yields PyTorch tensors. Times are int64, and text and bytes are lists.
 
     `rank` and `world_size` come from `torch.distributed` unless they are given. With `num_workers`,
     `transform` runs in that many processes.
@@ -84,13 +90,13 @@ class Loader(loader.Loader):
         self.num_workers = whole_number("num_workers", num_workers, 0)
         self.pin_memory, self._context = flag("pin_memory", pin_memory), multiprocessing_context
         group = torch.distributed
-        found = (
-            (group.get_rank(), group.get_world_size())
-            if group.is_available() and group.is_initialized()
-            else (0, 1)
-        )
-        world_size = found[1] if world_size is None else world_size
-        rank = found[0] * (world_size != 1) if rank is None else rank
+        group_rank, group_size = 0, 1
+        if group.is_available() and group.is_initialized():
+            group_rank, group_size = group.get_rank(), group.get_world_size()
+        if world_size is None:
+            world_size = group_size
+        if rank is None:
+            rank = 0 if world_size == 1 else group_rank
         super().__init__(
             source,
             batch_size,
@@ -105,37 +111,42 @@ class Loader(loader.Loader):
             **options,
         )
 
-    def _finished(self, batches: loader.Batches, position: Position) -> loader.Batches:
-        finisher = _Finisher(self._transform)
+    def _postprocessed(self, batches: loader.Batches, position: Position) -> loader.Batches:
+        """Yield each batch as tensors, after the transform. A DataLoader runs any workers or pinning."""
+        converter = _BatchConverter(self._transform)
         if not (self.num_workers or self.pin_memory):
-            yield from (finisher[0, batch] for batch in batches)
+            yield from (converter[0, batch] for batch in batches)
             return
         errors: list[Exception] = []
 
-        def keys() -> Iterator[tuple[int, dict[str, Any]]]:
-            """An error waits for the batches before it, and would leave a DataLoader half started."""
+        def seeded_batches() -> Iterator[tuple[int, dict[str, Any]]]:
+            """Yield each batch with its seed. An error is saved, to be raised after the batches before it.
+
+            Raising it here could also leave the DataLoader half started.
+            """
             try:
-                for step, batch in enumerate(batches, position.legs[-1][1]):
-                    entropy = [self.seed, position.epoch, self.rank, step, len(position.legs)]
+                for step, batch in enumerate(batches, position.segments[-1][1]):
+                    entropy = [self.seed, position.epoch, self.rank, step, len(position.segments)]
                     yield int(np.random.SeedSequence(entropy).generate_state(1)[0]), batch
             except Exception as error:
                 errors.append(error)
 
         workers: Any = iter(
             DataLoader(
-                finisher,
+                converter,
                 batch_size=None,
-                sampler=keys(),
+                sampler=seeded_batches(),
                 num_workers=self.num_workers,
-                collate_fn=_as_it_is,
+                collate_fn=_identity,
                 pin_memory=self.pin_memory,
                 multiprocessing_context=self._context if self.num_workers else None,
-                generator=torch.Generator(),  # Else each epoch would draw from the training loop's own.
+                # Without its own generator, each epoch would consume the training loop's random numbers.
+                generator=torch.Generator(),
             )
         )
         try:
             yield from workers
-        finally:  # A traceback can keep the iterator alive, and so its processes.
+        finally:  # A traceback can keep the iterator and its worker processes alive, so stop them now.
             getattr(workers, "_shutdown_workers", lambda: None)()
         if errors:
             raise errors[0]

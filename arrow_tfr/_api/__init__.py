@@ -1,1 +1,1 @@
-"""The public calls, and the validation of their options."""
+"""The public functions and classes that `arrow_tfr` exports."""

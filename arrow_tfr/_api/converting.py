@@ -37,31 +37,45 @@ from .tfds import write_tfds
 _TYPING = options_in(Typing).keys()
 _READING = options_in(Reading).keys() - _TYPING - {"compression"}
 _WRITING = options_in(Writing).keys() - _TYPING
-_CHANGING = {*options_in(Layout), "columns", "filters", "partition_on", "include_path_column", "on_mismatch"}
+# With any of these options, records must be decoded and encoded again, and cannot be copied as bytes.
+_CHANGES_RECORDS = {
+    *options_in(Layout),
+    "columns",
+    "filters",
+    "partition_on",
+    "include_path_column",
+    "on_mismatch",
+}
 
 
 @dataclasses.dataclass
 class _Conversion:
-    """One run of `convert`. `given` has the options that were given, of any reader and writer."""
+    """One run of `convert`.
+
+    `given` has the reading and writing options that the user gave. `advance` is called with each number of
+    rows done.
+    """
 
     source: list[str]
     destination: str
-    reads: str
-    writes: str
+    source_format: str
+    destination_format: str
     given: Mapping[str, Any]
     advance: Callable[[int], None]
 
-    def _only(self, *groups: Collection[str]) -> dict[str, Any]:
+    def _given_in(self, *groups: Collection[str]) -> dict[str, Any]:
+        """Return the given options whose names are in any of the groups."""
         return {name: value for name, value in self.given.items() if any(name in group for group in groups)}
 
     def check_options_apply(self) -> None:
         """Refuse any option that these two formats would leave without effect."""
-        reads, writes = self.reads, self.writes
+        reads, writes = self.source_format, self.destination_format
         if TFRECORD not in (reads, writes) and writes != TFDS:
             raise OptionError(
                 f"one side must be TFRecord, and this is {reads} to {writes}. See --from and --to."
             )
         only_writing = _WRITING - _READING
+        # Each entry has some options, what they are for, the format in use, and the formats that allow them.
         limits = [
             (only_writing - options_in(TfdsWriting).keys(), "writing TFRecord", writes, [TFRECORD]),
             (only_writing, "writing TFRecord", writes, [TFRECORD, TFDS]),
@@ -83,34 +97,37 @@ class _Conversion:
                 raise OptionError(f"--{flag} applies only to {purpose}, not {found}.")
 
     def from_other_format(self) -> WriteResult:
-        read = read_options(self._only(_READING, _TYPING))
-        reader = open_input(Input(self.source, self.reads, read, **self._only({"encoding", "date_format"})))
-        return self._write(reader, self._only(_TYPING), Snapshot())
+        """Convert a CSV, JSON Lines, Parquet or Arrow IPC source."""
+        read = read_options(self._given_in(_READING, _TYPING))
+        reader = open_input(
+            Input(self.source, self.source_format, read, **self._given_in({"encoding", "date_format"}))
+        )
+        return self._write(reader, self._given_in(_TYPING), Snapshot())
 
     def from_tfrecord(self) -> WriteResult:
-        read = read_options(self._only(_READING))
-        if (
-            self.writes == TFDS
-            and not read.split
-            and (splits := split_sizes(self.source, read.storage_options))
-        ):
-            return self._copy_splits(splits, read)
+        """Convert a TFRecord source. Records are copied as bytes if no option changes them."""
+        read = read_options(self._given_in(_READING))
+        if self.destination_format == TFDS and not read.split:
+            splits = split_sizes(self.source, read.storage_options)
+            if splits:
+                return self._copy_splits(splits, read)
         snapshot = read.snapshot_of(self.source)
-        write = write_options(self._only(_WRITING)).reading(snapshot)
-        is_changed = read.limit is not None or any(self._only(_CHANGING).values())
-        if self.writes == TFRECORD and not (
+        write = write_options(self._given_in(_WRITING)).reading(snapshot)
+        is_changed = read.limit is not None or any(self._given_in(_CHANGES_RECORDS).values())
+        if self.destination_format == TFRECORD and not (
             is_changed or write.adds_to_data or any(f.partition for f in snapshot.files)
         ):
-            payload = CopyPayload(snapshot, read, write, self.advance)  # The records may hold anything.
+            # Copy the records without decoding them, since they need not be Examples.
+            payload = CopyPayload(snapshot, read, write, self.advance)
             result = WriteJob(self.destination, write, is_table=False).run(lambda _: payload)
             report(payload.damage)
             return result
-        for_reading, for_writing = self._share_typing()
-        plan = plan_scan(snapshot, read_options(self._only(_READING) | for_reading), infer="all")
+        for_reading, for_writing = self._split_typing_options()
+        plan = plan_scan(snapshot, read_options(self._given_in(_READING) | for_reading), infer="all")
         return self._write(plan.reader(), for_writing, snapshot)
 
     def _copy_splits(self, splits: Iterable[str], read: ReadOptions) -> WriteResult:
-        """Write TFDS folders as one, in which each split has the rows of all the folders that have it."""
+        """Merge TFDS folders into one, in which each split has the rows of all the folders that have it."""
         chosen = (
             {self.given["as_split"]: "all"} if "as_split" in self.given else {name: name for name in splits}
         )
@@ -119,48 +136,59 @@ class _Conversion:
             folders = [
                 f for f in self.source if split in ("all", *(split_sizes(f, read.storage_options) or ()))
             ]
-            options = read_options(self._only(_READING, _TYPING) | {"split": split})
-            readers[name] = self._counted(plan_scan(folders, options).reader())
+            options = read_options(self._given_in(_READING, _TYPING) | {"split": split})
+            readers[name] = self._with_progress(plan_scan(folders, options).reader())
         return self._write_tfds(readers, {})
 
-    def _share_typing(self) -> tuple[dict[str, Any], dict[str, Any]]:
-        """Return the typing options for reading TFRecord, and those for writing it again.
+    def _split_typing_options(self) -> tuple[dict[str, Any], dict[str, Any]]:
+        """Divide the typing options into those for reading TFRecord and those for writing the output.
 
-        Types are settled by the read, and travel with the batches. A record type says what to write, since
-        the source's is in its content. A schema is named again, for the manifest, where it is unchanged.
+        Column types are applied by the read, and the batches carry them to the write. A record type describes
+        the output, since the source's is detected from its content. If no option changes the columns, the
+        schema goes to the write too, so that the manifest can name it.
         """
-        typing = self._only(_TYPING)
+        typing = self._given_in(_TYPING)
         for_reading = dict(typing)
-        if self.writes == TFRECORD and has_features(checked(typing)["record_type"]):
+        if self.destination_format == TFRECORD and has_features(checked(typing)["record_type"]):
             for_reading.pop("record_type", None)
-        changes = self._only({"columns", "include_path_column", "types", "shapes", "dynamic", "encodings"})
+        changes = self._given_in(
+            {"columns", "include_path_column", "types", "shapes", "dynamic", "encodings"}
+        )
         kept = ("record_type",) if changes else ("record_type", "schema", "registry")
-        return for_reading, self._only(kept) if self.writes == TFRECORD else {}
+        return for_reading, self._given_in(kept) if self.destination_format == TFRECORD else {}
 
     def _write(self, reader: pa.RecordBatchReader, typing: dict[str, Any], snapshot: Snapshot) -> WriteResult:
-        counted, given = self._counted(reader), self.given
-        if self.writes == TFDS:
+        """Write the batches in the destination's format. `snapshot` is the TFRecord source, or is empty."""
+        counted, given = self._with_progress(reader), self.given
+        if self.destination_format == TFDS:
+            # By default, keep the name of the one split that was read, such as "test" from "test[:10%]".
             split = re.fullmatch(r"\s*(?!all\s*$)([\w-]+)\s*(\[[^+]*)?", given.get("split", ""))
             return self._write_tfds(
                 {given.get("as_split") or (split[1] if split else "train"): counted}, typing
             )
-        if self.writes != TFRECORD:
+        if self.destination_format != TFRECORD:
             storage_options = given.get("storage_options")
             return write_output(
-                self.writes, counted, self.destination, storage_options, "keep_formulas" in given
+                self.destination_format, counted, self.destination, storage_options, "keep_formulas" in given
             )
         job = WriteJob(
-            self.destination, write_options(self._only(_WRITING) | typing).reading(snapshot), is_table=True
+            self.destination,
+            write_options(self._given_in(_WRITING) | typing).reading(snapshot),
+            is_table=True,
         )
         return job.run(functools.partial(TablePayload, counted))
 
     def _write_tfds(
         self, splits: Mapping[str, pa.RecordBatchReader], typing: Mapping[str, Any]
     ) -> WriteResult:
-        options = self._only(_WRITING, {"name"}) | {n: v for n, v in typing.items() if n in options_in(Types)}
+        options = self._given_in(_WRITING, {"name"}) | {
+            n: v for n, v in typing.items() if n in options_in(Types)
+        }
         return write_tfds(splits, self.destination, **options)
 
-    def _counted(self, reader: pa.RecordBatchReader) -> pa.RecordBatchReader:
+    def _with_progress(self, reader: pa.RecordBatchReader) -> pa.RecordBatchReader:
+        """Wrap a reader so that it reports the rows of each batch to `advance`."""
+
         def batches() -> Iterator[pa.RecordBatch]:
             for batch in reader:
                 self.advance(len(batch))
@@ -177,10 +205,13 @@ def convert_source(
     given: Mapping[str, Any],
     advance: Callable[[int], None],
 ) -> WriteResult:
-    """Convert a source. Each option in `given` is honoured or refused. The formats are guessed if None."""
-    storage_options = checked(given)[
-        "storage_options"
-    ]  # A bad value is refused before any file is looked at.
+    """Convert a source to another format, and write it to `destination`.
+
+    The formats `from_` and `to` are guessed if they are None. An option in `given` that does not apply to
+    them is an error. `advance` is called with each number of rows done.
+    """
+    # Checking all the options here refuses a bad value before any file is opened.
+    storage_options = checked(given)["storage_options"]
     reads = TFRECORD if "split" in given and not from_ else source_format(source, from_, storage_options)
     conversion = _Conversion(source, destination, reads, destination_format(destination, to), given, advance)
     conversion.check_options_apply()

@@ -29,18 +29,19 @@ from .._scan.reader import BatchReader
 from .._scan.selection import Selection, Share
 from .._stats.samples import sample_table
 
-_TAKE = 1 << 16  # rows that are picked at a time
+_TAKE_ROWS = 1 << 16  # how many rows `take` reads at a time
 
 
 class RowIndexError(OptionError, IndexError):
-    """A row that is not there."""
+    """A row number is out of range."""
 
 
 class Dataset(PlannedSource):
-    """One version of some data, by row number. `open_dataset` makes it.
+    """One version of a source, with random access by row number. Make one with `open_dataset`.
 
-    It never changes, pickles small, and may be shared by threads and forked workers. Every reader takes it as
-    a source, and PyTorch's DataLoader and Grain take it as it is.
+    It is immutable, its pickle is small, and threads and forked workers may share it. Every reader accepts it
+    as a source, and PyTorch's DataLoader and Grain accept it directly. Slicing or splitting it gives *views*,
+    which are Datasets of some of its rows.
     """
 
     def __init__(self, rows: RowLocator, selection: Selection) -> None:
@@ -58,20 +59,21 @@ class Dataset(PlannedSource):
 
     @property
     def files(self) -> list[str]:
-        """Those that it was opened on, also in a view."""
+        """The locations of the files that were opened. A view lists them all, whichever rows it has."""
         return [file.location for file in self._rows.files]
 
     @property
     def version(self) -> int | None:
-        """Of a dataset folder; None for any other source."""
+        """The version of the dataset folder, or None for any other kind of source."""
         return self._rows.plan.snapshot.version
 
     @functools.cached_property
     def _fingerprint(self) -> str:
+        """A short digest of the data and of which rows are selected."""
         return hashlib.sha256(f"{self._rows.fingerprint} {self._selection}".encode()).hexdigest()[:16]
 
     def __repr__(self) -> str:
-        """The same for the same rows of the same data, as Grain needs for a resume."""
+        """Return text that is equal for the same rows of the same data. Grain relies on that to resume."""
         return f"Dataset(rows={len(self)}, columns={self.schema.names}, data={self._fingerprint!r})"
 
     def _repr_html_(self) -> str:
@@ -80,6 +82,7 @@ class Dataset(PlannedSource):
 
     @functools.cached_property
     def _plan(self) -> ScanPlan:
+        """A scan plan that reads exactly the selected rows."""
         plan = self._rows.plan
         chosen = self._selection.by_file(self._rows.firsts)
         files = [dataclasses.replace(self._rows.files[number], chosen=rows) for number, rows in chosen]
@@ -102,7 +105,7 @@ class Dataset(PlannedSource):
     @overload
     def __getitem__(self, key: slice) -> "Dataset": ...
     def __getitem__(self, key: int | slice) -> "dict[str, Any] | Dataset":
-        """A row as a dict, or for a slice a view."""
+        """Return a row as a dict, or a slice of the rows as a view."""
         if isinstance(key, slice):
             return Dataset(self._rows, self._selection.sliced(key))
         try:
@@ -111,7 +114,7 @@ class Dataset(PlannedSource):
             message = f"a Dataset takes a row number or a slice, not {type(key).__name__}. Use .take(rows)."
             raise TypeError(message) from None
         if not -count <= position < count:
-            raise self._no_row(position)
+            raise self._row_index_error(position)
         number, maker = self._selection.one_at(position % count), self._row_maker
         if maker.is_direct:
             file, payload = self._rows.payload(number)
@@ -122,6 +125,7 @@ class Dataset(PlannedSource):
         return row
 
     def __getitems__(self, rows: Iterable[int]) -> list[dict[str, Any]]:
+        """Return several rows as dicts. PyTorch's DataLoader calls this to fetch a whole batch."""
         return dicts_of(self.take(rows).to_batches())
 
     def __iter__(self) -> Iterator[dict[str, Any]]:
@@ -130,7 +134,7 @@ class Dataset(PlannedSource):
                 yield from dicts_of([batch.slice(start, min(1024, len(batch) - start))])
 
     def take(self, rows: Iterable[int]) -> pa.Table:
-        """These rows, in this order. Negative numbers count from the end."""
+        """Return the given rows as a table, in the given order. Negative numbers count from the end."""
         positions = np.asarray(list(rows) if isinstance(rows, Iterator) else rows)
         if not positions.size:
             return self._reader.conversion.empty_table()
@@ -138,20 +142,20 @@ class Dataset(PlannedSource):
             raise OptionError("take() needs a flat list of whole numbers. For a mask, use np.flatnonzero.")
         for position in (int(positions.min()), int(positions.max())):
             if not -len(self) <= position < len(self):
-                raise self._no_row(position)
+                raise self._row_index_error(position)
         numbers = self._selection.at(positions.astype(np.int64) % len(self))
-        parts = np.split(numbers, range(_TAKE, len(numbers), _TAKE))
+        parts = np.split(numbers, range(_TAKE_ROWS, len(numbers), _TAKE_ROWS))
         table = pa.concat_tables(self._reader.picked_table(self._rows.pick(part)) for part in parts)
         self._reader.warn()
         return table
 
-    def _no_row(self, position: int) -> RowIndexError:
+    def _row_index_error(self, position: int) -> RowIndexError:
         return RowIndexError(f"there is no row {position:,}: this dataset has {len(self):,}.")
 
     def random_split(self, sizes: Sequence[float], seed: int = 0) -> list["Dataset"]:
-        """Views that have each row once between them, in its old order.
+        """Split the rows at random into disjoint views. Each view keeps its rows in their original order.
 
-        `sizes` are shares that add up to 1, or counts that add up to the length.
+        `sizes` are fractions that add up to 1, or counts that add up to the length.
         """
         seed, total = whole_number("seed", seed, 0), len(self)
         sizes = list(sizes) if isinstance(sizes, Iterable) else []
@@ -174,19 +178,22 @@ class Dataset(PlannedSource):
 
 @spelled_out
 def open_dataset(source: Source, **options: Unpack[Reading]) -> Dataset:
-    """The data as it is now, by row number; see `read_table`.
+    """Open a source for random access by row number, pinned to its current version.
 
-    Files that we did not write are walked once, and the result is kept in the user's cache folder.
+    See `read_table` for the kinds of source. Files from other tools are scanned once to index them, and the
+    index is kept in the user's cache folder.
     """
     return dataset_of(source, read_options(options))
 
 
 def dataset_of(source: Any, options: ReadOptions) -> Dataset:
+    """Open a source as a Dataset. An existing Dataset is returned as it is if the options change nothing."""
     if isinstance(source, Dataset) and not options.chooses:
         return source
     plan = plan_scan(source, options, keep_index=options.columns is None)
     rows = RowLocator(plan)
     selection = rows.selection().sliced(slice(options.limit))
+    # The selection now accounts for the filters and the limit, so the plan must not apply them again.
     rows.plan = ScanPlan(
         plan.snapshot,
         plan.conversion.filtered(None).project(plan.conversion.columns),

@@ -22,10 +22,11 @@ from .._write.tables import TablePayload
 def read_tfrecord(
     source: Source, *, dtype_backend: DtypeBackend | None = None, **options: Unpack[Reading]
 ) -> pd.DataFrame:
-    """Read TFRecord files into a frame; see `read_table`.
+    """Read TFRecord files into a DataFrame. See `read_table` for the kinds of source.
 
-    Dtypes follow `pd.read_parquet`, except that integers with nulls are Int64 and not floats, tensors
-    keep their shape, and maps are dicts. `df.attrs` gets the layout, so that writing back keeps it.
+    Dtypes follow `pd.read_parquet`, except that integers with nulls are Int64 and not floats, tensors keep
+    their shape, and maps are dicts. The schema is saved in `df.attrs`, so that writing the frame back stores
+    its columns in the same way.
     """
     backend = backend_of(dtype_backend)
     table, plan = read_whole(source, read_options(options), keep_index=True)
@@ -38,13 +39,16 @@ def read_tfrecord(
 def to_tfrecord(
     df: pd.DataFrame, path: Path | BinaryIO, *, index: bool | None = None, **options: Unpack[Writing]
 ) -> WriteResult:
-    """Write a frame; see `write_table`. By default a named index is kept and an unnamed one dropped."""
-    write, keep = write_options(options), index_option(index)
+    """Write a DataFrame as TFRecord files. See `write_table` for the kinds of path.
+
+    By default a named index is written and an unnamed one is dropped. `index` overrides that.
+    """
+    write, keep_index = write_options(options), index_option(index)
     if not isinstance(df, pd.DataFrame):
         raise OptionError(
             f"expected a pandas DataFrame, not {type(df).__name__}. Other tables go to write_table()."
         )
-    return WriteJob(path, write, is_table=True).run(lambda settled: TablePayload(df, settled, keep))
+    return WriteJob(path, write, is_table=True).run(lambda settled: TablePayload(df, settled, keep_index))
 
 
 # pandas has no entry point for formats, and an accessor would break `pd.DataFrame.to_tfrecord(df, ...)`.

@@ -1,9 +1,9 @@
-"""The public calls on the values in data: profiles and drift."""
+"""The public functions that profile the values in data and measure drift."""
 
 import json
 import math
 import numbers
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, Unpack
 
 import pandas as pd
@@ -45,7 +45,10 @@ _COLUMNS = pa.schema(
 
 
 class Profile:
-    """The statistics of each leaf column of some data. `profile` and `Profile.from_json` make one."""
+    """Statistics for each column of some data. Make one with `profile` or `Profile.from_json`.
+
+    A nested column has statistics for each of its leaves, such as the fields of a struct.
+    """
 
     def __init__(self, document: Mapping[str, Any], profiler: Profiler | None = None) -> None:
         self._document = document
@@ -75,21 +78,28 @@ class Profile:
         )
 
     def to_table(self) -> pa.Table:
-        """A row for each leaf column. `count` is of values, and `nulls` of rows."""
-        return pa.Table.from_pylist(list(map(_row, self._document["columns"])), _COLUMNS)
+        """Return a table with a row for each leaf column. `count` counts values, and `nulls` counts rows."""
+        return pa.Table.from_pylist(list(map(_table_row, self._document["columns"])), _COLUMNS)
 
     def to_json(self) -> str:
-        """It holds no rows, but it does hold each column's commonest values and points of its range."""
+        """Return the profile as JSON.
+
+        The JSON holds no whole rows, but it does reveal data: each column's most common values, and values
+        from across its range.
+        """
         return json.dumps(self._document, allow_nan=False)
 
     @classmethod
     def from_json(cls, text: str | bytes) -> "Profile":
+        """Load a profile from the output of `to_json`. Any other text raises SchemaError."""
         try:
             document = json.loads(text)
             check_format_version(document, FORMAT_VERSION, "profile")
-            (found := cls(document)).to_table()
-            list(findings(document, document))  # It reads all the rest.
-            return found
+            loaded = cls(document)
+            # Between them, these two calls read the whole document, so a malformed one fails here.
+            loaded.to_table()
+            list(findings(document, document))
+            return loaded
         except (ValueError, TypeError, LookupError, AttributeError, ArithmeticError, RecursionError) as error:
             reason = f"{error} is missing" if isinstance(error, KeyError) else error
             raise SchemaError(
@@ -97,7 +107,7 @@ class Profile:
             ) from None
 
     def to_tfmd(self) -> Any:
-        """A DatasetFeatureStatisticsList."""
+        """Return the profile as a TensorFlow Metadata `DatasetFeatureStatisticsList`."""
         from .._stats.tfmd import to_tfmd
 
         return to_tfmd(self._document)
@@ -110,11 +120,11 @@ class Profile:
         threshold: float = 0.1,
         storage_options: Mapping[str, Any] | None = None,
     ) -> str:
-        """A page that needs no network, saved at `path` if there is one.
+        """Return a self-contained HTML report, and save it at `path` if one is given.
 
-        With `baseline` it shows the drift.
+        With `baseline`, the report also shows the drift from that profile, judged by `threshold`.
         """
-        found, notes = ([], []) if baseline is None else _compared(baseline, self, threshold)
+        found, notes = ([], []) if baseline is None else _compare(baseline, self, threshold)
         sample = sample_table(*self._sample, "The first rows") if self._sample else Html()
         text = page(self._document, sample, baseline._document if baseline else None, found, threshold, notes)
         if path is not None:
@@ -123,39 +133,42 @@ class Profile:
 
 
 def save_text(path: Path, text: str, storage_options: Mapping[str, Any] | None) -> None:
+    """Write text to a local or remote file, replacing any file that is there."""
     store, name = locate(path, storage_options)
     if (info := store.info(name)) and info.is_folder:
         raise DestinationExistsError("this is a folder. Name a file in it.", path=store.url(name))
     store.put(name, text.encode())
 
 
-def _row(column: Mapping[str, Any]) -> dict[str, Any]:
-    found, (below, above, nans) = column["numbers"], column["numbers"]["odd"]
+def _table_row(column: Mapping[str, Any]) -> dict[str, Any]:
+    """Convert a column of the profile's JSON document to its row of `Profile.to_table`."""
+    stats = column["numbers"]
+    minus_infinities, plus_infinities, nans = stats["odd"]
     row = {name: column[name] for name in ("count", "nulls", "distinct", "type", "bytes")}
-    row |= {"column": column["name"], "nans": nans, "infinities": below + above}
-    row |= dict(zip(("min_text", "max_text"), column["ends"] or ())) | {
-        "top": next(iter(column["top"]), [None])[0]
-    }
+    row |= {"column": column["name"], "nans": nans, "infinities": minus_infinities + plus_infinities}
+    row |= dict(zip(("min_text", "max_text"), column["ends"] or ()))
+    row["top"] = next(iter(column["top"]), [None])[0]
     if column["kind"] in ("text", "bytes"):
-        return row | {"mean_length": (column["lengths"] or found).get("mean")}
-    ends = (
-        [-math.inf] * bool(below)
-        + [float(found[end]) for end in ("low", "high") if end in found]
-        + [math.inf] * bool(above)
-    )
+        return row | {"mean_length": (column["lengths"] or stats).get("mean")}
+    extremes = [float(stats[end]) for end in ("low", "high") if end in stats]
+    if minus_infinities:
+        extremes.insert(0, -math.inf)
+    if plus_infinities:
+        extremes.append(math.inf)
     row |= {
-        "min": min(ends, default=None),
-        "max": max(ends, default=None),
-        "mean": found.get("mean"),
-        "std": found.get("std"),
+        "min": min(extremes, default=None),
+        "max": max(extremes, default=None),
+        "mean": stats.get("mean"),
+        "std": stats.get("std"),
     }
-    row |= dict(zip(("p1", "p25", "median", "p75", "p99"), found.get("quantiles", ())))
+    row |= dict(zip(("p1", "p25", "median", "p75", "p99"), stats.get("quantiles", ())))
     return row | {"mean_length": (column["lengths"] or {}).get("mean")}
 
 
 def profile_with(
     source: Any, read: ReadOptions, scheduler: Any = None, advance: Callable[[int], None] = lambda _: None
 ) -> Profile:
+    """Profile a source with options that are already checked. `advance` is told of the rows done."""
     scheduler, plan = scheduler_of(scheduler), plan_scan(source, read, infer="all")
     profiler = profile_plan(plan, scheduler, advance)
     return Profile(profiler.document(plan.tests), profiler)
@@ -163,22 +176,22 @@ def profile_with(
 
 @spelled_out
 def profile(source: Source, *, scheduler: Any = None, **options: Unpack[Reading]) -> Profile:
-    """Counts, moments, quantiles and common values of every column, in bounded memory.
+    """Compute the counts, moments, quantiles and common values of every column, in bounded memory.
 
-    `scheduler` is a Dask scheduler's name or a client. The figures are the same with any, or with none.
+    `scheduler` is the name of a Dask scheduler, or a Dask client. It does not affect the results.
     """
     return profile_with(source, read_options(options), scheduler)
 
 
-def _compared(baseline: Profile, current: Profile, threshold: float) -> tuple[list[Finding], list[str]]:
-    """The worst first, and what could not be judged."""
+def _compare(baseline: Profile, current: Profile, threshold: float) -> tuple[list[Finding], list[str]]:
+    """Return the drift findings, worst first, and warnings about samples that are too small to judge."""
     if not isinstance(baseline, Profile):
         raise OptionError(f"baseline={baseline!r:.60} is not valid. Use a Profile, from tfr.profile().")
     if isinstance(threshold, bool) or not isinstance(threshold, numbers.Real) or not 0 <= threshold <= 1:
         raise OptionError(f"threshold={threshold!r} is not valid. Use a number from 0 to 1.")
     found = sorted(
         findings(baseline._document, current._document),
-        key=lambda f: (not f.has_drifted(threshold), -f.value if f.value == f.value else 1),
+        key=lambda f: (not f.has_drifted(threshold), 1 if math.isnan(f.value) else -f.value),
     )
     if (rows := min(baseline.num_rows, current.num_rows)) < FEWEST_ROWS:
         return found, [
@@ -190,7 +203,7 @@ def _compared(baseline: Profile, current: Profile, threshold: float) -> tuple[li
         f"the sample is too small to judge {listing(unsure)}: past the threshold, but chance could explain "
         "that. Compare more rows."
     )
-    return found, [note] * bool(unsure)
+    return found, [note] if unsure else []
 
 
 @spelled_out
@@ -202,16 +215,21 @@ def drift(
     scheduler: Any = None,
     **options: Unpack[Reading],
 ) -> pd.DataFrame:
-    """A row for each column and measure, the worst first: `column`, `measure`, `value` and `drifted`.
+    """Measure how far the values in `current` have drifted from those in `baseline`.
 
-    Sources are profiled under the options. Of a profile, `columns` chooses what is compared.
+    Returns a frame with a row for each column and measure, worst first. Its columns are `column`, `measure`,
+    `value` and `drifted`. A measure has drifted if it is above `threshold` and chance does not explain it, or
+    if a column was added, removed or changed type.
+
+    Each side is a source or a Profile. A source is profiled with the options. For a Profile only `columns`
+    applies, and chooses the columns to compare.
     """
     read = read_options(options)
     before, after = (
         narrowed(side, read.columns) if isinstance(side, Profile) else profile_with(side, read, scheduler)
         for side in (baseline, current)
     )
-    found, notes = _compared(before, after, threshold)
+    found, notes = _compare(before, after, threshold)
     warn_all(notes)
     rows = [(f.column, f.measure, f.value, f.has_drifted(threshold)) for f in found]
     return pd.DataFrame(rows, columns=["column", "measure", "value", "drifted"]).astype(
@@ -219,14 +237,16 @@ def drift(
     )
 
 
-def narrowed(whole: Profile, names: Any) -> Profile:
+def narrowed(whole: Profile, names: Iterable[str] | None) -> Profile:
+    """Return a profile of only the named columns and those nested in them. None keeps all columns."""
     if names is None:
         return whole
     columns = whole._document["columns"]
     kept: dict[str, Any] = {}
     for name in names:
-        if not (own := {c["name"]: c for c in columns if f"{c['name']}/".startswith(f"{name}/")}):
+        matches = {c["name"]: c for c in columns if f"{c['name']}/".startswith(f"{name}/")}
+        if not matches:
             advice = near_matches(name, [column["name"] for column in columns])
             raise SchemaError(f"the profile has no column {name!r}. {advice}", column=name)
-        kept |= own
+        kept |= matches
     return Profile({**whole._document, "columns": list(kept.values())})

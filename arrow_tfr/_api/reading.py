@@ -1,4 +1,4 @@
-"""The public calls that read."""
+"""The public functions that read TFRecord data."""
 
 from collections.abc import Iterable, Iterator
 from typing import Any, Unpack
@@ -35,10 +35,11 @@ _DECODE_PLANS: Plans[DecodePlan] = Plans()
 
 @spelled_out
 def read_table(source: Source, **options: Unpack[Reading]) -> pa.Table:
-    """Read TFRecord files into a table.
+    """Read TFRecord files into an Arrow table.
 
-    `source` is a file, a folder, a glob, `name@N`, a list of those, or an open binary file. Types come
-    from `schema`, else from the manifest that was written with the data, else from all the records.
+    `source` is a file, a folder, a glob, a set of N shards as `name@N`, a list of those, or an open binary
+    file. Types come from `schema` if it is given, or else from the manifest that was written with the data.
+    With neither, they are inferred from all the records.
     """
     return read_whole(source, read_options(options))[0]
 
@@ -47,10 +48,11 @@ def read_table(source: Source, **options: Unpack[Reading]) -> pa.Table:
 def open_reader(
     source: Source, *, batch_size: int | None = None, **options: Unpack[Reading]
 ) -> pa.RecordBatchReader:
-    """Stream TFRecord files in bounded memory. Polars and DuckDB take the result as it is.
+    """Open a reader that streams TFRecord files in bounded memory. Polars and DuckDB accept it directly.
 
-    Batches have `batch_size` rows but for the last, or else a few megabytes of records. With no schema
-    given or stored, types are inferred from a sample, and a later record that does not fit is an error.
+    With `batch_size`, every batch but the last has that many rows. Otherwise a batch holds a few megabytes of
+    records. If no schema is given or stored, types are inferred from a sample, and a later record that does
+    not fit them is an error.
     """
     rows = None if batch_size is None else whole_number("batch_size", batch_size)
     plan = plan_scan(source, read_options(options))
@@ -72,22 +74,26 @@ def iter_batches(
     drop_last: bool = False,
     **options: Unpack[Reading],
 ) -> Iterator[dict[str, Any]]:
-    """Batches for training, as dicts of NumPy arrays.
+    """Iterate once over a source in training batches, which are dicts of NumPy arrays.
 
-    Scalars and fixed shapes are dense arrays, masked where they hold nulls; other lists are `Ragged`.
-    `shuffle` mixes the files' order, and the rows in a buffer of that many, by `seed`. With
-    `shard=(i, n)`, n readers get every row exactly once between them, whatever their seeds.
+    Scalars and fixed shapes become dense arrays, masked where they hold nulls. Other lists become `Ragged`.
+
+    `shuffle=n` shuffles the order of the files, and mixes rows through a buffer of n rows. `seed` makes that
+    repeatable. With `shard=(i, n)` this is reader i of n. Together the readers get every row exactly once,
+    whatever their seeds.
     """
     read = read_options(options)
     batch_size, drop_last = whole_number("batch_size", batch_size), flag("drop_last", drop_last)
     shuffle = 0 if shuffle is False else whole_number("shuffle (the rows in its buffer)", shuffle, 0)
-    seed, share = None if seed is None else whole_number("seed", seed, 0), _shard(shard)
-    if share[1] > 1 and read.limit is not None:
+    seed = None if seed is None else whole_number("seed", seed, 0)
+    shard = _checked_shard(shard)
+    if shard[1] > 1 and read.limit is not None:
         raise OptionError("limit= and shard= do not combine: cut the batches with itertools.islice.")
-    return stream_arrays(plan_scan(source, read), batch_size, shuffle, seed, share, drop_last)
+    return stream_arrays(plan_scan(source, read), batch_size, shuffle, seed, shard, drop_last)
 
 
-def _shard(shard: Any) -> tuple[int, int]:
+def _checked_shard(shard: Any) -> tuple[int, int]:
+    """Validate the `shard` option and return it as (index, count). None means a single shard."""
     match shard:
         case None:
             return 0, 1
@@ -98,7 +104,7 @@ def _shard(shard: Any) -> tuple[int, int]:
 
 @spelled_out
 def read_records(source: Source, **options: Unpack[Streaming]) -> Iterator[bytes]:
-    """Each record's bytes, with both of its checksums verified."""
+    """Iterate over the bytes of each record, verifying both of its checksums."""
     read = read_options(options)
     chunks = verified_records(open_snapshot(source, read).files, read)
     return (payload for records in chunks for payload in records.payloads())
@@ -106,7 +112,7 @@ def read_records(source: Source, **options: Unpack[Streaming]) -> Iterator[bytes
 
 @spelled_out
 def read_examples(source: Source, **options: Unpack[MessageStreaming]) -> Iterator[Any]:
-    """Each record as a `tfr.Example`, or as a `tfr.SequenceExample` in files that have those."""
+    """Iterate over the records as `tfr.Example` messages, or `tfr.SequenceExample` if files hold those."""
     from .._scan.messages import as_messages  # protobuf is slow to import.
 
     read = read_options(options)
@@ -117,25 +123,27 @@ def read_examples(source: Source, **options: Unpack[MessageStreaming]) -> Iterat
 
 @spelled_out
 def count_records(source: Source, **options: Unpack[Counting]) -> int:
-    """The number of records: from the manifest where there is one, else by verifying them all."""
+    """Return the number of records. It comes from the manifest if possible, or else from verifying them."""
     return count_rows(source, read_options(options))
 
 
 @spelled_out
 def infer_schema(source: Source, **options: Unpack[Inferring]) -> Schema:
-    """The stored schema if there is one; else one inferred from all records, or from a sample if asked."""
+    """Return the schema that is stored with the data, or infer one if there is none.
+
+    Inference reads all the records, unless `infer="sample"` is passed.
+    """
     return plan_scan(source, read_options(options), infer="all").schema
 
 
 @spelled_out
 def list_files(source: Source, **options: Unpack[Listing]) -> list[str]:
-    """The committed data files, in reading order. `filters` choose among Hive folders."""
+    """Return the committed data files in reading order. `filters` select Hive partition folders."""
     return [file.location for file in choose_files(source, read_options(options)).files]
 
 
 @spelled_out
 def decode(records: Iterable[Any] | pa.Array | pa.ChunkedArray, **options: Unpack[Decoding]) -> pa.Table:
-    """Serialized records, as bytes or as an Arrow binary array, into a table. No file is involved."""
-    return _DECODE_PLANS.get(options, lambda: DecodePlan(read_options(options)), lambda _: True).decode(
-        records
-    )
+    """Decode serialized records, given as bytes objects or an Arrow binary array, into a table."""
+    plan = _DECODE_PLANS.get(options, lambda: DecodePlan(read_options(options)), lambda _: True)
+    return plan.decode(records)

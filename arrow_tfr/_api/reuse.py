@@ -1,4 +1,4 @@
-"""Plans kept from one `encode` or `decode` call for the next, where planning would be most of the work."""
+"""A cache of plans for `encode` and `decode`. On small inputs, planning would be most of the work."""
 
 from collections.abc import Callable, Hashable, Mapping
 from typing import Any, Generic, TypeVar
@@ -8,45 +8,48 @@ import pyarrow as pa
 from arrow_tfr_registry.schema import Schema
 
 T = TypeVar("T")
-_MOST = 32
+_MAX_PLANS = 32
 
 
-def _frozen(value: Any) -> Any:
-    """Equal only for options that mean the same. Raises TypeError for those that this cannot vouch for."""
+def _cache_key(value: Any) -> Any:
+    """Return a hashable key that is equal only for option values that mean the same.
+
+    Raises TypeError for a type of value that cannot safely be compared in this way.
+    """
     class_ = type(value)
-    if class_ is Schema or class_ is pa.Schema:  # Immutable, and kept alive with the plan.
+    if class_ is Schema or class_ is pa.Schema:  # The cache keeps the schema alive, and it is immutable.
         return id(value)
     if class_ in (str, int, bool, type(None)):
         return class_, value
     if class_ in (list, tuple):
-        return class_, *map(_frozen, value)
+        return class_, *map(_cache_key, value)
     if class_ is dict:
-        return class_, *map(_frozen, value.items())
+        return class_, *map(_cache_key, value.items())
     if isinstance(value, pa.DataType):
         return pa.DataType, str(value), value
     raise TypeError
 
 
 class Plans(Generic[T]):
+    """A small cache of plans, keyed by the options that they were made with."""
+
     def __init__(self) -> None:
-        self._kept: dict[Hashable, tuple[T, Any]] = {}
+        self._cache: dict[Hashable, tuple[T, Any]] = {}
 
     def get(self, options: Mapping[str, Any], make: Callable[[], T], fits: Callable[[T], bool]) -> T:
-        """A plan that was made for the same options and `fits`, or else a new one."""
+        """Return the cached plan for these options if `fits` accepts it. Otherwise return `make()`."""
         schema = options.get("schema")
-        try:  # What a name in the registry stands for can change.
-            key = (
-                None
-                if isinstance(schema, str)
-                else tuple([(name, _frozen(v)) for name, v in options.items()])
-            )
-        except TypeError:
-            key = None
-        if (kept := self._kept.get(key)) and fits(kept[0]):
-            return kept[0]
+        key = None
+        if not isinstance(schema, str):  # A name in the registry can come to mean another schema.
+            try:  # noqa: SIM105 - contextlib.suppress is slower, and this runs on every call
+                key = tuple([(name, _cache_key(value)) for name, value in options.items()])
+            except TypeError:
+                pass
+        if (cached := self._cache.get(key)) and fits(cached[0]):
+            return cached[0]
         plan = make()
         if key is not None:
-            if len(self._kept) >= _MOST:
-                self._kept.clear()
-            self._kept[key] = plan, schema
+            if len(self._cache) >= _MAX_PLANS:
+                self._cache.clear()
+            self._cache[key] = plan, schema
         return plan

@@ -1,4 +1,4 @@
-"""`write_tfds`."""
+"""The public function that writes a TensorFlow Datasets (TFDS) folder."""
 
 import contextlib
 import dataclasses
@@ -38,9 +38,13 @@ def write_tfds(
     description: str | None = None,
     **options: Unpack[TfdsWriting],
 ) -> WriteResult:
-    """Write a folder that `tfds.builder_from_directory` loads. `splits` maps names to what any writer takes.
+    """Write a TFDS folder that `tfds.builder_from_directory` can load.
 
-    A path such as "cats/1.0.0" gives `name` and `version`. Any other gives its last part and "1.0.0".
+    `splits` maps each split's name to data that `write_table` or `write_records` accepts. Data that is not in
+    a mapping becomes the split "train".
+
+    `name` and `version` default to the end of a path such as "cats/1.0.0". If the path does not end in a
+    version, its last part is the name, and the version is "1.0.0".
     """
     write = write_options(options)
     if not isinstance(path, str | os.PathLike) or write.mode not in (None, ERROR, OVERWRITE, IGNORE):
@@ -49,9 +53,13 @@ def write_tfds(
         )
     store, root = locate(path, write.storage_options)
     folders = root.split("/")
-    own = folders.pop() if re.fullmatch(_VERSION, posixpath.basename(root)) else "1.0.0"
-    info = {"name": folders[-1] if name is None else name, "version": own if version is None else version}
-    info |= {} if description is None else {"description": description}
+    path_version = folders.pop() if re.fullmatch(_VERSION, posixpath.basename(root)) else "1.0.0"
+    info = {
+        "name": folders[-1] if name is None else name,
+        "version": path_version if version is None else version,
+    }
+    if description is not None:
+        info["description"] = description
     splits = splits if isinstance(splits, Mapping) else {"train": splits}
     for option, value, pattern, form in (
         ("name", info["name"], r"[A-Za-z]\w*", "letters, digits and _, as in my_data"),

@@ -1,4 +1,4 @@
-"""The public calls on a dataset folder's history."""
+"""The public functions that maintain a dataset folder: history, restore, compact, delete and vacuum."""
 
 import datetime
 import hashlib
@@ -26,22 +26,24 @@ from .._upkeep.vacuum import VacuumResult
 from .._write.result import WriteResult
 
 
-def _folder(path: Any, options: Mapping[str, Any]) -> tuple[FileStore, str]:
+def _locate_folder(path: Any, options: Mapping[str, Any]) -> tuple[FileStore, str]:
     if not isinstance(path, str | os.PathLike) or not os.fspath(path):
         raise OptionError(f"expected the path of a dataset folder, not {path!r:.60}.")
     return locate(path, read_options(options).storage_options)
 
 
 def rewrite_of(path: Any, options: Mapping[str, Any], scheduler: Any = None) -> Rewrite:
-    return Rewrite(*_folder(path, options), read_options(options).threads, scheduler_of(scheduler))
+    """Return the `Rewrite` through which a maintenance operation changes the dataset at `path`."""
+    return Rewrite(*_locate_folder(path, options), read_options(options).threads, scheduler_of(scheduler))
 
 
-def _how(options: Mapping[str, Any]) -> tuple[bool, Callable[[int], None]]:
+def _dry_run_and_progress(options: Mapping[str, Any]) -> tuple[bool, Callable[[int], None]]:
     values = checked(options)
     return values["dry_run"], values["progress"] or (lambda _: None)
 
 
 def _schema_text(description: Description) -> str | None:
+    """Return a schema's registered name, or else its field count and digest. Return None if unknown."""
     if description.reference or description.schema is None:
         return description.reference
     digest = hashlib.sha256(description.schema.to_json().encode()).hexdigest()[:6]
@@ -50,17 +52,19 @@ def _schema_text(description: Description) -> str | None:
 
 @spelled_out
 def history(path: Path, **options: Unpack[Storage]) -> pd.DataFrame:
-    """A row for each version of a dataset folder, oldest first.
+    """Return a frame with a row for each version of a dataset folder, oldest first.
 
-    `rows` and `files` are what it then held. `schema` is the registered name, or else a short fingerprint.
+    `rows` and `files` count what the version held. `schema` is the registered name, or else a short
+    fingerprint. `readable` is False if the version was vacuumed or any of its files is missing.
     """
-    store, root = _folder(path, options)
-    played = History(log_of(store, root))
-    listed, records = store.files_under(root), played.records
-    lacking = np.zeros(len(records) + 1, np.int64)
-    for lifetime in played.lifetimes:
+    store, root = _locate_folder(path, options)
+    replayed = History(log_of(store, root))
+    listed, records = store.files_under(root), replayed.records
+    # The running sum of this array is the number of files that each version needs and that are gone.
+    missing_delta = np.zeros(len(records) + 1, np.int64)
+    for lifetime in replayed.lifetimes:
         if place_of(root, lifetime.entry, listed) is None:
-            lacking[[lifetime.first - 1, lifetime.last]] += (1, -1)
+            missing_delta[[lifetime.first - 1, lifetime.last]] += (1, -1)
     return pd.DataFrame(
         {
             "version": range(1, len(records) + 1),
@@ -69,16 +73,20 @@ def history(path: Path, **options: Unpack[Storage]) -> pd.DataFrame:
                 name: [getattr(record, name) for record in records] for name in ("operation", "rows", "files")
             },
             "schema": [_schema_text(record.description) for record in records],
-            "readable": (lacking.cumsum()[:-1] == 0) & [not record.is_erased for record in records],
+            "readable": (missing_delta.cumsum()[:-1] == 0) & [not record.is_erased for record in records],
         }
     )
 
 
 @spelled_out
 def restore(path: Path, version: int | str | datetime.date, **options: Unpack[Upkeep]) -> WriteResult:
-    """Commit anew the rows and the schema of a version, given by number or time. `num_rows` counts them."""
-    wanted, how = version_of("version", version), _how(options)
-    return compacting.restore(rewrite_of(path, options), wanted, *how)
+    """Commit a new version that has the rows and the schema of an earlier one, given by number or time.
+
+    The result's `num_rows` is the number of rows restored.
+    """
+    wanted = version_of("version", version)
+    dry_run, progress = _dry_run_and_progress(options)
+    return compacting.restore(rewrite_of(path, options), wanted, dry_run, progress)
 
 
 @spelled_out
@@ -90,32 +98,36 @@ def compact(
     scheduler: Any = None,
     **options: Unpack[Upkeep],
 ) -> WriteResult:
-    """Join small files within each partition, or within those that `filters` choose, byte for byte.
+    """Merge the small files within each partition. Records are copied byte for byte.
 
-    `scheduler` is a Dask scheduler's name or a client. `num_rows` counts the rows that were copied.
+    `filters` limit the work to some partitions. `scheduler` is the name of a Dask scheduler, or a Dask
+    client. The result's `num_rows` is the number of rows copied.
     """
-    most, read = (
-        byte_size("max_bytes_per_file", max_bytes_per_file),
-        read_options({**options, "filters": filters}),
+    max_bytes = byte_size("max_bytes_per_file", max_bytes_per_file)
+    read = read_options({**options, "filters": filters})
+    return compacting.compact(
+        rewrite_of(path, options, scheduler), max_bytes, read, *_dry_run_and_progress(options)
     )
-    return compacting.compact(rewrite_of(path, options, scheduler), most, read, *_how(options))
 
 
 @spelled_out
 def delete_rows(
     path: Path, filters: Filters, *, scheduler: Any = None, **options: Unpack[Upkeep]
 ) -> WriteResult:
-    """Delete the rows that a read with these filters would give. `num_rows` counts them.
+    """Delete the rows that match `filters`. The result's `num_rows` is the number deleted.
 
-    Older versions keep them until `vacuum`. Only the files that hold any are written again.
+    Only the files that hold such rows are rewritten. Older versions keep the rows until `vacuum`.
     """
     read = read_options({**options, "filters": filters})
-    return deleting.delete_rows(rewrite_of(path, options, scheduler), read, *_how(options))
+    return deleting.delete_rows(rewrite_of(path, options, scheduler), read, *_dry_run_and_progress(options))
 
 
 @spelled_out
 def vacuum(
     path: Path, keep: str | datetime.timedelta = "7d", dry_run: bool = False, **options: Unpack[Storage]
 ) -> VacuumResult:
-    """Erase all that only versions replaced more than `keep` ago need, and the leavings of dead writes."""
-    return vacuuming.vacuum(*_folder(path, options), duration("keep", keep), flag("dry_run", dry_run))
+    """Permanently delete the files that only old versions need, and those that failed writes left behind.
+
+    A version is old if it was replaced more than `keep` ago. With `dry_run`, the files are only reported.
+    """
+    return vacuuming.vacuum(*_locate_folder(path, options), duration("keep", keep), flag("dry_run", dry_run))

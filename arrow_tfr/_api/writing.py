@@ -1,4 +1,4 @@
-"""The public calls that write."""
+"""The public functions that write or encode TFRecord data."""
 
 from collections.abc import Iterable, Mapping
 from typing import Any, BinaryIO, Unpack
@@ -29,10 +29,11 @@ _ENCODE_PLANS: Plans[tuple[pa.Schema, Encoder]] = Plans()
 
 @spelled_out
 def write_table(data: Any, path: Path | BinaryIO, **options: Unpack[Writing]) -> WriteResult:
-    """Write a table, or anything with `__arrow_c_stream__`, batch by batch.
+    """Write a table, or anything with `__arrow_c_stream__`, as TFRecord files, one batch at a time.
 
-    `name@N` makes N shards. A folder, or a path that ends in "/", makes a dataset; so do `partition_on`
-    and the limits per file. Any other path makes one file, which is replaced in one step.
+    The path `name@N` makes N shards. An existing folder, or a path that ends in "/", makes a dataset folder.
+    Passing `partition_on`, `max_rows_per_file` or `max_bytes_per_file` also makes a dataset folder. Any other
+    path makes one file, which is replaced in one step.
     """
     return WriteJob(path, _options_for(data, options), is_table=True).run(
         lambda settled: TablePayload(data, settled)
@@ -41,21 +42,29 @@ def write_table(data: Any, path: Path | BinaryIO, **options: Unpack[Writing]) ->
 
 @spelled_out
 def write_records(items: Iterable[Any], path: Path | BinaryIO, **options: Unpack[Writing]) -> WriteResult:
-    """Write bytes as they are, protobuf messages of any library, or dicts with keys of their own."""
+    """Write each item as one record. See `write_table` for the kinds of path.
+
+    An item is bytes, which are written unchanged, a protobuf message of any library, or a dict of features.
+    The dicts need not have the same keys.
+    """
     return WriteJob(path, _options_for(items, options), is_table=False).run(
         lambda settled: ItemPayload(items, settled)
     )
 
 
 def _options_for(data: Any, options: Mapping[str, Any]) -> WriteOptions:
+    """Return the checked write options. If `data` is an opened source, they record where it came from."""
     write = write_options(options)
     return write.reading(data._snapshot) if isinstance(data, Resolved) else write
 
 
 @spelled_out
 def encode(data: Any, *, index: bool | None = None, **options: Unpack[TableEncoding]) -> pa.Array:
-    """Each row of a table or frame as a serialized record: a binary array, or past 2 GiB a large one."""
-    if (batch := _as_small_batch(data)) is not None:  # as in a serving request
+    """Encode each row of a table or frame as a serialized record.
+
+    Returns an Arrow `binary` array, or a `large_binary` array if the records take more than 2 GiB.
+    """
+    if (batch := _as_small_batch(data)) is not None:  # Small inputs, such as serving requests, reuse plans.
         types = batch.schema
 
         def plan() -> tuple[pa.Schema, Encoder]:
@@ -82,6 +91,7 @@ def encode(data: Any, *, index: bool | None = None, **options: Unpack[TableEncod
 
 
 def _as_small_batch(data: Any) -> pa.RecordBatch | None:
+    """Return Arrow data as a record batch if it is one chunk of 1 to 256 rows. Otherwise return None."""
     if type(data) not in (pa.Table, pa.RecordBatch) or not 0 < data.num_rows <= 256:
         return None
     batches = data.to_batches() if type(data) is pa.Table else [data]
@@ -90,5 +100,5 @@ def _as_small_batch(data: Any) -> pa.RecordBatch | None:
 
 @spelled_out
 def schema_of(data: Any, *, index: bool | None = None, **options: Unpack[Layout]) -> Schema:
-    """The schema that writing this frame or table with these options would use."""
+    """Return the schema that writing this frame or table with these options would use."""
     return TablePayload(data, write_options(options), index_option(index)).schema

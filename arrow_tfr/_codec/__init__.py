@@ -1,1 +1,1 @@
-"""Arrow columns to and from the core's buffers under a schema; inference; pandas cells. Private."""
+"""Conversion between Arrow columns and the buffers of the Cython core, and inference of schemas."""

@@ -1,4 +1,4 @@
-"""Decoded features into the columns of a schema."""
+"""Building the columns of a schema from decoded features."""
 
 import dataclasses
 import functools
@@ -33,7 +33,11 @@ from .levels import Level, Mismatch, first_true, map_of, mask_of, reshape, singl
 
 @dataclasses.dataclass(frozen=True)
 class Assembler:
-    """`authority` names the schema in errors; `advice` is added to them."""
+    """Converts decoded features to the types and shapes that fields declare.
+
+    `authority` is what errors call the schema, and `advice` is appended to them. `categories` has the known
+    categories of dictionary columns. `max_value_size` limits the inflated size of a compressed cell.
+    """
 
     authority: str
     advice: str = ""
@@ -42,8 +46,9 @@ class Assembler:
     max_value_size: int = 1 << 30
 
     def column(self, field: Field, batch: Batch) -> pa.Array:
+        """Return a field's column for one batch, with the field's default in place of nulls."""
         leaves = leaves_of(field)
-        if len(leaves) == 1 and not leaves[0].aliases:  # Most columns are done as they were decoded.
+        if len(leaves) == 1 and not leaves[0].aliases:  # Most columns need no conversion after decoding.
             leaf = leaves[0]
             feature = batch.features.get((leaf.key, leaf.in_lists))
             if feature and leaf.is_direct and feature.array.type == field.type:
@@ -57,7 +62,9 @@ class Assembler:
             parts = []
             for leaf in leaves:
                 name = field.name if leaf.is_map else leaf.base(leaf.key)
-                parts.append(self._map_part(leaf, batch) if leaf.is_map else self._part(leaf, field, batch))
+                parts.append(
+                    self._map_part(leaf, batch) if leaf.is_map else self._leaf_part(leaf, field, batch)
+                )
             name = field.name
             array = build(field.type, parts)
         except Mismatch as mismatch:
@@ -70,30 +77,41 @@ class Assembler:
         return array
 
     def error(self, message: str, batch: Batch, row: int, column: str) -> SchemaError:
+        """Return a SchemaError that has the advice appended and says where the row's record is."""
         return SchemaError(f"{message} {self.advice}".rstrip(), column=column, **batch.where(row))
 
-    def _part(self, leaf: Leaf, field: Field, batch: Batch) -> Part:
-        owned = len(leaf.all_keys) // len(leaf.keys)
+    def _leaf_part(self, leaf: Leaf, field: Field, batch: Batch) -> Part:
+        """Return the data of a leaf that is not a map, from its key and its aliases.
+
+        With on_mismatch="null", rows that do not fit become null and are counted in `batch.nulled`.
+        """
+        keys_per_alias = len(leaf.all_keys) // len(leaf.keys)
+        # The first group has the values. Any others have row lengths or shapes.
         groups = [
             [
                 batch.features[key, leaf.in_lists]
-                for key in leaf.all_keys[place::owned]
+                for key in leaf.all_keys[position::keys_per_alias]
                 if (key, leaf.in_lists) in batch.features
             ]
-            for place in range(owned)
+            for position in range(keys_per_alias)
         ]
-        if not groups[0] and (moved := batch.features.get((leaf.key, not leaf.in_lists))):
-            found, expected = ("a context feature", "a feature list")[:: 1 if leaf.in_lists else -1]
+        if not groups[0] and (misplaced := batch.features.get((leaf.key, not leaf.in_lists))):
+            if leaf.in_lists:
+                found, expected = "a context feature", "a feature list"
+            else:
+                found, expected = "a feature list", "a context feature"
             advice = f"Declare it with sequence={not leaf.in_lists}."
-            raise Mismatch(moved.kind_row if moved.kind else 0, f"is {found}", expected, advice)
+            raise Mismatch(misplaced.kind_row if misplaced.kind else 0, f"is {found}", expected, advice)
         nulled: set[int] = set()
-        groups[0] = [self._of_its_kind(leaf, feature, nulled) for feature in groups[0]]
+        groups[0] = [self._in_leaf_kind(leaf, feature, nulled) for feature in groups[0]]
         for feature in (feature for group in groups[1:] for feature in group):
             if feature.kind != INT64 and len(rows := rows_with_values(feature.array)):
                 raise Mismatch(rows[0], "has lengths or a shape that are not integers", "an Int64List")
         arrays = [_coalesce(group) if group else pa.nulls(batch.rows) for group in groups]
         try:
-            part = self._fit(leaf, *([without(a, np.array([*nulled])) for a in arrays] if nulled else arrays))
+            part = self._convert(
+                leaf, *([without(a, np.array([*nulled])) for a in arrays] if nulled else arrays)
+            )
         except Mismatch:
             if not self.leniency.nulls:
                 raise
@@ -102,9 +120,11 @@ class Assembler:
                 nulled.update(np.flatnonzero(_as_lists(arrays[0])[0].lengths > 1).tolist())
                 arrays[0] = without(arrays[0], np.array([*nulled], np.int64))
             nulled.update(
-                misfits(lambda start, stop: self._fit(leaf, *(a[start:stop] for a in arrays)), 0, batch.rows)
+                misfits(
+                    lambda start, stop: self._convert(leaf, *(a[start:stop] for a in arrays)), 0, batch.rows
+                )
             )
-            part = self._fit(leaf, *(without(array, np.array([*nulled])) for array in arrays))
+            part = self._convert(leaf, *(without(array, np.array([*nulled])) for array in arrays))
         if nulled:
             batch.nulled[field.name] = batch.nulled.get(field.name, 0) + len(nulled)
         mask = part.levels[0].mask if part.levels else mask_of(part.values)
@@ -114,17 +134,22 @@ class Assembler:
             )
         return part
 
-    def _of_its_kind(self, leaf: Leaf, feature: Feature, nulled: set[int]) -> Feature:
-        """`nulled` gets the rows that are to be null."""
+    def _in_leaf_kind(self, leaf: Leaf, feature: Feature, nulled: set[int]) -> Feature:
+        """Return the feature in the leaf's kind, converting numbers where that is allowed.
+
+        Rows that do not fit raise Mismatch or, with on_mismatch="null", are added to `nulled`.
+        """
         if feature.kind in (None, leaf.kind) and not leaf.is_untyped:
             return feature
         type_, is_lenient = plain_type(leaf.value_type), leaf.column in self.leniency.columns
         if is_lenient and feature.kind and BYTES not in (feature.kind, leaf.kind) and reads_across(type_):
-            array, changed = across(
-                feature.array,
-                pa.int64() if leaf.kind == INT64 else pa.float64() if type_ == pa.float64() else pa.float32(),
-            )
-            if pa.types.is_uint64(type_):  # It is stored by bit pattern, which a float is not.
+            if leaf.kind == INT64:
+                target = pa.int64()
+            else:
+                target = pa.float64() if type_ == pa.float64() else pa.float32()
+            array, changed = across(feature.array, target)
+            if pa.types.is_uint64(type_):
+                # A negative int64 is the bit pattern of a large uint64, but a negative float is not.
                 changed = np.union1d(changed, rows_with_values(feature.array, negative=True))
             if len(changed) and not self.leniency.nulls:
                 raise Mismatch(
@@ -142,6 +167,7 @@ class Assembler:
         return feature
 
     def _map_part(self, leaf: Leaf, batch: Batch) -> Part:
+        """Return the data of a map leaf: the entries under its key prefix and under its aliases."""
         by_kind = leaf.kind if leaf.is_dynamic and not leaf.in_lists else None
         found = [
             (key, batch.maps[key, leaf.in_lists, by_kind])
@@ -156,21 +182,24 @@ class Assembler:
             items.append(feature)
         if len(found) == 1:
             entries, all_keys, array = Level(np.asarray(items[0].map_offsets)), keys[1], items[0].array
-        else:  # None, or the same map under its aliases.
+        else:  # The batch has none of the prefixes, or several whose entries must be merged by row.
             row_of = np.concatenate(rows)
             order = np.argsort(row_of, kind="stable")
             entries = Level.of_lengths(np.bincount(row_of, minlength=batch.rows))
             all_keys = pa.concat_arrays(keys).take(order)
-            array = pa.concat_arrays(_alike(items)).take(order) if items else pa.nulls(0)
+            array = pa.concat_arrays(_in_common_type(items)).take(order) if items else pa.nulls(0)
         try:
-            part = self._fit(leaf, array)
+            part = self._convert(leaf, array)
         except Mismatch as mismatch:
             mismatch.found = f"{mismatch.found} under the key {all_keys[mismatch.index].as_py()!r}"
             raise mismatch.under([entries]) from None
         return Part([entries, *part.levels], part.values, all_keys)
 
-    def _fit(self, leaf: Leaf, array: pa.Array, *others: pa.Array) -> Part:
-        """A decoded array, with those of any lengths and shapes, in the leaf's axes and value type."""
+    def _convert(self, leaf: Leaf, array: pa.Array, *others: pa.Array) -> Part:
+        """Convert a decoded array to the leaf's axes and value type, or raise Mismatch.
+
+        `others` are the arrays of row lengths and shapes that a leaf in TFDS's layout also has.
+        """
         levels: list[Level] = []
         try:
             if leaf.steps is not None:
@@ -200,7 +229,7 @@ class Assembler:
 
 
 def _is_simply_null(field: Field, batch: Batch) -> bool:
-    """Of a field of one leaf whose key is not where it belongs."""
+    """Tell whether a field of one leaf, whose key the batch lacks, can be a plain array of nulls."""
     (leaf,) = leaves_of(field)
     is_plain = not (leaf.is_map or leaf.key != keys_of(field)[0] or pa.types.is_dictionary(leaf.value_type))
     return field.nullable and is_plain and (leaf.key, not leaf.in_lists) not in batch.features
@@ -208,24 +237,25 @@ def _is_simply_null(field: Field, batch: Batch) -> bool:
 
 @functools.lru_cache(maxsize=8)
 def _nulls(type_: pa.DataType, rows: int) -> pa.Array:
-    """Most columns of a sparse batch share these."""
+    """Return an array of nulls. It is cached because most columns of a sparse batch can share one."""
     return pa.nulls(rows, type_)
 
 
 def default_array(field: Field) -> pa.Array:
-    """The field's default, as one row."""
+    """Return the field's default as an array of one row."""
     values, shape = field._default
     levels = [Level.regular(int(np.prod(shape[:axis])), size) for axis, size in enumerate(shape)]
     return wrap(field.type, levels, from_wire(values, axes_of(field.type)[1]))
 
 
 def _check_kind(leaf: Leaf, feature: Feature) -> None:
+    """Raise Mismatch if the feature has values of another kind than the leaf's."""
     if feature.kind is None or (feature.kind == leaf.kind and not leaf.is_untyped):
         return
     values = feature.array
     while is_variable_list(values.type):
         values = values.values
-    if len(values):  # Lists that are all empty are the same in every kind.
+    if len(values):  # If all the lists are empty, their kind does not matter.
         expected = (
             "no values" if leaf.is_untyped else f"{leaf.describe()}, which is a {LIST_NAMES[leaf.kind]}"
         )
@@ -239,6 +269,7 @@ def _check_kind(leaf: Leaf, feature: Feature) -> None:
 
 
 def _as_lists(array: pa.Array) -> tuple[Level, pa.Array]:
+    """Split an array into its outer list level and its values. Scalars count as lists of one."""
     if not is_variable_list(array.type):
         return singletons(array)
     (level,), values = unwrap(array)
@@ -246,6 +277,7 @@ def _as_lists(array: pa.Array) -> tuple[Level, pa.Array]:
 
 
 def _as_scalars(array: pa.Array) -> pa.Array:
+    """Return each list's only value, or null for an empty list. Raise Mismatch for a longer one."""
     if not is_variable_list(array.type):
         return array
     level, values = _as_lists(array)
@@ -254,8 +286,8 @@ def _as_scalars(array: pa.Array) -> pa.Array:
     return spread(values, level.lengths == 1)
 
 
-def _alike(features: list[Feature]) -> list[pa.Array]:
-    """The arrays of one leaf's keys in one type: lists if any is, binary if any is."""
+def _in_common_type(features: list[Feature]) -> list[pa.Array]:
+    """Return the features' arrays in one type: lists if any has lists, and binary if any is binary."""
     elements = {axes_of(feature.array.type)[1] for feature in features} - {pa.null()}
     element = pa.binary() if len(elements) > 1 else next(iter(elements), pa.null())
     depth = max(len(axes_of(feature.array.type)[0]) for feature in features)
@@ -271,12 +303,12 @@ def _alike(features: list[Feature]) -> list[pa.Array]:
 
 
 def _coalesce(features: list[Feature]) -> pa.Array:
-    """Each row's value from the first key that has one: the field's own, then its aliases."""
-    return features[0].array if len(features) == 1 else pc.coalesce(*_alike(features))
+    """Return each row's value from the first key that has one: the field's own, then its aliases."""
+    return features[0].array if len(features) == 1 else pc.coalesce(*_in_common_type(features))
 
 
 def build(type_: pa.DataType, parts: list[Part]) -> pa.Array:
-    """The array of `type_` from the parts at the front of the list, which it uses up."""
+    """Build an array of `type_` from one part for each of its leaves, popped from the front of `parts`."""
     axes, inner = axes_of(type_)
     if not pa.types.is_nested(inner):
         part = parts.pop(0)
@@ -286,19 +318,22 @@ def build(type_: pa.DataType, parts: list[Part]) -> pa.Array:
         items = wrap(inner.item_type, part.levels[1:], part.values)
         return map_of(part.levels[0], from_wire(part.keys, inner.key_type), items, inner)
 
-    own = [parts.pop(0) for _ in element_types(inner)]
+    struct_parts = [parts.pop(0) for _ in element_types(inner)]
     shared: list[Level] = []
     try:
         for _ in axes:
-            shared.append(_zip(own))
-        children = [build(child.type, own) for child in inner]
+            shared.append(_pop_shared_level(struct_parts))
+        children = [build(child.type, struct_parts) for child in inner]
     except Mismatch as mismatch:
         raise mismatch.under(shared) from None
     return wrap(type_, shared, pa.StructArray.from_arrays(children, fields=list(inner)))
 
 
-def _zip(parts: list[Part]) -> Level:
-    """Take the outer level that parallel lists share. A list that is absent stands for nulls."""
+def _pop_shared_level(parts: list[Part]) -> Level:
+    """Pop the outer level of each of a struct's parallel lists, and return the level that they share.
+
+    Where one list is absent from a row that has the others, it is filled with nulls.
+    """
     levels = [part.levels.pop(0) for part in parts]
     lengths = np.max([level.lengths for level in levels], axis=0)
     for part, level in zip(parts, levels):

@@ -1,4 +1,4 @@
-"""A decoded batch: features in the wire's own types, made into Arrow arrays only as they are asked for."""
+"""Decoded batches, whose features have the wire's own types and become Arrow arrays on demand."""
 
 import dataclasses
 from collections.abc import Iterator, Mapping
@@ -12,7 +12,7 @@ from arrow_tfr_registry.nesting import BYTES, FLOAT, INT64
 from .._io.files import File
 from .._wire.batch import Columns, Decoded
 
-KINDS = (None, BYTES, FLOAT, INT64)
+KINDS = (None, BYTES, FLOAT, INT64)  # indexed by the core's number for each kind
 Place = tuple[str, bool]  # a key or a map's prefix, and whether it is among the feature lists
 MapPlace = tuple[str, bool, str | None]  # The third item is the kind, for a map that gathers by kind.
 P = TypeVar("P")
@@ -23,11 +23,11 @@ _TYPES = {2: pa.float32(), 3: pa.int64()}
 
 @dataclasses.dataclass(slots=True)
 class Feature:
-    """One key of one batch. For a map, `array` has an element per entry rather than per row."""
+    """The values of one key, or one map, in one batch. A map's `array` has an element for each entry."""
 
     array: pa.Array
     kind: str | None
-    kind_row: int
+    kind_row: int  # the first row whose feature has a kind
     wire_size: int
     map_offsets: np.ndarray | None = None
     keys: pa.Array | None = None
@@ -35,19 +35,22 @@ class Feature:
 
 @dataclasses.dataclass(eq=False)
 class Directory:
-    """Which of one core decoder's columns is what. It only grows, so older batches can go on using it."""
+    """The mapping between keys and the column indexes of one core decoder.
 
-    places: list[Any] = dataclasses.field(default_factory=list)  # by index
+    Entries are only ever added, so it stays valid for the decoder's earlier batches.
+    """
+
+    places: list[Any] = dataclasses.field(default_factory=list)  # each column's Place or MapPlace
     features: dict[Place, int] = dataclasses.field(default_factory=dict)
     maps: dict[MapPlace, int] = dataclasses.field(default_factory=dict)
 
 
 class Features(Mapping[P, Feature]):
-    """Those of `indexes` that a batch has."""
+    """A lazy mapping of the features in one batch. Keys of `indexes` that the batch lacks are left out."""
 
     def __init__(self, columns: Columns, indexes: dict[P, int]) -> None:
         self._columns, self._indexes = columns, indexes
-        self._made: dict[P, Feature] = {}
+        self._cache: dict[P, Feature] = {}
 
     def _has(self, index: int | None) -> bool:
         traits = self._columns.traits
@@ -57,11 +60,11 @@ class Features(Mapping[P, Feature]):
         return self._has(self._indexes.get(place))
 
     def __getitem__(self, place: P) -> Feature:
-        if place not in self._made:
+        if place not in self._cache:
             if place not in self:
                 raise KeyError(place)
-            self._made[place] = _feature(self._columns.column(self._indexes[place]), self._columns.rows)
-        return self._made[place]
+            self._cache[place] = _feature(self._columns.column(self._indexes[place]), self._columns.rows)
+        return self._cache[place]
 
     def __iter__(self) -> Iterator[P]:
         return (place for place, index in self._indexes.copy().items() if self._has(index))
@@ -78,21 +81,24 @@ class Origin(Protocol):
         """The file that they are all from, if there is one."""
 
     def where(self, index: int) -> dict[str, Any]:
-        """Return the path, record number and offset of one of them, for an error."""
+        """Return the path, record number and offset of the record at `index`, for an error."""
 
 
 @dataclasses.dataclass(slots=True)
 class Batch:
+    """The features and maps that were decoded from consecutive records."""
+
     rows: int
     features: Mapping[Place, Feature]
     maps: Mapping[MapPlace, Feature]
     is_sequence_example: bool = False
     origin: Any = None  # an Origin, unless the batch has no rows
     first: int = 0  # the index in `origin` of row 0
-    core: tuple[Columns, Directory] | None = None  # unless the records are raw
-    nulled: dict[str, int] = dataclasses.field(default_factory=dict)  # values that did not fit, by column
+    core: tuple[Columns, Directory] | None = None  # the core's own output; None for raw records
+    nulled: dict[str, int] = dataclasses.field(default_factory=dict)  # by column, how many rows did not fit
 
     def where(self, row: int) -> dict[str, Any]:
+        """Return the path, record number and offset of a row's record, for an error."""
         return self.origin.where(self.first + row)
 
 
@@ -101,6 +107,7 @@ def _list_of(child: pa.Array, length: int, validity: Any, offsets: Any) -> pa.Ar
 
 
 def _feature(column: Decoded, rows: int) -> Feature:
+    """Wrap the buffers of a decoded column in Arrow arrays, without copying its values."""
     kind, is_scalar, is_map = KINDS[column.kind], column.offsets is None, column.map_offsets is not None
     validity, nulls = (column.validity, column.num_slots - column.num_cells) if is_scalar else (None, 0)
     if kind is None:

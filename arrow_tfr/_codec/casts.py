@@ -1,4 +1,4 @@
-"""Flat values between their own type, a field's type and the three types of the wire."""
+"""Casting flat values between their own type, a field's type and the three types of the wire."""
 
 import contextlib
 from collections.abc import Callable
@@ -13,13 +13,14 @@ from arrow_tfr_registry.type_text import format_type
 
 from .levels import Mismatch, first_failure, first_true, flat_view, plain
 
-# Past these, neighbouring integers share one float, so a float no longer says which it was.
+# By a float's width in bits, the magnitude from which neighbouring integers round to the same float.
 _EXACT_INTEGERS = {16: 2**11, 32: 2**24, 64: 2**53}
 
 
-def _checked(
+def _convert_or_mismatch(
     values: pa.Array, convert: Callable[[pa.Array], pa.Array], to: pa.DataType, advice: str
 ) -> pa.Array:
+    """Return `convert(values)`. If it fails, raise a Mismatch that shows the first value at fault."""
     try:
         return convert(values)
     except ValueError:
@@ -33,7 +34,8 @@ def _checked(
     raise Mismatch(index, f"holds {shown}", expected, advice)
 
 
-def _reversible(values: pa.Array, to: pa.DataType) -> pa.Array:
+def _cast_reversibly(values: pa.Array, to: pa.DataType) -> pa.Array:
+    """Cast the values, and raise ValueError unless casting back gives the same ones."""
     source = values.type
     if pa.types.is_floating(source):
         values = values.cast(pa.float64())
@@ -51,7 +53,7 @@ def _reversible(values: pa.Array, to: pa.DataType) -> pa.Array:
 
 
 def _family(type_: pa.DataType) -> str:
-    """Values are only ever cast within a family."""
+    """Return the name of a type's family, such as "number". Values are only ever cast within a family."""
     if wire_kind(type_) == BYTES:
         return "bytes"
     if pa.types.is_timestamp(type_) or pa.types.is_date(type_):
@@ -62,7 +64,11 @@ def _family(type_: pa.DataType) -> str:
 
 
 def cast_losslessly(values: pa.Array, to: pa.DataType) -> pa.Array:
-    """Plain values in the plain type `to`, or Mismatch. The one loss allowed is float64 into float32."""
+    """Cast values to the plain type `to`, and raise Mismatch if any would change.
+
+    The one loss allowed is rounding float64 or decimals to float32. Text and bytes may come back in another
+    of Arrow's layouts than `to`.
+    """
     source = values.type
     if source == to:
         return values
@@ -74,19 +80,21 @@ def cast_losslessly(values: pa.Array, to: pa.DataType) -> pa.Array:
             if widens(source, to):
                 return values  # Any layout of bytes will do for the wire.
             checked = pa.large_string() if is_text(to) else to
-            return _checked(values, lambda part: part.cast(pa.large_binary()).cast(checked), to, advice)
+            return _convert_or_mismatch(
+                values, lambda part: part.cast(pa.large_binary()).cast(checked), to, advice
+            )
         if pa.types.is_float32(to) and (pa.types.is_float64(source) or pa.types.is_decimal(source)):
             return to_float32(values, to)[0]
         if pa.types.is_decimal(to) and pa.types.is_integer(source):
             values = values.cast(pa.decimal128(20, 0))
         with contextlib.suppress(pa.ArrowNotImplementedError):
-            return _checked(values, lambda part: _reversible(part, to), to, advice)
+            return _convert_or_mismatch(values, lambda part: _cast_reversibly(part, to), to, advice)
     first = first_true(values.is_valid().to_numpy(zero_copy_only=False)) or 0
     raise Mismatch(first, f"is {format_type(source)}", format_type(to), advice)
 
 
 def to_float32(values: pa.Array, declared: pa.DataType) -> tuple[pa.Array, bool]:
-    """The values as a FloatList holds them, and whether any will read back changed as `declared`."""
+    """Return the values as float32, and whether any would differ when read back as the type `declared`."""
     if values.type.bit_width <= 32 and pa.types.is_floating(values.type):
         return values.cast(pa.float32()), False
     advice = 'Pass float64="exact" to keep every bit.'
@@ -98,27 +106,31 @@ def to_float32(values: pa.Array, declared: pa.DataType) -> tuple[pa.Array, bool]
     changed = before != after
     if narrow.null_count:
         changed &= narrow.is_valid().to_numpy(zero_copy_only=False)
-    changed &= before == before
+    changed &= before == before  # NaN does not count as changed.
     if (index := first_true(changed & np.isinf(after))) is not None:
         raise Mismatch(index, f"holds {values[index].as_py()}", "a value in the range of float32", advice)
     if not pa.types.is_decimal(declared):
         return narrow, bool(changed.any())
-    back = _checked(narrow, lambda part: part.cast(declared), declared, advice)
+    back = _convert_or_mismatch(narrow, lambda part: part.cast(declared), declared, advice)
     return narrow, not back.equals(values)
 
 
 def to_int64(values: pa.Array) -> pa.Array:
+    """Return integers, bools or temporal values as 64-bit integers. uint64 keeps its type and its bits."""
     if is_temporal(values.type):
         values = values.view(counter_type(values.type))
     return values if values.type.bit_width == 64 else values.cast(pa.int64())
 
 
 def from_wire(values: pa.Array, type_: pa.DataType, categories: pa.Array | None = None) -> pa.Array:
-    """Values of the right kind of feature, in the type that a field declares."""
+    """Convert decoded values to the type that a field declares, or raise Mismatch.
+
+    The values must be of that type's kind of feature. `categories` are the known ones of a dictionary type.
+    """
     if values.type == type_:
         return values
     if pa.types.is_dictionary(type_):
-        return _dictionary(values, type_, categories)
+        return _dictionary_encode(values, type_, categories)
     if isinstance(type_, pa.BaseExtensionType):
         return pa.ExtensionArray.from_storage(type_, from_wire(values, type_.storage_type))
     if values.null_count == len(values):
@@ -129,22 +141,25 @@ def from_wire(values: pa.Array, type_: pa.DataType, categories: pa.Array | None 
         return from_wire(values, counter_type(type_)).view(type_)
     advice = "Read it as binary." if is_text(type_) else "Declare a wider type."
     if pa.types.is_boolean(type_) or pa.types.is_float16(type_):
-        return _checked(values, lambda part: _reversible(part, type_), type_, advice)
+        return _convert_or_mismatch(values, lambda part: _cast_reversibly(part, type_), type_, advice)
     if pa.types.is_fixed_size_binary(type_):
         values = values.cast(pa.binary())
-    return _checked(values, lambda part: cast_for_export(part, type_), type_, advice)
+    return _convert_or_mismatch(values, lambda part: cast_for_export(part, type_), type_, advice)
 
 
 def cast_for_export(values: pa.Array, type_: pa.DataType) -> pa.Array:
-    """Older pyarrow gives views of short values a null data buffer, and crashes when it exports that."""
+    """Cast values so that the result is safe to export through Arrow's C interface.
+
+    Older pyarrow gives views of short values a null data buffer, and crashes when it exports that.
+    """
     result = values.cast(type_)
     if type_ in (pa.string_view(), pa.binary_view()) and result.buffers()[-1] is None:
         return pa.Array.from_buffers(type_, len(result), result.buffers()[:-1], offset=result.offset)
     return result
 
 
-def _dictionary(values: pa.Array, type_: pa.DictionaryType, categories: pa.Array | None) -> pa.Array:
-    """The known categories come first and in their order, used or not."""
+def _dictionary_encode(values: pa.Array, type_: pa.DictionaryType, categories: pa.Array | None) -> pa.Array:
+    """Dictionary-encode the values. The known `categories` come first and in their order, used or not."""
     encoded = pc.dictionary_encode(values) if len(values) > values.null_count else None
     used = from_wire(pa.nulls(0) if encoded is None else encoded.dictionary, plain_type(type_))
     indices = pa.nulls(len(values), pa.int32()) if encoded is None else encoded.indices

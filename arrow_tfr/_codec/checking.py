@@ -1,4 +1,4 @@
-"""Holding columns against the rules of their fields."""
+"""Checking columns against the rules of their fields: ranges, allowed values and lengths."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -21,7 +21,7 @@ from .levels import Mismatch, flat_view, mask_of
 _OFFSETS: dict[int, type] = {t.id: np.int32 for t in (pa.string(), pa.binary(), pa.list_(pa.null()))}
 _OFFSETS |= {t.id: np.int64 for t in (pa.large_string(), pa.large_binary(), pa.large_list(pa.null()))}
 _LISTS = {t.id for t in (pa.list_(pa.null()), pa.large_list(pa.null()), pa.list_(pa.null(), 1))}
-_NUMBERS: dict[int, tuple[np.dtype, Any, Any]] = {
+_NUMBER_LIMITS: dict[int, tuple[np.dtype, Any, Any]] = {
     pa.from_numpy_dtype(d).id: (d, -np.inf, np.inf)
     if d.kind == "f"
     else (d, np.iinfo(d).min, np.iinfo(d).max)
@@ -30,59 +30,63 @@ _NUMBERS: dict[int, tuple[np.dtype, Any, Any]] = {
 
 
 def check_rules(fields: Sequence[Field], batch: pa.RecordBatch, authority: str) -> None:
-    """For columns that are known to fit their types. The error is about the first row that breaks a rule."""
-    breaches = [
+    """Raise SchemaError for the first row that breaks a rule. The columns must already fit their types."""
+    violations = [
         (mismatch.index, field.name, mismatch)
         for field in fields_to_check(fields, batch)
         if field._rules
-        for mismatch in _breaches(field, field._rules, batch[field.name])
+        for mismatch in _violations(field, field._rules, batch[field.name])
     ]
-    if breaches:
-        row, name, mismatch = min(breaches, key=lambda breach: breach[0])
+    if violations:
+        row, name, mismatch = min(violations, key=lambda breach: breach[0])
         message = f"{name!r} {mismatch.found}, against the rule {mismatch.expected} in {authority}."
         raise SchemaError(message, record=row, column=name)._in_table()
 
 
 def fields_to_check(fields: Sequence[Field], batch: pa.RecordBatch) -> list[Field]:
-    """Those that the batch has, and that a quick test does not clear."""
+    """Return the fields of the batch that the quick test does not pass, and so need a full check."""
     positions = ((field, batch.schema.get_field_index(field.name)) for field in fields)
-    return [field for field, at in positions if at >= 0 and not _plainly_passes(field, batch.column(at))]
+    return [field for field, at in positions if at >= 0 and not _passes_quick_test(field, batch.column(at))]
 
 
-def _plainly_passes(field: Field, array: pa.Array) -> bool:
+def _passes_quick_test(field: Field, array: pa.Array) -> bool:
+    """Tell whether a quick test proves that the column obeys its rules. False means that it is not known."""
     if field.values or field.labels or array.type != field.type:
         return False
-    id_ = field.type.id
+    type_id = field.type.id
     if field.length:
         low, high = field.length
         if low and is_text(field.type):
             low = 4 * low - 3  # A character has from one to four bytes.
         low, high = low or 0, 2**62 if high is None else high
-        if id_ not in _OFFSETS or low > high:
+        if type_id not in _OFFSETS or low > high:
             return False
-        if not lengths_within(flat_view(array, _OFFSETS[id_], 1), low, high, _validity(array), array.offset):
+        if not lengths_within(
+            flat_view(array, _OFFSETS[type_id], 1), low, high, _validity(array), array.offset
+        ):
             return False
     if not field.range:
         return True
-    values = array.flatten() if id_ in _LISTS else array
-    if (known := _NUMBERS.get(values.type.id)) is None:
+    values = array.flatten() if type_id in _LISTS else array
+    if (known := _NUMBER_LIMITS.get(values.type.id)) is None:
         return False
     (dtype, least, most), (low, high) = known, field.range
-    ends = least if low is None else low, most if high is None else high
-    return values_within(flat_view(values, dtype), *ends, _validity(values), values.offset)
+    bounds = least if low is None else low, most if high is None else high
+    return values_within(flat_view(values, dtype), *bounds, _validity(values), values.offset)
 
 
 def _validity(array: pa.Array) -> np.ndarray | None:
     return np.frombuffer(array.buffers()[0], np.uint8) if array.null_count else None
 
 
-def _breaches(field: Field, rules: Rules, array: pa.Array) -> list[Mismatch]:
+def _violations(field: Field, rules: Rules, array: pa.Array) -> list[Mismatch]:
+    """Return the first violation of the rules on values and the first of the rule on length, if any."""
     part, leaf, found = next(Flattener().parts(array, field.type)), leaves_of(field)[0], []
     values, type_ = (
         numbered(part.values, leaf.labels) if leaf.labels else part.values,
         plain_type(leaf.value_type),
     )
-    if pa.types.is_floating(type_) and not leaf.encoding:  # What counts is the value that is stored.
+    if pa.types.is_floating(type_) and not leaf.encoding:  # Rules apply to the stored float32.
         values = values.cast(pa.float32(), safe=False)
     elif values.type != type_:
         values = (

@@ -1,4 +1,4 @@
-"""Records into features: Arrow arrays in the wire's own types, before any schema is applied."""
+"""Decoding records into features: Arrow arrays in the wire's own types, before any schema is applied."""
 
 import abc
 import bisect
@@ -30,12 +30,13 @@ LIST_NAMES = {BYTES: "BytesList", FLOAT: "FloatList", INT64: "Int64List"}
 
 _MAX_SLOTS = 1 << 22  # rows x columns in a batch: sparse records are much larger as columns
 _MAX_CELLS = 1 << 22  # rows x the values that a schema gives each
-_MAX_KEYS = 1 << 20  # A decoder that has met more starts afresh, so that memory stays bounded.
-SHARES_BLOCKS = True  # The fuzzer gives each buffer its own, where the sanitizer sees its end.
+_MAX_KEYS = 1 << 20  # A core decoder that has seen more keys is replaced, so that memory stays bounded.
+# Whether buffers may share an allocation. The fuzzer turns this off, so that the sanitizer sees their ends.
+SHARES_BLOCKS = True
 
 
 class NotAnExampleError(SchemaError):
-    """A sound frame that holds something else."""
+    """A record has a valid frame, but its payload is neither an Example nor a SequenceExample."""
 
 
 class Payloads(Protocol):
@@ -49,16 +50,16 @@ class Payloads(Protocol):
     def ends(self) -> np.ndarray: ...
 
     def where(self, index: int) -> dict[str, Any]:
-        """The path, record and offset of one of them, for an error."""
+        """Return the path, record number and offset of the record at `index`, for an error."""
 
 
 @dataclasses.dataclass(frozen=True)
 class Request:
-    """Which keys to decode."""
+    """Which keys a decoder is to decode, and how."""
 
     leaves: tuple[Leaf, ...] = ()
-    passed_over: tuple[Leaf, ...] = ()  # claimed, so that no map gathers them, but not wanted
-    keys: tuple[Place, ...] = ()  # wanted, of a type still unknown
+    passed_over: tuple[Leaf, ...] = ()  # leaves to skip, whose keys no map may gather either
+    keys: tuple[Place, ...] = ()  # keys to decode whose type is not known yet
     gather: bool = False  # all other features of the context go into a map for each kind
     discover: bool = False  # any key that is left becomes a column
     max_columns: int = 10_000
@@ -107,7 +108,8 @@ class FeatureDecoder(Decoder):
                 for key in leaf.all_keys:
                     (prefixes if leaf.is_map else keys)[key, leaf.in_lists] = target
         for key, in_lists in list(keys):
-            # Watched for, so that a field in the wrong place is an error and not a column of nulls.
+            # Look for the key in both the context and the feature lists, so that a field in the wrong place
+            # is an error and not a column of nulls.
             unclaimed = claims.owner(key, not in_lists) is None and not (request.gather and in_lists)
             if keys[key, in_lists] != Target.SKIP and unclaimed:
                 keys[key, not in_lists] = Target.NEW_COLUMN
@@ -133,56 +135,70 @@ class FeatureDecoder(Decoder):
         while first < len(records.starts):
             try:
                 batch = self._decode(source, origin, first)
-            except SchemaError as error:  # One that names a column is about a key with two kinds.
-                if (key := error.column) is None or key in kinds or not (kind := self._declared(key)[1]):
+            except SchemaError as error:
+                # An error that names a column is about a key with two kinds. If the key's type is
+                # declared, rewrite the records to give it that kind, and try again.
+                if (
+                    (key := error.column) is None
+                    or key in kinds
+                    or not (kind := self._declaration_of(key)[1])
+                ):
                     raise
                 kinds[key] = kind
-                unsigned = {key for key in kinds if "uint64" in self._declared(key)[2]}
+                unsigned = {key for key in kinds if "uint64" in self._declaration_of(key)[2]}
                 source = Conformed.of(records, first, kinds, unsigned)
                 continue
             if isinstance(source, Conformed):
-                self._note_misfits(source, batch)
+                self._report_mismatches(source, batch)
             yield batch
             first += batch.rows
 
-    def _declared(self, key: str) -> tuple[str, str | None, str]:
-        """Its column, the kind that the user has declared if any, and that type."""
+    def _declaration_of(self, key: str) -> tuple[str, str | None, str]:
+        """Return a key's column, the kind that its features may be converted to, and its type as text.
+
+        The kind is None unless the user has declared the type, and that is text, bytes or a plain number.
+        """
         leniency = self.request.leniency
         if leaf := self._claims.owner(key, False) or self._claims.owner(key, True):
-            is_own = leaf.column in leniency.columns and key in leaf.keys and not leaf.is_untyped
-            column, type_, kind = leaf.column, leaf.value_type, leaf.kind if is_own else None
+            is_declared = leaf.column in leniency.columns and key in leaf.keys and not leaf.is_untyped
+            column, type_, kind = leaf.column, leaf.value_type, leaf.kind if is_declared else None
         else:
             column, type_ = key, axes_of(leniency.stated.type_of(key) or pa.null())[1]
             kind = wire_kind(type_)
         return column, kind if kind == BYTES or reads_across(plain_type(type_)) else None, format_type(type_)
 
-    def _note_misfits(self, records: Conformed, batch: Batch) -> None:
+    def _report_mismatches(self, records: Conformed, batch: Batch) -> None:
+        """Raise for values that did not fit their declared kind, or count them if they may be null."""
         for key, rows in records.misfits.items():
-            column, _, type_ = self._declared(key)
-            if count := bisect.bisect_left(rows, batch.first + batch.rows) - bisect.bisect_left(
-                rows, batch.first
-            ):
+            column, _, type_ = self._declaration_of(key)
+            count = bisect.bisect_left(rows, batch.first + batch.rows) - bisect.bisect_left(rows, batch.first)
+            if count:
                 if not self.request.leniency.nulls:
                     message = f"{key!r} {records.found[key]}, but its declared type is {type_}. {NULL_ADVICE}"
                     raise SchemaError(message, column=column, **records.where(rows[0]))
                 batch.nulled[column] = batch.nulled.get(column, 0) + count
 
-    def _core(self) -> tuple[decode.Decoder, Directory]:
-        """This thread's."""
-        own = getattr(self._local, "core", None)
-        if own is None or own[0].num_keys > _MAX_KEYS + len(self._keys):
+    def _thread_decoder(self) -> tuple[decode.Decoder, Directory]:
+        """Return this thread's core decoder and its directory, creating them if need be."""
+        cached = getattr(self._local, "core", None)
+        if cached is None or cached[0].num_keys > _MAX_KEYS + len(self._keys):
             core = decode.Decoder(self._keys, self._prefixes, self.request.max_columns)
-            own = self._local.core = core, Directory()
-        return own
+            cached = self._local.core = core, Directory()
+        return cached
 
     def plain_record(self, payload: bytes) -> tuple[Columns, Directory] | None:
-        """One Example that has no key new to this thread, and no fault. `batches` takes any other."""
-        core, directory = self._core()
+        """Decode a single Example by a fast path.
+
+        Return None if it is invalid, or has feature lists or a key that is new to this thread. The caller
+        then falls back on `batches`.
+        """
+        core, directory = self._thread_decoder()
         columns = core.decode_one(payload, len(directory.places), bytearray)
         return None if columns is None else (columns, directory)
 
     def _decode(self, records: Payloads, origin: Origin, first: int) -> Batch:
-        core, directory = self._core()
+        """Decode one batch, from the record at index `first` until the records end or it is full."""
+        core, directory = self._thread_decoder()
         try:
             columns, has_lists_field, first_list_row = core.decode(
                 records.data,
@@ -195,7 +211,7 @@ class FeatureDecoder(Decoder):
                 SHARES_BLOCKS,
             )
         except decode.DecodeFailure as failure:
-            raise self._failure(records, first, *failure.args) from None
+            raise self._error_for(records, first, *failure.args) from None
         if self.request.record_type == EXAMPLE and first_list_row >= 0:
             raise SchemaError(
                 "it has feature lists, which reading it as an Example would drop. Leave record_type out, "
@@ -204,23 +220,25 @@ class FeatureDecoder(Decoder):
             )
         for key in core.places(len(directory.places)):
             indexes: dict[Any, int] = directory.maps if key is None else directory.features
-            indexes[place := key or self._maps[len(directory.maps)]] = len(directory.places)
+            place = key or self._maps[len(directory.maps)]
+            indexes[place] = len(directory.places)
             directory.places.append(place)
         self.width = max(self.width, columns.num_seen)
         features, maps = Features(columns, directory.features), Features(columns, directory.maps)
         return Batch(columns.rows, features, maps, has_lists_field, origin, first, (columns, directory))
 
     @functools.cached_property
-    def _nested(self) -> int:
-        """How many leaves have levels that are put together in Python."""
+    def _num_nested_leaves(self) -> int:
+        """The number of leaves whose list levels are assembled in Python."""
         leaves = self.request.leaves
         return sum(leaf.nesting is not None or len(leaf.shape) > 1 or leaf.shared_axes > 0 for leaf in leaves)
 
     def chunk_size(self) -> int:
-        """What a core's cache holds, unless each column's overhead outweighs that."""
-        return min(max(1 << 20, self.width << 13, self._nested << 21), 16 << 20)
+        """Return a size that fits a CPU's cache, or more where the overhead per column outweighs that."""
+        return min(max(1 << 20, self.width << 13, self._num_nested_leaves << 21), 16 << 20)
 
-    def _failure(self, records: Payloads, first: int, status: Status, row: int, *clash: Any) -> SchemaError:
+    def _error_for(self, records: Payloads, first: int, status: Status, row: int, *clash: Any) -> SchemaError:
+        """Return the error for a failure that the core reported."""
         where = records.where(first + row)
         if status == Status.TWO_KINDS:
             key, kind, earlier_kind, earlier_row = clash
@@ -241,6 +259,7 @@ class FeatureDecoder(Decoder):
 def two_kinds(
     key: str, kind: Any, where: dict[str, Any], earlier_kind: Any, earlier: dict[str, Any]
 ) -> SchemaError:
+    """Return the error for a key that has different kinds in two records."""
     other_file = f" of {earlier['path']}" if earlier["path"] != where["path"] else ""
     return SchemaError(
         f"{key!r} is a {LIST_NAMES[kind]} here, but its column is a {LIST_NAMES[earlier_kind]} in record "
@@ -253,6 +272,7 @@ def two_kinds(
 
 
 def too_many_columns(limit: int, where: dict[str, Any]) -> SchemaError:
+    """Return the error for records that have more than `limit` different keys."""
     return SchemaError(
         f"the records have more than {limit:,} different keys, too many for a column each. Gather them in "
         'one map with dynamic="features", choose some with columns=, or raise max_columns.',
@@ -261,6 +281,7 @@ def too_many_columns(limit: int, where: dict[str, Any]) -> SchemaError:
 
 
 def too_long(where: dict[str, Any]) -> SchemaError:
+    """Return the error for a record of 2 GiB or more."""
     return SchemaError("it is 2 GiB or more, past what protobuf and Arrow hold in one value.", **where)
 
 

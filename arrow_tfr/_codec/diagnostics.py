@@ -1,10 +1,10 @@
-"""What a write notices about its columns, and the warnings that it ends in."""
+"""What a write notices about its columns, and the warnings that it gives as a result."""
 
 import dataclasses
 
 from arrow_tfr_errors import LossWarning, PrecisionWarning, TFRecordWarning, listing
 
-# What can be lost in writing, and how to say so once all the columns concerned are known.
+# The warning's class and text for each kind of loss. "{}" stands for all the columns concerned.
 _LOSSES = {
     "rounded": (
         PrecisionWarning,
@@ -61,12 +61,13 @@ _LOSSES = {
 
 @dataclasses.dataclass
 class Diagnostics:
-    """What a write has noticed about its columns. Threads may add to one."""
+    """The losses and the nulls that a write has found in its columns. Threads may share an instance."""
 
-    losses: set[tuple[str, str]] = dataclasses.field(default_factory=set)
-    with_nulls: set[str] = dataclasses.field(default_factory=set)
+    losses: set[tuple[str, str]] = dataclasses.field(default_factory=set)  # (kind of loss, column)
+    with_nulls: set[str] = dataclasses.field(default_factory=set)  # the columns that had a null
 
     def add(self, loss: str, *columns: str) -> None:
+        """Record that the columns suffer a loss, which is named by a key of `_LOSSES`."""
         self.losses.update((loss, column) for column in columns)
 
     def update(self, other: "Diagnostics") -> None:
@@ -74,7 +75,7 @@ class Diagnostics:
         self.with_nulls |= other.with_nulls
 
     def warnings(self) -> list[Warning]:
-        """One for each kind of loss."""
+        """Return one warning for each kind of loss, which lists the columns concerned."""
         return [
             category(text.format(listing(columns, 50)))
             for loss, (category, text) in _LOSSES.items()

@@ -1,4 +1,4 @@
-"""Arrow columns into records, under a schema."""
+"""Encoding Arrow columns as records, under a schema."""
 
 import abc
 import dataclasses
@@ -18,7 +18,7 @@ from arrow_tfr_registry.record_types import SEQUENCE_EXAMPLE
 from arrow_tfr_registry.schema import Schema
 
 from .._wire import framing
-from .._wire.encode import RecordTooLong, Source, encode
+from .._wire.encode import Child, RecordTooLong, Source, encode
 from . import encodings, nested
 from .assemble import default_array
 from .casts import cast_losslessly, to_float32, to_int64
@@ -46,7 +46,7 @@ class Encoder(abc.ABC):
     rounding: frozenset[str] = frozenset()  # the columns that may be rounded with no warning
 
     def afresh(self) -> Self:
-        """Return a copy for other data, whose diagnostics hold only what planning found."""
+        """Return a copy for encoding other data, with its own diagnostics that start with these losses."""
         return dataclasses.replace(self, diagnostics=Diagnostics(set(self.diagnostics.losses)))
 
     def encode(
@@ -70,14 +70,16 @@ class Encoder(abc.ABC):
 class FeatureEncoder(Encoder):
     """Encodes Examples and SequenceExamples with the core."""
 
-    keys_are_distinct: bool = False  # The keys of maps need no check.
-    _bindings: dict[str, "_Binding"] = dataclasses.field(default_factory=dict)  # shared by its copies
+    keys_are_distinct: bool = False  # True skips the check of the keys of maps.
+    _bindings: dict[str, "_Binding"] = dataclasses.field(default_factory=dict)  # a cache that copies share
 
     @functools.cached_property
     def claims(self) -> Claims:
+        """The lookup of which leaf of the schema owns each key."""
         return Claims(leaves_of(self.schema))
 
     def _binding(self, types: pa.Schema) -> "_Binding":
+        """Return the binding for batches of these types, reusing the last one if they are the same."""
         known = self._bindings.get("last")
         if known is None or not (known.types is types or known.types.equals(types)):
             known = self._bindings["last"] = _Binding.of(self.schema, types)
@@ -88,9 +90,11 @@ class FeatureEncoder(Encoder):
         batch.validate()
         inputs = binding.inputs
         if binding.others:
-            inputs = _in_order([*binding.children, *self._sources_of(binding.others, batch)])
+            inputs = _sorted_by_key([*binding.children, *self._sources_of(binding.others, batch)])
         encoded = _encode(inputs, len(batch), self.schema.record_type, framed, batch._export_to_c)
-        if encoded is None:  # A null where none may be, or only a bitmap for one. The general path tells.
+        if encoded is None:
+            # A column has a null, or just a validity bitmap, where no null is allowed. The general path
+            # tells the two apart.
             return encode_sources(
                 self._sources_of(self.schema.fields, batch),
                 len(batch),
@@ -100,7 +104,8 @@ class FeatureEncoder(Encoder):
         self.diagnostics.with_nulls.update(map(binding.names.__getitem__, encoded[2]))
         return encoded[0], np.frombuffer(encoded[1], np.int64)
 
-    def _sources_of(self, fields: Sequence[Field], batch: pa.RecordBatch) -> list[tuple[bytes, Any]]:
+    def _sources_of(self, fields: Sequence[Field], batch: pa.RecordBatch) -> list[tuple[bytes, Source]]:
+        """Return the core's inputs for some fields of a batch, each paired with its key."""
         columns = {
             field.name: batch[field.name] for field in fields if batch.schema.get_field_index(field.name) >= 0
         }
@@ -111,6 +116,10 @@ class FeatureEncoder(Encoder):
         return sources
 
     def sources(self, field: Field, array: pa.Array | None, rows: int) -> list[tuple[bytes, Source]]:
+        """Check a column against its field, and return the core's inputs for it, each with its key.
+
+        `array` is None if the data lacks the column. The field's default is then written, if it has one.
+        """
         if array is None:
             self.diagnostics.with_nulls.add(field.name)
             if field.default is None:
@@ -122,7 +131,7 @@ class FeatureEncoder(Encoder):
             if array.null_count:
                 self.diagnostics.with_nulls.add(field.name)
                 if not field.nullable:
-                    raise _null(
+                    raise _null_mismatch(
                         mask_of(array), "a value in every row", "Fill it, or make the field nullable."
                     )
             parts = list(flattener.parts(array, field.type))
@@ -141,6 +150,7 @@ class FeatureEncoder(Encoder):
         return sources
 
     def _leaf_sources(self, leaf: Leaf, part: Part, rows: int) -> list[tuple[bytes, Source]]:
+        """Return the core's inputs for one leaf. Only a leaf in TFDS's layout can have several."""
         try:
             part = Part(part.levels, numbered(part.values, leaf.labels)) if leaf.labels else part
         except Mismatch as mismatch:
@@ -158,11 +168,12 @@ class FeatureEncoder(Encoder):
         ):
             kind = INT64 if number else leaf.kind
             offsets, data = _value_buffers(flat, kind)
-            arguments = {"value_offsets": offsets, "offsets": level.offsets, "mask": _bytes(level.mask)}
+            arguments = {"value_offsets": offsets, "offsets": level.offsets, "mask": _mask_bytes(level.mask)}
             sources.append((key.encode(), Source(rows, key.encode(), KIND_NUMBERS[kind], data, **arguments)))
         return sources
 
     def _source(self, leaf: Leaf, part: Part, values: pa.Array, rows: int) -> tuple[bytes, Source]:
+        """Return the key and the core's input for a leaf, given its values from `_wire_values`."""
         depth = leaf.is_map + leaf.in_lists
         outer, cell = part.levels[:depth], part.levels[depth:]
         arguments: dict[str, Any] = {}
@@ -171,7 +182,7 @@ class FeatureEncoder(Encoder):
             arguments["map_offsets"] = outer[0].offsets
             arguments["key_offsets"], arguments["key_bytes"] = bytes_buffers(part.keys)
         if leaf.in_lists:
-            arguments["list_offsets"], arguments["list_mask"] = outer[-1].offsets, _bytes(outer[-1].mask)
+            arguments["list_offsets"], arguments["list_mask"] = outer[-1].offsets, _mask_bytes(outer[-1].mask)
 
         if leaf.is_packed:
             try:
@@ -180,14 +191,15 @@ class FeatureEncoder(Encoder):
                 raise mismatch.under(outer) from None
         if cell:
             slots = collapse(cell)
-            arguments["offsets"], arguments["mask"] = slots.offsets, _bytes(slots.mask)
+            arguments["offsets"], arguments["mask"] = slots.offsets, _mask_bytes(slots.mask)
         else:
-            arguments["mask"] = _bytes(mask_of(values))
+            arguments["mask"] = _mask_bytes(mask_of(values))
         arguments["value_offsets"], data = _value_buffers(values, leaf.kind)
         key = leaf.key.encode()
         return key, Source(rows, key, KIND_NUMBERS[leaf.kind], data, **arguments)
 
     def _wire_values(self, leaf: Leaf, values: pa.Array) -> pa.Array:
+        """Cast a leaf's flat values to the type in which they are stored, and record any rounding."""
         type_ = plain_type(leaf.value_type)
         if leaf.kind == FLOAT and pa.types.is_float64(values.type) and type_ == pa.float32():
             type_ = values.type  # Rounded below, where a change is noticed.
@@ -203,25 +215,27 @@ class FeatureEncoder(Encoder):
         return values
 
     def _check_keys(self, leaf: Leaf, entries: Level, keys: pa.Array) -> None:
-        """Refuse a key that a reader would lose, or give to another column."""
+        """Refuse a map's key if it occurs twice in a row, or if a reader would give it to another column."""
         if self.keys_are_distinct or not len(keys):
             return
         encoded = pc.dictionary_encode(keys)
         distinct, codes = encoded.dictionary, encoded.indices.to_numpy()
         pairs = np.sort(np.repeat(np.arange(len(entries)) * len(distinct), entries.lengths) + codes)
-        if (twice := first_true(pairs[1:] == pairs[:-1])) is not None:
-            row, code = divmod(int(pairs[twice]), len(distinct))
+        if (duplicate := first_true(pairs[1:] == pairs[:-1])) is not None:
+            row, code = divmod(int(pairs[duplicate]), len(distinct))
             raise Mismatch(row, f"has the key {distinct[code].as_py()!r} twice", "each key once")
 
         start = len(leaf.key)
         exact = [
-            k[start:] for k, place in self.claims.exact if place == leaf.in_lists and k.startswith(leaf.key)
+            k[start:]
+            for k, in_lists in self.claims.exact
+            if in_lists == leaf.in_lists and k.startswith(leaf.key)
         ]
-        taken = pc.is_in(distinct, pa.array(exact, distinct.type))
+        is_claimed = pc.is_in(distinct, pa.array(exact, distinct.type))
         for prefix, other in self.claims.prefixes:
             if other.in_lists == leaf.in_lists and len(prefix) > start and prefix.startswith(leaf.key):
-                taken = pc.or_(taken, pc.starts_with(distinct, prefix[start:]))
-        if (bad := first_true(taken.to_numpy(zero_copy_only=False)[codes])) is not None:
+                is_claimed = pc.or_(is_claimed, pc.starts_with(distinct, prefix[start:]))
+        if (bad := first_true(is_claimed.to_numpy(zero_copy_only=False)[codes])) is not None:
             key = leaf.key + keys[bad].as_py()
             owner = self.claims.owner(key, leaf.in_lists)
             expected = f"that key to belong to {owner and owner.column!r}"
@@ -247,13 +261,13 @@ class FeatureEncoder(Encoder):
 
 @dataclasses.dataclass(frozen=True)
 class _Binding:
-    """Which of a schema's fields the core can take straight from batches of these types."""
+    """The split of a schema's fields, for batches of `types`, by whether the core can take them directly."""
 
     types: pa.Schema
     names: list[str]
-    children: list[tuple[bytes, Any]]
-    inputs: list[Any]  # those in order
-    others: list[Field]
+    children: list[tuple[bytes, Child]]  # the columns that the core takes directly, with their keys
+    inputs: list[Source | Child]  # the same columns, sorted by key
+    others: list[Field]  # the fields that need conversion, or that the batches lack
 
     @classmethod
     def of(cls, schema: Schema, types: pa.Schema) -> "_Binding":
@@ -264,14 +278,18 @@ class _Binding:
                 children.append((leaves_of(field)[0].key.encode(), child))
             else:
                 others.append(field)
-        return cls(types, names, children, _in_order(children), others)
+        return cls(types, names, children, _sorted_by_key(children), others)
 
 
-def _in_order(sources: Iterable[tuple[bytes, Any]]) -> list[Any]:
+def _sorted_by_key(sources: Iterable[tuple[bytes, Source | Child]]) -> list[Source | Child]:
+    """Return the inputs of (key, input) pairs, sorted by key."""
     return [source for _, source in sorted(sources, key=lambda pair: pair[0])]
 
 
-def _encode(inputs: list[Any], rows: int, record_type: str, framed: bool, export: Any = None) -> Any:
+def _encode(
+    inputs: list[Source | Child], rows: int, record_type: str, framed: bool, export: Any = None
+) -> Any:
+    """Call the core's `encode`, and turn its error for a record of over 2 GiB into a SchemaError."""
     try:
         return encode(inputs, rows, record_type == SEQUENCE_EXAMPLE, framed, pa.allocate_buffer, export)
     except RecordTooLong as error:
@@ -282,17 +300,23 @@ def _encode(inputs: list[Any], rows: int, record_type: str, framed: bool, export
 def encode_sources(
     sources: Iterable[tuple[bytes, Source]], rows: int, record_type: str, *, framed: bool
 ) -> tuple[pa.Buffer, np.ndarray]:
-    data, bounds, _ = _encode(_in_order(sources), rows, record_type, framed)
+    """Encode (key, source) pairs as `rows` records. Return the records end to end, and their bounds."""
+    data, bounds, _ = _encode(_sorted_by_key(sources), rows, record_type, framed)
     return data, np.frombuffer(bounds, np.int64)
 
 
 def frame_payloads(data: Any, starts: Any, ends: Any) -> tuple[pa.Buffer, np.ndarray]:
+    """Put each payload in a TFRecord frame. Return the frames end to end, and their bounds."""
     frames, bounds = framing.frame(data, starts, ends, pa.allocate_buffer)
     return frames, np.frombuffer(bounds, np.int64)
 
 
 def _check_nulls(leaf: Leaf, part: Part) -> None:
-    """A null is an absent key or a step with no kind. Anywhere else it has no encoding."""
+    """Raise Mismatch for a null that the leaf forbids or that cannot be encoded.
+
+    A null row is written as an absent key, and a null step as a feature with no kind. No other null can be
+    written.
+    """
     if not (part.levels or leaf.required):
         return
     masks: Sequence[np.ndarray | None] = [level.mask for level in part.levels] + [mask_of(part.values)]
@@ -301,29 +325,33 @@ def _check_nulls(leaf: Leaf, part: Part) -> None:
         if mask is None or (depth in (0, steps_depth) and not leaf.required):
             continue
         if depth in (0, steps_depth):
-            mismatch = _null(mask, f"a value for {leaf.key!r}", "Fill it, or make the field nullable.")
+            mismatch = _null_mismatch(
+                mask, f"a value for {leaf.key!r}", "Fill it, or make the field nullable."
+            )
         else:
-            mismatch = _null(mask, "none there: a feature cannot hold one", "Fill it or drop it.")
+            mismatch = _null_mismatch(mask, "none there: a feature cannot hold one", "Fill it or drop it.")
             mismatch.found = f"has a null inside a {'map' if leaf.is_map and depth == 1 else 'list'}"
         raise mismatch.under(part.levels[:depth])
 
 
-def _null(mask: np.ndarray | None, expected: str, advice: str) -> Mismatch:
+def _null_mismatch(mask: np.ndarray | None, expected: str, advice: str) -> Mismatch:
+    """Return a Mismatch for the first null in a validity mask."""
     return Mismatch(0 if mask is None else mask.argmin(), "has a null", expected, advice)
 
 
-def _bytes(mask: np.ndarray | None) -> np.ndarray | None:
+def _mask_bytes(mask: np.ndarray | None) -> np.ndarray | None:
     return None if mask is None else mask.view(np.uint8)
 
 
 def _value_buffers(values: pa.Array, kind: str) -> tuple[np.ndarray | None, np.ndarray]:
+    """Return the offsets of the values, or None if they are numbers, and their bytes."""
     if kind == BYTES:
         return bytes_buffers(values)
     return None, flat_view(values, np.float32 if kind == FLOAT else np.int64).view(np.uint8)
 
 
 def bytes_buffers(values: pa.Array) -> tuple[np.ndarray, np.ndarray]:
-    """A private int64 copy of the offsets, and the bytes that they point into."""
+    """Return an int64 copy of a text or binary array's offsets, and the bytes that they point into."""
     if values.type.id not in _OFFSET_TYPES:
         values = values.cast(pa.large_binary())
     offsets = flat_view(values, _OFFSET_TYPES[values.type.id], 1).astype(np.int64)
@@ -331,7 +359,10 @@ def bytes_buffers(values: pa.Array) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _as_text(values: pa.Array) -> pa.Array:
-    """A decimal with more digits than its type has, as DuckDB can give, would not read back."""
+    """Cast decimals to text, and raise Mismatch for one that has more digits than its type allows.
+
+    DuckDB can produce such a value, and it could not be read back.
+    """
 
     def check(part: pa.Array) -> None:
         part.validate(full=True)

@@ -43,6 +43,8 @@ class Packer(abc.ABC):
 
 
 class _Raw(Packer):
+    """Stores a cell as the bytes of its values, end to end."""
+
     def pack(self, leaf: Leaf, cells: Level, levels: list[Level], values: pa.Array) -> pa.Array:
         flat = values.to_numpy(zero_copy_only=False)
         if leaf.is_halved:
@@ -55,13 +57,15 @@ class _Raw(Packer):
     def unpack(
         self, leaf: Leaf, blobs: pa.Array, stored: pa.DataType, max_size: int, shapes: np.ndarray | None
     ) -> tuple[list[Level], pa.Array]:
-        levels, values = _raw(blobs, stored, leaf.cell, shapes)
+        levels, values = _unpack_raw(blobs, stored, leaf.cell, shapes)
         if leaf.is_halved:
             values = pa.array(values.to_numpy().astype(np.uint32) << 16)
         return levels, values
 
 
 class _Zlib(_Raw):
+    """Stores a cell as its raw bytes, compressed with zlib."""
+
     def pack(self, leaf: Leaf, cells: Level, levels: list[Level], values: pa.Array) -> pa.Array:
         blobs = super().pack(leaf, cells, levels, values).to_pylist()
         return pa.array([None if blob is None else zlib.compress(blob) for blob in blobs], pa.large_binary())
@@ -78,6 +82,8 @@ class _Zlib(_Raw):
 
 
 class _Tensor(Packer):
+    """Stores a cell as a serialized TensorProto, which includes its shape."""
+
     def pack(self, leaf: Leaf, cells: Level, levels: list[Level], values: pa.Array) -> pa.Array:
         shapes = shapes_of(cells, levels, leaf.shape)
         if wire_kind(values.type) == BYTES:
@@ -95,7 +101,7 @@ class _Tensor(Packer):
     def unpack(
         self, leaf: Leaf, blobs: pa.Array, stored: pa.DataType, max_size: int, shapes: np.ndarray | None
     ) -> tuple[list[Level], pa.Array]:
-        found, values = _canonical_tensors(blobs, stored, leaf.shape) or _any_tensors(
+        found, values = _parse_canonical_tensors(blobs, stored, leaf.shape) or _parse_any_tensors(
             blobs, stored, leaf.shape
         )
         return _levels_of(found, leaf.shape, mask_of(blobs)), values
@@ -111,14 +117,14 @@ def pack(leaf: Leaf, levels: list[Level], values: pa.Array) -> pa.Array:
 
 
 def shapes_of(cells: Level, levels: list[Level], declared: Sequence[int]) -> np.ndarray:
-    """A row for each cell that is present."""
+    """Return a matrix with the shape of each cell that is not null. Raise Mismatch if a cell is ragged."""
     shapes = np.zeros((len(cells), len(levels)), np.int64)
-    bounds, ragged = np.arange(len(cells) + 1), []  # each cell's parents on this level
+    bounds, ragged = np.arange(len(cells) + 1), []  # `bounds` delimits each cell's lists on this axis.
     for axis, (level, size) in enumerate(zip(levels, declared)):
         counts, lengths = np.diff(bounds), np.append(level.lengths, 0)
         shapes[:, axis] = np.where(counts > 0, lengths[bounds[:-1]], max(size, 0))
-        if (odd := first_true(lengths[:-1] != np.repeat(shapes[:, axis], counts))) is not None:
-            ragged.append(int(np.searchsorted(bounds, odd, side="right")) - 1)
+        if (uneven := first_true(lengths[:-1] != np.repeat(shapes[:, axis], counts))) is not None:
+            ragged.append(int(np.searchsorted(bounds, uneven, side="right")) - 1)
         bounds = level.offsets[bounds]
     if ragged:
         raise Mismatch(
@@ -151,7 +157,7 @@ def _inflated(blobs: pa.Array, declared_sizes: Sequence[float], max_size: int) -
     for row, blob in enumerate(cells):
         if blob is None:
             continue
-        stream = zlib.decompressobj()  # Older isal overlooks trailing bytes.
+        stream = zlib.decompressobj()  # isal is not used, since its older versions overlook trailing bytes.
         limit = int(min(declared_sizes[row], max_size, room))
         try:
             cells[row] = stream.decompress(blob, limit + 1)
@@ -171,9 +177,10 @@ def _inflated(blobs: pa.Array, declared_sizes: Sequence[float], max_size: int) -
     return pa.array(cells, pa.binary())
 
 
-def _raw(
+def _unpack_raw(
     blobs: pa.Array, type_: pa.DataType, shape: tuple[int, ...], shapes: np.ndarray | None
 ) -> tuple[list[Level], pa.Array]:
+    """Read blobs as raw values of `type_`, and return the levels of the cells and their flat values."""
     dtype = np.dtype(type_.to_pandas_dtype())
     offsets = flat_view(blobs, np.int32, 1).astype(np.int64)
     sizes = np.diff(offsets)
@@ -188,7 +195,11 @@ def _raw(
 
 
 def cut(cells: Level, shape: tuple[int, ...], shapes: np.ndarray | None = None) -> list[Level]:
-    """As `reshape`, also where the axis that varies is not the first, or each cell states its shape."""
+    """Split each cell's flat values into `shape`, and return a level for each axis.
+
+    Unlike `reshape`, this allows an inner axis to vary. Its size is taken from `shapes`, which has a row for
+    each cell, or else worked out from the cell's number of values.
+    """
     if VARIABLE not in shape[1:]:
         return reshape(cells, shape)
     declared = np.array(shape)
@@ -210,6 +221,7 @@ def cut(cells: Level, shape: tuple[int, ...], shapes: np.ndarray | None = None) 
 
 
 def _levels_of(shapes: np.ndarray, shape: tuple[int, ...], mask: np.ndarray | None) -> list[Level]:
+    """Return a level for each axis of the declared `shape`, given the actual shape of each cell."""
     levels: list[Level] = []
     repeats = np.ones(len(shapes), np.int64)
     for axis, size in enumerate(shape):
@@ -221,10 +233,13 @@ def _levels_of(shapes: np.ndarray, shape: tuple[int, ...], mask: np.ndarray | No
     return levels
 
 
-def _canonical_tensors(
+def _parse_canonical_tensors(
     blobs: pa.Array, type_: pa.DataType, shape: tuple[int, ...]
 ) -> tuple[np.ndarray, pa.Array] | None:
-    """Their shapes and values, if all are as `tf.io.serialize_tensor` writes numbers, and fit."""
+    """Parse numeric TensorProtos in the core, and return their shapes and their flat values.
+
+    Return None unless all are in the form that `tf.io.serialize_tensor` writes, and fit `shape`.
+    """
     if wire_kind(type_) == BYTES or not len(blobs):
         return None
     dtype, mask = np.dtype(type_.to_pandas_dtype()), mask_of(blobs)
@@ -242,7 +257,10 @@ def _canonical_tensors(
     return shapes, pa.array(np.frombuffer(found[1], dtype, found[2] // dtype.itemsize))
 
 
-def _any_tensors(blobs: pa.Array, type_: pa.DataType, shape: tuple[int, ...]) -> tuple[np.ndarray, pa.Array]:
+def _parse_any_tensors(
+    blobs: pa.Array, type_: pa.DataType, shape: tuple[int, ...]
+) -> tuple[np.ndarray, pa.Array]:
+    """Parse TensorProtos of any form one at a time, and return their shapes and their flat values."""
     parts = []
     shapes = np.zeros((len(blobs), len(shape)), np.int64)
     for i, blob in enumerate(blobs.to_pylist()):

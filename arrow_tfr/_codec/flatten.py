@@ -1,4 +1,4 @@
-"""A column of any physical layout, split into the leaves of the field that it is written under."""
+"""Splitting a column of any physical layout into the leaves of the field that it is written under."""
 
 import dataclasses
 from collections.abc import Iterator, Sequence
@@ -16,7 +16,7 @@ from .levels import Level, Mismatch, first_true, mask_of, plain, reshape, single
 
 @dataclasses.dataclass
 class Part:
-    """One leaf's data. For a map, the first level leads from rows to `keys`."""
+    """One leaf's data, as list levels over flat values. For a map, the first level leads to `keys`."""
 
     levels: list[Level]
     values: pa.Array
@@ -24,16 +24,20 @@ class Part:
 
 
 class Flattener:
-    """Splits one column. Afterwards it knows what will not come back as it went in."""
+    """Splits one column into parts, and records what would not survive a round trip."""
 
     def __init__(self) -> None:
-        self.null_container = False  # a null struct or map
-        self.missing_children: list[str] = []
+        self.null_container = False  # whether a struct or a map was null
+        self.missing_children: list[str] = []  # the declared fields of structs that the data lacks
 
     def parts(self, array: pa.Array, type_: pa.DataType, outer: tuple[Level, ...] = ()) -> Iterator[Part]:
+        """Yield a part for each leaf of `type_`. Raise Mismatch if the array is nested differently.
+
+        `outer` has the levels of the lists and maps that enclose the array.
+        """
         axes, inner = axes_of(type_)
         try:
-            levels, array = _descend(plain(array), axes)
+            levels, array = _unwrap_axes(plain(array), axes)
         except Mismatch as mismatch:
             raise mismatch.under(outer) from None
         levels = [*outer, *levels]
@@ -61,8 +65,8 @@ class Flattener:
             yield from self.parts(children.get(child.name, pa.nulls(len(array))), child.type, tuple(levels))
 
 
-def _descend(array: pa.Array, axes: tuple[int, ...]) -> tuple[list[Level], pa.Array]:
-    """A level for each of `axes`, and the values under them."""
+def _unwrap_axes(array: pa.Array, axes: tuple[int, ...]) -> tuple[list[Level], pa.Array]:
+    """Unwrap an array's lists, and return a level for each of `axes` and the values under them."""
     levels: list[Level] = []
     original = array
     while not pa.types.is_primitive(array.type) and axes_of(array.type)[0]:
@@ -71,7 +75,7 @@ def _descend(array: pa.Array, axes: tuple[int, ...]) -> tuple[list[Level], pa.Ar
         array = plain(array)
     if len(levels) > len(axes):
         if original.null_count == len(original):
-            return _descend(pa.nulls(len(original)), axes)
+            return _unwrap_axes(pa.nulls(len(original)), axes)
         raise _wrong_type(original, f"{len(axes)} axes" if axes else "one value in each row")
     if pa.types.is_null(array.type) or (not levels and axes == (VARIABLE,)):
         while len(levels) < len(axes):
@@ -92,6 +96,7 @@ def _descend(array: pa.Array, axes: tuple[int, ...]) -> tuple[list[Level], pa.Ar
 
 
 def _wrong_type(array: pa.Array, expected: str) -> Mismatch:
+    """Return a Mismatch about the array's type, placed at its first element that is not null."""
     mask = mask_of(array)
     first = 0 if mask is None else first_true(mask) or 0
     return Mismatch(
@@ -100,7 +105,10 @@ def _wrong_type(array: pa.Array, expected: str) -> Mismatch:
 
 
 def numbered(values: pa.Array, labels: Sequence[str]) -> pa.Array:
-    """Names as their numbers, where a null name is -1: no label."""
+    """Return class labels as int64 numbers, given as names or as numbers.
+
+    A null name becomes -1, which means no label. An unknown name or number raises Mismatch.
+    """
     if is_text(values.type):
         numbers = pc.index_in(values, value_set=pa.array(labels, values.type)).fill_null(-1).cast(pa.int64())
         is_wrong = (numbers.to_numpy() < 0) & values.is_valid().to_numpy(False)

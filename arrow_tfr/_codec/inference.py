@@ -1,4 +1,4 @@
-"""What the records that were scanned say about each key's type."""
+"""Inferring each key's type from the records that were scanned."""
 
 import dataclasses
 from typing import Any
@@ -15,7 +15,7 @@ from .batches import KINDS, Batch, Directory, Place
 from .decoder import LIST_NAMES, too_many_columns, two_kinds
 from .overrides import Overrides
 
-LISTS_PREFIX = "feature_lists/"  # names the feature list whose key the context has too
+LISTS_PREFIX = "feature_lists/"  # added to a feature list's column name if the context has the same key
 _LIST, _BINARY = int(Trait.LIST), int(Trait.BINARY)
 _ELEMENTS: dict[tuple[str | None, bool], pa.DataType] = {
     (None, False): pa.null(),
@@ -28,6 +28,8 @@ _ELEMENTS: dict[tuple[str | None, bool], pa.DataType] = {
 
 @dataclasses.dataclass(slots=True)
 class _Seen:
+    """What has been seen so far of the values of one key or one map."""
+
     kind: str | None = None
     first: tuple[Any, int] = (None, 0)  # the origin and the index of the first record with a kind
     is_scalar: bool = True
@@ -35,9 +37,11 @@ class _Seen:
 
     @property
     def where(self) -> dict[str, Any]:
+        """The path, record number and offset of the first record in which it had a kind."""
         return self.first[0].where(self.first[1])
 
     def add(self, key: str, traits: int, batch: Batch, row: int) -> None:
+        """Merge in the Trait bits of one batch's column, whose first kind is in `row`."""
         if (kind := KINDS[(traits & 15).bit_length() - 1]) is None:
             return
         if self.kind is None:
@@ -49,38 +53,43 @@ class _Seen:
 
     @property
     def type(self) -> pa.DataType:
+        """The type of one feature that holds all the values seen."""
         element = _ELEMENTS[self.kind, self.is_text and self.kind == BYTES]
         return element if self.is_scalar else pa.list_(element)
 
 
 class Observations:
-    """Gathers batch after batch, in file order."""
+    """Accumulates what batches show about the types of their keys. Add the batches in file order."""
 
     def __init__(
         self, max_columns: int, declared: frozenset[Place] = frozenset(), stated: Overrides | None = None
     ) -> None:
-        """A key whose type is `stated` may have several kinds."""
+        """Start with nothing seen.
+
+        Keys in `declared` already have fields, and are ignored. A key whose type is in `stated` may have
+        different kinds in different records.
+        """
         self._stated = stated or Overrides()
         self.is_sequence_example = False
         self._max_columns = max_columns
         self._declared = declared
         self._keys: dict[Place, _Seen] = {}
-        self._known: dict[Directory, int] = {}  # the traits that have been seen, a byte for each column
+        self._seen_traits: dict[Directory, int] = {}  # the traits that have been seen, a byte for each column
         self._gathered: dict[str, _Seen] = {}
 
     def add(self, batch: Batch) -> None:
+        """Record a batch's keys and types. Raise if a key changes kind, or there are too many keys."""
         self.is_sequence_example |= batch.is_sequence_example
         if batch.core is None:
             return
         columns, directory = batch.core
-        traits, known = int.from_bytes(columns.traits, "little"), self._known.get(directory, 0)
-        if not (news := traits & ~known):
+        traits, known = int.from_bytes(columns.traits, "little"), self._seen_traits.get(directory, 0)
+        if not (new_traits := traits & ~known):
             return
-        self._known[directory] = known | traits
-        for index in np.flatnonzero(
-            np.frombuffer(news.to_bytes(len(columns.traits), "little"), np.uint8)
-        ).tolist():
-            place = directory.places[index]
+        self._seen_traits[directory] = known | traits
+        new_by_column = np.frombuffer(new_traits.to_bytes(len(columns.traits), "little"), np.uint8)
+        for index in np.flatnonzero(new_by_column).tolist():
+            place = directory.places[index]  # A key's Place has two items, and a MapPlace has three.
             if len(place) == 2 and place not in self._declared:
                 seen = self._keys.setdefault(place, _Seen())
             elif len(place) == 3 and place[2]:
@@ -94,16 +103,18 @@ class Observations:
             raise too_many_columns(self._max_columns, batch.where(batch.rows - 1))
 
     def fields(self) -> list[Field]:
-        """A field for each key, sorted by name."""
+        """Return a field for each key that was seen, sorted by name."""
         fields = []
         for (key, in_lists), seen in self._keys.items():
-            twin = in_lists and ((key, False) in self._keys or (key, False) in self._declared)
+            is_also_in_context = in_lists and ((key, False) in self._keys or (key, False) in self._declared)
             type_ = pa.list_(seen.type) if in_lists else seen.type
-            fields.append(Field(LISTS_PREFIX + key if twin else key, type_, key=key, sequence=in_lists))
+            fields.append(
+                Field(LISTS_PREFIX + key if is_also_in_context else key, type_, key=key, sequence=in_lists)
+            )
         return sorted(fields, key=lambda field: field.name)
 
     def gathered_type(self, name: str, taken: set[str]) -> pa.DataType:
-        """The value type of the dynamic map `name`, which gets the kinds that are not `taken`."""
+        """Return the value type of the dynamic map `name`, which gathers the kinds not in `taken`."""
         left = [seen for kind, seen in self._gathered.items() if kind not in taken]
         if len(left) > 1:
             kinds = " and ".join(LIST_NAMES[str(seen.kind)] for seen in left)
@@ -118,18 +129,22 @@ class Observations:
 
 
 def ragged_keys(name: str, depth: int = 16) -> list[str]:
+    """Return the keys of a ragged column with `depth` axes: its flat values, then its row lengths."""
     return [f"{name}/ragged_flat_values", *(f"{name}/ragged_row_lengths_{axis}" for axis in range(depth - 1))]
 
 
 def folded_ragged(fields: list[Field], overrides: Overrides) -> list[Field]:
-    """With one field in the place of the keys of each column that encodings= says is ragged."""
+    """Replace the fields for the keys of each column that encodings= calls ragged with a single field."""
+    if not overrides.encodings:
+        return fields
     by_name = {field.name: field for field in fields}
-    for key in list(by_name) if overrides.encodings else ():
-        if (name := key.removesuffix("/ragged_flat_values")) != key and overrides.encoding_of(
-            name
-        ) == "ragged":
-            values, *lengths = [by_name.pop(own) for own in ragged_keys(name) if own in by_name]
+    for key in list(by_name):
+        name = key.removesuffix("/ragged_flat_values")
+        if name != key and overrides.encoding_of(name) == "ragged":
+            values, *lengths = [
+                by_name.pop(ragged_key) for ragged_key in ragged_keys(name) if ragged_key in by_name
+            ]
             by_name[name] = Field(
                 name, shaped(axes_of(values.type)[1], [VARIABLE] * (len(lengths) + 1)), encoding="ragged"
             )
-    return sorted(by_name.values(), key=lambda field: field.name) if overrides.encodings else fields
+    return sorted(by_name.values(), key=lambda field: field.name)

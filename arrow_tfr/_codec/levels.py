@@ -1,4 +1,4 @@
-"""A nested array taken apart into levels of offsets over flat values, and put together again."""
+"""Taking nested arrays apart into levels of offsets over flat values, and putting them together again."""
 
 import dataclasses
 import itertools
@@ -13,7 +13,10 @@ from arrow_tfr_registry.nesting import VARIABLE, is_tensor
 
 
 class Mismatch(Exception):
-    """The element at `index` is not what the schema expects. Whoever knows the row words the error."""
+    """The element at `index` is not what the schema expects.
+
+    This is internal. A caller that knows the column and the record turns it into a SchemaError.
+    """
 
     def __init__(self, index: int | np.integer, found: str, expected: str, advice: str = "") -> None:
         self.index = int(index)
@@ -22,12 +25,13 @@ class Mismatch(Exception):
         self.advice = advice
 
     def under(self, levels: Sequence["Level"]) -> "Mismatch":
-        """Count `index` in the parents that `levels` lead up to."""
+        """Change `index` from a position under `levels` to that of its outermost parent, and return self."""
         for level in reversed(levels):
             self.index = int(np.searchsorted(level.offsets, self.index, side="right")) - 1
         return self
 
     def sentence(self, name: str, authority: str) -> str:
+        """Return the error message for the column `name`. `authority` is what it calls the schema."""
         return f"{name!r} {self.found}, but {authority} expects {self.expected}. {self.advice}".rstrip()
 
 
@@ -40,12 +44,14 @@ class Level:
 
     @classmethod
     def of_lengths(cls, lengths: np.ndarray, mask: np.ndarray | None = None) -> "Level":
+        """Return a level whose parents have these numbers of children."""
         offsets = np.zeros(len(lengths) + 1, np.int64)
         np.cumsum(lengths, out=offsets[1:])
         return cls(offsets, None if mask is None or mask.all() else mask)
 
     @classmethod
     def regular(cls, count: int, size: int) -> "Level":
+        """Return a level of `count` parents that have `size` children each."""
         return cls(np.arange(count + 1, dtype=np.int64) * size)
 
     def __len__(self) -> int:
@@ -57,10 +63,11 @@ class Level:
 
     @property
     def present(self) -> np.ndarray:
+        """A boolean array that is True for each parent that is not null."""
         return np.ones(len(self), bool) if self.mask is None else self.mask
 
     def first_where(self, condition: np.ndarray) -> int | None:
-        """The first parent that is present and meets the condition."""
+        """Return the index of the first parent that is not null and meets the condition, or None."""
         return first_true(condition if self.mask is None else condition & self.mask)
 
 
@@ -69,7 +76,10 @@ def first_true(condition: np.ndarray) -> int | None:
 
 
 def first_failure(values: pa.Array, attempt: Callable[[pa.Array], object]) -> int:
-    """The first value on which `attempt` raises, given that one does. Arrow's errors name no position."""
+    """Return the index of the first value that makes `attempt` raise ValueError. There must be one.
+
+    This bisects, because Arrow's errors give no position.
+    """
     start, end = 0, len(values)
     while end - start > 1:
         middle = (start + end) // 2
@@ -82,7 +92,7 @@ def first_failure(values: pa.Array, attempt: Callable[[pa.Array], object]) -> in
 
 
 def mask_of(array: pa.Array) -> np.ndarray | None:
-    """True where the array is not null; None if it has no nulls."""
+    """Return a boolean array that is True where the array is not null, or None if it has no nulls."""
     if not array.null_count:
         return None
     bitmap = array.buffers()[0]
@@ -94,11 +104,15 @@ def mask_of(array: pa.Array) -> np.ndarray | None:
 
 
 def bitmap_of(mask: np.ndarray | None) -> pa.Buffer | None:
+    """Pack a boolean mask into an Arrow validity bitmap."""
     return None if mask is None else pa.py_buffer(np.packbits(mask, bitorder="little"))
 
 
 def flat_view(array: pa.Array, dtype: np.dtype | type, extra: int = 0) -> np.ndarray:
-    """The array's values or, with extra=1, offsets, uncopied. Null slots hold anything."""
+    """Return a NumPy view of the array's values or, with extra=1, of its offsets.
+
+    The slots of nulls hold arbitrary values.
+    """
     if len(array) == 0:
         return np.zeros(extra, dtype)
     return np.frombuffer(
@@ -107,7 +121,7 @@ def flat_view(array: pa.Array, dtype: np.dtype | type, extra: int = 0) -> np.nda
 
 
 def plain(array: pa.Array) -> pa.Array:
-    """The same values without a dictionary, run ends, views or an extension type; tensors stay."""
+    """Return the same values without a dictionary, run ends, views or an extension type. Tensors stay."""
     type_ = array.type
     if isinstance(type_, pa.DictionaryType):
         return plain(array.dictionary).take(array.indices)
@@ -124,7 +138,7 @@ _WITHOUT_VIEW = {pa.string_view().id: pa.large_string(), pa.binary_view().id: pa
 
 
 def spread(values: pa.Array, mask: np.ndarray | None) -> pa.Array:
-    """The values at the places where `mask` is true, and nulls between them."""
+    """Return an array as long as `mask`, with the values where it is true and nulls elsewhere."""
     if mask is None:
         return values
     if len(values) == 0:
@@ -133,7 +147,10 @@ def spread(values: pa.Array, mask: np.ndarray | None) -> pa.Array:
 
 
 def unwrap(array: pa.Array) -> tuple[list[Level], pa.Array]:
-    """The outermost list of any layout, map or tensor: its levels and the values that they reach."""
+    """Take the outermost list, map or tensor apart, and return its levels and the values under them.
+
+    A tensor has a level for each axis. A map, or a list of any layout, has one.
+    """
     type_ = array.type
     if is_tensor(type_):
         (level,), values = unwrap(array.storage)
@@ -156,7 +173,7 @@ def unwrap(array: pa.Array) -> tuple[list[Level], pa.Array]:
 
 
 def singletons(values: pa.Array) -> tuple[Level, pa.Array]:
-    """Scalars as lists of one."""
+    """Treat each scalar as a list of one, and return that level and the values that are not null."""
     mask = mask_of(values)
     if mask is None:
         return Level.regular(len(values), 1), values
@@ -164,7 +181,10 @@ def singletons(values: pa.Array) -> tuple[Level, pa.Array]:
 
 
 def reshape(level: Level, shape: Sequence[int]) -> list[Level]:
-    """Cut each parent's flat children into `shape`, of which only the first axis may vary."""
+    """Split each parent's flat children into `shape`, and return a level for each axis.
+
+    Only the first axis may vary. Raise Mismatch if a parent's number of children does not fit.
+    """
     lengths = level.lengths
     row_size = math.prod(shape[1:])
     if shape[0] != VARIABLE:
@@ -191,7 +211,7 @@ def _wrong_size(index: int, count: int, shape: Sequence[int]) -> Mismatch:
 
 
 def collapse(levels: Sequence[Level]) -> Level:
-    """One level from the outermost parents straight to the values."""
+    """Merge nested levels into one that leads from the outermost parents straight to the values."""
     offsets = levels[0].offsets
     for level in levels[1:]:
         offsets = level.offsets[offsets]
@@ -199,7 +219,10 @@ def collapse(levels: Sequence[Level]) -> Level:
 
 
 def wrap(type_: pa.DataType, levels: Sequence[Level], values: pa.Array) -> pa.Array:
-    """The inverse of unwrap, for as many axes of `type_` as there are levels. Sizes must fit."""
+    """Build an array of `type_` from levels and the values under them: the inverse of `unwrap`.
+
+    The levels stand for the outermost axes of `type_`, and must already fit any fixed sizes.
+    """
     if not levels:
         return values
     if is_tensor(type_):
@@ -221,6 +244,7 @@ def wrap(type_: pa.DataType, levels: Sequence[Level], values: pa.Array) -> pa.Ar
 
 
 def map_of(entries: Level, keys: pa.Array, items: pa.Array, type_: pa.MapType | None = None) -> pa.Array:
+    """Build a map array from flat keys and items. `entries` says which of them belong to each row."""
     type_ = type_ or pa.map_(keys.type, items.type)
     return wrap(
         type_,
@@ -230,7 +254,7 @@ def map_of(entries: Level, keys: pa.Array, items: pa.Array, type_: pa.MapType | 
 
 
 def _spread_any(values: pa.Array, mask: np.ndarray) -> pa.Array:
-    """spread, also for types with string views in them, which Arrow cannot take from."""
+    """Do what `spread` does, even for types that contain views, which Arrow's `take` does not support."""
     if "_view" not in str(values.type):
         return spread(values, mask)
     edges = [0, *(np.flatnonzero(mask[1:] != mask[:-1]) + 1), len(mask)]

@@ -11,20 +11,22 @@ from arrow_tfr_errors import SchemaError
 from arrow_tfr_registry.schema import Schema
 from arrow_tfr_registry.value_json import values_from_json
 
-MAX_CATEGORIES = 10_000  # More are kept only where their order has a meaning.
+MAX_CATEGORIES = 10_000  # A column's categories are not stored if it has more, unless they are ordered.
 
 
 @dataclasses.dataclass(frozen=True)
 class TableMetadata:
-    """All of it is plain JSON, and keyed by column name."""
+    """The facts, beyond the schema, that are needed to restore a table. All are plain JSON.
 
-    index: list[str] = dataclasses.field(default_factory=list)  # the pandas index
-    labels: dict[str, Any] = dataclasses.field(default_factory=dict)  # those that were not the name
-    backends: dict[str, Literal["numpy_nullable", "pyarrow"]] = dataclasses.field(
-        default_factory=dict
-    )  # each a pandas dtype_backend
+    The lists hold column names, and the dicts are keyed by them.
+    """
+
+    index: list[str] = dataclasses.field(default_factory=list)  # the columns that form the pandas index
+    labels: dict[str, Any] = dataclasses.field(default_factory=dict)  # pandas labels that were not strings
+    # The pandas dtype_backend of each column that had one.
+    backends: dict[str, Literal["numpy_nullable", "pyarrow"]] = dataclasses.field(default_factory=dict)
     categories: dict[str, list[Any]] = dataclasses.field(default_factory=dict)
-    complete: list[str] = dataclasses.field(default_factory=list)  # integers and bools with no null
+    complete: list[str] = dataclasses.field(default_factory=list)  # integer and bool columns with no null
 
     def __post_init__(self) -> None:
         if not all(map(_is_label, self.labels.values())):
@@ -35,10 +37,12 @@ class TableMetadata:
 
 
 def _is_label(value: Any) -> bool:
+    """Tell whether a JSON value can be a column label: it has no object at any depth."""
     return all(map(_is_label, value)) if isinstance(value, list) else not isinstance(value, dict)
 
 
 def category_arrays(metadata: TableMetadata, schema: Schema) -> dict[str, pa.Array]:
+    """Return the stored categories of each of the schema's columns as an Arrow array."""
     arrays = {}
     for name, values in metadata.categories.items():
         try:
@@ -54,7 +58,7 @@ def category_arrays(metadata: TableMetadata, schema: Schema) -> dict[str, pa.Arr
 
 
 def merge_metadata(parts: Sequence[TableMetadata], schema: Schema) -> TableMetadata:
-    """What holds for all the parts together."""
+    """Combine the metadata of several parts of a table into that of the whole."""
     if not parts:
         return TableMetadata()
     first = parts[0]
@@ -77,6 +81,7 @@ def merge_metadata(parts: Sequence[TableMetadata], schema: Schema) -> TableMetad
 
 
 def merge_categories(name: str, lists: Iterable[list[Any]], ordered: bool) -> list[Any]:
+    """Return the union of a column's lists of categories. Raise if ordered ones disagree on the order."""
     lists = sorted(lists, key=len, reverse=True) if ordered else list(lists)
     merged = {repr(value): value for values in lists for value in values}
     if ordered:
@@ -93,11 +98,11 @@ def merge_categories(name: str, lists: Iterable[list[Any]], ordered: bool) -> li
 
 
 def with_room_for(schema: Schema, metadata: TableMetadata) -> Schema:
-    """The schema, with wider dictionary indexes where its parts have too many categories between them."""
-    wider = {
-        name: pa.dictionary(pa.int32(), type_.value_type, type_.ordered)
-        for name, values in metadata.categories.items()
-        if len(values) - 1 > np.iinfo((type_ := schema[name].type).index_type.to_pandas_dtype()).max
-    }
+    """Return the schema with int32 dictionary indexes wherever the merged categories outgrow its own."""
+    wider = {}
+    for name, values in metadata.categories.items():
+        type_ = schema[name].type
+        if len(values) - 1 > np.iinfo(type_.index_type.to_pandas_dtype()).max:
+            wider[name] = pa.dictionary(pa.int32(), type_.value_type, type_.ordered)
     fields = [dataclasses.replace(f, type=wider[f.name]) if f.name in wider else f for f in schema]
     return Schema(fields, record_type=schema.record_type) if wider else schema

@@ -1,4 +1,7 @@
-"""Leaves in TFDS's form: lists of lists as flat values and row lengths, around cells that may be packed."""
+"""Converting leaves to and from TFDS's layout, which stores nested lists as flat values and row lengths.
+
+The innermost items are cells, which may be packed into one bytes value each.
+"""
 
 from collections.abc import Sequence
 
@@ -11,11 +14,15 @@ from arrow_tfr_registry.nesting import VARIABLE
 from . import encodings
 from .levels import Level, Mismatch, collapse, first_true, flat_view, reshape, singletons, spread
 
-Flat = tuple[Level, pa.Array]  # one key's features: each row's values
+Flat = tuple[Level, pa.Array]  # one key's data: a level from rows to values, and the values
 
 
 def flatten(leaf: Leaf, levels: list[Level], values: pa.Array) -> list[Flat]:
-    """For each of the leaf's own keys, in order."""
+    """Return the data for each of the leaf's keys, in the order of `Leaf.suffixes`.
+
+    The values and their row lengths come first. If cells store their shapes, those follow with the same row
+    lengths.
+    """
     depth = leaf.nesting or 0
     lists, cell = levels[:depth], levels[depth:]
     lengths = [(collapse(lists[:axis]), pa.array(lists[axis].lengths)) for axis in range(1, depth)]
@@ -30,12 +37,16 @@ def flatten(leaf: Leaf, levels: list[Level], values: pa.Array) -> list[Flat]:
     items, blobs = (collapse(lists), blobs) if lists else singletons(blobs)
     if len(leaf.suffixes) == 1 or shapes is None:
         return [(items, blobs), *lengths]
-    stated = Level(items.offsets * len(leaf.cell), items.mask), pa.array(shapes.ravel())
-    return [(items, blobs), *lengths, stated, *lengths]
+    flat_shapes = Level(items.offsets * len(leaf.cell), items.mask), pa.array(shapes.ravel())
+    return [(items, blobs), *lengths, flat_shapes, *lengths]
 
 
-def nest(leaf: Leaf, flats: Sequence[Flat], most: int) -> tuple[list[Level], pa.Array]:
-    """The inverse of flatten. An absent key among others that are there is an empty one."""
+def nest(leaf: Leaf, flats: Sequence[Flat], max_size: int) -> tuple[list[Level], pa.Array]:
+    """Rebuild a leaf's levels and values from the data of its keys: the inverse of `flatten`.
+
+    A key that is absent from a row counts as empty if the row has any of the others. A compressed cell may
+    inflate to `max_size` bytes.
+    """
     depth, rank = leaf.nesting or 0, len(leaf.cell)
     present = np.any([level.present for level, _ in flats], axis=0)
     rows, values = Level.of_lengths(flats[0][0].lengths, present), flats[0][1]
@@ -44,7 +55,7 @@ def nest(leaf: Leaf, flats: Sequence[Flat], most: int) -> tuple[list[Level], pa.
     items = rows if leaf.is_packed else reshape(rows, (VARIABLE, *leaf.cell))[0]
     if not depth and (bad := items.first_where(items.lengths != 1)) is not None:
         raise Mismatch(bad, f"has {items.lengths[bad]} values", "one")
-    lists = _lists(items, flats[1:depth], leaf.shape[:depth])
+    lists = _list_levels(items, flats[1:depth], leaf.shape[:depth])
     if not leaf.is_packed:
         return [*lists, *reshape(rows, (VARIABLE, *leaf.cell))[1:]], values
     shapes = None
@@ -62,14 +73,17 @@ def nest(leaf: Leaf, flats: Sequence[Flat], most: int) -> tuple[list[Level], pa.
                 np.cumsum(items.lengths) * items.lengths
             ]
     try:
-        cell, values = encodings.unpack(leaf, values, most, shapes)
+        cell, values = encodings.unpack(leaf, values, max_size, shapes)
     except Mismatch as mismatch:
         raise mismatch.under(lists) from None
     return [*lists, *cell], values
 
 
-def _lists(items: Level, lengths: Sequence[Flat], axes: Sequence[int]) -> list[Level]:
-    """Each key's lengths must add up, in each row, to the number of the next one's values."""
+def _list_levels(items: Level, lengths: Sequence[Flat], axes: Sequence[int]) -> list[Level]:
+    """Return a level for each of the list axes, built from the keys that hold row lengths.
+
+    In each row, one key's lengths must add up to the number of values in the next, or Mismatch is raised.
+    """
     if not axes:
         return []
     by_row = [*(level for level, _ in lengths), items]

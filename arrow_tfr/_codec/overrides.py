@@ -1,4 +1,4 @@
-"""types=, shapes= and encodings=: corrections to some columns, by name or by glob."""
+"""The options types=, shapes= and encodings=, which override columns that they choose by name or glob."""
 
 import dataclasses
 import fnmatch
@@ -15,7 +15,7 @@ T = TypeVar("T")
 
 
 def _lookup(patterns: Mapping[str, T], name: str) -> T | None:
-    """A column's own name wins over a glob, and an earlier glob over a later one."""
+    """Return the value for a column name, or None. An exact name wins, and then the first glob to match."""
     if name in patterns:
         return patterns[name]
     return next((value for pattern, value in patterns.items() if fnmatch.fnmatchcase(name, pattern)), None)
@@ -36,6 +36,8 @@ def expand_globs(patterns: Iterable[str], names: Sequence[str]) -> tuple[str, ..
 
 @dataclasses.dataclass(frozen=True)
 class Overrides:
+    """The types, shapes and encodings that the user has stated, each keyed by a column name or a glob."""
+
     types: Mapping[str, pa.DataType] = dataclasses.field(default_factory=dict)
     shapes: Mapping[str, tuple[int, ...]] = dataclasses.field(default_factory=dict)
     encodings: Mapping[str, str] = dataclasses.field(default_factory=dict)
@@ -65,12 +67,16 @@ class Overrides:
         return _lookup(self.encodings, name)
 
     def covers(self, name: str) -> bool:
+        """Tell whether a type, a shape or an encoding is stated for the column."""
         return any(
             _lookup(patterns, name) is not None for patterns in (self.types, self.shapes, self.encodings)
         )
 
     def changed(self, field: Field, type_: pa.DataType, **changes: Any) -> Field:
-        """The field in another type, and its stated encoding. Labels and rules stay where they can."""
+        """Return a copy of the field with a new type, any stated encoding, and the other `changes`.
+
+        Its labels and rules are kept, unless the new field would be invalid with them.
+        """
         if encoding := self.encoding_of(field.name):
             changes |= {"encoding": encoding} | ({"sequence": False} if encoding == "ragged" else {})
         try:
@@ -83,7 +89,10 @@ class Overrides:
         )
 
     def apply(self, name: str, type_: pa.DataType, *, is_feature_list: bool = False) -> pa.DataType:
-        """The column's type. A fixed shape describes each step of a feature list, or each inner list."""
+        """Return a column's type after applying the type and the shape that are stated for it.
+
+        A fixed shape describes each step of a feature list, or each inner list of a list of lists.
+        """
         stated, shape = self.type_of(name), self.shape_of(name)
         type_ = type_ if stated is None else stated
         axes, element = axes_of(type_)
@@ -97,6 +106,7 @@ class Overrides:
         return shaped(element, shape)
 
     def check_all_used(self, names: Iterable[str]) -> None:
+        """Raise SchemaError if a name or a glob matches none of the columns."""
         names = list(names)
         for option, patterns in (
             ("types", self.types),

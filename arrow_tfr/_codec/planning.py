@@ -1,4 +1,4 @@
-"""The schema that data is written under: from its own types, the options and its layout."""
+"""Choosing the schema to write data under, from its types, the options and the layout it was read with."""
 
 import collections
 import dataclasses
@@ -43,11 +43,12 @@ class SchemaSpec:
     dynamic: Mapping[str, pa.DataType | None] | None = None  # each map's value type, if stated
     sequence: tuple[str, ...] = ()
     float64: str = "warn"
-    prefers_ragged: bool = False  # Lists of lists are ragged unless something else is said.
+    prefers_ragged: bool = False  # Lists of lists get the ragged encoding, unless they have another.
     inherited: bool = False  # The schema is that of the dataset being appended to, not the user's.
 
     @property
     def authority(self) -> str:
+        """What error messages call the schema."""
         return self.reference or ("the dataset's schema" if self.inherited else "the schema")
 
     def over(self, earlier: "SchemaSpec") -> "SchemaSpec":
@@ -62,7 +63,7 @@ class SchemaSpec:
         )
 
     def declared(self, name: str) -> pa.Field | None:
-        """What the user said of a column's type, if anything."""
+        """Return the field that the user declared for a column with schema=, types= or dynamic=, or None."""
         schema = self.schema.to_arrow() if isinstance(self.schema, Schema) else self.schema
         field = schema.field(name) if schema is not None and schema.get_field_index(name) >= 0 else None
         stated = self.overrides.type_of(name)
@@ -72,7 +73,10 @@ class SchemaSpec:
 
 
 def plan_encoder(data: pa.Schema, spec: SchemaSpec, diagnostics: Diagnostics) -> Encoder:
-    """An encoder for batches of `data`. Whatever the types alone rule out is refused here."""
+    """Choose the schema for batches whose Arrow schema is `data`, and return an encoder for them.
+
+    Every error that can be found from the types alone is raised here.
+    """
     for name, type_ in zip(data.names, data.types):
         if type_.num_fields:
             check_depth(name, type_)
@@ -88,30 +92,35 @@ def plan_encoder(data: pa.Schema, spec: SchemaSpec, diagnostics: Diagnostics) ->
                 raise SchemaError(message, column=name)
 
     if isinstance(spec.schema, Schema):
-        schema = _amend(spec.schema, data, spec)
+        schema = _amend_schema(spec.schema, data, spec)
     else:
-        schema = _derive(data, spec, diagnostics)
+        schema = _derive_schema(data, spec, diagnostics)
     _check_columns(schema, data, spec, diagnostics)
     _check_labels(schema, data, spec)
-    accepted = [
+    may_round = [
         field.name
         for field in schema
         if spec.float64 == "float32"
-        or (not spec.inherited and not any(_is_wide(leaf.value_type) for leaf in leaves_of(field)))
+        or (
+            not spec.inherited
+            and not any(_is_wider_than_float32(leaf.value_type) for leaf in leaves_of(field))
+        )
     ]
     return RECORD_FORMATS[schema.record_type].encoder(
-        schema, diagnostics, spec.authority, frozenset(accepted)
+        schema, diagnostics, spec.authority, frozenset(may_round)
     )
 
 
-def _is_wide(type_: pa.DataType) -> bool:
-    return type_.id not in PLAINEST and (
-        pa.types.is_float64(plain := plain_type(type_)) or pa.types.is_decimal(plain)
-    )
+def _is_wider_than_float32(type_: pa.DataType) -> bool:
+    """Tell whether a type is float64 or decimal, and so can lose precision as float32."""
+    if type_.id in PLAINEST:
+        return False
+    plain = plain_type(type_)
+    return pa.types.is_float64(plain) or pa.types.is_decimal(plain)
 
 
-def _amend(schema: Schema, data: pa.Schema, spec: SchemaSpec) -> Schema:
-    """A given schema, with what the other options add to it."""
+def _amend_schema(schema: Schema, data: pa.Schema, spec: SchemaSpec) -> Schema:
+    """Return a given schema with the other options, such as types= and sequence=, applied to it."""
     dynamic, present = spec.dynamic or {}, set(data.names)
     fields = []
     for field in schema:
@@ -122,14 +131,11 @@ def _amend(schema: Schema, data: pa.Schema, spec: SchemaSpec) -> Schema:
             "sequence": field.sequence or field.name in spec.sequence,
             "dynamic": field.dynamic or field.name in dynamic,
         }
-        if (type_, *flags.values()) != (
-            field.type,
-            field.sequence,
-            field.dynamic,
-        ) or spec.overrides.encodings:
+        is_changed = (type_, *flags.values()) != (field.type, field.sequence, field.dynamic)
+        if is_changed or spec.overrides.encodings:
             field = spec.overrides.changed(field, type_, **flags)
         if spec.float64 == "exact" and any(
-            _is_wide(leaf.value_type) and not leaf.encoding for leaf in leaves_of(field)
+            _is_wider_than_float32(leaf.value_type) and not leaf.encoding for leaf in leaves_of(field)
         ):
             raise OptionError(
                 f'float64="exact" cannot apply to {field.name!r}: {spec.authority} stores it as a '
@@ -146,7 +152,11 @@ def _amend(schema: Schema, data: pa.Schema, spec: SchemaSpec) -> Schema:
     return Schema(fields, record_type=record_type)
 
 
-def _derive(data: pa.Schema, spec: SchemaSpec, diagnostics: Diagnostics) -> Schema:
+def _derive_schema(data: pa.Schema, spec: SchemaSpec, diagnostics: Diagnostics) -> Schema:
+    """Build a schema from the data's types, or from a given Arrow schema, and the options.
+
+    If the data came from our reader, its metadata has the layout that it was read with, and that is kept.
+    """
     layout = layout_of(data) or Schema([])
     if not has_features(layout.record_type) and layout.names != data.names:
         layout = Schema([])
@@ -155,16 +165,18 @@ def _derive(data: pa.Schema, spec: SchemaSpec, diagnostics: Diagnostics) -> Sche
     if spec.schema is not None:
         columns += [data.field(name) for name in spec.dynamic or () if name not in spec.schema.names]
     fields = [
-        _field(column, layout._by_name.get(column.name), record_type, spec, diagnostics) for column in columns
+        _derive_field(column, layout._by_name.get(column.name), record_type, spec, diagnostics)
+        for column in columns
     ]
     schema = Schema(fields, record_type=record_type)
 
-    if any(field.dynamic and field.name not in schema for field in layout):  # renamed, perhaps
+    # A dynamic map or a feature list that is gone may have been renamed, and so have lost its layout.
+    if any(field.dynamic and field.name not in schema for field in layout):
         renamed = (
             f.name for f in schema if pa.types.is_map(f.type) and not f.dynamic and f.name not in layout
         )
         diagnostics.add("changed layout", *(name for name in renamed if spec.declared(name) is None))
-    lost_sequence = any(field.sequence and field.name not in schema for field in layout)  # renamed, perhaps
+    lost_sequence = any(field.sequence and field.name not in schema for field in layout)
     if record_type == SEQUENCE_EXAMPLE and (
         lost_sequence or not any(leaf.in_lists for leaf in leaves_of(schema))
     ):
@@ -173,18 +185,19 @@ def _derive(data: pa.Schema, spec: SchemaSpec, diagnostics: Diagnostics) -> Sche
     return schema
 
 
-def _field(
-    column: pa.Field, was: Field | None, record_type: str, spec: SchemaSpec, diagnostics: Diagnostics
+def _derive_field(
+    column: pa.Field, previous: Field | None, record_type: str, spec: SchemaSpec, diagnostics: Diagnostics
 ) -> Field:
+    """Return the field to write a column under. `previous` is the field that it was read with, if any."""
     name, type_ = column.name, column.type
-    is_unnamed = not (spec.schema is not None or spec.overrides or spec.sequence or spec.dynamic)
+    has_no_options = not (spec.schema is not None or spec.overrides or spec.sequence or spec.dynamic)
     if (
         type_.id in PLAINEST
-        and is_unnamed
-        and (was is None or was._is_bare)
-        and (was is None or was.type == type_)
+        and has_no_options
+        and (previous is None or previous._is_bare)
+        and (previous is None or previous.type == type_)
     ):
-        return Field(name, type_, column.nullable)  # as most of a wide table are
+        return Field(name, type_, column.nullable)  # a fast path for most columns of a wide table
     declared = spec.declared(name)
     if declared is not None:
         type_ = declared.type
@@ -196,8 +209,8 @@ def _field(
         type_ = type_.storage_type
         diagnostics.add("extension", name)
     confirmed = declared is not None or spec.overrides.covers(name) or name in spec.sequence
-    if was and not confirmed:
-        type_ = _as_read(name, type_, was)
+    if previous and not confirmed:
+        type_ = _type_for_rewrite(name, type_, previous)
     type_ = spec.overrides.apply(name, type_)
 
     axes = axes_of(type_)[0]
@@ -205,45 +218,55 @@ def _field(
         sequence = True
     elif record_type == EXAMPLE or spec.overrides.encoding_of(name) in ("ragged", "tensor"):
         sequence = False
-    elif was:
-        sequence = was.sequence and (bool(axes) or pa.types.is_nested(type_))
+    elif previous:
+        sequence = previous.sequence and (bool(axes) or pa.types.is_nested(type_))
     else:
         sequence = len(axes) > 1 and axes[0] == VARIABLE and spec.overrides.shape_of(name) is None
-    encoding = was.encoding if was and _keeps_encoding(was, type_, is_declared=declared is not None) else None
+    encoding = (
+        previous.encoding
+        if previous and _keeps_encoding(previous, type_, is_declared=declared is not None)
+        else None
+    )
     encoding = spec.overrides.encoding_of(name) or encoding
     if spec.prefers_ragged and not (encoding or pa.types.is_map(type_)):
         sequence, encoding = False, "ragged"
-    is_same = was is not None and was.type == type_
+    has_same_type = previous is not None and previous.type == type_
     field = Field(
         name,
         type_,
         column.nullable,
-        key=was.key if was else None,
+        key=previous.key if previous else None,
         sequence=sequence,
         encoding=encoding or ("exact" if spec.float64 == "exact" else None),
-        dynamic=name in (spec.dynamic or ()) or bool(was and was.dynamic and pa.types.is_map(type_)),
-        labels=was.labels if was and is_same and declared is None else None,
-        doc=was.doc if was else None,
-        tfds=was.tfds if was and is_same else None,
+        dynamic=name in (spec.dynamic or ())
+        or bool(previous and previous.dynamic and pa.types.is_map(type_)),
+        labels=previous.labels if previous and has_same_type and declared is None else None,
+        doc=previous.doc if previous else None,
+        tfds=previous.tfds if previous and has_same_type else None,
     )
     if (
-        was
+        previous
         and declared is None
         and not (spec.float64 == "exact" or spec.overrides.encoding_of(name))
-        and not all(map(_same_parser, leaves_of(was), leaves_of(field)))
+        and not all(map(_parses_alike, leaves_of(previous), leaves_of(field)))
     ):
         diagnostics.add("changed layout", name)
     return field
 
 
-def _keeps_encoding(was: Field, type_: pa.DataType, *, is_declared: bool) -> bool:
-    """With the same values it does; after an edit that the user has not typed, within the same kind."""
-    if element_types(was.type) == element_types(type_) or was.encoding == "ragged":
+def _keeps_encoding(previous: Field, type_: pa.DataType, *, is_declared: bool) -> bool:
+    """Tell whether a column keeps the encoding that it was read with.
+
+    It does if it is ragged, or its value types are the same. If they have changed, it does only if their kind
+    of feature is the same and the user has not declared the new type.
+    """
+    if element_types(previous.type) == element_types(type_) or previous.encoding == "ragged":
         return True
-    return not is_declared and wire_kind(axes_of(type_)[1]) == wire_kind(axes_of(was.type)[1])
+    return not is_declared and wire_kind(axes_of(type_)[1]) == wire_kind(axes_of(previous.type)[1])
 
 
-def _same_parser(old: Leaf, new: Leaf) -> bool:
+def _parses_alike(old: Leaf, new: Leaf) -> bool:
+    """Tell whether a parser of the old leaf can read the new one. Different keys are not compared."""
     if old.key != new.key or old.is_untyped or new.is_untyped:
         return True
     before, after = plain_type(old.value_type), plain_type(new.value_type)
@@ -255,11 +278,14 @@ def _same_parser(old: Leaf, new: Leaf) -> bool:
     )
 
 
-def _as_read(name: str, type_: pa.DataType, was: Field) -> pa.DataType:
-    """The type to write a column in that our reader made. Its nesting must not have changed."""
-    (axes, inner), (old_axes, old_inner) = axes_of(type_), axes_of(was.type)
+def _type_for_rewrite(name: str, type_: pa.DataType, previous: Field) -> pa.DataType:
+    """Return the type in which to write a column that came from our reader.
+
+    A column with no typed values gets back the type that it was read in. Raise if its nesting has changed.
+    """
+    (axes, inner), (old_axes, old_inner) = axes_of(type_), axes_of(previous.type)
     if pa.types.is_null(inner) and (len(axes) == len(old_axes) or not axes or 0 < len(axes) < len(old_axes)):
-        return was.type
+        return previous.type
     same_container = inner.id == old_inner.id or not (
         pa.types.is_nested(inner) or pa.types.is_nested(old_inner)
     )
@@ -268,7 +294,8 @@ def _as_read(name: str, type_: pa.DataType, was: Field) -> pa.DataType:
     ):
         return type_
     raise SchemaError(
-        f"{name!r} was read as {format_type(was.type)} and is now {format_type(type_)}, so a parser of the "
+        f"{name!r} was read as {format_type(previous.type)} and is now {format_type(type_)}, so a parser "
+        f"of the "
         f"old files would not suit the new. Confirm it with types={{{name!r}: {format_type(type_)!r}}}, or "
         "with a schema.",
         column=name,
@@ -276,6 +303,7 @@ def _as_read(name: str, type_: pa.DataType, was: Field) -> pa.DataType:
 
 
 def _check_columns(schema: Schema, data: pa.Schema, spec: SchemaSpec, diagnostics: Diagnostics) -> None:
+    """Raise if the data has a column that the schema lacks, or lacks a required one. Record other gaps."""
     if unknown := [name for name in data.names if name not in schema]:
         advice = "pass a schema that has it" if spec.inherited else "add it to the schema"
         raise SchemaError(
@@ -293,16 +321,21 @@ def _check_columns(schema: Schema, data: pa.Schema, spec: SchemaSpec, diagnostic
 
 
 def _check_labels(schema: Schema, data: pa.Schema, spec: SchemaSpec) -> None:
-    """Numbers that came with names must mean the same under the schema. The names themselves always do."""
+    """Raise if a class label's number means one name in the data's layout and another in the schema.
+
+    Columns that hold the names themselves need no check.
+    """
     for field in schema:
         if not field.labels or field.name not in data.names or spec.overrides.covers(field.name):
             continue
-        was = (layout_of(data) or Schema([]))._by_name.get(field.name)
-        if not (was and was.labels) or wire_kind(axes_of(data.field(field.name).type)[1]) == BYTES:
+        previous = (layout_of(data) or Schema([]))._by_name.get(field.name)
+        if not (previous and previous.labels) or wire_kind(axes_of(data.field(field.name).type)[1]) == BYTES:
             continue
-        own, stated = (f.labels if isinstance(f.labels, Mapping) else {"": f.labels} for f in (was, field))
-        for child in own.keys() & stated.keys():
-            for number, (name, other) in enumerate(zip(own[child] or (), stated[child] or ())):
+        in_data, in_schema = (
+            f.labels if isinstance(f.labels, Mapping) else {"": f.labels} for f in (previous, field)
+        )
+        for child in in_data.keys() & in_schema.keys():
+            for number, (name, other) in enumerate(zip(in_data[child] or (), in_schema[child] or ())):
                 if name != other:
                     raise SchemaError(
                         f"{field.name!r} has the label {number} for {name!r}, and {spec.authority} has it "

@@ -1,4 +1,4 @@
-"""Records that are not looked into. Each is one value of a binary column."""
+"""Reading and writing records without parsing them. Each record is one value of a binary column."""
 
 from collections.abc import Iterator
 
@@ -16,6 +16,8 @@ from .levels import mask_of, plain
 
 
 class RawDecoder(Decoder):
+    """Copies payloads into a binary column, in batches of less than 2 GiB."""
+
     def batches(self, records: Payloads, origin: Origin) -> Iterator[Batch]:
         first = 0
         while first < len(records.starts):
@@ -36,6 +38,8 @@ class RawDecoder(Decoder):
 
 
 class RawEncoder(Encoder):
+    """Writes each value of the schema's only column as one record."""
+
     def records(self, batch: pa.RecordBatch, framed: bool) -> tuple[pa.Buffer, np.ndarray]:
         name = self.schema.fields[0].name
         payloads = plain(batch[name])

@@ -15,6 +15,8 @@ from .raw import RawDecoder, RawEncoder
 
 @dataclasses.dataclass(frozen=True)
 class RecordFormat:
+    """The decoder and the encoder for one type of record."""
+
     decoder: type[Decoder]
     encoder: type[Encoder]
     fixed_schema: Schema | None = None  # the columns of a format that has no features to infer them from
@@ -34,7 +36,5 @@ def decoder_for(request: Request) -> Decoder:
 
 
 def stored_schema(schema: Schema | None) -> Schema | None:
-    """Return the schema that a manifest keeps, which is none where nothing is known of the records'
-    content.
-    """
+    """Return the schema to keep in a manifest, or None for a format with a fixed schema, such as raw."""
     return None if schema is None or RECORD_FORMATS[schema.record_type].fixed_schema else schema

@@ -8,20 +8,24 @@ import pyarrow as pa
 
 
 def batch_of(columns: list[pa.Array], schema: pa.Schema, rows: int) -> pa.RecordBatch:
-    """A batch that knows its number of rows even with no columns."""
+    """Build a record batch that has `rows` rows even if it has no columns."""
     if columns:
         return pa.RecordBatch.from_arrays(columns, schema=schema)
     return pa.record_batch([pa.nulls(rows)], schema=schema.append(pa.field("", pa.null()))).select([])
 
 
-def table_of(columns: list[Any], schema: pa.Schema, rows: int) -> pa.Table:
+def table_of(columns: list[pa.Array | pa.ChunkedArray], schema: pa.Schema, rows: int) -> pa.Table:
+    """Build a table that has `rows` rows even if it has no columns."""
     if columns:
         return pa.Table.from_arrays(columns, schema=schema)
     return pa.Table.from_batches([batch_of([], schema, rows)])
 
 
 def rows_at(data: Any, rows: Any) -> Any:
-    """Of a batch or a table, even one that has no columns or has views, which Arrow cannot take from."""
+    """Return the rows of a batch or a table at the given indexes.
+
+    Unlike Arrow's `take`, this works with no columns, and on a table that has view types.
+    """
     if not data.num_columns:
         return (batch_of if isinstance(data, pa.RecordBatch) else table_of)([], data.schema, len(rows))
     if any("_view" in str(type_) for type_ in data.schema.types):
@@ -40,11 +44,12 @@ def rows_where(batch: pa.RecordBatch, mask: pa.Array) -> pa.RecordBatch:
 
 
 def join(batches: list[pa.RecordBatch]) -> pa.RecordBatch:
+    """Concatenate batches. A single batch is returned without a copy."""
     return batches[0] if len(batches) == 1 else pa.concat_batches(batches)
 
 
 def in_groups(batches: Iterable[pa.RecordBatch], rows: int) -> Iterator[list[pa.RecordBatch]]:
-    """Slices that add up to exactly `rows` rows, but for the last group."""
+    """Yield lists of slices that have exactly `rows` rows in all. The last list may have fewer."""
     group: list[pa.RecordBatch] = []
     room = rows
     for batch in batches:
@@ -61,11 +66,12 @@ def in_groups(batches: Iterable[pa.RecordBatch], rows: int) -> Iterator[list[pa.
 
 
 def in_multiples(batches: Iterable[pa.RecordBatch], rows: int) -> Iterator[list[pa.RecordBatch]]:
-    """Groups that have a multiple of `rows` rows, but for a last one that has fewer."""
+    """Yield lists of batches whose rows add up to a multiple of `rows`. The last may have fewer."""
     group: list[pa.RecordBatch] = []
     held = 0
     for batch in batches:
-        if (held := held + len(batch)) >= rows:
+        held += len(batch)
+        if held >= rows:
             cut, held = len(batch) - held % rows, held % rows
             yield [*group, batch.slice(0, cut)]
             group = [batch.slice(cut, held)] if held else []
@@ -76,17 +82,21 @@ def in_multiples(batches: Iterable[pa.RecordBatch], rows: int) -> Iterator[list[
 
 
 def batch_bytes(columns: int) -> int:
-    """How much to encode at a time: what the cache holds, unless each column's overhead outweighs that."""
+    """Return how many bytes to encode at a time, for a table with this many columns.
+
+    That is what fits a CPU's cache, or more where the overhead per column outweighs that.
+    """
     return min(max(4 << 20, columns << 13), 64 << 20)
 
 
 def by_size(batches: Iterable[pa.RecordBatch], most: int) -> Iterator[list[pa.RecordBatch]]:
-    """Those that have rows, in groups that just pass `most` bytes."""
+    """Yield lists of the batches that have rows, ending each list once it exceeds `most` bytes."""
     group: list[pa.RecordBatch] = []
     size = 0
     for batch in filter(len, batches):
         group.append(batch)
-        if (size := size + batch.get_total_buffer_size()) > most:
+        size += batch.get_total_buffer_size()
+        if size > most:
             yield group
             group, size = [], 0
     if group:

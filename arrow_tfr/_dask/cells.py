@@ -24,6 +24,8 @@ from .._objects.typed_cells import cells_as
 
 @register_extension_dtype
 class CellsDtype(ExtensionDtype):
+    """The pandas dtype of Python objects that have a known Arrow type."""
+
     type = object
     na_value = None
     _metadata = ("name",)
@@ -50,6 +52,8 @@ class CellsDtype(ExtensionDtype):
 
 
 class CellsArray(ExtensionArray):
+    """An object array that converts to Arrow and back in the type that its CellsDtype names."""
+
     def __init__(self, cells: np.ndarray, dtype: CellsDtype) -> None:
         self._cells = cells
         self._dtype = dtype

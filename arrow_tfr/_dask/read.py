@@ -1,4 +1,4 @@
-"""A source as a Dask frame."""
+"""Reading a source as a Dask frame."""
 
 import dataclasses
 import functools
@@ -22,7 +22,7 @@ from .cells import CellsArray, CellsDtype
 
 
 class Partition:
-    """A split, in an object that Dask does not take apart as it would a dataclass."""
+    """A wrapper for a split, which Dask would otherwise take apart because it is a dataclass."""
 
     def __init__(self, split: Split) -> None:
         self.split = split
@@ -34,26 +34,35 @@ class Partition:
 
 @dataclasses.dataclass(frozen=True)
 class PartitionReader:
+    """The function that `dd.from_map` calls to read each partition."""
+
     conversion: Conversion
     backend: str | None
     options: ReadOptions
 
     def __call__(self, partition: Partition, columns: Sequence[object]) -> pd.DataFrame:
-        """`columns` has no default, or Dask would not pass an empty choice on."""
+        """Read the chosen columns of a partition, or all of them if `columns` is None.
+
+        `columns` must have no default, or Dask would not pass on an empty selection.
+        """
         split = partition.split
         if columns is not None:
             labels = [columns] if not isinstance(columns, list) else columns
             split = split.project(
-                [*self.conversion.metadata.index, *(self._names[label] for label in labels)]
+                [*self.conversion.metadata.index, *(self._names_by_label[label] for label in labels)]
             )
-        return self._frame(pa.Table.from_batches(list(split.batches()), split.conversion.schema.to_arrow()))
+        return self._to_frame(
+            pa.Table.from_batches(list(split.batches()), split.conversion.schema.to_arrow())
+        )
 
     @functools.cached_property
     def meta(self) -> pd.DataFrame:
-        return self._frame(self.conversion.empty_table())
+        """An empty frame with the columns and dtypes of every partition."""
+        return self._to_frame(self.conversion.empty_table())
 
     @functools.cached_property
-    def _names(self) -> dict[object, str]:
+    def _names_by_label(self) -> dict[object, str]:
+        """The schema's column name for each of the frame's labels."""
         return dict(
             zip(
                 self.meta.columns,
@@ -61,8 +70,8 @@ class PartitionReader:
             )
         )
 
-    def _frame(self, table: pa.Table) -> pd.DataFrame:
-        """Dtypes depend on the schema alone, never on one partition's values."""
+    def _to_frame(self, table: pa.Table) -> pd.DataFrame:
+        """Convert a table to pandas, with dtypes that depend on the schema alone and not on its values."""
         metadata = self.conversion.metadata
         if not table.num_rows:
             table = self.conversion.empty_table().select(table.column_names)
@@ -96,7 +105,7 @@ class PartitionReader:
 
 
 def _spoiled_by_shuffle(type_: pa.DataType) -> bool:
-    """Whether cells of this type are dicts, or arrays of several axes."""
+    """Tell whether Dask's shuffle would damage cells of this type: dicts, or arrays of several axes."""
     while is_variable_list(type_) and is_variable_list(type_.value_type):
         type_ = type_.value_type
     axes, inner = axes_of(type_)
@@ -104,18 +113,19 @@ def _spoiled_by_shuffle(type_: pa.DataType) -> bool:
 
 
 def read_frame(plan: ScanPlan, size: int | None, backend: str | None) -> dd.DataFrame:
+    """Return a Dask frame for a scan plan, in partitions of about `size` bytes, or one a file if None."""
     reader = PartitionReader(plan.conversion, backend, plan.options)
     meta = reader.meta
-    closed = plan.options.spec.schema is None and all(file.entry for file in plan.snapshot.files)
-    names = reader._names
+    has_all_categories = plan.options.spec.schema is None and all(file.entry for file in plan.snapshot.files)
+    names = reader._names_by_label
     unknown = [
         label
         for label, dtype in meta.dtypes.items()
         if isinstance(dtype, pd.CategoricalDtype)
-        and not (closed and names[label] in plan.conversion.metadata.categories)
+        and not (has_all_categories and names[label] in plan.conversion.metadata.categories)
     ]
-    meta = dd.utils.clear_known_categories(meta, cols=unknown, index=not closed)
-    # Left on, this would turn bytes, lists and dicts into their text.
+    meta = dd.utils.clear_known_categories(meta, cols=unknown, index=not has_all_categories)
+    # If it were left on, this setting would turn bytes, lists and dicts into strings.
     with dask.config.set({"dataframe.convert-string": False}):
         return dd.from_map(
             reader,

@@ -1,4 +1,4 @@
-"""A Dask frame or bag as the tasks of a write job."""
+"""Writing a Dask frame or bag as the tasks of a write job."""
 
 import functools
 import re
@@ -25,20 +25,23 @@ from .._write.tables import TablePayload
 _CONTAINER_TEXT = re.compile(r"\[.*\]|\{('.*)?\}|\(.*,.*\)", re.DOTALL)
 
 
-def _held(items: Iterable[Any]) -> list[Any]:
-    """A bag's partition may be a generator, which a retried task finds used up and no worker can send.
+def _materialize(items: Iterable[Any]) -> list[Any]:
+    """Return a bag's partition as a list.
 
-    As the last step of the bag itself, this is fused with the task that makes the generator.
+    A partition may be a generator, which no worker can send and a retried task would find used up. This runs
+    as the last step of the bag itself, so that Dask fuses it with the task that makes the generator.
     """
     return list(as_drawn(items))
 
 
 def _write_partition(job: WriteJob, data: Any, task: int, index: bool | None, _begun: None) -> Receipt:
+    """Write one partition and return its receipt. `_begun` only makes the task wait for `WriteJob.begin`."""
     try:
         if not isinstance(data, pd.DataFrame):
             return job.write(ItemPayload(data, job.options), task)
         data = data.copy(deep=False)
-        data.attrs = {}  # Which partitions keep a layout is an accident of the operations that made them.
+        # Ignore the layout in `attrs`, since only some of Dask's operations keep it.
+        data.attrs = {}
         diagnostics = Diagnostics()
         _check_for_dask_text(data, job.options.spec, diagnostics)
         return job.write(TablePayload(data, job.options, index, diagnostics), task)
@@ -48,7 +51,11 @@ def _write_partition(job: WriteJob, data: Any, task: int, index: bool | None, _b
 
 
 def _check_for_dask_text(df: pd.DataFrame, spec: SchemaSpec, diagnostics: Diagnostics) -> None:
-    """By default Dask turns object columns into strings, so [0, 1, 2] arrives as "[0, 1, 2]"."""
+    """Record a warning for each string column that looks like lists or dicts that Dask turned into text.
+
+    By default Dask turns object columns into strings, so [0, 1, 2] arrives as "[0, 1, 2]". It is an error
+    instead if the options say that the column is nested.
+    """
     for label, column in df.items():
         if not isinstance(column.dtype, pd.StringDtype):
             continue
@@ -66,6 +73,7 @@ def _check_for_dask_text(df: pd.DataFrame, spec: SchemaSpec, diagnostics: Diagno
 
 
 def write_collection(data: Any, path: Any, options: WriteOptions, index: bool | None, compute: bool) -> Any:
+    """Write a Dask frame or bag and return the WriteResult or, unless `compute`, a Delayed of it."""
     is_frame = isinstance(data, dd.DataFrame)
     job = WriteJob(path, options, is_table=is_frame, in_tasks=True)
     if job.is_ignored:
@@ -76,7 +84,7 @@ def write_collection(data: Any, path: Any, options: WriteOptions, index: bool | 
     task = functools.partial(dask.delayed, pure=False)
     shared = task(job, traverse=False)  # so that the graph holds it once
     begun = None if compute else task(WriteJob.begin)(shared, commits_here=False)
-    partitions = (data if is_frame else data.map_partitions(_held)).to_delayed()
+    partitions = (data if is_frame else data.map_partitions(_materialize)).to_delayed()
     write, conform, finish = map(task, (_write_partition, WriteJob.conform, WriteJob.finish))
     receipts = [write(shared, partition, number, index, begun) for number, partition in enumerate(partitions)]
     if is_frame and (spec.schema is None or spec.inherited) and len(receipts) > 1:

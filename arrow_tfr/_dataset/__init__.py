@@ -1,1 +1,1 @@
-"""What a source holds: names, manifests, the commit log, and snapshots of them."""
+"""Finding what a source contains: file names, manifests, the commit log, and snapshots."""

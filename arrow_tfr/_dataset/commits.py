@@ -1,4 +1,4 @@
-"""Adding a commit to a log: read the newest, check against it, and create the next exclusively."""
+"""Committing to a dataset: read the newest commit, check for conflicts, and create the next exclusively."""
 
 import dataclasses
 import datetime
@@ -25,6 +25,8 @@ class Committed:
 
 @dataclasses.dataclass(frozen=True)
 class Committer:
+    """Commits one write, identified by `write_id`, to the log of the dataset at `root`."""
+
     store: FileStore
     root: str
     write_id: str
@@ -46,17 +48,17 @@ class Committer:
                     return Committed(commit, number, before, functools.partial(self.remove_markers, log))
             operation.validate(before, since, self.store.url(self.root))
             check(log)
-            commit, state = self._applied(operation, before)
-            if self._send(log, commit):
+            commit, state = self._build_commit(operation, before)
+            if self._try_create(log, commit):
                 break
 
         def clean_up() -> None:
-            self.remove_markers(log, also=[self._sent(log)])
+            self.remove_markers(log, also=[self._sent_marker_path(log)])
             log.save_checkpoint(commit)
 
         return Committed(commit, state.version, state, clean_up)
 
-    def _applied(self, operation: Operation, before: State | None) -> tuple[Manifest, State]:
+    def _build_commit(self, operation: Operation, before: State | None) -> tuple[Manifest, State]:
         """Return the commit that applies the operation to a state, and the state that follows."""
         change = operation.apply(before)
         version = before.version + 1 if before else 1
@@ -68,7 +70,7 @@ class Committer:
         time = datetime.datetime.now(datetime.UTC)
         if before and before.time:  # Clocks differ, and times are to rise with versions.
             time = max(time, before.time + datetime.timedelta(microseconds=1))
-        is_same = base is not None and base.description.as_json == change.description.as_json
+        has_same_description = base is not None and base.description.as_json == change.description.as_json
         commit = Manifest(
             write_id=self.write_id,
             time=time,
@@ -79,22 +81,28 @@ class Committer:
             keep_history=operation.keep_history or bool(before and before.keep_history),
             removed=tuple(change.removed),
             files=tuple(added),
-            description=None if is_same else change.description,
+            description=None if has_same_description else change.description,
         )
         origin = base.origin if base else version
         return commit, State(version, origin, change.description, entries, commit.keep_history, time)
 
-    def _sent(self, log: Log) -> str:
+    def _sent_marker_path(self, log: Log) -> str:
+        """Return the path of the marker which says that this write is creating the next commit."""
         return log.path(f"{SENT}.{self.write_id}.{log.newest + 1}")
 
-    def _send(self, log: Log, commit: Manifest) -> bool:
-        """The marker tells whoever aborts, in any process, that the create may be on its way."""
+    def _try_create(self, log: Log, commit: Manifest) -> bool:
+        """Try to create the next commit. Return False if its number is taken or a vacuum cancelled the write.
+
+        A `sent` marker is written first. It tells an abort, in any process, that the commit may be in flight.
+        """
         is_first_attempt = (SENT, self.write_id, log.newest + 1) not in log.markers
         is_sent = False
         try:
-            self.store.put(self._sent(log), b"This commit is being created.\n")
+            self.store.put(self._sent_marker_path(log), b"This commit is being created.\n")
             if not self.store.info(log.path(f"{PENDING}.{self.write_id}")):
-                return False  # A vacuum has taken the write for dead, and looks for that marker next.
+                # A vacuum judged this write dead and removed its `pending` marker. It looks for the `sent`
+                # marker next.
+                return False
             is_sent = True
             return self.store.create(log.path(commit_name(log.newest + 1)), commit.to_bytes())
         except BaseException as error:
@@ -105,11 +113,11 @@ class Committer:
                         "The commit was on its way, so its outcome is unknown and nothing was deleted."
                     )
             elif is_first_attempt:
-                self.store.remove([self._sent(log)])
+                self.store.remove([self._sent_marker_path(log)])
             raise
 
     def may_land(self, log: Log, version: int) -> bool:
-        """Whether this write's commit is among those since `version`, or could still be."""
+        """Tell whether this write has been committed since `version`, or has a commit still in flight."""
         if any(marker[:2] == (SENT, self.write_id) and marker[2] > log.newest for marker in log.markers):
             return True
         return any(
@@ -117,5 +125,6 @@ class Committer:
         )
 
     def remove_markers(self, log: Log, *, also: Sequence[str] = (), keep: str = "") -> None:
+        """Delete this write's markers, except those of the kind `keep`, and the paths in `also`."""
         own = (name for name in log.names if self.write_id in name and name.partition(".")[0] != keep)
         self.store.remove({*map(log.path, own), *also})

@@ -1,9 +1,11 @@
-"""Joining a listing with the logs of the datasets in it. Every read and every write does that here.
+"""Combining a file listing with the logs of the datasets in it. Every read and write does that here.
 
-The log alone says what a dataset holds. A commit's files exist before it does, and go only after a later
-one. So a listing that lacks some of them is taken again, until it has them or the log has stood still
-around it. A folder with no commit is its listing, and its log is read afterwards, which shows any write
-whose files the listing saw.
+Only the log says which files a dataset holds. A commit's files are written before the commit, and deleted
+only after a later one. So if a listing lacks some of them, it is taken again, until it has them or the log is
+the same before and after it.
+
+A folder with no commit holds whatever its listing shows. Its log is read after the listing, so that it shows
+any write whose files the listing saw.
 """
 
 import dataclasses
@@ -35,7 +37,7 @@ from .snapshot import DataFile
 
 
 class Logs(dict[str, Log]):
-    """By folder, each listed when it is first asked for."""
+    """A cache of logs by folder. Each log is listed when it is first asked for."""
 
     def __init__(self, store: FileStore) -> None:
         self.store = store
@@ -44,62 +46,79 @@ class Logs(dict[str, Log]):
         return self.setdefault(folder, Log(self.store, folder))
 
     def list_all(self, folders: set[str]) -> None:
+        """Load the logs of these folders, and their newest states, concurrently."""
         self.store.map(lambda folder: self[folder].state, sorted(folders))
 
     def dataset_of(self, path: str, among: set[str] | None = None) -> Log | None:
-        """That whose folder, or Hive folder, holds `path`. Only the folders `among` can have a log."""
+        """Return the log of the dataset that holds `path`, directly or in a Hive folder, or None.
+
+        If `among` is given, only those folders are searched for a log.
+        """
         folders = hive_parents(posixpath.dirname(path))
         logs = (self[folder] for folder in folders if among is None or folder in among)
         return next((log for log in logs if log.newest or log.is_uncommitted(path)), None)
 
     def file(self, path: str, info: Info, base: str, dataset: Log | None, *, alone: bool = True) -> DataFile:
-        """Its folders below `base` are columns. `alone` is False where it cannot have its own manifest."""
+        """Return the DataFile for a path, with its entry in `dataset` or else the path of its sidecar.
+
+        Hive folders below `base` become its partition values. `alone=False` skips the search for a sidecar,
+        which is the manifest of a single file or a shard set.
+        """
         partition = partition_values(path[len(base) :])
         state = dataset and dataset.state
-        if dataset and state and (entry := state.entries.get(name := relative(dataset.root, path))):
-            partition |= partition_values(name)
-            return DataFile(self.store, path, info, partition, entry, description=state.description)
+        if dataset and state:
+            name = relative(dataset.root, path)
+            if entry := state.entries.get(name):
+                partition |= partition_values(name)
+                return DataFile(self.store, path, info, partition, entry, description=state.description)
         sidecar = self[posixpath.dirname(path)].sidecar_of(path) if alone else None
         return DataFile(self.store, path, info, partition, sidecar=sidecar)
 
 
 @dataclasses.dataclass
 class Contents:
-    """All that lies under a folder, or matches a glob, sorted out."""
+    """The files under a folder, or matching a glob, classified as data or as one of the kinds below."""
 
     logs: Logs
     paths: Mapping[str, Info]
     state: State | None = None  # if the folder itself is a dataset
     files: list[DataFile] = dataclasses.field(default_factory=list)
-    strays: list[str] = dataclasses.field(default_factory=list)  # in a dataset, but not of it
-    unfinished: list[str] = dataclasses.field(default_factory=list)  # of a first write
-    passed_over: list[str] = dataclasses.field(default_factory=list)
-    missing: dict[str, list[str]] = dataclasses.field(default_factory=dict)  # by dataset
+    # Files in a dataset's folder that its newest version does not list.
+    strays: list[str] = dataclasses.field(default_factory=list)
+    # Files of a dataset's first write, which has not committed.
+    unfinished: list[str] = dataclasses.field(default_factory=list)
+    passed_over: list[str] = dataclasses.field(default_factory=list)  # hidden files, companions and documents
+    # Files that a commit lists but the listing lacks, by dataset folder.
+    missing: dict[str, list[str]] = dataclasses.field(default_factory=dict)
 
 
 def recovery(store: FileStore, root: str) -> str:
-    """The command for a dataset some of whose files are missing."""
+    """Return the shell command that recovers a dataset with missing files."""
     return f"arrow-tfr recover {shlex.quote(store.url(root))}"
 
 
 def folder_contents(store: FileStore, root: str, *, for_writing: bool = False) -> Contents:
-    """A write has no need of the manifests of lone files and shard sets, nor minds one half replaced."""
+    """List a folder and classify its files.
 
-    def sort_out(paths: Mapping[str, Info], logs: Logs) -> Contents:
+    `for_writing` skips the manifests of single files and shard sets. A write does not need them, and must not
+    fail on a half-replaced shard set.
+    """
+
+    def classify(paths: Mapping[str, Info], logs: Logs) -> Contents:
         if state := logs[root].state:
-            return _of_dataset(root, state, Contents(logs, paths, state))
+            return _classify_dataset(root, state, Contents(logs, paths, state))
         with_log = {path.partition(f"/{FOLDER}/")[0] for path in paths if f"/{FOLDER}/" in path}
         with_log.update(hive_parents(root))
         prefix = join(root, "")
-        return _of_mixture(
+        return _classify_mixed(
             root, "", with_log, lambda path: path.startswith(prefix), Contents(logs, paths), for_writing
         )
 
-    return _settled(store, lambda: store.files_under(root), sort_out)
+    return _list_consistently(store, lambda: store.files_under(root), classify)
 
 
 def glob_contents(store: FileStore, pattern: str) -> Contents:
-    """A folder that matches stands for its files."""
+    """List and classify the files that match a glob. A matching folder contributes all its files."""
     base = glob_base(pattern)
     matcher = re.compile(glob_translate(pattern))
 
@@ -108,13 +127,14 @@ def glob_contents(store: FileStore, pattern: str) -> Contents:
             path = posixpath.dirname(path)
         return len(path) > len(base)
 
-    def sort_out(paths: Mapping[str, Info], logs: Logs) -> Contents:
-        return _of_mixture(base, relative(base, pattern), None, is_wanted, Contents(logs, paths), False)
+    def classify(paths: Mapping[str, Info], logs: Logs) -> Contents:
+        return _classify_mixed(base, relative(base, pattern), None, is_wanted, Contents(logs, paths), False)
 
-    return _settled(store, lambda: files_matching(store, pattern), sort_out)
+    return _list_consistently(store, lambda: files_matching(store, pattern), classify)
 
 
 def files_matching(store: FileStore, pattern: str) -> dict[str, Info]:
+    """Return the files that match a glob, and those under the visible folders that match it."""
     base = glob_base(pattern)
     files, folders = store.matches(pattern)
     visible = [
@@ -127,23 +147,25 @@ def files_matching(store: FileStore, pattern: str) -> dict[str, Info]:
     return files
 
 
-def _settled(
+def _list_consistently(
     store: FileStore,
     list_files: Callable[[], Mapping[str, Info]],
-    sort_out: Callable[[Mapping[str, Info], Logs], Contents],
+    classify: Callable[[Mapping[str, Info], Logs], Contents],
 ) -> Contents:
+    """List and classify files, repeating until no missing file can be due to a concurrent commit."""
     before: dict[str, Log] = {}  # read before the listing
     while True:
         logs = Logs(store)
         logs.update(before)
-        contents = sort_out(list_files(), logs)
+        contents = classify(list_files(), logs)
         after = {root: Log(store, root) for root in contents.missing}
         if all(root in before and before[root].newest == log.newest for root, log in after.items()):
             return contents
         before = {root: log for root, log in (logs | after).items() if log.newest}
 
 
-def _of_dataset(root: str, state: State, contents: Contents) -> Contents:
+def _classify_dataset(root: str, state: State, contents: Contents) -> Contents:
+    """Fill in `contents` for a folder that is itself a dataset, and return it."""
     store, rest = contents.logs.store, dict(contents.paths)
     prefix, description = join(root, ""), state.description
     for name, entry in state.entries.items():
@@ -157,7 +179,7 @@ def _of_dataset(root: str, state: State, contents: Contents) -> Contents:
     return contents
 
 
-def _of_mixture(
+def _classify_mixed(
     base: str,
     pattern: str,
     with_log: set[str] | None,
@@ -165,26 +187,30 @@ def _of_mixture(
     contents: Contents,
     for_writing: bool,
 ) -> Contents:
-    """Loose files, and datasets or parts of them. `with_log` has every folder that may have a log."""
-    logs, paths, skip = contents.logs, contents.paths, len(join(base, ""))
+    """Fill in `contents` for a listing that may mix loose files with datasets, and return it.
+
+    `with_log` has every folder that may have a log, or is None if that is not known. `is_wanted` tells
+    whether the listing should have included a path.
+    """
+    logs, paths, prefix_length = contents.logs, contents.paths, len(join(base, ""))
     visible: list[str] = []
     for path in paths:
-        (contents.passed_over if is_passed_over(path[skip:], pattern) else visible).append(path)
+        (contents.passed_over if is_passed_over(path[prefix_length:], pattern) else visible).append(path)
     if with_log is None:
         with_log = {up for folder in set(map(posixpath.dirname, visible)) for up in hive_parents(folder)}
     logs.list_all(with_log)
-    is_sure = logs.store.can.lists_reliably
-    with_log = {folder for folder in with_log if logs[folder].names or not is_sure}
+    lists_reliably = logs.store.can.lists_reliably
+    with_log = {folder for folder in with_log if logs[folder].names or not lists_reliably}
 
     def look_up(path: str) -> tuple[DataFile, Log | None]:
         if not with_log:
-            return DataFile(logs.store, path, paths[path], partition_values(path[skip:])), None
+            return DataFile(logs.store, path, paths[path], partition_values(path[prefix_length:])), None
         dataset = logs.dataset_of(path, with_log)
         alone = not for_writing and posixpath.dirname(path) in with_log
         return logs.file(path, paths[path], base, dataset, alone=alone), dataset
 
     ordered = in_natural_order(visible)
-    for file, dataset in map(look_up, ordered) if is_sure else logs.store.map(look_up, ordered):
+    for file, dataset in map(look_up, ordered) if lists_reliably else logs.store.map(look_up, ordered):
         if dataset is None or file.entry or (file.sidecar and pattern):
             contents.files.append(file)
         else:
@@ -199,7 +225,10 @@ def _of_mixture(
 
 
 def _pass_over_documents(contents: Contents, pattern: str) -> None:
-    """Specs, and those that are named as documents and plainly are. Anything else may be damaged data."""
+    """Move TF-Agents specs and documents from `contents.files` to `contents.passed_over`.
+
+    A document must look like one by both its name and its content. Anything else may be damaged data.
+    """
 
     def is_document(file: DataFile) -> bool:
         with file.open(512) as stream:

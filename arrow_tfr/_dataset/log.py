@@ -1,4 +1,4 @@
-"""One folder's `.arrow_tfr/` as listed at one moment, and the dataset that its commits make.
+"""The commit log in a folder's `.arrow_tfr/`, and the state of the dataset that its commits describe.
 
 A commit holds only its change. Each 8th version also gets a checkpoint with the net change of the last 8,
 each 64th one with that of the last 64, and so on. So any version is a few files away, and a file's entry is
@@ -18,13 +18,13 @@ from . import manifest
 from .manifest import FILE, SHARDS, Description, Manifest
 from .names import FOLDER, ShardSet
 
-# Markers, whose names go on with a write's id.
-PENDING = "pending"  # It has begun and not ended.
-SENT = "sent"  # It is creating the commit whose number follows.
-ABANDONED = "abandoned"  # It was given up, and files of it may still appear.
-MOVING = "moving"  # It lies among the staged files of a write that has begun to move them into place.
+# The kinds of marker file that show how far a write has got. The first three are followed by its id.
+PENDING = "pending"  # The write has begun and not ended.
+SENT = "sent"  # The write is creating the commit whose number ends the name.
+ABANDONED = "abandoned"  # The write was given up, but some of its files may still appear.
+MOVING = "moving"  # The write has begun to move its staged files into place. This is in its staging folder.
 
-_SPAN = 8
+_CHECKPOINT_INTERVAL = 8
 _COMMIT = re.compile(r"^commit\.(\d+)\.json$", re.MULTILINE)
 _CHECKPOINT = re.compile(r"^checkpoint\.(\d+)-(\d+)\.json$", re.MULTILINE)
 _MARKER = re.compile(rf"^({PENDING}|{SENT}|{ABANDONED})\.([0-9a-f]{{12}})(?:\.(\d+))?$", re.MULTILINE)
@@ -39,28 +39,29 @@ class State:
     """A dataset at one version."""
 
     version: int
-    origin: int
+    origin: int  # the newest version that began from nothing, as an overwrite does
     description: Description
     entries: Mapping[str, FileEntry]  # by path, in reading order
     keep_history: bool = False
     time: datetime.datetime | None = None
 
 
-# So that a call for each of a dataset's files does not pay for all of them each time.
+# A cache of recent states, so that opening a dataset's files one by one does not rebuild the state each time.
 _RECENT: dict[Hashable, State] = {}
 
 
 def combined(changes: Sequence[Manifest]) -> Manifest:
-    """The one change that does what these do in turn."""
+    """Merge consecutive changes into one change with the same effect."""
     files: dict[str, FileEntry] = {}
     removed: dict[str, None] = {}
     description, erased = None, False
     for change in changes:
         if change.origin is None:
             files, removed, erased = {}, {}, change.erased
-        for path in change.removed if change.origin else ():
-            if files.pop(path, None) is None:
-                removed[path] = None
+        if change.origin:
+            for path in change.removed:
+                if files.pop(path, None) is None:
+                    removed[path] = None
         files |= change.by_path
         description = change.description or description
     origin = changes[-1].origin if all(change.origin for change in changes) else None
@@ -74,10 +75,16 @@ def combined(changes: Sequence[Manifest]) -> Manifest:
 
 
 class Log:
+    """One listing of a folder's `.arrow_tfr/`: its commits, checkpoints, markers and sidecar manifests.
+
+    `newest` is the number of the newest commit, or 0 if there is none. Manifests are loaded when needed.
+    """
+
     def __init__(self, store: FileStore, root: str) -> None:
         self.store = store
         self.root = root
-        self.is_doubtful = False  # Something could not be looked for.
+        # True once the store has refused a request, so a manifest may have been missed.
+        self.is_doubtful = False
         self.names = set(self._list())
         text = "\n".join(name for name in self.names if "\n" not in name)
         self.newest = max(map(int, _COMMIT.findall(text)), default=0) if self.names else self._probe_newest()
@@ -94,7 +101,7 @@ class Log:
     def _list(self) -> Iterable[str]:
         if self.store.can.lists_reliably:
             return self.store.names(join(self.root, FOLDER))
-        try:  # Any page would do for a listing of HTTP.
+        try:  # Over HTTP any web page can pass for a listing, so only names of commits are trusted.
             return [name for name in self.store.names(join(self.root, FOLDER) + "/") if _COMMIT.match(name)]
         except Exception as error:
             if not (isinstance(error, OSError | ValueError) or _is_refusal(error)):
@@ -102,6 +109,7 @@ class Log:
             return []
 
     def has(self, name: str) -> bool:
+        """Tell whether the log has a manifest of this name. Without a reliable listing, try to read it."""
         if self.store.can.lists_reliably:
             return name in self.names
         try:
@@ -115,7 +123,7 @@ class Log:
         return False
 
     def _probe_newest(self) -> int:
-        """Where there is no listing. Commits have no gaps."""
+        """Find the newest commit without a listing. Commit numbers have no gaps, so a binary search works."""
         known, step = 0, 1
         while self.has(commit_name(known + step)):
             known, step = known + step, 2 * step
@@ -127,23 +135,33 @@ class Log:
         return join(join(self.root, FOLDER), name)
 
     def is_uncommitted(self, path: str) -> bool:
-        """Whether a file is from a write that has a marker. That matters only until the first commit."""
+        """Tell whether a file comes from a write that still has a marker.
+
+        This matters only before the first commit. After it, the commits say which files belong.
+        """
         return any(write_id in path for _, write_id, _ in self.markers)
 
     def sidecar_of(self, path: str) -> str | None:
-        """The manifest of a file written alone, or as a shard."""
+        """Return the path of the manifest of a single file or of its shard set, or None if there is none.
+
+        Raises CorruptRecordError if the shard set is half replaced.
+        """
         if not self.names and self.store.can.lists_reliably:
             return None
-        if self.has(name := manifest.name_of(FILE, path)):
+        name = manifest.name_of(FILE, path)
+        if self.has(name):
             return self.path(name)
         shards = ShardSet.containing(path)
-        if shards and self.staging_of_move(str(shards)) is not None:
+        if not shards:
+            return None
+        if self.staging_of_move(str(shards)) is not None:
             raise CorruptRecordError(
                 "this shard set is half replaced: a write to it is under way or has died. Wait for it, or "
                 'write the set again with mode="overwrite".',
                 path=self.store.url(str(shards)),
             )
-        return self.path(name) if shards and self.has(name := manifest.name_of(SHARDS, shards)) else None
+        name = manifest.name_of(SHARDS, shards)
+        return self.path(name) if self.has(name) else None
 
     def staging_of_move(self, subject: str) -> str | None:
         """Return the staging folder of the write that is moving this set of files into place, if one is.
@@ -169,6 +187,8 @@ class Log:
         return self._load([commit_name(version) for version in versions])
 
     def _load(self, names: list[str]) -> list[Manifest]:
+        """Load and cache commits or checkpoints by name. A checkpoint that has vanished counts as erased."""
+
         def load(name: str) -> Manifest:
             try:
                 return manifest.load(self.store, self.path(name))
@@ -182,7 +202,7 @@ class Log:
         return [self._loaded[name] for name in names]
 
     def changes(self, after: int, version: int) -> list[Manifest]:
-        """The fewest files that lead from one version to another, in order."""
+        """Return the fewest commits and checkpoints that lead from version `after` to `version`, in order."""
         names = []
         while version > after:
             first = self._checkpoints.get(version, 0)
@@ -193,9 +213,9 @@ class Log:
 
     @property
     def state(self) -> State | None:
-        """At the newest commit."""
+        """The dataset at its newest commit, or None if there is no commit."""
         if self._state is None and self.newest:
-            identity = self._identity()
+            identity = self._cache_key()
             try:
                 self._state = _RECENT.get(identity) or self.state_at(self.newest)
             except ErasedVersionError:
@@ -209,17 +229,25 @@ class Log:
                 _RECENT[identity] = self._state
         return self._state
 
-    def _identity(self) -> Hashable:
-        """Of the newest commit's file, or None. A folder can be removed and written anew."""
+    def _cache_key(self) -> Hashable:
+        """Return a cache key for the newest commit's file, or None if it cannot be identified reliably.
+
+        The version number is not enough, because a folder can be deleted and written again.
+        """
         path = self.path(commit_name(self.newest))
         info = self.store.info(path)
-        if info and self.store.is_local:  # Its times are too coarse, but the write's id comes early.
+        # Local modification times are too coarse, so add the file's first bytes, which hold the write's id.
+        if info and self.store.is_local:
             with open(path, "rb") as file:
                 return (path, info, file.read(64)) if info.size else None
         return (self.store.location(path), info) if info and info.stamp else None
 
     def state_at(self, version: int) -> State:
-        """A vacuum makes its oldest version stand alone before it erases any, so reading again helps."""
+        """Return the dataset at a version, or raise ErasedVersionError if a vacuum has erased it.
+
+        A concurrent vacuum may erase commits while they are read. It first makes the oldest version that it
+        keeps self-contained, so reading again can succeed.
+        """
         for _ in range(4):
             (last,) = self.commits([version])
             origin = last.origin or version
@@ -241,24 +269,26 @@ class Log:
         return State(version, origin, whole.description, entries, last.keep_history, last.time)
 
     def save_checkpoint(self, commit: Manifest) -> None:
-        """For the commit that has just followed this listing, if one is due."""
+        """Write a checkpoint if one is due. `commit` is the one just created, as version `newest + 1`."""
         version, span = self.newest + 1, 1
-        while version % (span * _SPAN) == 0:
-            span *= _SPAN
+        while version % (span * _CHECKPOINT_INTERVAL) == 0:
+            span *= _CHECKPOINT_INTERVAL
         first = max(version - span + 1, commit.origin or version)
         if first < version:
             whole = combined([*self.changes(first - 1, version - 1), commit])
-            first = first if whole.origin else commit.origin or first  # It reaches as far back as is needed.
+            if not whole.origin:  # It is self-contained, so it covers every version since the origin.
+                first = commit.origin or first
             if not whole.erased:
                 self.store.put(self.path(checkpoint_name(first, version)), whole.to_bytes())
 
 
 def _is_refusal(error: Exception) -> bool:
+    """Tell whether an error means that the store forbids or does not support the request."""
     return isinstance(error, ForbiddenError) or getattr(error, "status", None) in (400, 405)
 
 
 def marker_owner(name: str) -> str | None:
-    """The id in the name of a shard set's marker. Format 1 has it in the content."""
+    """Return the write id in the name of a shard set's marker. Format 1 has none there, which gives None."""
     match = re.search(r"\.\d{6}\.([0-9a-f]{12})$", name)
     return match[1] if match else None
 

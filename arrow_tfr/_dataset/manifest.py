@@ -26,7 +26,8 @@ from .names import FOLDER, ShardSet
 
 FORMAT_VERSION = 2
 FILE, SHARDS = "file", "shards"  # what a manifest outside a log describes; its name begins with this
-_UNDERSTOOD: frozenset[str] = frozenset()  # of the keys that later releases add and list under "requires"
+# Later releases may add keys and list them under "requires". These are the ones that this release supports.
+_UNDERSTOOD: frozenset[str] = frozenset()
 
 
 _Word = Annotated[str, msgspec.Meta(pattern=r"^[\w.-]{1,200}\Z")]
@@ -47,13 +48,14 @@ class _DescriptionKeys(msgspec.Struct):
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Description:
-    """What a manifest says of all its files."""
+    """The part of a manifest that applies to all its files: the schema, table metadata and partitioning."""
 
     schema: Schema | None = None  # None for records of unknown content
     reference: str | None = None  # the schema's "name:version" in a registry
     metadata: TableMetadata = dataclasses.field(default_factory=TableMetadata)
     partition_on: tuple[str, ...] = ()
-    other_keys: str | None = None  # Keys that the schema lacks are "ignored" or "inferred", and not an error.
+    # What to do with keys that the schema lacks: "ignored", "inferred", or None to raise an error.
+    other_keys: str | None = None
 
     @functools.cached_property
     def as_json(self) -> dict[str, Any]:
@@ -107,11 +109,12 @@ class Manifest(msgspec.Struct, frozen=True, omit_defaults=True, dict=True, kw_on
         return f'{{\n{lines}"files": [\n{files}\n]\n}}\n'.encode()
 
 
-def _check(manifest: Manifest) -> None:
-    """Raise ValueError for what the types of its keys allow, but no manifest may hold."""
+def _validate(manifest: Manifest) -> None:
+    """Raise ValueError if a manifest has the right types but invalid values, such as an unsafe path."""
     if len(manifest.by_path) < len(manifest.files):
         raise ValueError("it lists a file twice")
-    for path in (*manifest.by_path, *manifest.removed):  # An overwrite deletes these.
+    # An overwrite deletes these paths, so they must stay inside the folder.
+    for path in (*manifest.by_path, *manifest.removed):
         if "\0" in path or not {"", ".", "..", FOLDER}.isdisjoint(path.split("/")):
             raise ValueError(f"{path!r:.60} lies outside the folder's data")
     for entry in manifest.files:
@@ -141,7 +144,7 @@ def parse(content: bytes, url: str) -> Manifest:
         )
         if document["format_version"] == 1:
             manifest = manifest.replace(files=tuple(placed_from(0, manifest.files)))
-        _check(manifest)
+        _validate(manifest)
         return manifest
     except SchemaError as error:
         error.path = url
@@ -156,6 +159,7 @@ def placed_from(first: int, entries: Iterable[FileEntry]) -> Iterator[FileEntry]
 
 
 def damaged(reason: str, url: str) -> CorruptRecordError:
+    """Return the error for a manifest that cannot be used."""
     return CorruptRecordError(
         f"this manifest is damaged ({reason}). Restore it, or remove its folder to read the data with "
         "inferred types.",
@@ -168,11 +172,12 @@ def load(store: FileStore, path: str) -> Manifest:
 
 
 def name_of(kind: str, subject: str | ShardSet, extension: str = ".json") -> str:
-    """The name in FOLDER of the manifest, or marker, of a file or a shard set."""
+    """Return the file name, within FOLDER, of the manifest or marker of a file or a shard set."""
     name = posixpath.basename(str(subject))
     encoded = name.encode(errors="surrogateescape")
     return f"{kind}.{name if len(encoded) <= 200 else hashlib.sha256(encoded).hexdigest()}{extension}"
 
 
 def path_of(kind: str, subject: str | ShardSet, extension: str = ".json") -> str:
+    """Return the full path of the manifest or marker of a file or a shard set."""
     return join(join(posixpath.dirname(str(subject)), FOLDER), name_of(kind, subject, extension))

@@ -9,7 +9,10 @@ import msgspec
 
 
 def _machine() -> str | None:
-    """Return an id that is equal only where this user sees the same processes under the same numbers."""
+    """Return an id for this boot, PID namespace and user, or None if they cannot be determined.
+
+    Two processes with the same id see the same processes under the same PIDs.
+    """
     with contextlib.suppress(OSError):
         if os.readlink("/proc/self") == str(os.getpid()):
             with open("/proc/sys/kernel/random/boot_id") as boot:
@@ -18,25 +21,31 @@ def _machine() -> str | None:
     return None
 
 
-def _process(number: int) -> str | None:
-    """Return an id for a live process, which a later one with the same number does not share."""
+def _process_id(pid: int) -> str | None:
+    """Return an id made of a process's PID and start time, or None if it is not running.
+
+    The start time distinguishes it from a later process that reuses the PID.
+    """
     import psutil
 
     with contextlib.suppress(psutil.Error):
-        process = psutil.Process(number)
-        if process.status() != psutil.STATUS_ZOMBIE:  # Counted from the boot, it survives a change of clock.
-            return f"{number}.{round(100 * (process.create_time() - psutil.boot_time()))}"
+        process = psutil.Process(pid)
+        # The start time is counted from boot, so that changing the clock does not change the id.
+        if process.status() != psutil.STATUS_ZOMBIE:
+            return f"{pid}.{round(100 * (process.create_time() - psutil.boot_time()))}"
     return None
 
 
 class PendingWrite(msgspec.Struct, frozen=True):
+    """The content of a `pending` marker, by which a vacuum can tell whether the write is still running."""
+
     machine: str | None = None
     process: Annotated[str, msgspec.Meta(pattern=r"^\d{1,9}\.")] | None = None
-    reads: int | None = None
+    reads: int | None = None  # the oldest version of the dataset that the write reads
 
     @classmethod
     def of_this_process(cls, reads: int | None) -> "PendingWrite":
-        return cls(_machine(), _process(os.getpid()), reads)
+        return cls(_machine(), _process_id(os.getpid()), reads)
 
     def to_bytes(self) -> bytes:
         return msgspec.json.encode({"format_version": 2, **msgspec.structs.asdict(self)})
@@ -52,4 +61,4 @@ class PendingWrite(msgspec.Struct, frozen=True):
         """Tell whether the write's process is alive. None means that this cannot be seen from here."""
         if not (self.machine and self.process and self.machine == _machine()):
             return None
-        return _process(int(self.process.partition(".")[0])) == self.process
+        return _process_id(int(self.process.partition(".")[0])) == self.process

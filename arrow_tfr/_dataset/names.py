@@ -1,4 +1,4 @@
-"""What file names mean: shard sets, Hive folders, companions and order."""
+"""File naming conventions: shard sets, Hive folders, hidden and companion files, and sort order."""
 
 import collections
 import fnmatch
@@ -16,7 +16,7 @@ from arrow_tfr_errors import SchemaError, listing
 FOLDER = ".arrow_tfr"
 INDEXES, RETIRED = f"{FOLDER}/index", f"{FOLDER}/retired"
 NULL_PARTITION = "__HIVE_DEFAULT_PARTITION__"
-LONGEST_NAME = 255  # on common filesystems, to which a dataset may be copied from anywhere
+LONGEST_NAME = 255  # the limit of common filesystems, to which any dataset may later be copied
 _COMPANIONS = (
     *(".json", ".pbtxt", ".pb", ".idx", ".index", ".tfindex", ".crc", ".md5", ".sha256"),
     *(".md", ".yaml", ".yml", ".labels.txt", "_$folder$", "._copying_"),
@@ -34,7 +34,10 @@ _ZEROS = str.maketrans("123456789", "0" * 9)
 
 
 class ShardSet(NamedTuple):
-    """`stem@total.suffix`. The stem may be a whole path."""
+    """A set of files named like `stem-00000-of-00008.suffix`, written for short as `stem@8.suffix`.
+
+    The stem may be a whole path.
+    """
 
     stem: str
     total: int
@@ -42,19 +45,25 @@ class ShardSet(NamedTuple):
 
     @classmethod
     def from_spec(cls, path: str) -> "ShardSet | None":
+        """Parse `stem@total.suffix`, or return None if the path has another form."""
         match = _SPEC.fullmatch(path)
         return cls(match[1], int(match[2]), match[3] or "") if match else None
 
     @classmethod
     def containing(cls, path: str) -> "ShardSet | None":
+        """Return the set that a shard's path belongs to, or None if it is not named as a shard."""
         match = "-of-" in path and _SHARD.fullmatch(path)
         return cls(match[1], int(match[3]), match[4] or "") if match else None
 
     def shard(self, index: int) -> str:
+        """Return the path of the shard with this number."""
         return f"{self.stem}-{index:05d}-of-{self.total:05d}{self.suffix}"
 
     def gap(self, present: Collection[str]) -> str | None:
-        """A sentence on the shards that are not among `present`."""
+        """Describe, for a message, the shards that are not among `present`.
+
+        Return None if none is missing.
+        """
         absent = (path for path in map(self.shard, range(self.total)) if path not in present)
         first = [posixpath.basename(path) for path in itertools.islice(absent, 3)]
         count = max(self.total - len(present), len(first))
@@ -66,7 +75,11 @@ class ShardSet(NamedTuple):
 
 
 def is_hidden(relative_path: str, pattern: str = "") -> bool:
-    """A Hive folder is not, nor is a name that a part of the glob `pattern` asks for as it is."""
+    """Tell whether a path has a hidden part: a name that starts with "." or "_", or a Beam temporary folder.
+
+    A Hive folder such as `_a=1` is not hidden. Nor is a name that the glob `pattern` asks for by spelling out
+    such a prefix. FOLDER is always hidden.
+    """
     if not (
         relative_path.startswith((".", "_"))
         or any(map(relative_path.__contains__, ("/.", "/_", "beam-temp-")))
@@ -86,12 +99,18 @@ def is_hidden(relative_path: str, pattern: str = "") -> bool:
 
 
 def is_passed_over(relative_path: str, pattern: str = "") -> bool:
-    """Whether a folder or a glob ignores this file, by its name alone."""
+    """Tell whether a read of a folder or glob ignores this file because it is hidden or a companion.
+
+    Companions, such as `.json` and `.idx` files, are recognized by their suffix.
+    """
     return is_hidden(relative_path, pattern) or relative_path.lower().endswith(_COMPANIONS)
 
 
 def is_named_as_spec(path: str) -> bool:
-    """TF-Agents keeps one beside its data. It is TFRecord, but holds no rows."""
+    """Tell whether this is a `.spec` file, which TF-Agents keeps beside its data.
+
+    Such a file is valid TFRecord, but holds no rows.
+    """
     return path.lower().endswith(".spec")
 
 
@@ -104,6 +123,7 @@ def is_named_as_data(path: str) -> bool:
 
 
 def shard_sets(paths: Iterable[str]) -> dict[ShardSet, set[str]]:
+    """Group the paths that are named as shards by their shard set."""
     sets = collections.defaultdict(set)
     for path in paths:
         if shards := ShardSet.containing(path):
@@ -112,7 +132,7 @@ def shard_sets(paths: Iterable[str]) -> dict[ShardSet, set[str]]:
 
 
 def distinct_sets(sets: Iterable[ShardSet]) -> list[ShardSet]:
-    """One for each set, counting those of one name in the Hive folders of a dataset as one."""
+    """Return the sets without duplicates. Sets of the same name in different Hive folders count as one."""
     by_name = {}
     for shards in sorted(sets):
         stem = _without_hive_folders(shards.stem)
@@ -121,7 +141,7 @@ def distinct_sets(sets: Iterable[ShardSet]) -> list[ShardSet]:
 
 
 def numbered_sets(paths: Iterable[str]) -> list[str]:
-    """A glob for each set of files that are numbered with no total, as `train-00000` is."""
+    """Return a glob for each set of files that are numbered without a total, such as `train-00000`."""
     matches = (match for path in paths if (match := _NUMBERED.fullmatch(path)))
     globs = dict.fromkeys(f"{match[1]}-*{match[2] or ''}" for match in matches)
     return list({_without_hive_folders(glob): glob for glob in globs}.values())
@@ -132,7 +152,10 @@ def _without_hive_folders(path: str) -> str:
 
 
 def hive_parents(folder: str) -> list[str]:
-    """The folder and, for as long as that is a Hive folder, its parent: where its dataset may begin."""
+    """Return the folders that could be the root of a dataset that contains `folder`, innermost first.
+
+    They are the folder itself and its ancestors, up to the first one that is not a Hive folder.
+    """
     folders = [folder]
     while "=" in posixpath.basename(folders[-1]):
         folders.append(posixpath.dirname(folders[-1]))
@@ -140,18 +163,29 @@ def hive_parents(folder: str) -> list[str]:
 
 
 def in_natural_order(paths: Collection[str]) -> list[str]:
-    """part-2 before part-10. Names whose numbers are padded alike, as most are, sort as they stand."""
+    """Sort paths by the values of the numbers in them, so that part-2 comes before part-10.
+
+    If all the paths differ only in their digits, as is usual, a plain sort gives that order faster.
+    """
     forms = "\0".join(paths).translate(_ZEROS).split("\0")
     return sorted(paths, key=_natural_key if len(set(forms)) > 1 else None)
 
 
 def _natural_key(path: str) -> str:
-    """Each number gets its length put before it."""
-    return _DIGITS.sub(lambda match: f"0{chr(48 + len(digits := match[0].lstrip('0')))}{digits}", path)
+    """Return a sort key in which each number is prefixed with its length, so that numbers sort by value."""
+
+    def with_length(match: re.Match[str]) -> str:
+        digits = match[0].lstrip("0")
+        return f"0{chr(48 + len(digits))}{digits}"
+
+    return _DIGITS.sub(with_length, path)
 
 
 def partition_folder(values: Iterable[tuple[str, str | None]]) -> str:
-    """`a=1/b=2/`, with all that could mean something in a path or a glob escaped."""
+    """Return the Hive folder for these values, such as `a=1/b=2/`.
+
+    Characters that have a meaning in a path or a glob are escaped.
+    """
 
     def escape(text: str) -> str:
         text = urllib.parse.quote(text, safe="")
@@ -171,7 +205,7 @@ def partition_folder(values: Iterable[tuple[str, str | None]]) -> str:
 
 
 def partition_values(relative_path: str) -> dict[str, str | None]:
-    """The inverse of partition_folder, for the folders of a file's path."""
+    """Return the column values that the Hive folders in a file's path give. It inverts `partition_folder`."""
     if "=" not in relative_path:
         return {}
     pairs = (folder.partition("=") for folder in relative_path.split("/")[:-1])
@@ -182,23 +216,29 @@ def partition_values(relative_path: str) -> dict[str, str | None]:
 
 
 def index_name(name: str) -> str:
-    """Of the index of the data file `name`, from the folder that has its manifest."""
-    return f"{INDEXES}/{_flat(name)}.index"
+    """Return the path of a data file's index. Both paths are relative to the folder that holds FOLDER."""
+    return f"{INDEXES}/{_flat_name(name)}.index"
 
 
 def retired_name(name: str) -> str:
-    """Of a file that a commit has replaced and older versions need. No glob for data files matches it."""
-    return f"{RETIRED}/{_flat(name)}.old"
+    """Return the relative path at which a replaced data file is kept for older versions.
+
+    No glob for data files matches it.
+    """
+    return f"{RETIRED}/{_flat_name(name)}.old"
 
 
-def _flat(name: str) -> str:
-    """Without its Hive folders, whose names hold values."""
+def _flat_name(name: str) -> str:
+    """Return a unique file name for a relative path: a hash of it, and the end of its base name.
+
+    The Hive folders are left out, because their names contain data values.
+    """
     digest = hashlib.sha256(name.encode(errors="surrogateescape")).hexdigest()[:16]
     return f"{digest}.{posixpath.basename(name)[-50:]}"
 
 
 def writer_of(name: str) -> str | None:
-    """The id of the write that made a part file or its index, or was making one."""
+    """Return the write id in the name of a part file, its index or a temporary file, or else None."""
     match = re.search(
         r"-\d{5,}-([0-9a-f]{12})[0-9a-f]{6}\.tfrecord|/\.([0-9a-f]{12})\.[0-9a-f]{16}\.tmp$", f"/{name}"
     )
@@ -206,17 +246,20 @@ def writer_of(name: str) -> str | None:
 
 
 def glob_base(pattern: str) -> str:
-    """The folder above its first wildcard."""
+    """Return the folder above a glob's first wildcard."""
     return re.split(r"[*?[]", pattern)[0].rpartition("/")[0]
 
 
 def escape_glob(path: str) -> str:
-    """In the one way that TensorFlow, fsspec and Python's glob all understand."""
+    """Escape the wildcards in a path, in the one way that TensorFlow, fsspec and Python all understand."""
     return re.sub(r"[*?[]", r"[\g<0>]", path)
 
 
 def pattern_for(relative_paths: list[str]) -> str:
-    """A glob for files at one depth that matches nothing hidden and no `_SUCCESS`."""
+    """Return a glob that matches these paths, but no hidden file or `_SUCCESS`.
+
+    The paths must all have the same depth.
+    """
     parts = []
     for names in zip(*(path.split("/") for path in relative_paths)):
         prefix = re.sub(r"(?<==).*|\d.*", "", os.path.commonprefix(names), flags=re.DOTALL)

@@ -31,15 +31,17 @@ class Change:
     description: Description
     added: Sequence[FileEntry]  # with their places in the dataset's order
     removed: Sequence[str] = ()
-    begins_anew: bool = False  # The version holds the added files alone.
+    begins_anew: bool = False  # True if the new version holds only the added files.
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Operation(abc.ABC):
+    """A change to a dataset that has been planned, and whose files are written, but is not yet committed."""
+
     name: str  # as `history` shows it
-    files: Sequence[FileEntry] = ()  # that were written for it
+    files: Sequence[FileEntry] = ()  # the data files that were written for it
     keep_history: bool = False  # From now on, overwrites keep the files that they replace.
-    if_version: int | None = None  # the version that it must follow
+    if_version: int | None = None  # It commits only if this is still the newest version.
 
     session: str | None = None  # the id of the Spark session that commits it
     keeps_replaced_files: ClassVar[bool] = True
@@ -76,20 +78,21 @@ class Overwrite(Operation):
 class Append(Operation):
     """Adds files after all the others, and widens the schema to cover them."""
 
-    description: Description  # of the new files
-    version: int = 0  # that it was planned against
-    stored: Description | None = None  # of the data at that version, with an inferred schema if it had none
+    description: Description  # the description of the new files
+    version: int = 0  # the version that it was planned against
+    # The description of the data at that version, with an inferred schema if it had none.
+    stored: Description | None = None
     adopted: Sequence[FileEntry] = ()  # another tool's files, which a first commit takes in
     keeps_replaced_files = False
 
     def conflicts(self, state: State, since: Sequence[Manifest]) -> bool:
-        """Records with a schema and records with none may meet only if that was checked when planning."""
+        """Tell whether the append would mix records with and without a schema, unchecked by its planning."""
         is_untyped = state.description.schema is None
         was_checked = self.stored is not None and (self.stored.schema is None) == is_untyped
         return is_untyped != (self.description.schema is None) and not was_checked
 
     def replaced(self, paths: Sequence[str]) -> list[str]:
-        """Return those of the existing files that it removes."""
+        """Return the existing files among `paths` that the operation removes. A plain append removes none."""
         return []
 
     def apply(self, state: State | None) -> Change:
@@ -114,7 +117,10 @@ class OverwritePartitions(Append):
         return bool(self.replaced(theirs)) or super().conflicts(state, since)
 
     def replaced(self, paths: Sequence[str]) -> list[str]:
-        """Folders are compared by value, so that `month=01` is replaced by `month=1`."""
+        """Return the paths that lie in a partition which the new files are written to.
+
+        Folders are compared by value, so `month=1` replaces `month=01`.
+        """
         schema = self.description.schema
 
         @functools.cache
@@ -136,7 +142,9 @@ class ReplaceFiles(Operation):
     """Puts new files in the places of old ones, as compacting and deleting do. Racing appends are kept."""
 
     removed: Sequence[str]
-    description: Description | None = None  # if it changes, which is right only for the files that were seen
+    # A new description, if it changes. It is valid only for the files seen when planning, so any concurrent
+    # commit then conflicts.
+    description: Description | None = None
 
     def conflicts(self, state: State, since: Sequence[Manifest]) -> bool:
         began_anew = any(commit.origin is None for commit in since)
@@ -149,10 +157,13 @@ class ReplaceFiles(Operation):
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Restore(Operation):
-    """Makes an earlier version the newest. `files` are copies of those that it has and the newest lacks."""
+    """Makes an earlier version the newest again.
+
+    `files` are copies of the files that the earlier version has and the newest one lacks.
+    """
 
     description: Description
-    kept: Sequence[FileEntry]  # that both versions have
+    kept: Sequence[FileEntry]  # the files that both versions have
 
     def apply(self, state: State | None) -> Change:
         assert state
@@ -182,6 +193,7 @@ def combine(stored: Description, added: Description) -> Description:
 
 
 def check_version(expected: int | None, newest: int, url: str) -> None:
+    """Raise ConflictError if a version is expected and the newest version is another."""
     if expected not in (None, newest):
         raise ConflictError(
             f"this dataset is at version {newest} and not {expected}, so the write was not committed: it "

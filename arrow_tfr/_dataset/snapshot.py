@@ -1,4 +1,4 @@
-"""A source, resolved once: which files it means, and what their manifests say of them."""
+"""Snapshots: the files that a source had when it was resolved, and what their manifests say of them."""
 
 import dataclasses
 import posixpath
@@ -25,8 +25,11 @@ T = TypeVar("T")
 
 @dataclasses.dataclass(frozen=True, slots=True)
 class DataFile(File):
+    """A File together with what its manifest says of its schema."""
+
     description: Description | None = None
-    sidecar: str | None = None  # its manifest, if that is a file's or a shard set's; read only when needed
+    # The path of its manifest, if it is a single file or a shard. That manifest is read only when needed.
+    sidecar: str | None = None
 
     @property
     def is_known(self) -> bool:
@@ -41,7 +44,7 @@ class DataFile(File):
 
 
 def root_of(file: File) -> str:
-    """The folder that has its manifest and its index."""
+    """Return the folder whose `.arrow_tfr/` holds a file's manifest and index."""
     root, is_retired, _ = file.path.rpartition(f"/{RETIRED}/")
     name = file.entry.path if file.entry else posixpath.basename(file.path)
     return root if is_retired else file.path[: -len(name)].rstrip("/")
@@ -49,17 +52,20 @@ def root_of(file: File) -> str:
 
 @dataclasses.dataclass(frozen=True)
 class Snapshot:
+    """The files of a source at one moment, and the problems that were found while listing them."""
+
     files: Sequence[DataFile] = ()  # in reading order
-    version: int | None = None  # where the source is one dataset folder
-    empty: Sequence[Description] = ()  # of datasets that have no files
-    faults: Sequence[str] = ()  # stray files
-    remarks: Sequence[str] = ()
-    missing: Sequence[str] = ()  # errors, for callers that put those off
-    gaps: Sequence[str] = ()  # incomplete shard sets
-    origins: Sequence[tuple[str, int]] = ()  # the dataset folders that its files are of, and their versions
+    version: int | None = None  # set if the source is a single dataset folder
+    empty: Sequence[Description] = ()  # the descriptions of datasets that have no files
+    faults: Sequence[str] = ()  # warnings about files that no commit lists
+    remarks: Sequence[str] = ()  # warnings that do not indicate a fault in the data
+    missing: Sequence[str] = ()  # error messages about missing files, kept under `allow_missing`
+    gaps: Sequence[str] = ()  # warnings about incomplete shard sets
+    origins: Sequence[tuple[str, int]] = ()  # the location and version of each dataset in the source
 
     @classmethod
     def joined(cls, parts: Sequence["Snapshot"]) -> "Snapshot":
+        """Concatenate snapshots. The result has a version only if there is a single part."""
         if len(parts) == 1:
             return parts[0]
         names = [field.name for field in dataclasses.fields(cls) if field.default is not None]
@@ -67,19 +73,20 @@ class Snapshot:
 
     @property
     def descriptions(self) -> list[Description]:
-        """Those that have been read, each once."""
+        """The distinct descriptions in the manifests that have been read so far."""
         return list(
             dict.fromkeys([*self.empty, *(file.description for file in self.files if file.description)])
         )
 
     def warn(self) -> None:
+        """Issue the warnings that were collected while listing."""
         warn_all([*self.faults, *map(LossWarning, self.gaps), *self.remarks])
 
     def with_files(self, files: Sequence[DataFile]) -> "Snapshot":
         return dataclasses.replace(self, files=files)
 
     def described(self) -> "Snapshot":
-        """With every manifest read, and nothing held against it."""
+        """Return the snapshot with all sidecar manifests loaded, without checking the files against them."""
         return self.with_files(_with_sidecars(self.files, self.files))
 
     def checked(self, frame_options: FrameOptions, among: Collection[int] | None = None) -> "Snapshot":
@@ -88,18 +95,18 @@ class Snapshot:
         A file that differs is an error. Where damage is skipped, it loses its entry with a warning. A lone
         file that another program has replaced also loses its stored schema.
         """
-        due = [
+        unchecked = [
             i for i, file in enumerate(self.files) if not file.checked and (file.sidecar or file.description)
         ]
-        if not due:
+        if not unchecked:
             return self
-        chosen = set(due if among is None else among).intersection(due)
+        chosen = set(unchecked if among is None else among).intersection(unchecked)
         files = _with_sidecars(self.files, [self.files[i] for i in chosen])
-        opened = [i for i in due if i in chosen or _has_wrong_size(files[i])]
-        threads = requests_at_once([files[i] for i in opened if not files[i].bears_stamp])
-        verdicts = ordered_map(DataFile.matches_entry, [files[i] for i in opened], threads)
+        to_check = [i for i in unchecked if i in chosen or _has_wrong_size(files[i])]
+        threads = requests_at_once([files[i] for i in to_check if not files[i].bears_stamp])
+        verdicts = ordered_map(DataFile.matches_entry, [files[i] for i in to_check], threads)
         replaced, damaged = [], []
-        for i, matches in zip(opened, verdicts):
+        for i, matches in zip(to_check, verdicts):
             file = dataclasses.replace(files[i], checked=True)
             if not matches and _was_replaced(file, frame_options):
                 replaced.append(file.url)
@@ -110,9 +117,8 @@ class Snapshot:
         if damaged and not frame_options.skip:
             raise CorruptRecordError(
                 "its size or checksum differs from the manifest: it is damaged or cut short, or its shard "
-                "set "
-                "is half replaced, or it has changed since the read was planned. Fetch or write it again, or "
-                'pass on_corrupt="skip" to read what is there.',
+                "set is half replaced, or it has changed since the read was planned. Fetch or write it "
+                'again, or pass on_corrupt="skip" to read what is there.',
                 path=damaged[0],
             )
         for urls, consequence in (
@@ -126,7 +132,7 @@ class Snapshot:
 
 
 class Resolved:
-    """A source that has its snapshot already."""
+    """The base class of sources that already have a snapshot, such as a Dataset."""
 
     @property
     def _snapshot(self) -> Snapshot:
@@ -138,14 +144,13 @@ def _has_wrong_size(file: DataFile) -> bool:
 
 
 def _was_replaced(file: DataFile, frame_options: FrameOptions) -> bool:
-    """Tell whether a file that differs from its entry is a lone file that was written anew, and not
-    damaged.
-    """
+    """Tell whether a mismatch is due to a single file having been rewritten, rather than to damage."""
     entry = file.entry
     if not (file.sidecar and posixpath.basename(file.sidecar).startswith(f"{manifest.FILE}.")):
         return False
     if entry and file.size < entry.bytes and not (entry.compression and file.size):
-        size, checksum = entry.lead or (0, 0)  # An older manifest has none, and then any start is the same.
+        # Older manifests have no `lead`. Any shorter file then counts as truncated.
+        size, checksum = entry.lead or (0, 0)
         with file.open(size) as stream:
             if not file.size or crc32c.crc32c(stream.read(size)) == checksum:
                 return False
@@ -153,21 +158,22 @@ def _was_replaced(file: DataFile, frame_options: FrameOptions) -> bool:
 
 
 def _with_sidecars(files: Sequence[DataFile], wanted: Sequence[DataFile]) -> list[DataFile]:
-    """The manifests of `wanted` are read, and all the files that they have get their entries."""
+    """Load the sidecar manifests of `wanted`, and return `files` with what those say of them."""
 
-    def lacks(file: DataFile) -> bool:
+    def needs_sidecar(file: DataFile) -> bool:
         return bool(file.sidecar and not (file.description or file.checked))
 
-    stores: dict[tuple[FileStore, str], None] = dict.fromkeys(
-        (file.store, file.sidecar) for file in wanted if lacks(file) and file.store and file.sidecar
+    sidecars: dict[tuple[FileStore, str], None] = dict.fromkeys(
+        (file.store, file.sidecar) for file in wanted if needs_sidecar(file) and file.store and file.sidecar
     )
-    threads = min(requests_at_once(wanted), len(stores)) or 1
-    loaded = dict(zip(stores, ordered_map(lambda place: manifest.load(*place), stores, threads)))
+    threads = min(requests_at_once(wanted), len(sidecars)) or 1
+    loaded = dict(zip(sidecars, ordered_map(lambda place: manifest.load(*place), sidecars, threads)))
 
     def described(file: DataFile) -> DataFile:
-        if not (
-            file.store and file.sidecar and lacks(file) and (found := loaded.get((file.store, file.sidecar)))
-        ):
+        if not (file.store and file.sidecar and needs_sidecar(file)):
+            return file
+        found = loaded.get((file.store, file.sidecar))
+        if not found:
             return file
         name = posixpath.basename(without_selector(file.store.fs, file.path))
         return dataclasses.replace(file, description=found.description, entry=found.by_path.get(name))
@@ -176,7 +182,7 @@ def _with_sidecars(files: Sequence[DataFile], wanted: Sequence[DataFile]) -> lis
 
 
 def spread_over(items: Sequence[T], count: int) -> list[T]:
-    """At most `count` items at even steps, the first and last among them."""
+    """Return at most `count` evenly spaced items, including the first and the last."""
     if len(items) <= count:
         return list(items)
     return [items[i * (len(items) - 1) // (count - 1)] for i in range(count)]

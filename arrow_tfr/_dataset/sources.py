@@ -1,4 +1,4 @@
-"""From what the user names to a snapshot of it."""
+"""Resolving a source, such as a path, glob, shard set or open file, into a snapshot."""
 
 import dataclasses
 import os
@@ -33,7 +33,11 @@ def take_snapshot(
     split: str | None = None,
     allow_missing: bool = False,
 ) -> Snapshot:
-    """Nothing is opened but the logs of datasets, and files that are named as documents."""
+    """Resolve a source, or a list of sources, into a snapshot of its files.
+
+    Data files are not opened, except those named like documents. Missing files raise MissingFileError, unless
+    `allow_missing` is set, which lists them in the snapshot's `missing` instead.
+    """
     if isinstance(source, Snapshot):
         return source
     items = _flattened(source)
@@ -59,11 +63,11 @@ def take_snapshot(
             return snapshot_at(found[0].store, found[1], version)
         if isinstance(item, Resolved):
             return item._snapshot
-        return _open_file(item) if found is None else _find(*found)
+        return _snapshot_of_open_file(item) if found is None else _snapshot_of_path(*found)
 
     pairs = [(item, place(item)) for item in items]
     threads = min(found[0].store.can.requests_at_once if found else 1 for _, found in pairs)
-    first = resolve(pairs[0])  # alone, since the others often share its log
+    first = resolve(pairs[0])  # Resolved first, so that the others can reuse its cached log.
     snapshot = Snapshot.joined([first, *ordered_map(resolve, pairs[1:], threads)])
     if snapshot.missing and not allow_missing:
         raise MissingFileError(snapshot.missing[0])
@@ -71,6 +75,7 @@ def take_snapshot(
 
 
 def _flattened(source: Any) -> list[Any]:
+    """Validate a source, and return it as a flat list of single sources."""
     if isinstance(source, str | os.PathLike):
         if not os.fspath(source):
             raise MissingFileError("the path is empty.")
@@ -87,44 +92,50 @@ def _flattened(source: Any) -> list[Any]:
 
 
 def spooled(path: str) -> DataFile:
-    """A local pipe, as a file that can be read again."""
+    """Copy a local pipe to a temporary file, so that it can be read more than once."""
     with open(path, "rb") as pipe:
         handle = Handle.of(pipe, path)
     return DataFile(None, path, Info(handle.size), handle=handle)
 
 
-def _open_file(file: BinaryIO) -> Snapshot:
+def _snapshot_of_open_file(file: BinaryIO) -> Snapshot:
+    """Return the snapshot of an open file, with its manifest if the file has a path."""
     name = str(getattr(file, "name", "<file>"))
     handle = Handle.of(file, name)
     if (place := handle.place()) is None:
         return Snapshot([DataFile(None, name, Info(handle.size), handle=handle)])
-    snapshot = _named_files(Logs(place[0]), {place[1]: Info(handle.size)})
+    snapshot = _snapshot_of_files(Logs(place[0]), {place[1]: Info(handle.size)})
     return snapshot.with_files([dataclasses.replace(snapshot.files[0], handle=handle)])
 
 
-def _find(logs: Logs, path: str) -> Snapshot:
+def _snapshot_of_path(logs: Logs, path: str) -> Snapshot:
+    """Return the snapshot of a path, which may name a file, a pipe, a folder, a shard set or a glob."""
     store = logs.store
     shards = ShardSet.from_spec(path)
     is_glob = re.search(r"[*?[]", without_selector(store.fs, path))
     try:
         info = store.info(path)
-    except ForbiddenError:  # So a store answers for what is not there, to those who may not list it.
+    except ForbiddenError:  # Without permission to list, a store reports a missing path as forbidden.
         if not (shards or is_glob):
             raise
         info = None
     if info is None:
         if shards:
-            return _shards(logs, shards)
+            return _snapshot_of_shards(logs, shards)
         if is_glob:
             return snapshot_of(glob_contents(store, path), glob_base(path), path)
         raise MissingFileError("there is no such file or folder.", path=store.url(path))
     if info.is_folder:
         return snapshot_of(folder_contents(store, path), path)
-    return Snapshot([spooled(path)]) if store.is_pipe(path) else _named_files(logs, {path: info})
+    return Snapshot([spooled(path)]) if store.is_pipe(path) else _snapshot_of_files(logs, {path: info})
 
 
-def _named_files(logs: Logs, infos: Mapping[str, Info]) -> Snapshot:
-    """The right to read an object may not allow a listing. It is then read with no manifest."""
+def _snapshot_of_files(logs: Logs, infos: Mapping[str, Info]) -> Snapshot:
+    """Return the snapshot of files that were named explicitly, and look for their manifests.
+
+    Permission to read a file may not include listing its folder. The files then have no manifest, and the
+    snapshot has a warning.
+    """
     store = logs.store
     datasets: set[Log | None] = set()
 
@@ -146,10 +157,12 @@ def _named_files(logs: Logs, infos: Mapping[str, Info]) -> Snapshot:
 
 
 def _origins(logs: Iterable[Log | None]) -> list[tuple[str, int]]:
+    """Return the location and newest version of each log that has a commit."""
     return [(log.store.location(log.root), log.newest) for log in logs if log and log.newest]
 
 
-def _shards(logs: Logs, shards: ShardSet) -> Snapshot:
+def _snapshot_of_shards(logs: Logs, shards: ShardSet) -> Snapshot:
+    """Return the snapshot of a shard set. Raise if it has no shards, and record the gap if it lacks some."""
     store = logs.store
     try:
         found = store.files_in(posixpath.dirname(shards.stem)) if store.can.lists_reliably else None
@@ -167,20 +180,23 @@ def _shards(logs: Logs, shards: ShardSet) -> Snapshot:
         raise MissingFileError(f"there is no such shard set: {first!r} is missing.{hint}", path=url)
     gap = shards.gap(infos)
     missing = [f"{url}: {gap}. Name the files that are there, or use a glob, to read those alone."]
-    return dataclasses.replace(_named_files(logs, infos), missing=missing if gap else [])
+    return dataclasses.replace(_snapshot_of_files(logs, infos), missing=missing if gap else [])
 
 
 def snapshot_of(contents: Contents, base: str, pattern: str | None = None) -> Snapshot:
-    """Of a folder, or of a glob under it, with all that a reader is to be told."""
+    """Return the snapshot of the folder `base`, or of the glob `pattern` under it, with all its warnings."""
     store, state = contents.logs.store, contents.state
     url = store.url(pattern or base)
-    missing = [
-        f"{url}: its manifest lists {listing([relative(base, path) for path in gone], 3)}, which is missing. "
-        f"Put that back, or commit what is left with `{recovery(store, root)}`."
-        for root, gone in (() if pattern else contents.missing.items())
-    ]
+    missing = []
+    if not pattern:
+        for root, gone in contents.missing.items():
+            names = listing([relative(base, path) for path in gone], 3)
+            missing.append(
+                f"{url}: its manifest lists {names}, which is missing. "
+                f"Put that back, or commit what is left with `{recovery(store, root)}`."
+            )
     if not (contents.files or state or missing):
-        raise _nothing_there(contents, base, pattern)
+        raise _no_data_error(contents, base, pattern)
     faults = []
     gaps, remarks = _shard_set_warnings(store, [f.path for f in contents.files if f.entry is None])
     if left_out := [store.url(path) for path in contents.strays + contents.unfinished]:
@@ -191,10 +207,9 @@ def snapshot_of(contents: Contents, base: str, pattern: str | None = None) -> Sn
     if remarks and any(path.endswith(f"/{INFO}") for path in contents.paths):
         remarks[0] += ' This is a TFDS folder: pass split="train", or "all", which also gives its types.'
     remarks = [] if pattern else remarks
-    if any(log.is_doubtful for log in contents.logs.values()):
-        remarks += [f"{url}: {_NO_MANIFEST}"] * any(
-            not (file.entry or file.sidecar) for file in contents.files
-        )
+    was_refused = any(log.is_doubtful for log in contents.logs.values())
+    if was_refused and any(not (file.entry or file.sidecar) for file in contents.files):
+        remarks.append(f"{url}: {_NO_MANIFEST}")
     empty = [state.description] if state and not state.entries else []
     version = state.version if state else None
     return Snapshot(
@@ -202,7 +217,8 @@ def snapshot_of(contents: Contents, base: str, pattern: str | None = None) -> Sn
     )
 
 
-def _nothing_there(contents: Contents, base: str, pattern: str | None) -> TFRecordError:
+def _no_data_error(contents: Contents, base: str, pattern: str | None) -> TFRecordError:
+    """Return the error for a folder or glob that has no data files."""
     url = contents.logs.store.url(pattern or base)
     if contents.unfinished or (
         not pattern and any(kind == PENDING for kind, *_ in contents.logs[base].markers)
@@ -220,9 +236,9 @@ def _nothing_there(contents: Contents, base: str, pattern: str | None) -> TFReco
 
 
 def _shard_set_warnings(store: FileStore, paths: list[str]) -> tuple[list[str], list[str]]:
-    """Of sets that are incomplete, and of there being several."""
+    """Return the warnings about incomplete shard sets, and the warning if several sets are read together."""
     sets = shard_sets(paths)
-    faults = [
+    gaps = [
         f"{store.url(str(shards))}: {gap}."
         for shards, present in sets.items()
         if len(present) < shards.total and (gap := shards.gap(present))
@@ -232,4 +248,4 @@ def _shard_set_warnings(store: FileStore, paths: list[str]) -> tuple[list[str], 
         f"reading several shard sets as one table: {listing(distinct, 50)}. Name one of them to read it "
         "alone."
     )
-    return faults, [remark] * (len(distinct) > 1)
+    return gaps, [remark] if len(distinct) > 1 else []

@@ -1,4 +1,4 @@
-"""A dataset's versions: finding one, its files, and what all of them have held."""
+"""A dataset's history: finding a version by number or time, and locating its files."""
 
 import dataclasses
 import datetime
@@ -19,6 +19,7 @@ Version = int | datetime.datetime
 
 
 def log_of(store: FileStore, root: str) -> Log:
+    """Return the log of a dataset folder, or raise if the path is not one."""
     log = Log(store, root) if (info := store.info(root)) and info.is_folder else None
     if info is None and not any(mark in root for mark in "*?[@"):
         raise MissingFileError("there is no such dataset folder.", path=store.url(root))
@@ -41,12 +42,12 @@ class VersionSummary:
     rows: int
     files: int
     description: Description
-    is_erased: bool  # It, or a commit that it builds on.
+    is_erased: bool  # True if a vacuum has erased this version, or a commit that it builds on.
 
 
 @dataclasses.dataclass
 class FileLifetime:
-    """The versions that hold one file."""
+    """The first and last version that hold one file."""
 
     entry: FileEntry
     first: int
@@ -54,7 +55,7 @@ class FileLifetime:
 
 
 class History:
-    """The whole log, played from its start."""
+    """A summary of every version and the lifetime of every file, found by replaying the whole log."""
 
     def __init__(self, log: Log) -> None:
         self.log = log
@@ -74,31 +75,41 @@ class History:
                     )
             # Format 1 has no totals, operation or time.
             totals = commit.totals or (sum(entry.rows for entry in commit.files), len(commit.files))
-            operation = commit.operation or ("write" if version == 1 else "overwrite" if gone else "append")
+            if commit.operation:
+                operation = commit.operation
+            elif version == 1:
+                operation = "write"
+            else:
+                operation = "overwrite" if gone else "append"
             description = commit.description or description
             is_erased = is_erased if commit.origin else commit.erased
             self.records.append(VersionSummary(commit, time, operation, *totals, description, is_erased))
 
     def _times(self, commits: list[Manifest]) -> list[datetime.datetime | None]:
+        """Return the time of each commit. One that records none gets its file's modification time."""
+
         def time_of(version: int) -> datetime.datetime | None:
             return commits[version - 1].time or self.log.store.modified(self.log.path(commit_name(version)))
 
         versions = range(1, len(commits) + 1)
         times = list(map(time_of, versions)) if commits[0].time else self.log.store.map(time_of, versions)
-        for place in reversed(range(len(times) - 1)):  # A copy has given files other times.
+        # Copying a dataset changes its files' times, so make sure that the times never decrease.
+        for place in reversed(range(len(times) - 1)):
             times[place] = min(filter(None, times[place : place + 2]), default=None)
         return times
 
     def version_at(self, time: datetime.datetime) -> int:
-        """0 before the first."""
+        """Return the version that was the newest at a time, or 0 if that is before the first commit."""
         return sum(record.time is not None and record.time <= time for record in self.records)
 
 
 def state_of(log: Log, version: Version) -> State:
+    """Return the dataset at a version, which is given as a number or a time."""
     url = log.store.url(log.root)
     if isinstance(version, datetime.datetime):
         time, history = version, History(log)
-        if not (version := history.version_at(time)):
+        version = history.version_at(time)
+        if not version:
             first = history.records[0].time
             began = f"its first commit is of {first.isoformat()}" if first else "its commits have no times"
             raise OptionError(f"this dataset did not exist at {time.isoformat()}: {began}.", path=url)
@@ -108,12 +119,16 @@ def state_of(log: Log, version: Version) -> State:
 
 
 def place_of(root: str, entry: FileEntry, listed: Mapping[str, Info]) -> str | None:
-    """Where a file of any version is now. Once it is retired, another file may take its first name."""
+    """Return the current path of a file of any version, or None if it is not in `listed`.
+
+    Once a file is retired another may take its name, so a path with the right size is preferred.
+    """
     found = [path for name in (retired_name(entry.path), entry.path) if (path := join(root, name)) in listed]
     return min(found, key=lambda path: listed[path].size != entry.bytes, default=None)
 
 
 def snapshot_at(store: FileStore, root: str, version: Version) -> Snapshot:
+    """Return the snapshot of a dataset at a version, or raise if that version's files are gone."""
     state = state_of(log_of(store, root), version)
     listed = store.files_under(root)
     find = functools.partial(place_of, root, listed=listed)

@@ -37,6 +37,10 @@ Token = tuple[str, str]
 
 
 def from_expression(expression: pc.Expression) -> Filter:
+    """Parse an Arrow expression.
+
+    One that Arrow cannot pickle, as with column positions, gives a Positional.
+    """
     try:
         rebuild, (buffer,) = expression.__reduce__()
     except pa.ArrowNotImplementedError:
@@ -73,6 +77,7 @@ class _Tree:
     children: list["_Tree"] = dataclasses.field(default_factory=list)
 
     def tokens(self) -> Iterator[Token]:
+        """Yield the (kind, value) pairs that serialize this node and its children."""
         yield "field_ref" if self.kind == "field" else self.kind, self.value
         for child in self.children:
             yield from child.tokens()
@@ -81,6 +86,7 @@ class _Tree:
 
 
 def _read_tree(tokens: list[Token]) -> _Tree:
+    """Build the tree of an expression from the (kind, value) pairs of its pickled form."""
     stack, rest = [_Tree("root", "")], iter(tokens)
     for kind, value in rest:
         if kind == "end":
@@ -88,7 +94,8 @@ def _read_tree(tokens: list[Token]) -> _Tree:
             continue
         if kind == "nested_field_ref":
             value = "/".join(name for _, name in itertools.islice(rest, int(value)))
-        stack[-1].children.append(node := _Tree("field" if kind.endswith("field_ref") else kind, value))
+        node = _Tree("field" if kind.endswith("field_ref") else kind, value)
+        stack[-1].children.append(node)
         if kind == "call":
             stack.append(node)
     return stack[0].children[0]
@@ -96,6 +103,8 @@ def _read_tree(tokens: list[Token]) -> _Tree:
 
 @dataclasses.dataclass
 class _Parser:
+    """Converts an expression's tree into a filter. `rebuild` unpickles a serialized expression."""
+
     constants: pa.RecordBatch
     rebuild: Callable[[pa.Buffer], pc.Expression]
 
@@ -119,6 +128,7 @@ class _Parser:
                 yield child
 
     def _condition(self, call: _Tree) -> Filter | None:
+        """Convert a call that tests one column against constants. Return None for any other call."""
         match call.value, call.children:
             case name, [_Tree("field", column), _Tree("literal") as literal] if name in _OPERATORS:
                 return self._comparison(column, _OPERATORS[name], literal)
@@ -147,6 +157,7 @@ class _Parser:
         return Condition(column, operator, value if is_temporal(value.type) else value.as_py())
 
     def _function(self, node: _Tree) -> Function:
+        """Turn a subtree back into an expression, and return a filter that has Arrow evaluate it."""
         tokens = list(node.tokens())
         constants = self.constants.replace_schema_metadata(pa.KeyValueMetadata(tokens))
         sink = pa.BufferOutputStream()
@@ -158,6 +169,7 @@ class _Parser:
 
 
 def _evaluate(expression: pc.Expression, table: pa.Table) -> pa.Array:
+    """Evaluate a boolean expression for each row of a table."""
     from pyarrow import acero
 
     source = acero.Declaration("table_source", acero.TableSourceNodeOptions(table))
@@ -187,6 +199,7 @@ class Positional(Function):
 def _evaluate_in_order(
     evaluate: Callable[[pa.Table], pa.Array], names: list[str], table: pa.Table
 ) -> pa.Array:
+    """Evaluate a positional filter with the columns in the order of `names`. Unread columns are null."""
     columns = [table[name] if name in table.schema.names else pa.nulls(len(table)) for name in names]
     return evaluate(pa.table(columns, names))
 

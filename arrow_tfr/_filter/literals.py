@@ -50,27 +50,29 @@ class Domain(abc.ABC):
         """Return an operator and a value of this domain that mean the same as `operator literal`."""
 
     def compare(self, column: str, operator: str, literal: Any) -> Node:
+        """Return the node for an ordering test, such as `column < literal`."""
         operator, value = self.bound(operator, literal)
         return Compare(column, operator, pa.scalar(value, self.compared_as))
 
     def is_in(self, column: str, literals: Iterable[Any], if_null: bool | None) -> IsIn:
+        """Return the node for a membership test. `if_null` is its result for a null, and is None for `==`."""
         members = {value for literal in literals for value in self.equals(literal)}
         ordinary = sorted(value for value in members if value == value)
         has_nan = len(ordinary) < len(members) and if_null is not None  # `== nan` is never true.
         return IsIn(column, pa.array(ordinary, self.compared_as), if_null, has_nan)
 
 
-class _Whole(Domain):
+class _Integers(Domain):
     """Integers, and the types that count a unit: bools, decimals, dates, times and durations."""
 
     def __init__(self, type_: pa.DataType) -> None:
         super().__init__(type_)
         if pa.types.is_decimal(type_):
-            self._most = 10**type_.precision - 1
-            self._least = -self._most
+            self._max = 10**type_.precision - 1
+            self._min = -self._max
         else:
             limits = np.iinfo(self.compared_as.to_pandas_dtype())
-            self._least, self._most = int(limits.min), int(limits.max)
+            self._min, self._max = int(limits.min), int(limits.max)
 
     def _count(self, literal: Any) -> Number | int:
         """Return the literal as an exact count of the column's unit."""
@@ -96,20 +98,21 @@ class _Whole(Domain):
         return _number(literal)
 
     def _value(self, count: int) -> Any:
+        """Convert a count of the column's unit into the value that the column is compared with."""
         return decimal.Decimal(f"{count}e{-self.type.scale}") if pa.types.is_decimal(self.type) else count
 
     def equals(self, literal: Any) -> Iterable[Any]:
         count = self._count(literal)
-        return [self._value(int(count))] if self._least <= count <= self._most and count % 1 == 0 else []
+        return [self._value(int(count))] if self._min <= count <= self._max and count % 1 == 0 else []
 
     def bound(self, operator: str, literal: Any) -> tuple[str, Any]:
         count, is_upper = self._count(literal), operator.startswith("<")
         if count != count:
-            return "<", self._value(self._least)
-        if count > self._most:
-            return "<=" if is_upper else ">", self._value(self._most)
-        if count < self._least:
-            return "<" if is_upper else ">=", self._value(self._least)
+            return "<", self._value(self._min)
+        if count > self._max:
+            return "<=" if is_upper else ">", self._value(self._max)
+        if count < self._min:
+            return "<" if is_upper else ">=", self._value(self._min)
         return operator, self._value(math.ceil(count) if operator in ("<", ">=") else math.floor(count))
 
 
@@ -186,7 +189,7 @@ def domain_of(type_: pa.DataType, is_rounded: bool) -> Domain:
         return _Floats(type_, is_rounded and pa.types.is_float64(type_))
     if wire_kind(type_) is None:
         raise TypeError("only single values can be compared")
-    return _Strings(type_) if wire_kind(type_) == BYTES else _Whole(type_)
+    return _Strings(type_) if wire_kind(type_) == BYTES else _Integers(type_)
 
 
 def _as_python(literal: Any) -> Any:
@@ -196,6 +199,7 @@ def _as_python(literal: Any) -> Any:
 
 
 def _number(literal: Any) -> Number:
+    """Return a numeric literal, or its text, as an exact fraction. NaN and the infinities stay floats."""
     literal = _as_python(literal)
     if isinstance(literal, str):
         try:
@@ -239,6 +243,7 @@ def _seconds_since_midnight(literal: Any) -> fractions.Fraction:
 
 
 def _seconds_of(literal: Any) -> fractions.Fraction:
+    """Return a duration in seconds."""
     literal = _as_python(literal)
     if not isinstance(literal, datetime.timedelta | np.timedelta64):
         raise TypeError("it is not a duration")

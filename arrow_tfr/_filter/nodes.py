@@ -60,7 +60,7 @@ class Bounds:
 
     @property
     def is_constant(self) -> np.ndarray:
-        """Tell where every row is null, or every row has the value `low`."""
+        """A flag for each file or block: whether every row is null, or every row has the value `low`."""
         if pa.types.is_null(self.low.type):
             return ~self.has_values
         is_single = _as_flags(pc.equal(comparable(self.low), comparable(self.high)), unknown=False)
@@ -68,7 +68,7 @@ class Bounds:
 
 
 class Outcomes(NamedTuple):
-    """For each file or block, whether a test can be true, false or null for some row in it."""
+    """The possible results of a test: for each file or block, whether a row can give true, false or null."""
 
     true: Any = True
     false: Any = True
@@ -76,6 +76,7 @@ class Outcomes(NamedTuple):
 
 
 def _as_flags(results: pa.Array, *, unknown: bool) -> np.ndarray:
+    """Convert Arrow booleans to NumPy, with `unknown` in place of nulls."""
     return results.fill_null(unknown).to_numpy(zero_copy_only=False)
 
 
@@ -151,6 +152,10 @@ class IsIn(Node):
         return found
 
     def _members_below(self, ends: pa.Array, side: Literal["left", "right"], unknown: int) -> np.ndarray:
+        """Return where each bound would be inserted among the sorted members.
+
+        A null bound gives `unknown`.
+        """
         counts = np.full(len(ends), unknown)
         if len(self.members):
             known = np.array(comparable(ends).drop_null().to_pylist(), object)

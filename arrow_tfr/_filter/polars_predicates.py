@@ -40,6 +40,7 @@ def from_polars(predicate: pl.Expr, types: pl.Schema) -> Filter:
 
 
 def _binary(predicate: pl.Expr, left: pl.Expr, right: pl.Expr, types: pl.Schema) -> Filter | None:
+    """Parse `predicate` as an and, or, comparison or is_in of `left` and `right`, or return None."""
     if predicate.meta.eq(left & right):
         return Logical("and", (from_polars(left, types), from_polars(right, types)))
     if predicate.meta.eq(left | right):
@@ -53,14 +54,18 @@ def _binary(predicate: pl.Expr, left: pl.Expr, right: pl.Expr, types: pl.Schema)
                 return Logical("not", (Condition(column, "<=" if symbol == ">" else "<", values[0]),))
             return Condition(column, symbol, values[0])
     if predicate.meta.eq(left.is_in(right)) and (values := _literals(right.explode(), types[column])):
-        is_null = Condition(column, "!=", values[0]), Condition(column, "==", values[0])
-        # Polars gives null for a null, where "in" gives false. Both tests together are false or null.
-        return Logical("or", (Condition(column, "in", tuple(values)), Logical("and", is_null)))
+        # Polars gives null for a null, where "in" gives false. To match it, add `x != v and x == v`, which is
+        # null for a null and otherwise false.
+        contradiction = Condition(column, "!=", values[0]), Condition(column, "==", values[0])
+        return Logical("or", (Condition(column, "in", tuple(values)), Logical("and", contradiction)))
     return None
 
 
 def _literals(expression: pl.Expr, column_type: pl.DataType) -> list[Any]:
-    """Return the values of a constant expression, if comparing with them needs no cast and has no NaN."""
+    """Return the values of a constant expression.
+
+    The list is empty if comparing with them needs a cast, or if they are nested or include a null or NaN.
+    """
     values = pl.select(expression).to_series()
     is_alike = values.dtype == column_type or (values.dtype.is_integer() and column_type.is_integer())
     if not is_alike or values.dtype.is_nested() or values.has_nulls():

@@ -108,12 +108,14 @@ class Predicate:
 
 
 def _child(array: pa.Array, name: str) -> pa.Array:
+    """Return a struct's child, or the values of a map's entry, by name."""
     if pa.types.is_map(array.type):
         return pc.map_lookup(array, pa.scalar(name, array.type.key_type), "last")
     return pc.struct_field(array, [array.type.get_field_index(name)])
 
 
 def _bind(test: Filter, types: Mapping[str, pa.DataType], rounded: Collection[str]) -> Node:
+    """Convert a filter into a tree of nodes. A test of a column that `types` lacks becomes Unbound."""
     if isinstance(test, Logical):
         operands = tuple(_bind(operand, types, rounded) for operand in test.operands)
         if test.operator == "not":
@@ -134,6 +136,7 @@ def _bind(test: Filter, types: Mapping[str, pa.DataType], rounded: Collection[st
 
 
 def _bind_condition(test: Condition, type_: pa.DataType, is_rounded: bool) -> Node:
+    """Convert one condition into a node, or raise SchemaError if its literal does not fit the column."""
     column, operator = test.column, test.operator
     try:
         if operator in ("in", "not in"):

@@ -91,6 +91,7 @@ def from_tuples(filters: Any) -> Filter:
 
 
 def _condition(column: str, operator: str, value: Any) -> Condition:
+    """Validate one (column, operator, value) tuple, and return it as a Condition."""
     operator = choose("a filter's operator", operator, OPERATORS)
     is_list = isinstance(value, list | tuple | set | frozenset | range) or getattr(value, "ndim", 0) > 0
     if not isinstance(column, str):

@@ -1,4 +1,4 @@
-"""Parquet and Arrow IPC."""
+"""Reading and writing Parquet and Arrow IPC."""
 
 import itertools
 from collections.abc import Iterable, Iterator
@@ -17,7 +17,7 @@ _ROW_GROUP_BYTES = 64 << 20
 
 
 def _read_file(file: DataFile, format_: str, wanted: set[str] | None) -> Iterator[Any]:
-    """The file's schema, and then its batches."""
+    """Yield a file's schema, and then its batches. Of a Parquet file, only the `wanted` columns are read."""
     with file.open() as stream:
         try:
             if format_ == "parquet":
@@ -43,6 +43,7 @@ def _read_file(file: DataFile, format_: str, wanted: set[str] | None) -> Iterato
 
 
 def read(source: Input) -> pa.RecordBatchReader:
+    """Stream Parquet or Arrow IPC files under the union of their schemas."""
     wanted = source.wanted
     schemas = [next(_read_file(file, source.format, wanted)) for file in source.files]
     batches = (
@@ -54,6 +55,7 @@ def read(source: Input) -> pa.RecordBatchReader:
 
 
 def write(schema: pa.Schema, batches: Iterable[pa.RecordBatch], stream: Any, format_: str) -> None:
+    """Write batches as an Arrow IPC file if `format_` is "arrow", and as Parquet otherwise."""
     if format_ == "arrow":
         with pa.ipc.new_file(
             stream, schema, options=pa.ipc.IpcWriteOptions(emit_dictionary_deltas=True)

@@ -26,40 +26,42 @@ try:
 except ImportError as error:
     raise ImportError("reading CSV needs the csv extra: pip install duckdb") from error
 
-# Left to guess the quote, DuckDB takes apostrophes for it and joins the rows between them.
+# The quote is fixed. If DuckDB guesses, it may pick the apostrophe and join the rows between two of them.
 _OPTIONS = (
     "header=false, comment='', quote='\"', parallel=false, max_line_size=16000000, buffer_size=32000000"
 )
-_NO_NULLS = "\x01no cell is null\x01"  # With this, only the cells that a short row lacks are null.
-_SPARE_COLUMNS = 8  # so that a row with too many cells is read, and then refused by its number
+_NO_NULLS = "\x01no cell is null\x01"  # As the null string, it makes only a short row's missing cells null.
+_SPARE_COLUMNS = 8  # These let a row with too many cells be read, so that the error can give its number.
 _NUMBER = re.compile(r"-?[\d.,]+")
 
 
-class _Table:
-    """One file, from a UTF-8 copy: that also keeps DuckDB from taking its name for a glob or a URL."""
+class _CsvFile:
+    """One CSV file, read from a temporary UTF-8 copy.
+
+    Using a copy also keeps DuckDB from treating the file's name as a glob or a URL.
+    """
 
     def __init__(self, file: DataFile, source: Input) -> None:
         self.url = file.url
         self._copy = tempfile.NamedTemporaryFile("w", encoding="utf-8", suffix=".csv")  # noqa: SIM115 - lives as long as self
         for number, line in enumerate(source.lines(file, 1 << 20)):
-            if (
-                number < 100 and len(line) > source.options.max_columns
-            ):  # DuckDB's memory grows with the width.
+            # Check the number of columns before DuckDB sees the file, because its memory use grows with it.
+            if number < 100 and len(line) > source.options.max_columns:
                 unquoted = re.sub(r'"[^"]*("|$)', "", line)
                 source.check_width(max(map(unquoted.count, ",;\t|")) + 1, file)
             self._copy.write(line)
         self._copy.flush()
         top = self._sniff(lambda width: source.check_width(width, file))
-        self._start, header = self._header(top)
-        self._is_spaced = all(name.startswith(" ") for name in header[1:])  # "a, b, c"
-        self._named = {name.strip(): index for index, name in enumerate(header) if name.strip()}
-        if len(self._named) < sum(bool(name.strip()) for name in header):
+        self._first_data_row, header = self._find_header(top)
+        self._has_space_after_delimiter = all(name.startswith(" ") for name in header[1:])
+        self._column_indexes = {name.strip(): index for index, name in enumerate(header) if name.strip()}
+        if len(self._column_indexes) < sum(bool(name.strip()) for name in header):
             raise SchemaError(
                 f"two columns have one name in the header {listing(header, 20)}. Rename one.", path=self.url
             )
 
     def _sniff(self, check_width: Callable[[int], None]) -> list[list[str | None]]:
-        """Settle the dialect that most rows have, and return the first rows under it."""
+        """Detect the dialect that most rows have, and return the first rows as it splits them."""
         options = f"{_OPTIONS}, all_varchar=true, ignore_errors=true"
         query = f"SELECT Delimiter, Escape, len(Columns) FROM sniff_csv(?, {options})"
         try:
@@ -73,6 +75,7 @@ class _Table:
         return [list(row.values()) for batch in first for row in batch[:100].to_pylist()]
 
     def _unreadable(self, error: Exception) -> SchemaError:
+        """Return our error for a file that DuckDB could not parse."""
         reason = " ".join(str(error).replace(self._copy.name, self.url).splitlines()[:3])
         return SchemaError(
             f"this cannot be read as CSV. Is a quote left open, or does it need --encoding? {reason}",
@@ -80,7 +83,8 @@ class _Table:
         )
 
     def _cells(self, null: str) -> Iterator[pa.RecordBatch]:
-        # Literals, since DuckDB holds the whole result of a query that has parameters.
+        """Yield all rows, header included, as batches of text. Unquoted cells equal to `null` are null."""
+        # Values are written as literals, because DuckDB does not stream a query that has parameters.
         texts = (self._copy.name, *self._dialect, null)
         path, delimiter, escape, null = ("'" + text.replace("'", "''") + "'" for text in texts)
         columns = ", ".join(f"column{index}: 'VARCHAR'" for index in range(self._width))
@@ -98,8 +102,11 @@ class _Table:
         except (duckdb.Error, OSError, pa.ArrowInvalid) as error:
             raise self._unreadable(error) from None
 
-    def _header(self, top: list[list[str | None]]) -> tuple[int, list[str]]:
-        """The first row that is about as full as any, and the number of rows up to the data."""
+    def _find_header(self, top: list[list[str | None]]) -> tuple[int, list[str]]:
+        """Find the header among the first rows. Return the index of the row after it, and its cells.
+
+        The header is the first row that has about as many filled cells as the fullest row of the usual width.
+        """
         filled = [[cell.strip() for cell in row if cell and cell.strip()] for row in top]
         if not any(filled):
             raise SchemaError("this file is empty.", path=self.url)
@@ -109,15 +116,15 @@ class _Table:
         for index in range(len(top)):
             row, cells = top[index], filled[index]
             numbers = list(filter(_NUMBER.fullmatch, cells))
-            nearly = 2 * len(cells) > most or (len(cells) == most - 1 and not row[0])
-            if cells and (len(cells) >= most or (nearly and not numbers and None not in row[:width])):
+            is_nearly_full = 2 * len(cells) > most or (len(cells) == most - 1 and not row[0])
+            if cells and (len(cells) >= most or (is_nearly_full and not numbers and None not in row[:width])):
                 break
         steps = (
             {int(b) - int(a) for a, b in itertools.pairwise(numbers)}
             if all(map(str.isdecimal, numbers))
             else None
         )
-        if numbers and steps != {1}:  # 0, 1, 2 or a run of years can be names.
+        if numbers and steps != {1}:  # Consecutive integers, such as 0, 1, 2 or years, can be column names.
             raise SchemaError(
                 f"row {index + 1} ({listing(cells)}) looks like data. Put a header with a name for each "
                 "column above it.",
@@ -128,10 +135,14 @@ class _Table:
         return index + 1, [cell for cell in row if cell is not None]
 
     def batches(self, *, checking: bool) -> Iterator[dict[str, pa.Array]]:
-        """The rows under the header that are not blank. When `checking`, empty cells are "" and not null."""
+        """Yield the rows below the header, by column name, without the blank rows.
+
+        The first pass is made with `checking`. It raises for a row with too few or too many cells, and gives
+        empty cells as "" instead of null.
+        """
         done = blank = 0
         for batch in self._cells(_NO_NULLS if checking else ""):
-            rows = batch.slice(max(self._start - done, 0))
+            rows = batch.slice(max(self._first_data_row - done, 0))
             done += len(batch)
             used = [
                 pc.not_equal(pc.utf8_trim_whitespace(cells), "").fill_null(False) for cells in rows.columns
@@ -140,14 +151,14 @@ class _Table:
             filled = functools.reduce(pc.or_, used + quoted)
             blank += filled.false_count
             if checking:
-                short = pc.and_(filled, rows[max(self._named.values())].is_null())
+                short = pc.and_(filled, rows[max(self._column_indexes.values())].is_null())
                 if (row := short.index(True).as_py()) >= 0:
                     message = (
                         f"row {done - len(rows) + row + 1}, which begins {rows[0][row].as_py()!r:.40}, has "
                         "fewer cells than the header."
                     )
                     raise SchemaError(f"{message} Mend or remove it.", path=self.url)
-                for index in sorted(set(range(self._width)) - set(self._named.values())):
+                for index in sorted(set(range(self._width)) - set(self._column_indexes.values())):
                     if index and (row := used[index].index(True).as_py()) >= 0:
                         message = (
                             f"row {done - len(rows) + row + 1} has {rows[index][row].as_py()!r:.40} in "
@@ -156,15 +167,16 @@ class _Table:
                         raise SchemaError(
                             f"{message} Name it, or quote cells that hold the separator.", path=self.url
                         )
-                if 0 not in self._named.values() and pc.any(used[0]).as_py():  # as pandas writes its index
-                    self._named = {"column0": 0, **self._named}
+                # The first column may have values but no name, because pandas writes its index that way.
+                if 0 not in self._column_indexes.values() and pc.any(used[0]).as_py():
+                    self._column_indexes = {"column0": 0, **self._column_indexes}
             rows = rows.filter(filled)
-            columns = {name: rows[index].cast(pa.string()) for name, index in self._named.items()}
-            if self._is_spaced:
+            columns = {name: rows[index].cast(pa.string()) for name, index in self._column_indexes.items()}
+            if self._has_space_after_delimiter:
                 columns |= {
                     name: pc.replace_substring_regex(cells, "^ ", "")
                     for name, cells in columns.items()
-                    if self._named[name]
+                    if self._column_indexes[name]
                 }
             yield columns
         if blank and not checking:
@@ -172,11 +184,12 @@ class _Table:
 
     @property
     def names(self) -> list[str]:
-        return list(self._named)
+        return list(self._column_indexes)
 
 
 def read(source: Input) -> pa.RecordBatchReader:
-    tables = [_Table(file, source) for file in source.files]
+    """Stream CSV files. A first pass checks the rows and infers the types, and a second converts them."""
+    tables = [_CsvFile(file, source) for file in source.files]
     columns: dict[str, TextColumn] = {}
     for table in tables:
         for batch in itertools.chain(

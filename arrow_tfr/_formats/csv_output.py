@@ -24,6 +24,7 @@ def write(
     tabs: bool,
     keep_formulas: bool,
 ) -> None:
+    """Write batches as CSV, or with `tabs` as TSV. Lists, nested types and bytes are refused."""
     for field in schema:
         if axes_of(field.type)[0] or pa.types.is_nested(field.type) or is_bytes(plain_type(field.type)):
             raise SchemaError(
@@ -33,8 +34,8 @@ def write(
             )
     escaped: dict[str, None] = {}
 
-    def as_text(name: str, array: pa.Array) -> pa.Array:
-        """A spreadsheet would run text that begins like a formula."""
+    def escape_formulas(name: str, array: pa.Array) -> pa.Array:
+        """Put a ' before text that a spreadsheet would run as a formula, unless `keep_formulas` is set."""
         if keep_formulas or not is_text(array.type):
             return array
         risky = pc.and_not(
@@ -46,14 +47,16 @@ def write(
         escaped[name] = None
         return pc.if_else(risky, pc.utf8_replace_slice(array, 0, 0, "'"), array)
 
-    names = [as_text(name, pa.array([name]))[0].as_py() for name in schema.names]
+    names = [escape_formulas(name, pa.array([name]))[0].as_py() for name in schema.names]
     header = pa.schema(zip(names, (plain(pa.nulls(0, field.type)).type for field in schema)))
     with pyarrow.csv.CSVWriter(
         stream, header, write_options=pyarrow.csv.WriteOptions(delimiter="\t" if tabs else ",")
     ) as writer:
         for batch in batches:
             writer.write(
-                pa.record_batch([as_text(name, plain(batch[name])) for name in schema.names], schema=header)
+                pa.record_batch(
+                    [escape_formulas(name, plain(batch[name])) for name in schema.names], schema=header
+                )
             )
     warn_all(
         f"{name!r} has text that a spreadsheet would run as a formula, so a ' was put before it. "

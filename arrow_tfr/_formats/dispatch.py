@@ -1,4 +1,4 @@
-"""Telling the formats apart, and streaming them in and out."""
+"""Detecting the format of a source or a destination, and calling its reader or writer."""
 
 import importlib
 import posixpath
@@ -31,29 +31,35 @@ TEXT = ("csv", "jsonl")
 _FORMATS = (TFRECORD, *dict.fromkeys(_SUFFIXES.values()))
 
 
-def _by_suffix(path: str) -> str | None:
+def _format_from_suffix(path: str) -> str | None:
+    """Return the format that a path's suffix names, ignoring any compression suffix, or None."""
     name = posixpath.basename(path.rstrip("/")).lower()
     name = name.removesuffix(packing_of(name) or "")
     return _SUFFIXES.get(name.rpartition(".")[2]) if "." in name else None
 
 
 def source_format(sources: list[str], stated: str | None, storage_options: Mapping[str, Any] | None) -> str:
+    """Return the stated format or else detect it, from the first source's suffix or its first file.
+
+    The default is TFRecord.
+    """
     if stated:
         return choose("--from", stated, _FORMATS)
-    if known := _by_suffix(sources[0]):
+    if known := _format_from_suffix(sources[0]):
         return known
     for first in expand(*locate(sources[0], storage_options))[0][:1]:
-        if first.store and first.store.is_pipe(first.path):  # It can be read only once.
+        if first.store and first.store.is_pipe(first.path):  # Peeking would consume a pipe's data.
             break
         with first.open(12) as file:
             head = file.read(12)
         if compression.detect(head) == compression.UNKNOWN and head.startswith((b"PAR1", b"ARROW1")):
             return "parquet" if head.startswith(b"PAR1") else "arrow"
-        return _by_suffix(first.path) or TFRECORD
+        return _format_from_suffix(first.path) or TFRECORD
     return TFRECORD
 
 
 def destination_format(path: str, stated: str | None) -> str:
+    """Return the stated format, or else the one that the path's suffix names. The default is TFRecord."""
     if path == "-":
         raise OptionError("convert writes files, not standard output. Name one, or see `head --json`.")
     if not stated and path.lower().endswith(
@@ -62,11 +68,14 @@ def destination_format(path: str, stated: str | None) -> str:
         raise OptionError(
             f"{path!r} names a format that cannot be written. Use --to with one of {', '.join(_FORMATS)}."
         )
-    return choose("--to", stated, (*_FORMATS, TFDS)) if stated else _by_suffix(path) or TFRECORD
+    return choose("--to", stated, (*_FORMATS, TFDS)) if stated else _format_from_suffix(path) or TFRECORD
 
 
 def _module(format_: str, direction: str) -> Any:
-    """Imported on use: --help stays quick, and only CSV input needs DuckDB."""
+    """Import the module for a format's "input" or "output".
+
+    Importing on demand keeps --help quick, and means that only CSV input needs DuckDB.
+    """
     name = f"{format_}_{direction}" if format_ in TEXT else "columnar"
     return importlib.import_module(f".{name}", __package__)
 
@@ -97,7 +106,7 @@ def write_output(
     storage_options: Mapping[str, Any] | None,
     keep_formulas: bool,
 ) -> WriteResult:
-    """One file, which appears only when it is complete."""
+    """Write a stream as one file in a format other than TFRecord. It appears only when it is complete."""
     store, path = locate(destination, storage_options)
     info = store.info(path)
     if destination.endswith("/") or (info and info.is_folder):
@@ -108,8 +117,8 @@ def write_output(
     batches = (rows.append(len(batch)) or batch for batch in reader)  # type: ignore[func-returns-value]
     zipped = path.lower().endswith(".gz") and format_ in TEXT
     if not zipped and (packed := packing_of(path)):
-        way_out = "Use .gz." if format_ in TEXT else "Leave that off."
-        raise OptionError(f"{format_} cannot be written as {packed}. {way_out}")
+        advice = "Use .gz." if format_ in TEXT else "Leave that off."
+        raise OptionError(f"{format_} cannot be written as {packed}. {advice}")
     style = {"tabs": ".tsv" in path.lower()[-7:], "keep_formulas": keep_formulas} if format_ == "csv" else {}
     with replacing(store, path) as file:
         sink = pa.PythonFile(file, "w")

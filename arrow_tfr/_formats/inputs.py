@@ -30,7 +30,10 @@ Batches = Iterable[tuple[DataFile, pa.RecordBatch]]
 
 
 def expand(store: FileStore, path: str) -> tuple[list[DataFile], list[str]]:
-    """The data files, and the `.json` files that were passed over beside them. Alone, those are the data."""
+    """Return the data files that a path, a folder or a glob names, and the `.json` files that were skipped.
+
+    `.json` files count as data only if there are no other data files.
+    """
     info = store.info(path)
     if info and not info.is_folder:
         return [DataFile(store, path, info)], []
@@ -49,13 +52,15 @@ def expand(store: FileStore, path: str) -> tuple[list[DataFile], list[str]]:
 
 
 def packing_of(path: str) -> str | None:
-    """The suffix of a compressed file or an archive."""
+    """Return the suffix of a compressed file or an archive, such as ".gz", or None for other files."""
     match = re.search(r"\.(gz|bz2|xz|zst|lz4|zip|zlib)$", path.lower())
     return match[0] if match else None
 
 
 @dataclasses.dataclass(frozen=True)
 class Input:
+    """A source in a format other than TFRecord, with the options for reading it."""
+
     sources: list[str]
     format: str
     options: ReadOptions
@@ -64,7 +69,7 @@ class Input:
 
     @property
     def spec(self) -> SchemaSpec:
-        """For the types that text is to be read as."""
+        """The schema options, which declare the types that text is to be parsed as."""
         return self.options.spec
 
     @functools.cached_property
@@ -77,6 +82,7 @@ class Input:
         return {*columns, *tested, *(name.partition("/")[0] for name in tested)}
 
     def check_width(self, count: int, file: DataFile) -> None:
+        """Raise if a file has more columns than `max_columns` allows."""
         if count > self.options.max_columns:
             raise SchemaError(
                 f"it has more than {self.options.max_columns:,} columns. Raise --max-columns.", path=file.url
@@ -84,6 +90,7 @@ class Input:
 
     @functools.cached_property
     def files(self) -> list[DataFile]:
+        """The data files of all the sources. A pipe is copied first, so that it can be read twice."""
         files = []
         for source in self.sources:
             found, passed_over = expand(*locate(source, self.options.storage_options))
@@ -102,7 +109,7 @@ class Input:
         return files
 
     def lines(self, file: DataFile, longest: int = -1) -> Iterator[str]:
-        """One that is longer than `longest` comes in pieces."""
+        """Yield a file's lines, decompressed and decoded. A line longer than `longest` comes in pieces."""
         try:
             encoding = codecs.lookup(self.encoding or "utf-8").name
         except LookupError as error:
@@ -116,11 +123,14 @@ class Input:
                     yield from iter(lambda: text.readline(longest), "")
             except UnicodeError as error:
                 raise SchemaError(f"{error}. Name its encoding with --encoding.", path=file.url) from None
-            except Exception as error:  # Each codec has its own.
+            except Exception as error:  # Each decompressor has its own error types.
                 raise SchemaError(f"this cannot be read to its end: {error}", path=file.url) from None
 
     def reader(self, schema: pa.Schema, batches: Batches) -> pa.RecordBatchReader:
-        """All the files' batches under one schema. A Hive folder's value fills the rows that have none."""
+        """Return a reader of the files' batches, cast to `schema`, with the partition and path columns added.
+
+        Where a file's own partition column is null or absent, it gets the value of the file's Hive folder.
+        """
         for name, type_ in folder_types(self.files).items():
             stated = self.spec.declared(name)
             field = pa.field(name, stated.type if stated else type_)

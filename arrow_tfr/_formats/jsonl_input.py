@@ -1,6 +1,6 @@
 """Reading JSON Lines. One pass finds a type for each key, and a second converts.
 
-Text is never taken for a date, or for anything else, unless its column is declared so.
+A string is parsed as a date, or as any other type, only if its column is declared to have that type.
 """
 
 import collections
@@ -34,6 +34,8 @@ _BATCH_CHARACTERS = 2 << 20
 
 @dataclasses.dataclass
 class _Lines:
+    """A batch of parsed objects from one file, with their line numbers."""
+
     file: DataFile
     numbers: list[int] = dataclasses.field(default_factory=list)
     objects: list[dict[str, Any]] = dataclasses.field(default_factory=list)
@@ -42,21 +44,24 @@ class _Lines:
         return [item.get(name) for item in self.objects]
 
     def error(self, mismatch: Mismatch, name: str) -> SchemaError:
+        """Return the error for a value that does not fit column `name`, with its line number."""
         sentence = mismatch.sentence(name, "its column")
         return SchemaError(
             f"line {self.numbers[mismatch.index]}: {sentence}", path=self.file.url, column=name
         )
 
 
-def _holds(field: pa.Field | None, test: Callable[[pa.DataType], bool]) -> bool:
+def _has_element_type(field: pa.Field | None, test: Callable[[pa.DataType], bool]) -> bool:
+    """Tell whether a field has any element type, other than UUID, that passes `test`."""
     return field is not None and any(
         type_ != pa.uuid() and test(plain_type(type_)) for type_ in element_types(field.type)
     )
 
 
-def _objects(source: Input) -> Iterator[_Lines]:
+def _parsed_batches(source: Input) -> Iterator[_Lines]:
+    """Parse all the files, and yield their objects in batches. Declared columns go through `from_json`."""
     declared = functools.cache(source.spec.declared)
-    is_exact = functools.cache(lambda name: _holds(declared(name), pa.types.is_decimal))
+    has_decimals = functools.cache(lambda name: _has_element_type(declared(name), pa.types.is_decimal))
     for file in source.files:
         lines, size, url = _Lines(file), 0, file.url
         for number, line in enumerate(source.lines(file), 1):
@@ -66,7 +71,7 @@ def _objects(source: Input) -> Iterator[_Lines]:
             for name, value in item.items():
                 if (field := declared(name)) is None:
                     continue
-                if is_exact(name):  # Its digits must not go through a float.
+                if has_decimals(name):  # Its digits must not go through a float.
                     exact = exact or json.loads(line, parse_float=decimal.Decimal)
                     value = exact[name]
                 item[name] = _as_declared(value, field, number, url)
@@ -80,6 +85,7 @@ def _objects(source: Input) -> Iterator[_Lines]:
 
 
 def _parse(line: str, number: int, path: str) -> dict[str, Any]:
+    """Parse one line as a JSON object. `number` and `path` are for the error message."""
     try:
         value = _DECODER.decode(line)
         if isinstance(value, dict):
@@ -96,7 +102,8 @@ def _parse(line: str, number: int, path: str) -> dict[str, Any]:
     )
 
 
-def _unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+def _dict_with_unique_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    """Build a dict from an object's pairs, and raise ValueError if a key is repeated."""
     result = dict(pairs)
     if len(result) < len(pairs):
         key = collections.Counter(key for key, _ in pairs).most_common(1)[0][0]
@@ -104,16 +111,18 @@ def _unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     return result
 
 
-def _finite(text: str) -> float:
+def _parse_finite_float(text: str) -> float:
+    """Parse a float, and raise ValueError if it overflows."""
     if math.isinf(value := float(text)):
         raise ValueError(f"{text:.40} is too large for a float")
     return value
 
 
-_DECODER = json.JSONDecoder(object_pairs_hook=_unique, parse_float=_finite)
+_DECODER = json.JSONDecoder(object_pairs_hook=_dict_with_unique_keys, parse_float=_parse_finite_float)
 
 
 def _as_declared(value: Any, field: Field, number: int, path: str) -> Any:
+    """Convert a JSON value for its declared field, or raise an error that names the line."""
     try:
         return from_json(value, field.type)
     except RecursionError:
@@ -126,22 +135,29 @@ def _as_declared(value: Any, field: Field, number: int, path: str) -> Any:
         raise SchemaError(message, path=path, column=field.name) from None
 
 
-def _types(source: Input, structs: frozenset[str] = frozenset()) -> dict[str, pa.DataType]:
-    """A type for each key. Objects in the columns named by `structs` are never taken for maps."""
+def _infer_types(source: Input, structs: frozenset[str] = frozenset()) -> dict[str, pa.DataType]:
+    """Read all the files, and return a type for each key.
+
+    Objects in the columns that `structs` names are never inferred as maps. If a nested column's types clash
+    between batches, the pass is repeated with that column among `structs`.
+    """
     spec = source.spec
     types: dict[str, pa.DataType] = {}
     clashing: set[str] = set()
-    for lines in _objects(source):
+    for lines in _parsed_batches(source):
         for name in dict.fromkeys(key for item in lines.objects for key in item):
             stated = spec.declared(name)
             if source.wanted and name not in source.wanted:
                 types[name] = pa.null()
                 continue
-            if stated and _holds(stated, is_temporal):
+            if stated and _has_element_type(stated, is_temporal):
                 types[name] = stated.type
                 continue
-            is_map = name in (spec.dynamic or ())
-            hint = stated.type if stated else pa.map_(pa.string(), pa.null()) if is_map else None
+            hint = None
+            if stated:
+                hint = stated.type
+            elif name in (spec.dynamic or ()):
+                hint = pa.map_(pa.string(), pa.null())
             try:
                 cells = CellReader(maps=name not in structs).read(lines.cells(name), hint, nan_is_null=False)
             except RecursionError:
@@ -168,21 +184,22 @@ def _types(source: Input, structs: frozenset[str] = frozenset()) -> dict[str, pa
                 "in --dynamic, or raise --max-columns.",
                 path=lines.file.url,
             )
-    return _types(source, structs | clashing) if clashing else types
+    return _infer_types(source, structs | clashing) if clashing else types
 
 
 def read(source: Input) -> pa.RecordBatchReader:
-    types = _types(source)
+    """Stream JSON Lines files under the types that a first pass over all of them finds."""
+    types = _infer_types(source)
     schema = pa.schema(types)
     warn_all(
         f"{name!r} is declared as binary, so its text is read as base64. If it is plain text, declare it as "
         "string with --types."
         for name, type_ in types.items()
-        if type_ != pa.null() and _holds(source.spec.declared(name), is_bytes)
+        if type_ != pa.null() and _has_element_type(source.spec.declared(name), is_bytes)
     )
 
     def batches() -> Batches:
-        for lines in _objects(source):
+        for lines in _parsed_batches(source):
             columns = []
             for name, type_ in types.items():
                 try:

@@ -1,4 +1,4 @@
-"""What JSON has no type for, read as a column is declared: bytes, decimals, times, UUIDs and NaN."""
+"""Reading the declared types that JSON lacks: bytes, decimals, times, UUIDs and NaN."""
 
 import base64
 import decimal
@@ -16,7 +16,10 @@ from .._codec.levels import Mismatch, first_failure
 
 
 def from_json(value: Any, type_: pa.DataType) -> Any:
-    """Raises ValueError or ArithmeticError. Times stay text, for `cast_or_parse`."""
+    """Convert a parsed JSON value to the Python value that `type_` needs.
+
+    An invalid value raises ValueError or ArithmeticError. Times stay text, which `cast_or_parse` reads later.
+    """
     element = axes_of(type_)[1]
     inner = plain_type(element)
     if isinstance(value, list):
@@ -40,7 +43,7 @@ def from_json(value: Any, type_: pa.DataType) -> Any:
 
 
 def cast_or_parse(values: pa.Array, type_: pa.DataType) -> pa.Array:
-    """`cast_losslessly`, which also reads times from text."""
+    """Cast values as `cast_losslessly` does, but also parse text as dates, times and durations."""
     if not (is_text(values.type) and is_temporal(type_)):
         return cast_losslessly(values, type_)
 

@@ -1,1 +1,1 @@
-"""Files as bytes and frames: reading ranges of them, compression, and publishing them whole."""
+"""Low-level file access: byte ranges, TFRecord frames, compression and atomic uploads."""

@@ -1,4 +1,4 @@
-"""Telling gzip and zlib from plain TFRecord, inflating them, and writing them on all cores."""
+"""Gzip and zlib: detecting them, decompressing them, and compressing on several threads."""
 
 import abc
 import collections
@@ -16,10 +16,10 @@ from .._wire import framing
 
 
 class Codec(abc.ABC):
-    """One way of wrapping a deflate stream. TensorFlow reads no other kind of compression."""
+    """A container format for a deflate stream: gzip or zlib. TensorFlow reads no other compression."""
 
     suffixes: tuple[str, ...]  # The first is the one that we write.
-    window_bits: int  # as zlib takes them
+    window_bits: int  # zlib's `wbits` argument for this format
     header: bytes
     checksum: Callable[..., int]
 
@@ -60,7 +60,8 @@ class _Zlib(Codec):
 
 CODECS: dict[str, Codec] = {"gzip": _Gzip(), "zlib": _Zlib()}
 UNKNOWN = "unknown"
-BLOCK = 1 << 20  # inflated bytes in each of the blocks that we compress apart; part of the stored format
+# The uncompressed size of each independently compressed block. It is part of the stored format.
+BLOCK = 1 << 20
 _SIGNATURES = {
     b"version https://git-lfs": "a Git LFS pointer. Fetch the data with `git lfs pull`",
     b"PAR1": "Parquet",
@@ -82,11 +83,15 @@ _SIGNATURES = {
 
 
 def suffix_of(compression: str | None) -> str:
+    """Return the file name suffix for a compression, or "" for none."""
     return CODECS[compression].suffixes[0] if compression else ""
 
 
 def from_suffix(*names: str) -> str | None:
-    """Return the compression that the first telling suffix among these names asks for."""
+    """Return the compression that the first recognized suffix among these names implies, or None.
+
+    The suffix of an unsupported compression, such as ".bz2", raises OptionError.
+    """
     for suffix in (name.rpartition(".")[2].lower() for name in names if "." in name):
         if suffix in ("bz2", "xz", "lzma", "zst", "zstd", "zip", "lz4", "snappy", "br", "7z"):
             raise OptionError(f"TFRecord files cannot be .{suffix}. Use .gz or .zlib, or state compression=.")
@@ -107,7 +112,7 @@ def detect(head: bytes) -> str | None:
 
 
 def resemblance(head: bytes) -> str | None:
-    """What a file that is not TFRecord looks like, if anything."""
+    """Describe, for an error message, the format that a non-TFRecord file seems to have, or return None."""
     for signature, name in _SIGNATURES.items():
         if head.startswith(signature) and head[4:8] != bytes(4):
             return name
@@ -115,46 +120,58 @@ def resemblance(head: bytes) -> str | None:
         return f"Hadoop's {codec}. Unpack it with Hadoop's codec, or write it again with gzip"
     if head[257:262] == b"ustar":
         return "a tar archive. Unpack it first"
-    return (
-        f"text that begins {head[:30]!r}" if all(byte >= 32 or byte in b"\t\r\n" for byte in head) else None
-    )
+    if all(byte >= 32 or byte in b"\t\r\n" for byte in head):
+        return f"text that begins {head[:30]!r}"
+    return None
 
 
 def is_document(head: bytes) -> bool:
-    """Whether it plainly is text, a picture or an array, and not a pointer to data or packed data."""
-    looks = resemblance(head) or ""
-    return looks.startswith(("text", "HTML", "a PNG", "a JPEG", "a NumPy", "a zip")) or head.startswith(
-        b"%PDF"
-    )
+    """Tell whether a file that begins with `head` is text, HTML, an image, a NumPy array, a zip or a PDF.
+
+    Formats that may stand for data, such as a Git LFS pointer or Zstandard, do not count.
+    """
+    if head.startswith(b"%PDF"):
+        return True
+    description = resemblance(head) or ""
+    return description.startswith(("text", "HTML", "a PNG", "a JPEG", "a NumPy", "a zip"))
 
 
 def _hadoop_codec(head: bytes) -> str | None:
-    """Its blocks begin with two big-endian sizes, and Snappy's then with the first again, as a varint."""
-    whole, packed = int.from_bytes(head[:4]), int.from_bytes(head[4:8])
-    if len(head) < 12 or not 0 < packed <= whole + whole // 6 + 32 or whole > 64 << 20:
+    """Return the name of the Hadoop codec whose block header the file begins with, or None.
+
+    A block begins with its uncompressed and compressed sizes, both big-endian. Snappy then repeats the
+    uncompressed size as a varint.
+    """
+    raw_size, compressed_size = int.from_bytes(head[:4]), int.from_bytes(head[4:8])
+    if len(head) < 12 or not 0 < compressed_size <= raw_size + raw_size // 6 + 32 or raw_size > 64 << 20:
         return None
     repeated = 0
     for position, byte in enumerate(head[8:12]):
         repeated |= (byte & 127) << 7 * position
         if byte < 128:
             break
-    return "Snappy" if repeated == whole else "LZ4 or Snappy"
+    return "Snappy" if repeated == raw_size else "LZ4 or Snappy"
 
 
 class Inflater:
-    """Reads every member of a gzip or zlib file. It ends early where it is damaged, and `problem` says so.
+    """A reader that decompresses every member of a gzip or zlib file.
 
-    What an inflate call had produced before it failed is lost, so `step` is also the most that damage costs.
+    At damage it ends early without raising, and sets `problem` to a description. A failed decompress call
+    loses its output, so up to `step` bytes before the damage can be lost.
     """
 
     def __init__(self, file: BinaryIO, compression: str | None, step: int) -> None:
-        """A `compression` of None says that the file is at the start of one of the blocks that we wrote."""
+        """Start at the file's current position, and decompress at most `step` bytes in each call.
+
+        A `compression` of None means raw deflate: the file is positioned at a block that Deflater wrote.
+        """
         self.problem: str | None = None
-        self._bits = CODECS[compression].window_bits if compression else -15
+        self._window_bits = CODECS[compression].window_bits if compression else -15
         self._pieces = self._inflate(file, compression or "compressed", step)
         self._piece = memoryview(b"")
 
     def _inflate(self, file: BinaryIO, compression: str, step: int) -> Iterator[bytes]:
+        """Yield the decompressed data in pieces of at most `step` bytes."""
         stream: Any = None
         is_padded = False
         while pending := file.read(min(step, 1 << 17)):
@@ -166,18 +183,21 @@ class Inflater:
                         return
                     is_padded = True
                     break
-                stream = stream or isal_zlib.decompressobj(self._bits)
+                stream = stream or isal_zlib.decompressobj(self._window_bits)
                 try:
                     piece = stream.decompress(pending, step)
                 except isal_zlib.error as error:  # type: ignore[misc]
                     self.problem = f"its {compression} stream is damaged ({error})"
                     return
                 yield piece
-                if stream.eof and self._bits < 0:  # The trailer sums all the blocks. Each record has its own.
+                # The trailer's checksum covers blocks that were not read, so it is skipped. Each record has
+                # its own checksum.
+                if stream.eof and self._window_bits < 0:
                     return
-                pending, stream = (
-                    (stream.unused_data, None) if stream.eof else (stream.unconsumed_tail, stream)
-                )
+                if stream.eof:
+                    pending, stream = stream.unused_data, None
+                else:
+                    pending = stream.unconsumed_tail
         if stream:
             self.problem = f"its {compression} stream is cut short"
 
@@ -190,6 +210,7 @@ class Inflater:
         return b"".join(pieces)
 
     def _has_more(self) -> bool:
+        """Decompress another piece if the current one is used up. Return False at the end."""
         while not self._piece:
             if (piece := next(self._pieces, None)) is None:
                 return False
@@ -205,50 +226,55 @@ class Inflater:
 
 
 class Deflater:
-    """One gzip member or zlib stream, from blocks that are compressed apart, as pigz does.
+    """A compressor that builds one gzip member or zlib stream from blocks compressed in parallel.
 
-    TensorFlow can lose the members after the first. Blocks have a fixed size, so the bytes do not
-    depend on how the input arrives, nor on the number of threads.
+    This is how pigz works. There is only one member because TensorFlow can lose those after the first. Blocks
+    have a fixed size, so the output depends neither on how the input arrives nor on the number of threads.
     """
 
     def __init__(self, compression: str, level: int | None, pool: Executor, threads: int) -> None:
         self._codec = CODECS[compression]
         self._level = level
         self._pool = pool
-        self._window = 2 * threads
+        self._max_pending = 2 * threads
         self._blocks: collections.deque[Future[bytes]] = collections.deque()
-        self._rest = bytearray()
+        self._partial_block = bytearray()
         self._size = 0
         self._checksum = self._codec.checksum(b"")
         self.header = self._codec.header
-        self.starts = [len(self.header)]  # of the blocks so far, in the file
+        self.starts = [len(self.header)]  # the file offset of each block so far
 
     def feed(self, data: memoryview) -> Iterator[bytes]:
+        """Add data, and yield finished compressed blocks in order. The caller writes `header` first."""
         self._checksum = self._codec.checksum(data, self._checksum)
         self._size += len(data)
-        while len(self._rest) + len(data) >= BLOCK:
-            block, data = data[: BLOCK - len(self._rest)], data[BLOCK - len(self._rest) :]
+        while len(self._partial_block) + len(data) >= BLOCK:
+            block, data = data[: BLOCK - len(self._partial_block)], data[BLOCK - len(self._partial_block) :]
             self._blocks.append(
-                self._pool.submit(self._deflate, self._rest + block if self._rest else block, False)
+                self._pool.submit(
+                    self._deflate, self._partial_block + block if self._partial_block else block, False
+                )
             )
-            self._rest = bytearray()
-            if len(self._blocks) > self._window:
-                yield self._oldest()
-        self._rest += data
+            self._partial_block = bytearray()
+            if len(self._blocks) > self._max_pending:
+                yield self._take_oldest_block()
+        self._partial_block += data
 
     def finish(self) -> Iterator[bytes]:
-        last = self._deflate(self._rest, True)
+        """Yield the remaining compressed blocks and then the trailer."""
+        last = self._deflate(self._partial_block, True)
         while self._blocks:
-            yield self._oldest()
+            yield self._take_oldest_block()
         yield last
         yield self._codec.trailer(self._checksum, self._size)
 
-    def _oldest(self) -> bytes:
+    def _take_oldest_block(self) -> bytes:
+        """Wait for the oldest pending block, record where it ends, and return it."""
         block = self._blocks.popleft().result()
         self.starts.append(self.starts[-1] + len(block))
         return block
 
-    def _deflate(self, block: Any, last: bool) -> bytes:
+    def _deflate(self, block: bytearray | memoryview, last: bool) -> bytes:
         if self._level is None:
             stream: Any = isal_zlib.compressobj(2, wbits=-15)
         else:

@@ -1,4 +1,4 @@
-"""What a manifest says of one data file, and gathering that as its bytes go by."""
+"""A data file's entry in a manifest, and how it is computed while the file is written or read."""
 
 from collections.abc import Sequence
 from typing import Annotated, Any, Self
@@ -9,7 +9,7 @@ import numpy as np
 
 from .compression import BLOCK
 
-EDGE = 4096
+EDGE = 4096  # the number of bytes at each end of a file that `edges_checksum` covers
 _MAX_OFFSETS = 32
 
 
@@ -25,11 +25,11 @@ class FileEntry(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
     crc32c: Count
     edges_crc32c: Count
     compression: str | None
-    offsets: tuple[tuple[Count, Count], ...] = ()  # (record, byte), which counts inflated bytes
+    offsets: tuple[tuple[Count, Count], ...] = ()  # (record number, uncompressed byte offset) pairs
     blocks: tuple[Count, ...] = ()  # for each offset, where the compressed block that holds it begins
     stamp: str | None = None  # the store's ETag or checksum for this version of the file
     place: Count = 0  # its position in the dataset's order
-    inflated: Count = 0  # the size of a compressed file's frames
+    inflated: Count = 0  # the uncompressed size, if the file is compressed
 
     lead: tuple[Count, Count] | None = None  # the size and CRC-32C of its first frame, or of EDGE bytes of it
     matches_folders: bool | None = None  # whether its records agree with its Hive folders, if it was adopted
@@ -39,18 +39,22 @@ class FileEntry(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
 
 
 def edges_checksum(head: bytes, tail: bytes) -> int:
-    """Of a file's first and last EDGE bytes: enough to notice that it was replaced."""
+    """Return the CRC-32C of a file's first and last EDGE bytes, a cheap way to detect a replaced file."""
     return crc32c.crc32c(head + tail)
 
 
 class EntryBuilder:
+    """Accumulates the counts, checksums and offsets of a FileEntry from a file's frames and stored bytes."""
+
     def __init__(self) -> None:
         self.rows = self.frame_bytes = self.bytes = self._crc = self._first_frame = 0
         self._head = self._tail = b""
-        self._marks: dict[int, tuple[int, int]] = {}  # the first record from each multiple of the stride on
+        # For each multiple of the stride, the (number, offset) of the first record at or after it.
+        self._marks: dict[int, tuple[int, int]] = {}
         self._stride = 1 << 16
 
     def add_frames(self, bounds: np.ndarray) -> None:
+        """Count the next frames. `bounds` holds the start of each, and then the end of the last."""
         bounds = bounds - bounds[0] + self.frame_bytes
         if not self.rows and len(bounds) > 1:
             self._first_frame = int(bounds[1])
@@ -64,7 +68,8 @@ class EntryBuilder:
         self.rows += len(bounds) - 1
         self.frame_bytes = int(bounds[-1])
 
-    def add_bytes(self, data: Any) -> None:
+    def add_bytes(self, data: bytes | memoryview) -> None:
+        """Add the next stored bytes, after any compression, to the size and the checksums."""
         self._crc = crc32c.crc32c(data, self._crc)
         self.bytes += len(data)
         self._head += bytes(data[: EDGE - len(self._head)])
@@ -72,12 +77,19 @@ class EntryBuilder:
 
     @property
     def lead(self) -> tuple[int, int]:
-        """What tells a plain file that was cut short from one that another program has replaced."""
+        """The size and CRC-32C of the first frame, or of its first EDGE bytes.
+
+        They distinguish a truncated uncompressed file from one that another program has replaced.
+        """
         start = self._head[: self._first_frame]
         return len(start), crc32c.crc32c(start)
 
     def entry(self, path: str, compression: str | None, block_starts: Sequence[int] = ()) -> FileEntry:
-        """`block_starts` are those of a compressed file that we wrote; any other cannot be entered."""
+        """Return the finished entry.
+
+        `block_starts` are the block offsets of a compressed file that we wrote. Any other compressed file can
+        be read only from its start, so its entry gets no offsets.
+        """
         marks = [at for mark, at in self._marks.items() if not compression or mark % BLOCK == 0]
         offsets = sorted({at for at in marks if at[0] < self.rows}) if block_starts or not compression else []
         blocks = [block_starts[offset // BLOCK] for _, offset in offsets if compression]

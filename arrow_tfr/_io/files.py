@@ -1,4 +1,4 @@
-"""One file as a listing found it, and opening that version of it."""
+"""A file as it was listed, and ways to read it that detect whether it has changed since."""
 
 import dataclasses
 import io
@@ -17,31 +17,35 @@ from .remote import RangeFile, fetch_range, fetch_start, open_remote
 from .subset import RecordSubset
 
 _SMALL = 8 << 20  # A remote file up to this size is fetched ahead, whole.
-_AHEAD = 64 << 20
+_PREFETCH_BYTES = 64 << 20  # the most bytes to prefetch at a time
 
 
 @dataclasses.dataclass(frozen=True, slots=True)
 class File:
+    """One input file: where it is, its size and version when it was listed, and its manifest entry if any."""
+
     store: FileStore | None  # None for an open file that has no path
     path: str
     info: Info
     partition: Mapping[str, str | None] = dataclasses.field(default_factory=dict)
     entry: FileEntry | None = None
-    checked: bool = False  # It was held against its manifest, and has an entry only if it passed.
+    # True once it was compared with its manifest. It keeps its entry only if it matched.
+    checked: bool = False
     handle: Handle | None = None
     start: bytes | None = None  # its first bytes or all of them, if they were fetched ahead
-    chosen: RecordSubset | None = None  # if the source has only some of its records
+    chosen: RecordSubset | None = None  # set if the source includes only some of its records
     expected_rows: int | None = None  # how many records another tool's metadata says that it has
-    may_be_short: bool = False  # That metadata's sizes show that this file or a sibling has fewer.
+    # True if the sizes in that metadata show that this shard or another of its set has fewer records.
+    may_be_short: bool = False
 
     @property
     def total(self) -> int | None:
-        """How many records it has, if that is known."""
+        """The number of records in the file, or None if it is not known."""
         return self.entry.rows if self.entry else self.expected_rows
 
     @property
     def count(self) -> int | None:
-        """How many of them the source has."""
+        """The number of its records that the source includes, or None if it is not known."""
         return self.chosen.count if self.chosen else self.total
 
     @property
@@ -50,12 +54,12 @@ class File:
 
     @property
     def url(self) -> str:
-        """For messages."""
+        """The file's name as messages show it."""
         return self.path if self.store is None else self.store.url(self.path)
 
     @property
     def location(self) -> str:
-        """For opening it."""
+        """The path or URL by which the file can be opened."""
         return self.path if self.store is None else self.store.location(self.path)
 
     @property
@@ -72,7 +76,7 @@ class File:
         return self.store is not None and self.handle is None and self.store.is_local
 
     def descriptor(self) -> int:
-        """Of a local file, as it was listed. The caller closes it."""
+        """Open a local file and return its descriptor, which the caller closes. Raise if it has changed."""
         try:
             descriptor = os.open(self.path, os.O_RDONLY)
         except FileNotFoundError:
@@ -83,22 +87,23 @@ class File:
                 return descriptor
             os.close(descriptor)
         with self.open() as stream:
-            if not (self.entry and _has_edges(stream, self.entry)):
+            if not (self.entry and _edges_match(stream, self.entry)):
                 raise self.changed()
             return os.dup(stream.fileno())
 
     def read(self, start: int, stop: int) -> bytes:
-        """A range of it as it was listed, in one request."""
+        """Return the bytes from `start` to `stop`, in one request if possible.
+
+        Raise if the file has changed.
+        """
         if self.is_local:
             with open(self.descriptor(), "rb") as stream:
                 stream.seek(start)
                 return stream.read(stop - start)
-        if (
-            self.store
-            and self.is_remote
-            and (content := fetch_range(self.store, self.path, self.info, start, stop))
-        ):
-            return content
+        if self.store and self.is_remote:
+            content = fetch_range(self.store, self.path, self.info, start, stop)
+            if content:
+                return content
         with self.open(stop) as opened:
             self.check_unchanged(opened)
             if not self.entry and self.store and self.is_remote and self.store.info(self.path) != self.info:
@@ -107,33 +112,37 @@ class File:
             return opened.read(stop - start)
 
     def edges(self) -> int:
+        """Return the checksum of the file's first and last bytes, from its entry or by reading them."""
         if self.entry:
             return self.entry.edges_crc32c
         with self.open(stop=EDGE) as stream:
-            return _edges(stream)
+            return _read_edges_checksum(stream)
 
     def open(self, stop: int | None = None) -> BinaryIO:
-        """`stop` is about where the reading will end."""
+        """Open the file for reading. `stop` hints where the read will end, which limits read-ahead."""
         if self.store is None or self.handle is not None:
             return cast(BinaryIO, View(cast(Handle, self.handle)))
         try:
             if self.store.is_local:
                 return open(self.path, "rb", buffering=0)
-            return open_remote(self.store, self.path, self.info, self.start, stop, self._other_place)
+            return open_remote(self.store, self.path, self.info, self.start, stop, self._moved_path_and_info)
         except FileNotFoundError:
             if moved := self.moved():
                 return moved.open(stop)
             raise self.gone() from None
 
     def moved(self) -> "File | None":
-        """The same file, where a commit that replaced it has put it."""
+        """Return this file at its new path if a commit has retired it, or else None."""
         return None
 
-    def _other_place(self) -> tuple[str, Info] | None:
+    def _moved_path_and_info(self) -> tuple[str, Info] | None:
         return (moved.path, moved.info) if (moved := self.moved()) else None
 
     def fetched(self, size: int) -> Self:
-        """With its first `size` bytes at hand. A failure is left for the read to meet in its turn."""
+        """Return a copy with the first `size` bytes of a remote file prefetched.
+
+        Errors are ignored here, so that the read itself raises them in the right order.
+        """
         if self.store is None or not self.is_remote:
             return self
         try:
@@ -142,21 +151,23 @@ class File:
             return self
 
     def without_content(self) -> Self:
+        """Return the file without its prefetched bytes, so that they can be freed."""
         return self if self.start is None else dataclasses.replace(self, start=None)
 
     @property
     def bears_stamp(self) -> bool:
-        """Whether the listing alone shows that it is the file of its entry."""
+        """Whether the listed size and stamp (such as an ETag) match the entry, which saves a read."""
         entry = self.entry
         return bool(entry and entry.stamp and (entry.stamp, entry.bytes) == (self.info.version, self.size))
 
     def matches_entry(self) -> bool:
+        """Tell whether the file matches its manifest entry in size, and in its stamp or edge checksum."""
         if self.entry is None or (self.info.is_sized and self.size != self.entry.bytes):
             return False
         if self.bears_stamp:
             return True
         with self.open(stop=EDGE) as stream:
-            return _has_edges(stream, self.entry)
+            return _edges_match(stream, self.entry)
 
     def check_unchanged(self, stream: BinaryIO) -> None:
         """Raise if the open file is no longer the one that was checked against its entry. Rewind it."""
@@ -165,16 +176,18 @@ class File:
         now = stream.info if isinstance(stream, RangeFile) else None
         if type(stream) is io.FileIO:
             now = Info.of_local(os.fstat(stream.fileno()))
-        if not ((now == self.info and self.info.version) or _has_edges(stream, self.entry)):
+        if not ((now == self.info and self.info.version) or _edges_match(stream, self.entry)):
             raise self.changed()
         stream.seek(0)
 
     def changed(self) -> TFRecordError:
+        """Return the error for a file that has changed since the read was planned."""
         return TFRecordError(
             "this file has changed since the read was planned. Read it again.", path=self.url
         )
 
     def miscounted(self, found: int) -> TFRecordError:
+        """Return the error for a file that has `found` records, which is not the expected number."""
         if self.expected_rows is None:
             return self.changed()
         message = (
@@ -184,6 +197,7 @@ class File:
         return CorruptRecordError(message, path=self.url)
 
     def gone(self) -> TFRecordError:
+        """Return the error for a file that was deleted during the read."""
         return MissingFileError("this file has gone since the read began. Read again.", path=self.url)
 
 
@@ -191,15 +205,17 @@ F = TypeVar("F", bound=File)
 
 
 def size_of(stream: BinaryIO) -> int:
+    """Return the size of a stream, and leave it positioned at its end."""
     stream.seek(0, os.SEEK_END)
     return stream.tell()  # paramiko's `seek` returns nothing.
 
 
-def _has_edges(stream: BinaryIO, entry: FileEntry) -> bool:
-    return size_of(stream) == entry.bytes and _edges(stream) == entry.edges_crc32c
+def _edges_match(stream: BinaryIO, entry: FileEntry) -> bool:
+    """Tell whether a stream has the size and the edge checksum that the entry records."""
+    return size_of(stream) == entry.bytes and _read_edges_checksum(stream) == entry.edges_crc32c
 
 
-def _edges(stream: BinaryIO) -> int:
+def _read_edges_checksum(stream: BinaryIO) -> int:
     size = size_of(stream)
     stream.seek(0)
     head = stream.read(EDGE)
@@ -208,7 +224,7 @@ def _edges(stream: BinaryIO) -> int:
 
 
 def requests_at_once(files: Iterable[File]) -> int:
-    """What all of their stores allow."""
+    """Return the number of concurrent requests that the stores of all these files allow."""
     return min(
         (file.store.can.requests_at_once if file.store and not file.handle else 1 for file in files),
         default=1,
@@ -216,17 +232,19 @@ def requests_at_once(files: Iterable[File]) -> int:
 
 
 def fetched_ahead(files: list[F], *, sparingly: bool = False) -> Iterator[F]:
-    """The files, with the small remote ones already in memory.
+    """Yield the files in order, with the content of the small remote ones prefetched.
 
-    `sparingly` is for a read that may end soon.
+    `sparingly` starts with one file and prefetches more and more, for a read that may stop early.
     """
-    small = [file.size for file in files if file.is_remote and file.size <= _SMALL]
-    if len(small) < 2:
+    small_sizes = [file.size for file in files if file.is_remote and file.size <= _SMALL]
+    if len(small_sizes) < 2:
         yield from files
         return
-    most = max(min(requests_at_once(files), _AHEAD // (max(small) + 1)), 1)
+    concurrency = max(min(requests_at_once(files), _PREFETCH_BYTES // (max(small_sizes) + 1)), 1)
     done = 0
     while done < len(files):
-        wave = files[done : 4 * done + 1] if sparingly and done < most else files[done:]
-        yield from ordered_map(lambda file: file.fetched(_SMALL) if file.size <= _SMALL else file, wave, most)
+        wave = files[done : 4 * done + 1] if sparingly and done < concurrency else files[done:]
+        yield from ordered_map(
+            lambda file: file.fetched(_SMALL) if file.size <= _SMALL else file, wave, concurrency
+        )
         done += len(wave)

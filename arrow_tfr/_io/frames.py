@@ -1,4 +1,8 @@
-"""The records of one file, or of a byte range of it, a few megabytes at a time."""
+"""Reading the records of a file, or of a byte range of it, in chunks of a few megabytes.
+
+A frame is one record as stored: a header (the length and its checksum), the payload, and a footer (the
+payload's checksum).
+"""
 
 import dataclasses
 from collections.abc import Callable, Iterator, Sequence
@@ -21,14 +25,19 @@ WAY_OUT = 'Pass on_corrupt="skip", or run `arrow-tfr repair`, to keep the record
 
 @dataclasses.dataclass(frozen=True)
 class FrameOptions:
+    """The read options that concern framing and compression."""
+
     max_record_size: int = 1 << 30
-    skip: bool = False
+    skip: bool = False  # whether to skip damaged records instead of raising
     compression: str | None = None  # what the user says the files have, if anything
 
 
 @dataclasses.dataclass(frozen=True)
 class Damage:
-    """What was skipped. `size` is None where it is the rest of a compressed file, or of a short shard."""
+    """A damaged part of a file that was skipped.
+
+    `size` is None if the part is the rest of a compressed file, or the missing end of a short shard.
+    """
 
     path: str
     record: int
@@ -43,22 +52,23 @@ class Damage:
 
 @dataclasses.dataclass(slots=True)
 class Positions:
-    """Where some records are, without their bytes. Offsets in a compressed file count inflated bytes."""
+    """The file, numbers and offsets of a chunk of records. Offsets count uncompressed bytes."""
 
     file: File
-    starts: np.ndarray  # of the payloads, from `base`
-    base: int
+    starts: np.ndarray  # where each payload starts, relative to `base`
+    base: int  # the file offset of the chunk's first byte
     first: int  # the number in the file of the first record
-    chosen: np.ndarray | None = None  # counted from that, unless they all follow it
-    parts: tuple[Sequence[File], np.ndarray, np.ndarray] | None = (
-        None  # or files, their bases and first indexes
-    )
+    chosen: np.ndarray | None = None  # record numbers relative to `first`; None if they are consecutive
+    # For a chunk that joins several files: the files, and the byte and the record at which each begins in it.
+    parts: tuple[Sequence[File], np.ndarray, np.ndarray] | None = None
 
     @property
     def numbers(self) -> np.ndarray:
+        """The number of each record in its file."""
         return self.first + (np.arange(len(self.starts)) if self.chosen is None else self.chosen)
 
     def where(self, index: int) -> dict[str, Any]:
+        """Return the path, record number and offset of one record, as keyword arguments for an error."""
         file, base, first = self.file, self.base, self.first
         if self.parts:
             files, bases, firsts = self.parts
@@ -70,7 +80,10 @@ class Positions:
 
 @dataclasses.dataclass(frozen=True)
 class Records:
-    """Frames whose lengths are verified. Their payloads are not, until `verified` has been through."""
+    """A chunk of records in one buffer.
+
+    The checksums of their lengths have been verified. Call `verified` to check the payloads too.
+    """
 
     data: memoryview
     ends: np.ndarray
@@ -89,23 +102,25 @@ class Records:
 
     @property
     def end(self) -> int:
-        """The offset in the file of what comes next."""
+        """The file offset just after the last frame."""
         return self.positions.base + (int(self.ends[-1]) + FOOTER if len(self) else 0)
 
     def frame_bounds(self) -> np.ndarray:
-        """In `data`, of records that follow one another."""
+        """Return where each frame starts in `data`, and where the last ends. They must be consecutive."""
         return np.append(self.starts - HEADER, self.ends[-1] + FOOTER)
 
-    def __getitem__(self, rows: Any) -> "Records":
-        chosen, starts = (
-            self.positions.numbers[rows] - self.positions.first,
-            np.ascontiguousarray(self.starts[rows]),
-        )
+    def __getitem__(self, rows: slice | np.ndarray) -> "Records":
+        chosen = self.positions.numbers[rows] - self.positions.first
+        starts = np.ascontiguousarray(self.starts[rows])
         positions = dataclasses.replace(self.positions, chosen=chosen, starts=starts)
         return Records(self.data, np.ascontiguousarray(self.ends[rows]), positions, self.damage)
 
     def verified(self, skip: bool) -> tuple["Records", CorruptRecordError | None]:
-        """The intact records, and the error to raise after them if damage is not to be skipped."""
+        """Verify the payloads, and return the intact records and an error to raise after them, if any.
+
+        With `skip`, damaged records are dropped and listed in `damage`. Otherwise the records end before the
+        first damaged one.
+        """
         damaged = framing.find_damaged(self.data, self.starts, self.ends)
         if not damaged:
             return self, None
@@ -123,7 +138,7 @@ class Records:
 
 
 def sniff(file: File) -> str | None:
-    """The file's compression, or compressions.UNKNOWN if it does not begin as TFRecord does."""
+    """Detect a file's compression from its first bytes: a codec's name, None if plain, or UNKNOWN."""
     with file.open(HEADER) as stream:
         return compressions.detect(stream.read(HEADER))
 
@@ -150,7 +165,11 @@ def read_frames(
     first_record: int = 0,
     chunk_size: Callable[[], int] = lambda: CHUNK,
 ) -> Iterator[Records]:
-    """The records whose frames begin from `start`, which must be a boundary, up to `stop`."""
+    """Yield, in chunks, the records whose frames begin at or after `start` and before `stop`.
+
+    `start` must be the start of a frame, and `first_record` is that frame's number. The caller verifies the
+    payloads with `Records.verified`.
+    """
     with file.open(_stored_offset(file, stop)) as raw:
         compression = compressions.detect(raw.read(HEADER))
         if compression == compressions.UNKNOWN:
@@ -164,7 +183,7 @@ def read_frames(
         file.check_unchanged(raw)
         size = size_of(raw)
         step = 1 << (12 if frame_options.skip else 18)
-        if compression and start:  # at one of its entry's offsets
+        if compression and start:  # `start` is one of the offsets in the file's entry.
             assert file.entry
             raw.seek(file.entry.blocks[[offset for _, offset in file.entry.offsets].index(start)])
             inflater = compressions.Inflater(raw, None, step)
@@ -172,18 +191,16 @@ def read_frames(
             window = _Window(inflater, start, None)
         else:
             raw.seek(start)
-            window = (
-                _Window(compressions.Inflater(raw, compression, step), 0, None)
-                if compression
-                else _Window(raw, start, size)
-            )
-        yield from _Walker(file.without_content(), frame_options, window, first_record).records(
-            stop, chunk_size
-        )
+            if compression:
+                window = _Window(compressions.Inflater(raw, compression, step), 0, None)
+            else:
+                window = _Window(raw, start, size)
+        walker = _Walker(file.without_content(), frame_options, window, first_record)
+        yield from walker.records(stop, chunk_size)
 
 
 def _stored_offset(file: File, offset: int | None) -> int | None:
-    """About where in the file its frames up to `offset` end."""
+    """Estimate the stored offset that corresponds to an uncompressed one. None means the end of the file."""
     if not (offset and file.entry and file.entry.blocks):
         return offset
     return next(
@@ -192,7 +209,7 @@ def _stored_offset(file: File, offset: int | None) -> int | None:
 
 
 class _Window:
-    """The unread bytes of a stream from `position` on. Bytes that were handed out never change."""
+    """A read buffer that holds a stream's bytes from `position` on. Bytes handed out never change."""
 
     def __init__(self, stream: Any, position: int, size: int | None) -> None:
         self.stream = stream
@@ -206,7 +223,10 @@ class _Window:
         self.position += count
 
     def fill(self, wanted: int) -> bool:
-        """Whether `wanted` bytes are there. Memory is taken only for bytes that exist."""
+        """Read until `wanted` bytes are buffered, and return whether they are.
+
+        `wanted` may come from a damaged length, so a large buffer is allocated only for bytes that exist.
+        """
         target = wanted if self.size is None else min(wanted, self.size - self.position)
         if len(self.data) < target and not self.ended:
             if self.size is None and target > 16 * CHUNK:
@@ -230,6 +250,8 @@ class _Window:
 
 
 class _Walker:
+    """Splits the bytes of a window into frames, and raises at damage or skips it."""
+
     def __init__(self, file: File, frame_options: FrameOptions, window: _Window, record: int) -> None:
         self.file = file
         self.frame_options = frame_options
@@ -237,6 +259,7 @@ class _Walker:
         self.record = record
 
     def records(self, stop: int | None, chunk_size: Callable[[], int]) -> Iterator[Records]:
+        """Yield chunks of the records that begin before `stop`. Skipped damage gives an empty chunk."""
         window = self.window
         needed = HEADER
         while stop is None or window.position < stop:
@@ -253,21 +276,22 @@ class _Walker:
                 needed = HEADER + claimed + FOOTER if why == Stop.NEEDS_MORE and claimed else HEADER
                 continue
 
-            whole = HEADER + claimed + FOOTER if len(window.data) >= HEADER else HEADER
-            if why == Stop.NEEDS_MORE and whole > needed:
-                needed = whole
+            frame_size = HEADER + claimed + FOOTER if len(window.data) >= HEADER else HEADER
+            if why == Stop.NEEDS_MORE and frame_size > needed:
+                needed = frame_size
                 continue
             problem = getattr(window.stream, "problem", None)
             if why == Stop.NEEDS_MORE and not window.data and not problem:
                 if window.position < (window.size or 0):
                     raise self.file.changed()
                 return
-            yield self._damaged(why, claimed, problem)
+            yield self._handle_damage(why, claimed, problem)
             if why == Stop.NEEDS_MORE:
                 return
             needed = HEADER
 
     def _fill(self, size: int) -> bool:
+        """Fill the window, and report a lack of memory as a CorruptRecordError."""
         try:
             return self.window.fill(size)
         except MemoryError:
@@ -277,6 +301,7 @@ class _Walker:
         )
 
     def _take(self, bounds: np.ndarray, damage: tuple[Damage, ...] = ()) -> Records:
+        """Remove the frames between `bounds` from the window, and return them."""
         positions = Positions(self.file, bounds[:-1] + HEADER, self.window.position, self.record)
         records = Records(self.window.data, bounds[1:] - FOOTER, positions, damage)
         self.record += len(records)
@@ -288,19 +313,28 @@ class _Walker:
             message, path=self.file.url, record=self.record, offset=self.window.position
         )
 
-    def _damaged(self, why: Stop, claimed: int, problem: str | None) -> Records:
-        """Raise, or step over the damage and report it."""
+    def _handle_damage(self, why: Stop, claimed: int, problem: str | None) -> Records:
+        """Raise an error for the damage at the current position, or skip it if the options allow that.
+
+        Skipping returns an empty chunk that describes the damage. `claimed` is the length in the frame's
+        header, and `problem` is the decompressor's error, if any.
+        """
         window = self.window
         offset = window.position
         left = len(window.data) if window.size is None else window.size - offset
         head = bytes(window.data[:512])
-        foreign, is_known = None, False
+        wrong_format_error, is_tfrecord = None, False
         if offset == 0 and head and framing.find_header(head[:HEADER], 0) < 0 and not problem:
-            looks = compressions.resemblance(head)
-            is_known = self.file.is_known and not looks
-            found = f"it looks like {looks}" if looks else "it does not begin with a length and its checksum"
-            foreign = self._error(
-                f"this is not a TFRecord file{'' if looks else ', or is damaged'}: {found}. If it is not "
+            looks_like = compressions.resemblance(head)
+            is_tfrecord = self.file.is_known and not looks_like
+            found = (
+                f"it looks like {looks_like}"
+                if looks_like
+                else "it does not begin with a length and its checksum"
+            )
+            wrong_format_error = self._error(
+                f"this is not a TFRecord file{'' if looks_like else ', or is damaged'}: {found}. If it is "
+                f"not "
                 "data, choose the files that are with a glob."
             )
 
@@ -319,33 +353,40 @@ class _Walker:
         else:
             reason = problem or f"the file is truncated {left} bytes into a record's header"
         if not self.frame_options.skip:
-            raise foreign or self._error(
+            raise wrong_format_error or self._error(
                 f"{reason}. {'Raise that if it is real.' if why == Stop.TOO_LARGE else WAY_OUT}"
             )
 
         if why == Stop.TOO_LARGE:
             self._discard(HEADER + claimed + FOOTER)
         elif why == Stop.BAD_LENGTH:
-            is_known |= self._resume()
-        size = window.position - offset if why != Stop.NEEDS_MORE else None if problem else left
-        if foreign and not is_known and (why == Stop.NEEDS_MORE or not self._fill(1)):
-            raise foreign
+            is_tfrecord |= self._skip_bad_header()
+        size: int | None = window.position - offset
+        if why == Stop.NEEDS_MORE:
+            size = None if problem else left
+        if wrong_format_error and not is_tfrecord and (why == Stop.NEEDS_MORE or not self._fill(1)):
+            raise wrong_format_error
         damage = Damage(self.file.url, self.record, offset, size, reason)
         self.record += 1
         return self._take(np.zeros(1, np.int64), (damage,))
 
     def _discard(self, count: int) -> None:
+        """Skip `count` bytes of the stream without holding them all in memory."""
         window = self.window
         while count and (window.data or self._fill(CHUNK) or window.data):
             step = min(count, len(window.data))
             window.drop(step)
             count -= step
 
-    def _resume(self) -> bool:
-        """Move to the next frame. True if the record's own end was found: its payload may hold frames."""
+    def _skip_bad_header(self) -> bool:
+        """Skip a frame whose header is damaged, and return whether its exact end was found.
+
+        Repairing the length is tried first, because a search for the next valid header could find frames that
+        are nested in the payload.
+        """
         window = self.window
         size = _likely_length(bytes(window.data[:HEADER]))
-        if size <= self.frame_options.max_record_size and self._is_record(size):
+        if size <= self.frame_options.max_record_size and self._payload_matches_checksum(size):
             window.drop(HEADER + size + FOOTER)
             return True
         window.drop(1)
@@ -357,7 +398,8 @@ class _Walker:
         window.drop(found)
         return False
 
-    def _is_record(self, size: int) -> bool:
+    def _payload_matches_checksum(self, size: int) -> bool:
+        """Tell whether the payload at the current position matches its checksum if it has this size."""
         window, end = self.window, HEADER + size
         if window.size is not None and window.position + end + FOOTER > window.size:
             return False
@@ -367,7 +409,7 @@ class _Walker:
 
 
 def _likely_length(header: bytes) -> int:
-    """What a damaged header's length was, if one byte of the header changed."""
+    """Return the original length in a damaged header, assuming that only one byte of the header changed."""
     expected = int.from_bytes(header[8:], "little")
     repairs = (header[:i] + bytes([byte]) + header[i + 1 : 8] for i in range(8) for byte in range(256))
     repaired = next((length for length in repairs if crc.checksum(length) == expected), header[:8])

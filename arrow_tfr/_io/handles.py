@@ -1,4 +1,4 @@
-"""The user's open files."""
+"""Reading from a file object that the user has opened."""
 
 import contextlib
 import dataclasses
@@ -13,7 +13,8 @@ from fsspec.spec import AbstractBufferedFile
 from arrow_tfr_errors import OptionError
 from arrow_tfr_storage.filesystem import LOCAL, FileStore
 
-# Files of these modules go back by inflating again from their start. A Python may lack some of them.
+# File objects from these modules seek backwards by decompressing again from the start. They are matched by
+# name because a Python build may lack some of the modules.
 _SLOW_TO_SEEK = {"gzip", "bz2", "lzma", "zipfile", "tarfile"}
 
 
@@ -27,7 +28,11 @@ class Handle:
 
     @classmethod
     def of(cls, file: Any, name: str) -> "Handle":
-        """From the file's position on. A sample is read twice, so what cannot seek is copied first."""
+        """Wrap an open binary file, from its current position to its end.
+
+        A file that cannot seek, or seeks slowly, is first copied to a temporary file, because schema
+        inference may read part of it twice.
+        """
         if isinstance(file, io.TextIOBase):
             raise OptionError(f"{name} is open in text mode. Open it with 'rb'.")
         can_seek = hasattr(file, "seekable") and file.seekable()
@@ -47,7 +52,7 @@ class Handle:
         return handle
 
     def place(self) -> tuple[FileStore, str] | None:
-        """Where it is stored, if it is the whole of a file that has a path."""
+        """Return the file's store and path, or None unless the handle covers a whole file that has a path."""
         file = self.file
         if self.origin:
             return None
@@ -61,7 +66,10 @@ class Handle:
 
 
 class View(io.RawIOBase):
-    """Has its own position and leaves the file's as it is, so that reads and their user can share one."""
+    """A stream over a Handle with its own position.
+
+    It leaves the position of the user's file unchanged, so several reads and the user can share that file.
+    """
 
     def __init__(self, handle: Handle) -> None:
         self._handle = handle

@@ -1,4 +1,4 @@
-"""Where a file's records lie, and the stored form of that. docs/formats.md has the layout."""
+"""The index that maps a file's record numbers to offsets. docs/formats.md describes its stored layout."""
 
 import dataclasses
 import struct
@@ -20,12 +20,16 @@ _MOST_MARKS = 1 << 20
 
 @dataclasses.dataclass(frozen=True)
 class Index:
-    """rows.pyx says what marks are. In a compressed file they count inflated bytes."""
+    """A sparse index of one file's records.
+
+    `marks` are rising (record number, offset) pairs, and the last one is the file's end. In a compressed file
+    the offsets count uncompressed bytes. The records between two neighbouring marks are a span.
+    """
 
     marks: np.ndarray
     blocks: np.ndarray | None = None  # where a compressed file's blocks begin, if it is one of ours
     is_compressed: bool = False
-    origin: str | None = None  # the file that it was read from, unless it was just made
+    origin: str | None = None  # the URL that it was loaded from; None if it was just built
 
     @property
     def rows(self) -> int:
@@ -33,16 +37,18 @@ class Index:
 
     @property
     def frame_bytes(self) -> int:
+        """The uncompressed size of the file."""
         return int(self.marks[-1, 1])
 
     def thinned(self, most: int) -> "Index":
+        """Return an index with only about `most` evenly spaced marks, to save memory."""
         if len(self.marks) <= most + 2:
             return self
         kept = self.marks[: -1 : -(-len(self.marks) // max(most, 1))]
         return dataclasses.replace(self, marks=np.concatenate([kept, self.marks[-1:]]))
 
     def to_bytes(self, size: int, edges: int, checksum: int) -> bytes:
-        """The three numbers tell the file that it is for."""
+        """Serialize the index. The data file's size, edge checksum and checksum tie it to that file."""
         blocks = np.zeros(0, np.int64) if self.blocks is None else self.blocks
         counts = len(self.marks), len(blocks), self.is_compressed
         body = _HEAD.pack(_MAGIC, FORMAT_VERSION, size, edges, checksum, *counts)
@@ -51,7 +57,10 @@ class Index:
 
     @classmethod
     def from_bytes(cls, content: bytes, url: str) -> tuple["Index", int, int, int]:
-        """And those three numbers. Raises ValueError if it is damaged."""
+        """Parse a stored index, and return it with the `size`, `edges` and `checksum` given to `to_bytes`.
+
+        Raises ValueError if it is damaged.
+        """
         if len(content) < _HEAD.size or not content.startswith(_MAGIC):
             raise ValueError("it is not an index")
         _, version, size, edges, checksum, count, blocks, is_compressed = _HEAD.unpack_from(content)
@@ -66,18 +75,26 @@ class Index:
 
 
 class IndexBuilder:
-    """Marks frames as they go by: one in each KiB, which is 1.6% of their size, up to 16 MiB in all."""
+    """Builds an Index from a file's frames.
+
+    By default there is one mark for each KiB, which takes 1.6% of the frames' size. Whenever the marks exceed
+    16 MiB, every second one is dropped.
+    """
 
     def __init__(self, shift: int = 10, *, keeps_all: bool = False) -> None:
-        """`keeps_all` is for a file with damage, around which no mark may go."""
+        """Set a mark every `1 << shift` bytes.
+
+        `keeps_all` never drops marks. Use it where damage is skipped, since the marks around damage must
+        stay.
+        """
         self._shift, self._keeps_all = shift, keeps_all
         self._marks = bytearray(16)
         self._end = (0, 0)
 
     def add(self, bounds: np.ndarray, record: int, offset: int) -> None:
-        """Frames that follow one another, the first of which has this number and offset."""
+        """Add consecutive frames. `record` and `offset` are the number and file offset of the first."""
         base = offset - int(bounds[0])
-        if (record, offset) != self._end:  # Damage lies between.
+        if (record, offset) != self._end:  # Damage was skipped since the previous frames.
             self._marks += np.array([self._end, (record, offset)], np.int64).tobytes()
         self._marks += rows.mark(bounds, record, base, self._shift)
         self._end = record + len(bounds) - 1, base + int(bounds[-1])

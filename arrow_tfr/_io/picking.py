@@ -1,4 +1,4 @@
-"""Records of any files, by their numbers, each with both checksums verified."""
+"""Random access: reading ("picking") records by their numbers, with both checksums verified."""
 
 import collections
 import dataclasses
@@ -6,7 +6,7 @@ import io
 import itertools
 import os
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -22,20 +22,20 @@ from .files import File, requests_at_once
 from .frames import FOOTER, HEADER, WAY_OUT, FrameOptions, Records, read_frames
 from .index import SMALL, Index
 
-_GAP = 1 << 12  # Spans that lie nearer than this share a request,
-_REQUEST = 8 << 20  # of about this size at most.
+_MAX_GAP = 1 << 12  # Spans that are fewer bytes apart than this are fetched in one request.
+_MAX_REQUEST = 8 << 20  # the approximate limit on the bytes in one request
 _OPEN_STREAMS = 32
 
 
 @dataclasses.dataclass(slots=True)
 class RecordRequest:
-    """Rising record numbers of one file."""
+    """The records to read from one file. `numbers` must be in rising order."""
 
     file: File
     index: Index
     numbers: np.ndarray
-    spans: np.ndarray = dataclasses.field(init=False)
-    room: int = dataclasses.field(init=False)
+    spans: np.ndarray = dataclasses.field(init=False)  # for each record, the index span that holds it
+    room: int = dataclasses.field(init=False)  # the total size of those spans in bytes
 
     def __post_init__(self) -> None:
         self.spans = np.empty(len(self.numbers), np.int64)
@@ -44,14 +44,14 @@ class RecordRequest:
 
 @dataclasses.dataclass(slots=True)
 class PickedRecords:
-    """Payloads in one buffer, as the decoder takes them."""
+    """The payloads of picked records in one buffer, ready for the decoder."""
 
     data: Any
     starts: np.ndarray
     ends: np.ndarray
     wanted: Sequence[RecordRequest]
-    offsets: np.ndarray  # in their files, in the order of `wanted`
-    order: np.ndarray | None = None  # the place of each in that order
+    offsets: np.ndarray  # each record's offset in its file, in the order of `wanted`
+    order: np.ndarray | None = None  # each record's position in that order; None if not reordered
 
     def __len__(self) -> int:
         return len(self.starts)
@@ -63,17 +63,18 @@ class PickedRecords:
         )
 
     def owners(self) -> np.ndarray:
-        """The place in `wanted` of each one's file."""
+        """Return, for each record, the position in `wanted` of the request that it came from."""
         owners = np.repeat(np.arange(len(self.wanted)), [len(part.numbers) for part in self.wanted])
         return owners if self.order is None else owners[self.order]
 
     @property
     def file(self) -> File | None:
-        """The file that they are all from, if there is one."""
+        """The file that all the records come from, or None if they come from several."""
         owners = self.owners() if len(self.wanted) > 1 else np.zeros(1, int)
         return self.wanted[owners[0]].file if (owners == owners[0]).all() else None
 
     def where(self, index: int) -> dict[str, Any]:
+        """Return the path, record number and offset of one record, as keyword arguments for an error."""
         place = index if self.order is None else int(self.order[index])
         record = int(np.concatenate([part.numbers for part in self.wanted])[place])
         file = self.wanted[self.owners()[index]].file
@@ -81,7 +82,11 @@ class PickedRecords:
 
 
 def is_seekable(file: File, index: Index) -> bool:
-    """A compressed file of ours that is too small for an index is inflated whole."""
+    """Tell whether a file allows random access.
+
+    A compressed file does if its block offsets are known, or if it has a manifest entry and is too small to
+    have a stored index. Such a small file is decompressed from its start.
+    """
     is_small = file.entry is not None and file.size < SMALL
     return not index.is_compressed or index.blocks is not None or is_small
 
@@ -95,7 +100,10 @@ def no_random_access(file: File) -> TFRecordError:
 
 
 class Streams:
-    """Files that have no random access, each left where the last pick ended."""
+    """A cache of open sequential readers, for picking from files that have no random access.
+
+    Each reader stays where the last pick ended, so that picks in rising order read a file only once.
+    """
 
     def __init__(self) -> None:
         self._open: collections.OrderedDict[str, tuple[Records, Iterator[Records]]] = (
@@ -105,8 +113,11 @@ class Streams:
 
     def parts(
         self, wanted: RecordRequest, frame_options: FrameOptions
-    ) -> Iterator[tuple[RecordRequest, Any, int]]:
-        """As `_fetched` gives them, each with marks of its own."""
+    ) -> Iterator[tuple[RecordRequest, memoryview, int]]:
+        """Read forward to the wanted records, and yield (request, bytes, offset) for each chunk with any.
+
+        The tuples are like those of `_fetch_spans`, but each request has an index of its own chunk alone.
+        """
         file, numbers = wanted.file, wanted.numbers
         with self._lock:
             last = self._open.pop(file.location, None)
@@ -131,7 +142,10 @@ class Streams:
 
 
 def payload_of(file: File, index: Index, number: int, frame_options: FrameOptions) -> bytes | None:
-    """One record of a plain local file, with none of the arrays that `pick` makes. None leaves it to that."""
+    """Read one record of an uncompressed local file, without the overhead of the arrays that `pick` makes.
+
+    Return None if the caller has to use `pick` instead.
+    """
     if index.is_compressed or not file.is_local:
         return None
     descriptor = file.descriptor()
@@ -144,9 +158,12 @@ def payload_of(file: File, index: Index, number: int, frame_options: FrameOption
 def pick(
     wanted: Sequence[RecordRequest], frame_options: FrameOptions, streams: Streams | None = None
 ) -> PickedRecords:
-    """Files that have no random access need `streams`."""
+    """Read and verify the requested records.
+
+    A file with no random access raises unless `streams` is given.
+    """
     if all(part.file.is_local and not part.index.is_compressed for part in wanted):
-        buffer = _Buffer(wanted, sum([part.room for part in wanted]), frame_options)
+        buffer = _PayloadBuffer(wanted, sum([part.room for part in wanted]), frame_options)
         for part in wanted:
             descriptor = part.file.descriptor()
             try:
@@ -157,26 +174,31 @@ def pick(
 
     def load(part: RecordRequest) -> list[PickedRecords]:
         if is_seekable(part.file, part.index):
-            parts: Any = [_fetched(part)]
+            parts: Iterable[tuple[RecordRequest, bytes | memoryview, int]] = [_fetch_spans(part)]
         elif streams:
             parts = streams.parts(part, frame_options)
         else:
             raise no_random_access(part.file)
         found = []
         for piece, data, base in parts:
-            (buffer := _Buffer([piece], piece.room, frame_options)).add(piece, -1, data, base)
-            found.append(
-                buffer.picks() if buffer.used > piece.room // 2 else _joined([buffer.picks()], [piece])
-            )
+            buffer = _PayloadBuffer([piece], piece.room, frame_options)
+            buffer.add(piece, -1, data, base)
+            if buffer.used > piece.room // 2:
+                found.append(buffer.picks())
+            else:  # Copy the payloads, so that the mostly empty buffer can be freed.
+                found.append(_concatenate([buffer.picks()], [piece]))
         return found
 
-    requests = [request for part in wanted for request in _requests(part)]
+    requests = [request for part in wanted for request in _split_request(part)]
     threads = min(requests_at_once(part.file for part in wanted), len(requests), 16)
-    return _joined([picks for found in ordered_map(load, requests, threads) for picks in found], wanted)
+    return _concatenate([picks for found in ordered_map(load, requests, threads) for picks in found], wanted)
 
 
-def _joined(parts: Sequence[PickedRecords], wanted: Sequence[RecordRequest]) -> PickedRecords:
-    """With no room to spare. Each part's payloads lie in order from the start of its buffer."""
+def _concatenate(parts: Sequence[PickedRecords], wanted: Sequence[RecordRequest]) -> PickedRecords:
+    """Copy the payloads of several parts into one buffer of exactly their size.
+
+    Each part's payloads must lie in order from the start of its buffer.
+    """
     sizes = [int(part.ends[-1]) for part in parts]
     bases = list(itertools.accumulate(sizes, initial=0))
     return PickedRecords(
@@ -188,20 +210,21 @@ def _joined(parts: Sequence[PickedRecords], wanted: Sequence[RecordRequest]) -> 
     )
 
 
-def _requests(wanted: RecordRequest) -> list[RecordRequest]:
+def _split_request(wanted: RecordRequest) -> list[RecordRequest]:
+    """Split a request into smaller ones, each of which can be fetched as one byte range."""
     index = wanted.index
     if index.is_compressed and index.blocks is None:
         return [wanted]
     starts, stops = index.marks[wanted.spans, 1], index.marks[wanted.spans + 1, 1]
-    is_far = (starts[1:] - stops[:-1] > _GAP) | (np.diff(starts // _REQUEST) > 0)
+    is_far = (starts[1:] - stops[:-1] > _MAX_GAP) | (np.diff(starts // _MAX_REQUEST) > 0)
     return [
         RecordRequest(wanted.file, index, part)
         for part in np.split(wanted.numbers, np.flatnonzero(is_far) + 1)
     ]
 
 
-def _fetched(wanted: RecordRequest) -> tuple[RecordRequest, Any, int]:
-    """With the bytes of its spans, and the offset at which those begin."""
+def _fetch_spans(wanted: RecordRequest) -> tuple[RecordRequest, bytes, int]:
+    """Fetch a request's spans. Return the request, the uncompressed bytes and their offset in the file."""
     file, index = wanted.file, wanted.index
     start, stop = int(index.marks[wanted.spans[0], 1]), int(index.marks[wanted.spans[-1] + 1, 1])
     if not index.is_compressed:
@@ -212,7 +235,8 @@ def _fetched(wanted: RecordRequest) -> tuple[RecordRequest, Any, int]:
             file.check_unchanged(stream)
             return wanted, Inflater(stream, str(file.entry.compression), BLOCK).read(stop), 0
     first, (last, tail) = start // BLOCK, divmod(stop, BLOCK)
-    # No code is longer than two bytes, so the start of a block is enough for the start of its content.
+    # A deflate code takes at most two bytes, which bounds how much of the last block is needed to decompress
+    # its first `tail` bytes.
     end = int(index.blocks[last]) + (2 * tail + 1024 if tail else 0)
     end = min(end, int(index.blocks[last + 1]) if last + 1 < len(index.blocks) else file.size)
     size = stop - first * BLOCK
@@ -223,26 +247,31 @@ def _fetched(wanted: RecordRequest) -> tuple[RecordRequest, Any, int]:
     return wanted, content, first * BLOCK
 
 
-class _Buffer:
+class _PayloadBuffer:
+    """An output buffer into which the core copies the verified payloads of picked records."""
+
     def __init__(self, wanted: Sequence[RecordRequest], room: int, frame_options: FrameOptions) -> None:
         room += HEADER + FOOTER
         self._data = bytearray(room) if room < SMALL else memoryview(pa.allocate_buffer(room)).cast("B")
         self._found = np.empty((3, sum([len(part.numbers) for part in wanted])), np.int64)
-        self._wanted, self._most = wanted, frame_options.max_record_size
+        self._wanted, self._max_record_size = wanted, frame_options.max_record_size
         self.used = self._count = 0
 
-    def add(self, part: RecordRequest, descriptor: int, data: Any = b"", base: int = 0) -> None:
+    def add(
+        self, part: RecordRequest, descriptor: int, data: bytes | memoryview = b"", base: int = 0
+    ) -> None:
+        """Copy a request's records from `descriptor` or, if that is -1, from `data` at offset `base`."""
         source = descriptor, data, base, part.index.marks, part.numbers, part.spans
         target = self._data, self.used, self._found, self._count
-        status, self.used, failed, offset = rows.pick(*source, self._most, *target)
+        status, self.used, failed, offset = rows.pick(*source, self._max_record_size, *target)
         if status:
-            raise self._failure(part, status, {"record": int(part.numbers[failed]), "offset": offset})
+            raise self._error_for(part, status, {"record": int(part.numbers[failed]), "offset": offset})
         self._count += len(part.numbers)
 
     def picks(self) -> PickedRecords:
         return PickedRecords(self._data, self._found[0], self._found[1], self._wanted, self._found[2])
 
-    def _failure(self, part: RecordRequest, status: Picked, where: dict[str, Any]) -> TFRecordError:
+    def _error_for(self, part: RecordRequest, status: Picked, where: dict[str, Any]) -> TFRecordError:
         where["path"] = part.file.url
         if status == Picked.UNREADABLE:
             return StorageError("the system could not read it.", **where)
@@ -250,7 +279,8 @@ class _Buffer:
         message = {
             Picked.DAMAGED: f"the record does not match its checksum. {WAY_OUT}",
             Picked.TOO_LARGE: (
-                f"the record has more than max_record_size={self._most:,}. Raise that if it is real."
+                f"the record has more than max_record_size={self._max_record_size:,}. Raise that if it is "
+                f"real."
             ),
             Picked.MISPLACED: "the frames here are not as they were indexed. The file is damaged, which "
             f"`arrow-tfr verify` would show{stale if part.index.origin else ', or has changed'}.",

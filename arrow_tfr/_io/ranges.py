@@ -1,8 +1,8 @@
 """Byte ranges of one file, for reading it in parallel.
 
-A range that no manifest vouches for begins at the first valid header in it. That is a guess, since a
-payload may hold frames, so every range checks that it ends just where the next one's guess begins. The
-first begins at 0, and so if all of them pass, every guess was right.
+Where no manifest gives record offsets, a range begins at the first valid header in it. That is a guess, since
+a payload may itself hold frames. So every range checks that it ends exactly where the next range's guess
+begins. The first range begins at 0, so if all the checks pass, every guess was right.
 """
 
 from collections.abc import Callable, Iterator
@@ -14,7 +14,7 @@ from .._wire import framing
 from .files import F, File
 from .frames import CHUNK, HEADER, FrameOptions, Records, read_frames, sniff
 
-_END = 2**62  # the stop of a compressed file's last piece
+_END = 2**62  # the `stop` of a compressed file's last range
 
 
 class FileRange(NamedTuple, Generic[F]):
@@ -23,15 +23,19 @@ class FileRange(NamedTuple, Generic[F]):
     file: F
     start: int = 0
     stop: int | None = None
-    first_record: int | None = 0  # None where the bounds are not known to be boundaries
+    first_record: int | None = 0  # None if `start` and `stop` may fall inside frames
 
     @property
     def is_all(self) -> bool:
+        """Whether the range covers every record of its file."""
         return self.stop is None and self.file.chosen is None
 
 
 def split(file: F, block_size: int) -> list[FileRange[F]]:
-    """Of a plain file, or one whose entry has blocks. `block_size` counts stored bytes."""
+    """Split a file into ranges of about `block_size` stored bytes.
+
+    The file must be uncompressed, or have block offsets in its entry.
+    """
     count, entry = -(-file.size // block_size), file.entry
     if entry and (entry.blocks or len(entry.offsets) >= count):
         stored = entry.blocks or [offset for _, offset in entry.offsets]
@@ -48,7 +52,10 @@ def split(file: F, block_size: int) -> list[FileRange[F]]:
 def read_piece(
     piece: FileRange, frame_options: FrameOptions, chunk_size: Callable[[], int] = lambda: CHUNK
 ) -> Iterator[Records]:
-    """In a guessed range, records are numbered from its first: see `renumber`."""
+    """Yield the records of a file range in chunks, and check that it ends where the next range begins.
+
+    If the range's start is guessed, its records are numbered from 0. `renumber` corrects that in errors.
+    """
     file = piece.file
     if piece.stop is None:
         chunks = read_frames(file, frame_options, chunk_size=chunk_size)
@@ -59,14 +66,16 @@ def read_piece(
     if file.entry and file.entry.blocks and piece.first_record is not None:
         yield from _read_blocks(piece, frame_options, chunk_size)
         return
-    if (
-        sniff(file) is not None
-    ):  # Planning looks into only a few files. The first range takes all of this one.
-        yield from () if piece.start else read_frames(file, frame_options, chunk_size=chunk_size)
+    if sniff(file) is not None:
+        # Planning opens only a few files, so it may have split a compressed one. The first range reads it.
+        if not piece.start:
+            yield from read_frames(file, frame_options, chunk_size=chunk_size)
         return
 
     guessed = piece.first_record is None
-    start = end = _guess(file, piece.start, piece.stop) if guessed and piece.start else piece.start
+    start = end = (
+        _guess_frame_start(file, piece.start, piece.stop) if guessed and piece.start else piece.start
+    )
     if start == piece.stop:
         return
     first = piece.first_record or 0
@@ -75,7 +84,7 @@ def read_piece(
     ):
         end = records.end
         yield records
-    if end != (_guess(file, piece.stop, min(end + 1, file.size)) if guessed else piece.stop):
+    if end != (_guess_frame_start(file, piece.stop, min(end + 1, file.size)) if guessed else piece.stop):
         for _ in read_frames(file, frame_options, start=end, stop=end + 1):  # Raises, if damage is the cause.
             pass
         raise _cannot_split(file, piece.stop)
@@ -84,7 +93,7 @@ def read_piece(
 def _read_blocks(
     piece: FileRange, frame_options: FrameOptions, chunk_size: Callable[[], int]
 ) -> Iterator[Records]:
-    """It must have just the records that the entry counts there."""
+    """Yield the records of a range of a compressed file, and check their count against the file's entry."""
     file, record = piece.file, piece.first_record or 0
     for records in read_frames(
         file, frame_options, start=piece.start, stop=piece.stop, first_record=record, chunk_size=chunk_size
@@ -97,8 +106,8 @@ def _read_blocks(
         raise file.changed()
 
 
-def _guess(file: File, start: int, stop: int) -> int:
-    """The first valid header that begins in start..stop, or else `stop`."""
+def _guess_frame_start(file: File, start: int, stop: int) -> int:
+    """Return the offset of the first valid header that begins in start..stop, or else `stop`."""
     with file.open(start) as stream:
         step = 1 << 16
         while start < stop:
@@ -121,9 +130,9 @@ def _cannot_split(file: File, offset: int) -> CorruptRecordError:
 
 
 def renumber(error: TFRecordError, piece: FileRange, frame_options: FrameOptions) -> TFRecordError:
-    """An error from a guessed range, with its record counted from the start of the file.
+    """Correct the record number in an error from a guessed range, so that it counts from the file's start.
 
-    If no record begins where the error is, the guess was wrong and that is the error.
+    If no record begins at the error's offset, the guess was wrong, and an error that says so is returned.
     """
     if piece.first_record is not None or error.offset is None or error.record is None:
         return error

@@ -1,4 +1,4 @@
-"""Reading one version of a remote file, with requests that overlap."""
+"""Reading a remote file with concurrent range requests, without mixing two versions of it."""
 
 import collections
 import contextlib
@@ -17,18 +17,19 @@ from arrow_tfr_storage.listing import Info
 from arrow_tfr_storage.threads import thread_pool
 
 _WHOLE = 1 << 20  # Up to here, one request for all of a file is cheaper than several for parts.
-_LEAST, _MOST = 1 << 16, 8 << 20  # bytes in a request
-_AHEAD = 4
-Moved = Callable[[], tuple[str, Info] | None]
+_MIN_REQUEST, _MAX_REQUEST = 1 << 16, 8 << 20  # the smallest and largest request, in bytes
+_MAX_IN_FLIGHT = 4  # the most requests in flight for one file
+Moved = Callable[[], tuple[str, Info] | None]  # returns a file's new path and info, if it was moved
 
 
-def _how(store: FileStore) -> Read:
+def _read_method(store: FileStore) -> Read:
+    """Return how to read from a store. Data behind a wrapper, such as a cache, is read through open files."""
     return store.can.read if store.data_fs is store.fs else Read.HANDLE
 
 
 def fetch_start(store: FileStore, path: str, info: Info, size: int) -> bytes | None:
-    """At least the first `size` bytes, or None where there is no gain in having them early."""
-    if _how(store) == Read.HANDLE and not (store.data_fs is store.fs and info.size <= size):
+    """Prefetch at least the first `size` bytes of a file, or return None if that would not help."""
+    if _read_method(store) == Read.HANDLE and not (store.data_fs is store.fs and info.size <= size):
         return None
     if info.is_sized and info.size <= max(size, _WHOLE):
         return store.read(path)
@@ -36,8 +37,11 @@ def fetch_start(store: FileStore, path: str, info: Info, size: int) -> bytes | N
 
 
 def fetch_range(store: FileStore, path: str, info: Info, start: int, stop: int) -> bytes | None:
-    """None where the file has to be opened for it, or is no longer as it was listed."""
-    if _how(store) == Read.RANGES and info.is_sized and store.can.lists_reliably:
+    """Fetch a byte range.
+
+    Return None if the file must be opened instead, or has changed since its listing.
+    """
+    if _read_method(store) == Read.RANGES and info.is_sized and store.can.lists_reliably:
         with contextlib.suppress(TFRecordError):
             return _fetch(store, path, info, start, stop)
     return None
@@ -46,21 +50,27 @@ def fetch_range(store: FileStore, path: str, info: Info, start: int, stop: int) 
 def open_remote(
     store: FileStore, path: str, info: Info, start: bytes | None, stop: int | None, moved: Moved
 ) -> BinaryIO:
-    """`start` is what fetch_start gave. `moved` is asked where the file is, should it go in mid-read."""
+    """Open a remote file as a seekable stream, in the way that suits its store and size.
+
+    Args:
+        store: The store that holds the file.
+        path: The file's path in the store.
+        info: The file's size and version when it was listed.
+        start: The bytes that `fetch_start` returned, if any.
+        stop: Roughly where the read will end, which limits read-ahead.
+        moved: Called to find the file if it disappears during the read.
+    """
     if start is not None:
-        is_whole = len(start) >= info.size or info.size <= _WHOLE
-        return (
-            io.BytesIO(start)
-            if is_whole
-            else cast(BinaryIO, RangeFile(store, path, info, stop, moved, start))
-        )
-    if _how(store) == Read.HANDLE:
+        if len(start) >= info.size or info.size <= _WHOLE:
+            return io.BytesIO(start)
+        return cast(BinaryIO, RangeFile(store, path, info, stop, moved, start))
+    if _read_method(store) == Read.HANDLE:
         with store.errors(path):
             opened = store.data_fs.open(path, "rb", block_size=1 << 20)
-        if not hasattr(opened, "readinto"):  # as older fsspec wraps pyarrow's files
+        if not hasattr(opened, "readinto"):  # Older fsspec's wrapper of pyarrow files lacks it.
             opened.readinto = opened.stream.readinto
         return opened
-    if _how(store) == Read.WHOLE or (info.is_sized and info.size <= _WHOLE):
+    if _read_method(store) == Read.WHOLE or (info.is_sized and info.size <= _WHOLE):
         return io.BytesIO(store.read(path))
     if (now := store.info(path)) is None:
         raise FileNotFoundError
@@ -78,7 +88,10 @@ def open_remote(
 
 
 def _serves_ranges(store: FileStore, path: str) -> bool:
-    """An HTTP server may answer a range with the whole file. fsspec's file object notices, and stops."""
+    """Tell whether an HTTP server honours range requests.
+
+    A server may answer with the whole file instead. fsspec's file object notices that, and raises ValueError.
+    """
     with store.errors(path), store.fs.open(path, "rb", cache_type="none") as probe:
         try:
             probe.seek(1)
@@ -88,7 +101,10 @@ def _serves_ranges(store: FileStore, path: str) -> bool:
 
 
 def _fetch(store: FileStore, path: str, info: Info, start: int, stop: int) -> bytes:
-    """If the file is still the same version after a range has come, the range is from that version."""
+    """Fetch a byte range, and raise unless the file still has the version in `info`.
+
+    The version is checked after the range arrives, which proves that the range came from that version.
+    """
     stop = min(stop, info.size)
     try:
         content = store.read(path, start, stop)
@@ -102,7 +118,10 @@ def _fetch(store: FileStore, path: str, info: Info, start: int, stop: int) -> by
 
 
 class RangeFile(io.RawIOBase):
-    """Requests grow, and run ahead, for as long as the reading goes straight on and is short of `stop`."""
+    """A seekable stream over a remote file, read with range requests.
+
+    While reading is sequential and has not reached `stop`, requests grow larger and are sent ahead of time.
+    """
 
     def __init__(
         self, store: FileStore, path: str, info: Info, stop: int | None, moved: Moved, start: bytes = b""
@@ -112,10 +131,10 @@ class RangeFile(io.RawIOBase):
         self._stop = info.size if stop is None else min(stop, info.size)
         self._position = self._base = 0
         self._block = memoryview(start)
-        self._coming: collections.deque[Future[bytes]] = collections.deque()
-        self._asked = len(start)  # where the last of those ends
+        self._in_flight: collections.deque[Future[bytes]] = collections.deque()
+        self._requested_end = len(start)  # the offset at which the last request ends
         self._exits = contextlib.ExitStack()
-        self._pool = self._exits.enter_context(thread_pool(_AHEAD))
+        self._pool = self._exits.enter_context(thread_pool(_MAX_IN_FLIGHT))
 
     def readable(self) -> bool:
         return True
@@ -136,14 +155,15 @@ class RangeFile(io.RawIOBase):
         done = 0
         while done < len(target) and self._position < self.info.size:
             if not self._base <= self._position < self._base + len(self._block):
-                self._advance(len(target) - done)
+                self._load_block(len(target) - done)
             part = self._block[self._position - self._base :][: len(target) - done]
             target[done : done + len(part)] = part
             done += len(part)
             self._position += len(part)
         return done
 
-    def _range(self, start: int, stop: int) -> bytes:
+    def _fetch_range(self, start: int, stop: int) -> bytes:
+        """Fetch a byte range, and follow the file if it has been moved."""
         try:
             return _fetch(self._store, *self._place, start, stop)
         except TFRecordError:
@@ -152,15 +172,19 @@ class RangeFile(io.RawIOBase):
         self._place = place
         return _fetch(self._store, *place, start, stop)
 
-    def _advance(self, wanted: int) -> None:
-        goes_on = bool(self._block) and self._position == self._base + len(self._block)
-        if not goes_on:
-            self._coming.clear()
-            self._asked = self._position
-        size = min(max(_LEAST, wanted, 4 * len(self._block) * (goes_on and self._asked < self._stop)), _MOST)
-        ahead = min(_AHEAD, self._store.can.requests_at_once) if size == _MOST else 1
-        while not self._coming or (len(self._coming) < ahead and self._asked < self._stop):
-            self._coming.append(self._pool.submit(self._range, self._asked, self._asked + size))
-            self._asked += size
-        self._block = memoryview(self._coming.popleft().result())
+    def _load_block(self, wanted: int) -> None:
+        """Load the block at the current position, and request later ones if reading is sequential."""
+        is_sequential = bool(self._block) and self._position == self._base + len(self._block)
+        if not is_sequential:
+            self._in_flight.clear()
+            self._requested_end = self._position
+        grown = 4 * len(self._block) if is_sequential and self._requested_end < self._stop else 0
+        size = min(max(_MIN_REQUEST, wanted, grown), _MAX_REQUEST)
+        ahead = min(_MAX_IN_FLIGHT, self._store.can.requests_at_once) if size == _MAX_REQUEST else 1
+        while not self._in_flight or (len(self._in_flight) < ahead and self._requested_end < self._stop):
+            self._in_flight.append(
+                self._pool.submit(self._fetch_range, self._requested_end, self._requested_end + size)
+            )
+            self._requested_end += size
+        self._block = memoryview(self._in_flight.popleft().result())
         self._base = self._position

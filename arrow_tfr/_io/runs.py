@@ -1,4 +1,8 @@
-"""Sound records at full speed. These only notice that something is wrong; frames.py then says what."""
+"""Fast paths for reading undamaged files.
+
+They raise FastPathError at anything unexpected. The caller then reads again with frames.py, which reports
+what is wrong and where.
+"""
 
 import io
 import os
@@ -16,15 +20,16 @@ from .entry import EDGE, edges_checksum
 from .files import File
 from .frames import HEADER, FrameOptions, Positions, Records
 
-_MAX_INFLATED = 64  # times its size, for a small file that is inflated in one call
+# A small file takes the fast path only if it decompresses to less than this many times its size.
+_MAX_INFLATED = 64
 
 
 class FastPathError(Exception):
-    """The careful reader has to take over."""
+    """A fast path met something unexpected, and the data must be read again with `read_frames`."""
 
 
 class SharedFile:
-    """One version of a local file, for any threads. It is closed once nothing refers to it."""
+    """An open local file that threads can read at once. It is closed when nothing refers to it any more."""
 
     def __init__(self, file: File) -> None:
         with file.open() as stream:
@@ -43,10 +48,11 @@ def read_run(
     frame_options: FrameOptions,
     step: Callable[[], int],
 ) -> Iterator[Records]:
-    """The verified records that begin in start..stop of a plain local file, numbered from 0.
+    """Yield the verified records that begin in start..stop of an uncompressed local file, numbered from 0.
 
-    Unless `start` is 0, the first is a guess. Each lies in a buffer that the next one reuses, so that the
-    bytes stay in the processor's cache from the copy to the decoder.
+    Unless `start` is 0, the position of the first record is a guess that the caller must confirm. Each chunk
+    overwrites the buffer of the previous one, so that the bytes stay in the processor's cache until they are
+    decoded. `step` returns the size of a chunk.
     """
     buffer, largest, count, is_guess = memoryview(b""), 0, 0, start > 0
     while start < stop:
@@ -78,7 +84,7 @@ def read_run(
 
 
 def small_content(file: File, frame_options: FrameOptions) -> bytes:
-    """All its frames."""
+    """Read a small file whole, and return its uncompressed bytes."""
     if file.is_remote or file.handle:
         with file.open() as stream:
             content = stream.read()
@@ -88,26 +94,26 @@ def small_content(file: File, frame_options: FrameOptions) -> bytes:
             content = os.read(descriptor, file.size + 1)
         finally:
             os.close(descriptor)
-    packing, entry = compression.detect(content[:HEADER]), file.entry if file.checked else None
+    codec, entry = compression.detect(content[:HEADER]), file.entry if file.checked else None
     if (
         len(content) != file.size
-        or packing == compression.UNKNOWN
-        or frame_options.compression not in (None, packing)
+        or codec == compression.UNKNOWN
+        or frame_options.compression not in (None, codec)
     ):
         raise FastPathError
     if entry and edges_checksum(content[:EDGE], content[-EDGE:]) != entry.edges_crc32c:
         raise FastPathError
-    if packing:
-        most = _MAX_INFLATED * len(content)
-        inflater = compression.Inflater(io.BytesIO(content), packing, most)
-        content = inflater.read(most)
-        if inflater.problem or len(content) == most:
+    if codec:
+        max_size = _MAX_INFLATED * len(content)
+        inflater = compression.Inflater(io.BytesIO(content), codec, max_size)
+        content = inflater.read(max_size)
+        if inflater.problem or len(content) == max_size:
             raise FastPathError
     return content
 
 
 def joined(files: Sequence[File], contents: Sequence[bytes], frame_options: FrameOptions) -> Records:
-    """The verified records of several files as one run."""
+    """Join the contents of several small files into one chunk of verified records."""
     data, bases = b"".join(contents), np.cumsum([0, *map(len, contents)])
     found = framing.scan(data, 0, len(data), frame_options.max_record_size)
     if found is None or found[2] != len(data):

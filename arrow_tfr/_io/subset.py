@@ -1,4 +1,4 @@
-"""Some of a file's records, for a source that is a part of its files."""
+"""A subset of one file's records, for a source that includes only some rows."""
 
 import dataclasses
 from collections.abc import Iterable, Iterator
@@ -9,7 +9,7 @@ import numpy as np
 
 @dataclasses.dataclass(frozen=True)
 class RecordSubset:
-    """Those from `start` to `stop` or, with `bits`, the ones of them whose bit is set."""
+    """The records numbered from `start` up to `stop`, or only those of them whose bit is set in `bits`."""
 
     start: int
     stop: int
@@ -18,25 +18,27 @@ class RecordSubset:
     is_reversed: bool = False
 
     def among(self, chunks: Iterable[Any]) -> Iterator[Any]:
-        """Of a file's Records. It reads no further than it must."""
-        kept = self._kept(chunks)
+        """Filter a file's chunks of Records down to this subset, and stop reading after its last record."""
+        kept = self._filter_chunks(chunks)
         return (records[::-1] for records in reversed(list(kept))) if self.is_reversed else kept
 
     def numbers(self) -> Iterator[np.ndarray]:
+        """Yield the numbers of the subset's records in rising order, an array at a time."""
         for first in range(self.start, self.stop, 1 << 20):
             numbers = np.arange(first, min(first + (1 << 20), self.stop))
-            yield numbers[self._places(numbers)]
+            yield numbers[self._positions_in(numbers)]
 
-    def _places(self, numbers: np.ndarray) -> np.ndarray:
+    def _positions_in(self, numbers: np.ndarray) -> np.ndarray:
+        """Return the positions in `numbers` of the records that belong to the subset."""
         kept = np.flatnonzero((numbers >= self.start) & (numbers < self.stop))
         if self.bits is None:
             return kept
         places = numbers[kept] - self.start
         return kept[np.frombuffer(self.bits, np.uint8)[places >> 3] >> (places & 7) & 1 > 0]
 
-    def _kept(self, chunks: Iterable[Any]) -> Iterator[Any]:
+    def _filter_chunks(self, chunks: Iterable[Any]) -> Iterator[Any]:
         for records in chunks:
-            kept = self._places(numbers := records.positions.numbers)
+            kept = self._positions_in(numbers := records.positions.numbers)
             if len(kept) or records.damage:
                 yield records if len(kept) == len(records) else records[kept]
             if len(records) and numbers[-1] + 1 >= self.stop:

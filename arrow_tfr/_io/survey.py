@@ -1,4 +1,4 @@
-"""A full pass over one file: every checksum, and the entry that a manifest would have for it."""
+"""Reading a whole file to verify every checksum and compute its manifest entry."""
 
 import dataclasses
 import io
@@ -13,7 +13,10 @@ from .handles import Handle
 
 
 def survey(file: File, name: str, frame_options: FrameOptions) -> tuple[FileEntry, list[Damage]]:
-    """With rules that skip, the entry counts the intact records; with others, damage raises."""
+    """Verify a whole file, and return its manifest entry under `name` and the damage that was skipped.
+
+    If the options skip damage, the entry counts only the intact records. Otherwise damage raises an error.
+    """
     entry_builder = EntryBuilder()
     damage: list[Damage] = []
     with file.open() as stream:
@@ -25,13 +28,13 @@ def survey(file: File, name: str, frame_options: FrameOptions) -> tuple[FileEntr
             damage += records.damage
             entry_builder.add_frames(np.append(0, np.cumsum(records.ends - records.starts + HEADER + FOOTER)))
         tap.seek(tap.seen)
-        while tap.read(CHUNK):  # what lies behind damage
+        while tap.read(CHUNK):  # Bytes after damage count towards the size and checksums too.
             pass
     return entry_builder.entry(name, sniff(file)), sorted(damage, key=lambda skipped: skipped.offset)
 
 
 class _Tap(io.RawIOBase):
-    """Tallies each byte of a stream the first time that it is read, so that one pass serves."""
+    """A stream that passes each byte to an EntryBuilder when it is first read, so that one pass is enough."""
 
     def __init__(self, stream: BinaryIO, entry_builder: EntryBuilder) -> None:
         self.seen = 0

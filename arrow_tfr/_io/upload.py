@@ -1,4 +1,7 @@
-"""A file that is invisible until it is published. fsspec's own `open` publishes even after an error."""
+"""Atomic file writes: a file is invisible until it is published.
+
+fsspec's own `open` is not enough, because it publishes the file even after an error.
+"""
 
 import contextlib
 import io
@@ -16,28 +19,36 @@ from arrow_tfr_storage.filesystem import FileStore
 
 from .files import File
 
-_ONE_REQUEST = 8 << 20
+_ONE_REQUEST = 8 << 20  # Up to this size, an upload may be kept in memory and sent in one request.
 
 
 class Upload:
-    """Write, close, and then publish or discard. With `exclusive`, publishing may raise FileExistsError."""
+    """A writable file that appears at its path only when it is published.
+
+    Write to it, close it, and then call `publish` or `discard`. With `exclusive`, publishing raises
+    FileExistsError if the path is taken.
+    """
 
     def __init__(
         self, store: FileStore, path: str, *, exclusive: bool = False, owner: str | None = None
     ) -> None:
-        """The id of its `owner` is in the name of any temporary file, which a vacuum may have to find."""
+        """Start an upload.
+
+        `owner` is a write id for a temporary file's name, so that a vacuum can find it.
+        """
         self._owner = owner
         self.path = os.path.realpath(path) if store.is_local else path
         self.closed = False
         self._store = store
         self._exclusive = exclusive
         self._size = self._crc = 0
-        self._how: Publish | None = None  # None while it is all in memory
+        self._publish_method: Publish | None = None  # None while it is all in memory
         self._file: Any = io.BytesIO()
         if store.can.publish == Publish.RENAME:
-            self._leave_memory()
+            self._spill()
 
-    def _leave_memory(self) -> None:
+    def _spill(self) -> None:
+        """Switch from the memory buffer to a temporary file or an uncommitted upload, as the store allows."""
         store, held = self._store, self._file
         how = store.can.publish
         with store.errors(self.path):
@@ -51,7 +62,7 @@ class Upload:
                     store.fs.transaction.files.remove(self._file)
             else:
                 how, self._file = Publish.CLOSE, tempfile.NamedTemporaryFile()  # noqa: SIM115
-            self._how = how
+            self._publish_method = how
             self._file.write(held.getbuffer())
 
     def write(self, data: Any) -> int:
@@ -59,8 +70,8 @@ class Upload:
         self._size += size
         if not self._store.is_local:
             self._crc = crc32c.crc32c(data, self._crc)
-            if not self._how and self._size > _ONE_REQUEST and self._store.can.read != Read.WHOLE:
-                self._leave_memory()
+            if not self._publish_method and self._size > _ONE_REQUEST and self._store.can.read != Read.WHOLE:
+                self._spill()
         self._file.write(data)
         return size
 
@@ -68,17 +79,23 @@ class Upload:
         return self._size
 
     def flush(self) -> None:
-        """Arrow's writers ask for it. Nothing is durable before `publish`."""
+        """Do nothing. Arrow's writers need this method, but nothing is durable before `publish`."""
 
     def close(self) -> None:
-        """Everything that can fail for want of room does so here."""
-        if not self.closed and self._how:
+        """Finish writing without publishing. Buffers are flushed, so a full disk is reported here."""
+        if not self.closed and self._publish_method:
             with self._store.errors(self.path):
-                self._file.flush() if self._how == Publish.CLOSE else self._file.close()
+                if self._publish_method == Publish.CLOSE:
+                    self._file.flush()
+                else:
+                    self._file.close()
         self.closed = True
 
     def publish(self) -> None:
-        """Raises UnknownOutcomeError where the file may have been published, or may yet be."""
+        """Make the file appear at its path.
+
+        Raises UnknownOutcomeError if the request failed but may have taken effect, or may still do so.
+        """
         self.close()
         store = self._store
         try:
@@ -89,7 +106,7 @@ class Upload:
             if store.is_sure(error):
                 raise
             with contextlib.suppress(Exception):
-                if self._has_landed():
+                if self._is_published():
                     return store.forget(self.path)
                 if self._exclusive and store.info(self.path):
                     error = FileExistsError(self.path)
@@ -103,12 +120,12 @@ class Upload:
 
     def _send(self) -> None:
         store, path = self._store, self.path
-        if self._how == Publish.RENAME:
+        if self._publish_method == Publish.RENAME:
             store.rename(self._temporary, path, exclusive=self._exclusive)
-        elif self._how == Publish.COMMIT:
+        elif self._publish_method == Publish.COMMIT:
             with store.errors(path):
                 self._file.commit()
-        elif self._how == Publish.CLOSE:
+        elif self._publish_method == Publish.CLOSE:
             is_guarded = self._exclusive and store.can.exclusive_create
             if self._exclusive and store.info(path):
                 raise FileExistsError(path)
@@ -120,8 +137,11 @@ class Upload:
         elif store.info(path) or not store.create(path, self._file.getvalue()):
             raise FileExistsError(path)
 
-    def _has_landed(self) -> bool:
-        """By all of its bytes: what it was to replace may differ in only one."""
+    def _is_published(self) -> bool:
+        """Tell whether the file at the path has this upload's content.
+
+        All the bytes are checksummed, because the file that was to be replaced may differ in only one.
+        """
         info = self._store.info(self.path)
         if info is None or info.size != self._size:
             return False
@@ -133,18 +153,19 @@ class Upload:
         return crc == self._crc
 
     def discard(self) -> None:
+        """Abandon the upload and remove its temporary data, ignoring any errors."""
         with contextlib.suppress(Exception):  # Whatever went wrong first is the error to show.
             self._file.close()
         with contextlib.suppress(Exception):
-            if self._how == Publish.RENAME:
+            if self._publish_method == Publish.RENAME:
                 self._store.remove([self._temporary])
-            elif self._how == Publish.COMMIT:
+            elif self._publish_method == Publish.COMMIT:
                 self._file.discard()
 
 
 @contextlib.contextmanager
 def replacing(store: FileStore, path: str) -> Iterator[Upload]:
-    """A file to write, which takes the place of `path` in one step if no error is raised."""
+    """Provide a file to write, which atomically replaces `path` if the `with` block raises no error."""
     upload = Upload(store, path)
     try:
         yield upload

@@ -1,4 +1,4 @@
-"""Frames into a data file."""
+"""Writing frames to a data file, and building its manifest entry and index along the way."""
 
 import contextlib
 import dataclasses
@@ -17,7 +17,11 @@ from .index import SMALL, IndexBuilder
 
 @dataclasses.dataclass(frozen=True)
 class Block:
-    """Whole frames: those between the `bounds` in `data`. `folder` is their Hive folder."""
+    """A run of encoded frames that is ready to be written.
+
+    `bounds` holds the start of each frame in `data`, and then the end of the last. `folder` is their Hive
+    folder.
+    """
 
     data: Any
     bounds: np.ndarray
@@ -31,9 +35,10 @@ class Block:
         return int(self.bounds[-1] - self.bounds[0])
 
     def split(self, rows: int) -> tuple["Block", "Block"]:
-        return Block(self.data, self.bounds[: rows + 1], self.folder), Block(
-            self.data, self.bounds[rows:], self.folder
-        )
+        """Return a block of the first `rows` frames, and a block of the rest."""
+        head = Block(self.data, self.bounds[: rows + 1], self.folder)
+        tail = Block(self.data, self.bounds[rows:], self.folder)
+        return head, tail
 
 
 @dataclasses.dataclass(frozen=True)
@@ -48,12 +53,13 @@ class CompressionSettings:
     @classmethod
     @contextlib.contextmanager
     def of(cls, compression: str | None, level: int | None, threads: int) -> Iterator["CompressionSettings"]:
+        """Provide settings with a new thread pool, which lasts until the `with` block ends."""
         with thread_pool(threads) as pool:
             yield cls(compression, level, pool, threads)
 
 
 class FileWriter:
-    """Frames into an open file, compressed and tallied."""
+    """Writes frames to an open file, compressing them if asked, and builds the file's entry and index."""
 
     def __init__(self, file: Any, packing: CompressionSettings) -> None:
         self.entry_builder = EntryBuilder()
@@ -72,7 +78,7 @@ class FileWriter:
         self._emit(self._deflater.feed(data) if self._deflater else [data])
 
     def finish(self, path: str) -> tuple[FileEntry, bytes | None]:
-        """Its entry, and its index if it is large enough for one."""
+        """Write any remaining data, and return the file's entry and its index. A small file has no index."""
         self._emit(self._deflater.finish() if self._deflater else [])
         blocks = self._deflater.starts if self._deflater else ()
         entry = self.entry_builder.entry(path, self._compression, blocks)
@@ -81,7 +87,7 @@ class FileWriter:
         index = self._index_builder.index(bool(self._compression), blocks)
         return entry, index.to_bytes(entry.bytes, entry.edges_crc32c, entry.crc32c)
 
-    def _emit(self, pieces: Iterable[Any]) -> None:
+    def _emit(self, pieces: Iterable[bytes | memoryview]) -> None:
         for piece in pieces:
             self._file.write(piece)
             self.entry_builder.add_bytes(piece)
@@ -90,11 +96,15 @@ class FileWriter:
 def write_blocks(
     file: Any, name: str, blocks: Iterable[Block], packing: CompressionSettings, *, is_alone: bool = False
 ) -> tuple[FileEntry, bytes | None]:
-    """Write one whole file, and return its entry and its index. `is_alone` says that it is in no set."""
+    """Write one whole file, and return its entry and its index.
+
+    `is_alone` says that the file is not part of a shard set or dataset. If it is uncompressed, its entry then
+    records `lead`.
+    """
     writer = FileWriter(file, packing)
     for block in blocks:
         writer.write(block)
     entry, index = writer.finish(name)
-    return entry.replace(
-        lead=writer.entry_builder.lead
-    ) if is_alone and not entry.compression else entry, index
+    if is_alone and not entry.compression:
+        entry = entry.replace(lead=writer.entry_builder.lead)
+    return entry, index

@@ -1,1 +1,1 @@
-"""Python objects to and from Arrow: pandas frames, dicts and NumPy batches."""
+"""Conversion between Arrow and Python objects: pandas frames, dicts and NumPy batches."""

@@ -1,7 +1,7 @@
-"""Dicts into records, each with keys of its own.
+"""Encoding dicts as records, where each dict may have different keys.
 
-Values are grouped by their type, not by their key, and each group is encoded as a dynamic map. So the
-work grows with the values, however many different keys there are.
+Values are grouped by their type, not by their key, and each group is encoded as a dynamic map. So the work
+grows with the number of values, however many different keys there are.
 """
 
 import collections
@@ -25,6 +25,7 @@ from .._codec.diagnostics import Diagnostics
 from .._codec.encoder import FeatureEncoder, encode_sources
 from .._codec.levels import Level, Mismatch, map_of, spread, unwrap
 from .._codec.planning import SchemaSpec
+from .._wire.encode import Source
 from .._wire.objects import Group, group_values
 from .cells import CellReader, as_array, class_of, everyday_type
 
@@ -38,6 +39,7 @@ class KeyTypes(dict[str, pa.DataType]):
         self.negative: set[str] = set()
 
     def add(self, key: str, type_: pa.DataType, spec: SchemaSpec, row: int | None = None) -> None:
+        """Merge a type into the one known for a key. Raise SchemaError if no type holds both."""
         before = self.get(key, type_)
         merged = type_
         if before != type_ and not pa.types.is_null(before):
@@ -60,7 +62,10 @@ class KeyTypes(dict[str, pa.DataType]):
         self[key] = merged
 
     def review(self, spec: SchemaSpec, diagnostics: Diagnostics, *, is_stored: bool) -> None:
-        """What can be said only after the last item."""
+        """Check the options against the keys, and record the warnings that must wait for the last item.
+
+        `is_stored` says whether a schema will be stored with the records.
+        """
         spec.overrides.check_all_used(self)
         for name in spec.sequence:
             if name not in self:
@@ -72,12 +77,14 @@ class KeyTypes(dict[str, pa.DataType]):
             diagnostics.add("no feature list", *(key for key, depth in depths.items() if depth))
         if not is_stored:
             native = [pa.null(), pa.int64(), pa.float32(), pa.string(), pa.binary()]
-            native += [pa.float64()] * (spec.float64 != "exact")
+            if spec.float64 != "exact":
+                native.append(pa.float64())
             diagnostics.add(
                 "unstored", *(key for key, type_ in self.items() if axes_of(type_)[1] not in native)
             )
 
     def schema(self, spec: SchemaSpec) -> Schema | None:
+        """Return a schema with a field for each key, or None if there are too many keys to store one."""
         if len(self) > MAX_STORED_KEYS:
             return None
         fields = [_field(key, type_, key in spec.sequence, spec) for key, type_ in sorted(self.items())]
@@ -94,7 +101,10 @@ def _field(name: str, type_: pa.DataType, sequence: bool, spec: SchemaSpec, dyna
 
 
 def _flatten(item: Mapping[Any, Any], row: int, prefix: str = "") -> Iterator[tuple[str, Any]]:
-    """Nested dicts as `parent/child` keys, and lists of dicts as parallel lists."""
+    """Yield an item's keys and values, with nested dicts flattened to `parent/child` keys.
+
+    A list of dicts becomes parallel lists, one for each key.
+    """
     for key, value in item.items():
         if not isinstance(key, str):
             raise SchemaError(f"the key {key!r} is not a string. Convert it.", record=row, column=str(key))
@@ -112,7 +122,7 @@ def _flatten(item: Mapping[Any, Any], row: int, prefix: str = "") -> Iterator[tu
 def _features(
     item: Mapping[str, Any], row: int, spec: SchemaSpec
 ) -> list[tuple[str, Any, pa.DataType | None]]:
-    """Each key with its value and, if it is from a dynamic map, that map's value type."""
+    """Return each flattened key of an item, its value, and the value type of its dynamic map or None."""
     maps = {
         name: type_ for name, type_ in (spec.dynamic or {}).items() if isinstance(item.get(name), Mapping)
     }
@@ -128,8 +138,11 @@ def _features(
     return features
 
 
-def _signature(value: Any) -> Any:
-    """Equal only for values of one Arrow type. None for lists with no value to tell a type."""
+def _type_signature(value: Any) -> Any:
+    """Return a grouping key that is equal only for values of the same Arrow type.
+
+    Return None for a list that has no value to show its type.
+    """
     class_ = class_of(type(value := as_array(value)))
     if class_ == "int":
         return type(value), value < 0, value >= 2**63
@@ -145,29 +158,33 @@ def _signature(value: Any) -> Any:
     types = set(map(type, value))
     if types == {int}:
         return class_, min(value) < 0, max(value) >= 2**63
-    inner = frozenset(types if types <= {float, str, bytes, bool} else map(_signature, value)) - {None}
+    inner = frozenset(types if types <= {float, str, bytes, bool} else map(_type_signature, value)) - {None}
     return (class_, inner) if inner else None
 
 
 def encode_dicts(
     items: Sequence[Mapping[str, Any]], known: KeyTypes, spec: SchemaSpec, diagnostics: Diagnostics
 ) -> tuple[pa.Buffer, np.ndarray]:
-    """The items as frames. `known` learns their keys. Errors count records from the first of these."""
+    """Encode dicts as framed records, and return the frames end to end with their bounds.
+
+    The types of their keys are added to `known`. Errors count records from the first of `items`.
+    """
     groups: dict[tuple[Any, ...], Group] = collections.defaultdict(Group)
-    empties = []
-    special = bool(spec.overrides or spec.sequence)
+    empty_lists = []
+    has_key_options = bool(spec.overrides or spec.sequence)
 
     def place(row: int, key: str, value: Any, stated: pa.DataType | None = None) -> Group | None:
+        """Add a value to its group. Return the group if later values of that type may join it unchecked."""
         if class_of(type(value)) == "null":
             known.setdefault(key, pa.null())
             return None
-        apart = key if special and (key in spec.sequence or spec.overrides.covers(key)) else None
-        signature = _signature(value)
-        if signature is None and stated is None and (apart is None or spec.overrides.type_of(key) is None):
-            empties.append((row, key, value, apart))
+        solo_key = key if has_key_options and (key in spec.sequence or spec.overrides.covers(key)) else None
+        signature = _type_signature(value)
+        if signature is None and stated is None and (solo_key is None or spec.overrides.type_of(key) is None):
+            empty_lists.append((row, key, value, solo_key))
             return None
-        groups[apart, stated, signature].add(row, key, value)
-        return None if special else groups[apart, stated, signature]
+        groups[solo_key, stated, signature].add(row, key, value)
+        return None if has_key_options else groups[solo_key, stated, signature]
 
     def place_all(row: int, item: Mapping[str, Any]) -> None:
         for feature in _features(item, row, spec):
@@ -175,29 +192,34 @@ def encode_dicts(
 
     group_values(list(items), (np.ndarray, np.int64, np.float32, np.float64), place, place_all)
     sources = []
-    for (apart, stated, _), group in groups.items():
-        sources += _sources(group, len(items), apart, stated, known, spec, diagnostics)
+    for (solo_key, stated, _), group in groups.items():
+        sources += _encode_group(group, len(items), solo_key, stated, known, spec, diagnostics)
     groups.clear()
-    for row, key, value, apart in empties:  # An empty list takes the kind of its key.
+    for row, key, value, solo_key in empty_lists:  # An empty list takes the kind of its key.
         axes, element = axes_of(known.setdefault(key, pa.null()))
         if pa.types.is_null(element):
             diagnostics.add("untyped empty", key)
         else:
-            groups[apart, shaped(element, (VARIABLE, *axes[1:]))].add(row, key, value)
-    for (apart, stated), group in groups.items():
-        sources += _sources(group, len(items), apart, stated, known, spec, diagnostics)
+            groups[solo_key, shaped(element, (VARIABLE, *axes[1:]))].add(row, key, value)
+    for (solo_key, stated), group in groups.items():
+        sources += _encode_group(group, len(items), solo_key, stated, known, spec, diagnostics)
     return encode_sources(sources, len(items), _record_type(spec), framed=True)
 
 
-def _sources(
+def _encode_group(
     group: Group,
     rows: int,
-    apart: str | None,
+    solo_key: str | None,
     type_: pa.DataType | None,
     known: KeyTypes,
     spec: SchemaSpec,
     diagnostics: Diagnostics,
-) -> list[Any]:
+) -> list[tuple[bytes, Source]]:
+    """Convert a group of values of one type to the core's inputs, and add its keys to `known`.
+
+    `solo_key` is the group's only key, if options apply to that key. `type_` is None unless the values' type
+    is already settled.
+    """
     reader = CellReader()
     row_bytes, key_offsets, key_bytes = group.buffers()
     row_of = np.frombuffer(row_bytes, np.int64)
@@ -211,10 +233,10 @@ def _sources(
         raise SchemaError(
             mismatch.sentence(key, "a feature"), record=int(row_of[mismatch.index]), column=key
         ) from None
-    is_stated = type_ is not None or (apart is not None and spec.overrides.type_of(apart) is not None)
+    is_stated = type_ is not None or (solo_key is not None and spec.overrides.type_of(solo_key) is not None)
     type_ = type_ or everyday_type(values.type)
-    if apart is not None:
-        type_ = spec.overrides.apply(apart, type_)
+    if solo_key is not None:
+        type_ = spec.overrides.apply(solo_key, type_)
     distinct = group.first_rows
     owners, flat = _flat_values(values)
     if pa.types.is_signed_integer(flat.type) and (pc.min(flat).as_py() or 0) < 0:
@@ -225,29 +247,38 @@ def _sources(
     if reader.mixed_numbers and not is_stated:
         diagnostics.add("mixed numbers", *distinct)
 
-    def encode(part: slice, name: str, local: Diagnostics) -> list[Any]:
-        is_own = (
-            apart is not None and spec.overrides.encoding_of(apart) is not None
-        )  # It may need several keys.
-        own_type = type_ if is_own else pa.map_(pa.string(), type_)
-        field = _field(name, own_type, apart in spec.sequence, spec, dynamic=not is_own)
+    def encode(part: slice, name: str, group_diagnostics: Diagnostics) -> list[tuple[bytes, Source]]:
+        """Return the core's inputs for a slice of the group. Errors call the column `name`."""
+        # A key with an encoding gets a field of its own instead of a map, as it may need several features.
+        is_own_field = solo_key is not None and spec.overrides.encoding_of(solo_key) is not None
+        field_type = type_ if is_own_field else pa.map_(pa.string(), type_)
+        field = _field(name, field_type, solo_key in spec.sequence, spec, dynamic=not is_own_field)
         encoder = FeatureEncoder(
-            Schema([field], record_type=_record_type(spec)), local, "its type", keys_are_distinct=True
+            Schema([field], record_type=_record_type(spec)),
+            group_diagnostics,
+            "its type",
+            keys_are_distinct=True,
         )
         entries = Level.of_lengths(np.bincount(row_of[part], minlength=rows))
         array = (
-            spread(values[part], entries.lengths > 0) if is_own else map_of(entries, keys[part], values[part])
+            spread(values[part], entries.lengths > 0)
+            if is_own_field
+            else map_of(entries, keys[part], values[part])
         )
         return encoder.sources(field, array, rows)
 
-    local = Diagnostics()
+    group_diagnostics = Diagnostics()
     try:
-        sources = encode(slice(None), keys[0].as_py(), local)
-    except SchemaError as error:  # It names the group's first key: find the one at fault.
+        sources = encode(slice(None), keys[0].as_py(), group_diagnostics)
+    except SchemaError as error:  # The error names the group's first key, so find the one at fault.
         for index in np.flatnonzero(row_of == error.record).tolist():
-            encode(slice(index, index + 1), keys[index].as_py(), local)
+            encode(slice(index, index + 1), keys[index].as_py(), group_diagnostics)
         raise
-    if local.losses and spec.float64 != "float32" and not (is_stated and axes_of(type_)[1] == pa.float32()):
+    if (
+        group_diagnostics.losses
+        and spec.float64 != "float32"
+        and not (is_stated and axes_of(type_)[1] == pa.float32())
+    ):
         wide = flat.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)
         changed = np.unique(owners[(wide.astype(np.float32) != wide) & (wide == wide)])
         diagnostics.add("rounded", *(keys.take(changed).unique().to_pylist() or distinct))
@@ -255,7 +286,7 @@ def _sources(
 
 
 def _flat_values(values: pa.Array) -> tuple[np.ndarray, pa.Array]:
-    """The innermost values, and which of `values` each is from."""
+    """Return, for each innermost value, the index of the element that holds it, and then those values."""
     owners = np.arange(len(values))
     while axes_of(values.type)[0]:
         levels, values = unwrap(values)

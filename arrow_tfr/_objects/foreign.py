@@ -1,4 +1,7 @@
-"""Other libraries' tables that are no Arrow streams, as streams. Neither library is imported here."""
+"""Streaming Polars LazyFrames and Hugging Face datasets, which are not Arrow streams themselves.
+
+Neither library is imported here.
+"""
 
 import re
 import sys
@@ -12,31 +15,40 @@ from arrow_tfr_registry.field import Field
 from arrow_tfr_registry.schema import LAYOUT_KEY, Schema
 
 
-def _is(data: Any, module: str, *names: str) -> bool:
+def _is_instance(data: Any, module: str, *names: str) -> bool:
+    """Tell whether `data` is an instance of one of a module's named classes, without importing the module."""
     return isinstance(data, tuple(getattr(sys.modules.get(module), name, ()) for name in names))
 
 
 def is_foreign_table(data: Any) -> bool:
-    return _is(data, "polars", "LazyFrame") or _is(data, "datasets", "Dataset", "IterableDataset")
+    """Tell whether `data` is a Polars LazyFrame or a Hugging Face dataset."""
+    return _is_instance(data, "polars", "LazyFrame") or _is_instance(
+        data, "datasets", "Dataset", "IterableDataset"
+    )
 
 
 def check_polars_types(data: Any) -> None:
-    """Polars would hand over an Object as its address in memory, and Arrow has no wider integers."""
-    for name, dtype in data.collect_schema().items() if _is(data, "polars", "DataFrame", "LazyFrame") else ():
+    """Raise SchemaError if `data` is a Polars frame that has Object or 128-bit integer values.
+
+    Polars would export an Object as its address in memory, and Arrow has no integers that wide.
+    """
+    if not _is_instance(data, "polars", "DataFrame", "LazyFrame"):
+        return
+    for name, dtype in data.collect_schema().items():
         if re.search(r"\b(Object|U?Int128)\b(?!')", str(dtype)):
             raise SchemaError(f"{name!r} is Polars' {dtype}, which no feature holds. Cast it.", column=name)
 
 
 def stream_of(data: Any) -> pa.RecordBatchReader:
-    """Of a Polars LazyFrame, or a Hugging Face dataset with its label names."""
-    if _is(data, "polars", "LazyFrame"):
+    """Return an Arrow stream of a Polars LazyFrame, or of a Hugging Face dataset with its label names."""
+    if _is_instance(data, "polars", "LazyFrame"):
         if tuple(map(int, sys.modules["polars"].__version__.split(".")[:2])) < (1, 38):
             raise OptionError(
                 "older Polars ends a failed stream in silence. Upgrade to 1.38, or pass .collect()."
             )
         schema = pa.table(data.collect_schema().to_frame()).schema
         tables = map(pa.table, data.collect_batches(lazy=True))
-    elif _is(data, "datasets", "Dataset") and data.format["type"] == "custom":
+    elif _is_instance(data, "datasets", "Dataset") and data.format["type"] == "custom":
         raise OptionError("this dataset has a transform, which would not be written. Apply it with .map().")
     elif data.features is None:
         raise OptionError(
@@ -58,6 +70,7 @@ def stream_of(data: Any) -> pa.RecordBatchReader:
 
 
 def _labels(feature: Any, path: str) -> Iterator[tuple[str, list[str]]]:
+    """Yield the path and the names of each ClassLabel in a Hugging Face feature."""
     if isinstance(feature, Mapping):
         for name, child in feature.items():
             yield from _labels(child, f"{path}/{name}".removeprefix("/"))

@@ -1,4 +1,4 @@
-"""A pandas frame into Arrow columns, with metadata of what only pandas knows."""
+"""Converting a pandas frame to Arrow columns, with metadata for what only pandas knows."""
 
 import dataclasses
 import json
@@ -25,7 +25,10 @@ from .cells import CellReader, everyday_type, numpy_to_arrow
 
 @dataclasses.dataclass(frozen=True)
 class Frame:
-    """`schema` has the types to plan by; the table's own may have wider offsets."""
+    """A pandas frame converted to Arrow.
+
+    `schema` has the types to plan the write with. The table's own types may have wider offsets.
+    """
 
     table: pa.Table
     schema: pa.Schema
@@ -33,24 +36,25 @@ class Frame:
 
 
 def from_frame(df: pd.DataFrame, index: bool | None, spec: SchemaSpec, diagnostics: Diagnostics) -> Frame:
+    """Convert a pandas frame to Arrow. With `index=None`, only the named levels of its index are kept."""
     text = df.attrs.get(LAYOUT_KEY)
     layout = Schema.from_json(text) if text else Schema([])
     metadata = TableMetadata()
     named: list[tuple[str, Any]] = []
     for level, label in enumerate(df.index.names):
         if index or (index is None and label is not None):
-            name = f"__index_level_{level}__" if label is None else _name(label, metadata, diagnostics)
+            name = f"__index_level_{level}__" if label is None else _column_name(label, metadata, diagnostics)
             if (
                 label in df.columns
                 and index is None
                 and pd.Index(df[label]).equals(df.index.get_level_values(level))
             ):
-                continue  # set_index(drop=False)
+                continue  # A column has the same values, as after set_index(drop=False).
             if label is None:
                 metadata.labels[name] = None
             metadata.index.append(name)
             named.append((name, df.index.get_level_values(level)))
-    named += [(_name(label, metadata, diagnostics), column) for label, column in df.items()]
+    named += [(_column_name(label, metadata, diagnostics), column) for label, column in df.items()]
 
     arrays, fields = [], []
     for name, column in named:
@@ -59,7 +63,7 @@ def from_frame(df: pd.DataFrame, index: bool | None, spec: SchemaSpec, diagnosti
         if known is None and name in (spec.dynamic or ()):
             known = pa.field(name, pa.map_(pa.string(), pa.null()))
         try:
-            array, type_ = _convert(name, column, known, declared is not None, metadata, diagnostics)
+            array, type_ = _convert_column(name, column, known, declared is not None, metadata, diagnostics)
         except Mismatch as mismatch:
             message = mismatch.sentence(name, "a column")
             raise SchemaError(message, record=mismatch.index, column=name)._in_table() from None
@@ -76,7 +80,11 @@ def from_frame(df: pd.DataFrame, index: bool | None, spec: SchemaSpec, diagnosti
     )
 
 
-def _name(label: Hashable, metadata: TableMetadata, diagnostics: Diagnostics) -> str:
+def _column_name(label: Hashable, metadata: TableMetadata, diagnostics: Diagnostics) -> str:
+    """Return the column name for a pandas label.
+
+    A label that is not a string is saved in `metadata`, or recorded as a loss if JSON cannot hold it.
+    """
     if isinstance(label, str):
         return str(label)
     parts = [
@@ -92,7 +100,7 @@ def _name(label: Hashable, metadata: TableMetadata, diagnostics: Diagnostics) ->
     return name
 
 
-def _convert(
+def _convert_column(
     name: str,
     column: Any,
     known: pa.Field | None,
@@ -100,13 +108,17 @@ def _convert(
     metadata: TableMetadata,
     diagnostics: Diagnostics,
 ) -> tuple[pa.Array | pa.ChunkedArray, pa.DataType]:
+    """Return a column as Arrow data, and the type that the schema should give it.
+
+    `known` is the field that the user declared, if `is_declared`, or else any that the column was read with.
+    """
     dtype = column.dtype
     nan_is_null = known is None or known.nullable or wire_kind(known.type) != FLOAT
     if isinstance(dtype, pd.ArrowDtype):
         metadata.backends[name] = "pyarrow"
         return pa.array(column.array), dtype.pyarrow_dtype
     if isinstance(dtype, pd.SparseDtype):
-        return _convert(name, pd.Series(column.to_numpy()), known, is_declared, metadata, diagnostics)
+        return _convert_column(name, pd.Series(column.to_numpy()), known, is_declared, metadata, diagnostics)
 
     if dtype.type is np.object_ and isinstance(dtype, np.dtype):
         reader = CellReader()
@@ -133,7 +145,7 @@ def _convert(
 
 
 def _still_fits(array: pa.Array, type_: pa.DataType) -> bool:
-    """Whether cells that our reader made can be written in the type that they were read in."""
+    """Tell whether cells that came from our reader can still be written, unchanged, in their old type."""
     (axes, inner), (old_axes, old_inner) = axes_of(array.type), axes_of(type_)
     if len(axes) != len(old_axes) or pa.types.is_nested(inner) != pa.types.is_nested(old_inner):
         return False

@@ -1,4 +1,4 @@
-"""What a PNG's or a JPEG's header says."""
+"""Reading the headers of PNG and JPEG images."""
 
 import struct
 
@@ -6,7 +6,7 @@ _PNG_CHANNELS = {0: 1, 2: 3, 3: 3, 4: 4, 6: 4}  # by colour type, as TensorFlow 
 
 
 def image_form(data: bytes) -> tuple[int, str] | None:
-    """Its channels and the dtype of its pixels. None for any other bytes."""
+    """Return a PNG's or a JPEG's number of channels and the dtype of its pixels, or None for other bytes."""
     if data.startswith(b"\x89PNG\r\n\x1a\n") and len(data) > 25 and data[25] in _PNG_CHANNELS:
         return _PNG_CHANNELS[data[25]], "uint16" if data[24] == 16 else "uint8"
     position = 2 if data.startswith(b"\xff\xd8\xff") else len(data)

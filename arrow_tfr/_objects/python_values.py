@@ -1,4 +1,4 @@
-"""Arrow values as plain Python ones, for JSON and for showing."""
+"""Converting Arrow values to plain Python ones, for JSON and for display."""
 
 import base64
 import dataclasses
@@ -29,13 +29,14 @@ _TENSOR = re.compile(
 
 
 def media_kind(data: bytes) -> str | None:
+    """Return the name of the format that the bytes begin like, such as "PNG", or None."""
     if _TENSOR.match(data):  # a dtype, and then a shape
         return "TensorProto"
     return next((name for magic, name in _MEDIA.items() if data.startswith(magic)), None)
 
 
 def python_values(array: pa.Array) -> list[Any]:
-    """As `to_pylist`, but with tensors in their shape, maps as dicts, and times as exact ISO text."""
+    """Return a list like `to_pylist`, with tensors in their shape, maps as dicts and times as text."""
     type_ = array.type
     if pa.types.is_struct(type_):
         return [dict(zip(type_.names, row)) for row in zip(*map(python_values, array.flatten()))]
@@ -64,7 +65,10 @@ class Abridged:
 
 
 def abridged(cell: pa.Array) -> Any:
-    """The one value of an array, with no more of it made into Python objects than a screen can show."""
+    """Return the value of an array of one element. Large values in it are cut short, as `Abridged`.
+
+    Only about as much as a screen can show is converted to Python objects.
+    """
     cell = cell if cell.type == pa.uuid() else plain(cell)
     type_ = cell.type
     if cell.null_count or cell.nbytes <= 4096:
@@ -86,12 +90,13 @@ def abridged(cell: pa.Array) -> Any:
 
 
 def rows_of(batch: pa.RecordBatch) -> list[dict[str, Any]]:
+    """Return a batch's rows as dicts of plain Python values."""
     columns = list(map(python_values, batch.columns))
     return [dict(zip(batch.schema.names, row)) for row in zip(*columns)] if columns else [{}] * len(batch)
 
 
 def jsonable(value: Any) -> Any:
-    """Bytes become base64, and what JSON has no number for becomes text."""
+    """Return a value that JSON can hold. Bytes become base64, and NaN and other types become text."""
     if isinstance(value, list):
         return list(map(jsonable, value))
     if isinstance(value, dict):
@@ -104,7 +109,10 @@ def jsonable(value: Any) -> Any:
 
 
 def with_label_names(value: Any, labels: Any) -> Any:
-    """Of a cell of a field with these labels: each number that has a name, followed by that."""
+    """Return a cell with each class label's name after its number, as in "3 (cat)".
+
+    `labels` is the field's list of names or, for a struct, a dict of such lists by each child's path.
+    """
     if isinstance(value, Abridged):
         return Abridged(with_label_names(value.start, labels), value.length)
     if isinstance(value, list):

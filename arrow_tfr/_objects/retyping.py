@@ -1,4 +1,4 @@
-"""Columns in the types that an engine has, with no value changed."""
+"""Converting columns to the types that an engine supports, without changing any value."""
 
 from collections.abc import Callable
 
@@ -16,7 +16,11 @@ from .._codec.tables import batch_of
 def retyped(
     type_: pa.DataType, change: Callable[[pa.DataType], pa.DataType], *, keeps_sizes: bool
 ) -> pa.DataType:
-    """With each value type changed, tensors as nested lists, and all that is inside nullable."""
+    """Return a type with `change` applied to each of its value types.
+
+    Tensors become nested lists, and all inner fields become nullable. Lists of a fixed size keep it only if
+    `keeps_sizes`.
+    """
     axes, inner = axes_of(type_)
     if pa.types.is_struct(inner):
         inner = pa.struct(
@@ -39,7 +43,8 @@ def common_engine_type(type_: pa.DataType) -> pa.DataType:
     return pa.float32() if pa.types.is_float16(type_) else type_
 
 
-def _as(array: pa.Array, type_: pa.DataType) -> pa.Array:
+def _cast_nested(array: pa.Array, type_: pa.DataType) -> pa.Array:
+    """Cast an array to a type that `retyped` made from its own."""
     if array.type == type_:
         return array
     if axes_of(array.type)[0]:
@@ -47,27 +52,27 @@ def _as(array: pa.Array, type_: pa.DataType) -> pa.Array:
         inner = type_
         for _ in levels:
             inner = inner.value_type
-        return wrap(type_, levels, _as(values, inner))
+        return wrap(type_, levels, _cast_nested(values, inner))
     if pa.types.is_struct(type_):
-        children = [_as(child, field.type) for child, field in zip(array.flatten(), type_)]
+        children = [_cast_nested(child, field.type) for child, field in zip(array.flatten(), type_)]
         return pa.StructArray.from_arrays(children, fields=list(type_), mask=array.is_null())
     if pa.types.is_map(type_):
         (level,), pairs = unwrap(array)
         keys, items = pairs.flatten()
-        return map_of(level, _as(keys, type_.key_type), _as(items, type_.item_type), type_)
+        return map_of(level, _cast_nested(keys, type_.key_type), _cast_nested(items, type_.item_type), type_)
     if pa.types.is_dictionary(type_):
-        return pa.DictionaryArray.from_arrays(array.indices, _as(array.dictionary, type_.value_type))
+        return pa.DictionaryArray.from_arrays(array.indices, _cast_nested(array.dictionary, type_.value_type))
     return cast_for_export(plain(array), type_)
 
 
 def in_schema(batch: pa.RecordBatch, schema: pa.Schema) -> pa.RecordBatch:
-    """`schema` has the batch's columns, as `retyped` gives them."""
+    """Cast a batch to a schema whose types came from `retyped`. Raise SchemaError if a value would change."""
     if batch.schema.equals(schema):
         return batch
     columns = []
     for column, field in zip(batch.columns, schema):
         try:
-            columns.append(_as(column, field.type))
+            columns.append(_cast_nested(column, field.type))
         except pa.ArrowInvalid as error:
             raise SchemaError(
                 f"{field.name!r} is {format_type(column.type)}, and as this engine's "

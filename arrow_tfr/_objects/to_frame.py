@@ -1,5 +1,8 @@
-"""An Arrow table into a pandas frame: as `read_parquet` would, but with no integer turned into a float,
-tensors in their shape, and maps as dicts."""
+"""Converting an Arrow table to a pandas frame.
+
+The result is like that of `read_parquet`, but integers never become floats, tensors keep their shape, and
+maps become dicts.
+"""
 
 import contextlib
 import functools
@@ -20,8 +23,9 @@ from .._codec.encodings import shapes_of
 from .._codec.levels import Level, collapse, flat_view, mask_of, plain, unwrap
 from .._codec.metadata import TableMetadata
 
-Blocks: TypeAlias = "int | list[Blocks] | None"  # how many inner axes make one array; for a struct, by child
-_MASKED = {
+# How many of a column's innermost axes form one ndarray. A struct has a list, with an item for each child.
+Blocks: TypeAlias = "int | list[Blocks] | None"
+_NULLABLE_DTYPES = {
     **{getattr(pa, f"int{bits}")(): getattr(pd, f"Int{bits}Dtype")() for bits in (8, 16, 32, 64)},
     **{getattr(pa, f"uint{bits}")(): getattr(pd, f"UInt{bits}Dtype")() for bits in (8, 16, 32, 64)},
     pa.bool_(): pd.BooleanDtype(),
@@ -35,29 +39,32 @@ _MASKED = {
 def to_frame(
     table: pa.Table, metadata: TableMetadata, backend: str | None, *, nullable: Collection[str] = ()
 ) -> pd.DataFrame:
-    """`nullable` names integer and bool columns that get a nullable dtype even if they hold no null."""
-    own: dict[str, Any] = {}
+    """Convert a table to a pandas frame, and restore the index, labels and dtypes in `metadata`.
+
+    `nullable` names integer and bool columns that get a nullable dtype even if they hold no null.
+    """
+    special: dict[str, Any] = {}
     blocks = rectangular_cells(table.schema)
     for name, column in zip(table.column_names, table.columns):
         with named(name, 'Pass dtype_backend="pyarrow".'):
-            converted = _own_conversion(
+            converted = _convert_if_special(
                 column, backend or metadata.backends.get(name), name in nullable, blocks.get(name)
             )
         if converted is not None:
-            own[name] = converted
+            special[name] = converted
 
     rows = pd.RangeIndex(table.num_rows)
-    ordinary = [name for name in table.column_names if name not in own]
+    ordinary = [name for name in table.column_names if name not in special]
     parts = [table.select(ordinary).to_pandas(ignore_metadata=True)] if ordinary else []
-    if own or not parts:
-        parts.append(pd.DataFrame(own, index=rows, copy=False))
+    if special or not parts:
+        parts.append(pd.DataFrame(special, index=rows, copy=False))
     df = parts[0] if len(parts) == 1 else pd.concat(parts, axis=1)[table.column_names]
     return _relabel(df, metadata)
 
 
 @contextlib.contextmanager
 def named(name: str, advice: str = "Read it as integers, with types=.") -> Iterator[None]:
-    """Around making Python values of a column."""
+    """Turn a failure to convert a value to Python, in the block, into a SchemaError that names the column."""
     try:
         yield
     except (ValueError, OverflowError) as error:
@@ -65,15 +72,17 @@ def named(name: str, advice: str = "Read it as integers, with types=.") -> Itera
         raise SchemaError(message, column=name) from None
 
 
-def _own_conversion(column: pa.ChunkedArray, backend: str | None, is_nullable: bool, blocks: Blocks) -> Any:
-    """None where Arrow's conversion of the whole table will do."""
+def _convert_if_special(
+    column: pa.ChunkedArray, backend: str | None, is_nullable: bool, blocks: Blocks
+) -> Any:
+    """Convert a column to pandas, or return None if Arrow's own `Table.to_pandas` will do."""
     type_ = column.type
     if backend == "pyarrow":
         return pd.arrays.ArrowExtensionArray(column)
     if pa.types.is_integer(type_):
         return _masked_integers(column) if backend or is_nullable or column.null_count else None
-    if type_ in _MASKED:
-        return _MASKED[type_].__from_arrow__(column) if backend or is_nullable else None
+    if type_ in _NULLABLE_DTYPES:
+        return _NULLABLE_DTYPES[type_].__from_arrow__(column) if backend or is_nullable else None
     if axes_of(type_)[0] or pa.types.is_nested(type_) or type_ == pa.uuid():
         return pd.Series(to_objects(column.chunks, len(column), blocks), dtype=object, copy=False)
     if pa.types.is_dictionary(type_):  # Arrow would hand over read-only codes, and drop a time zone.
@@ -98,27 +107,29 @@ def _as_tuples(label: Any) -> Any:
 
 
 def _relabel(df: pd.DataFrame, metadata: TableMetadata) -> pd.DataFrame:
+    """Restore the frame's index and its original column labels."""
+
     def label(name: str) -> Any:
         return _as_tuples(metadata.labels.get(name, name))
 
     if metadata.index:
         df = df.set_index(metadata.index).rename_axis([label(name) for name in metadata.index])
-    labels = (
-        [name if (restored := label(name)) is None else restored for name in df.columns]
-        if metadata.labels
-        else []
-    )
-    if labels and labels != list(df.columns):
-        df.columns = pd.Index(labels)
+    if metadata.labels:
+        labels = [name if (restored := label(name)) is None else restored for name in df.columns]
+        if labels != list(df.columns):
+            df.columns = pd.Index(labels)
     return df
 
 
 def _masked_integers(column: pa.ChunkedArray) -> Any:
+    """Convert integers to a nullable pandas array."""
     dtype = np.dtype(column.type.to_pandas_dtype())
     values = np.frombuffer(pa.allocate_buffer(len(column) * dtype.itemsize), dtype)
     missing = np.zeros(len(column), bool)
     start = 0
-    for chunk in column.chunks if len(column) > column.num_chunks << 14 else [column.combine_chunks()]:
+    has_large_chunks = len(column) > column.num_chunks << 14
+    chunks = column.chunks if has_large_chunks else [column.combine_chunks()]
+    for chunk in chunks:
         end = start + len(chunk)
         values[start:end] = flat_view(chunk, dtype)
         if (mask := mask_of(chunk)) is not None:
@@ -128,18 +139,22 @@ def _masked_integers(column: pa.ChunkedArray) -> Any:
 
 
 def to_objects(chunks: Iterable[pa.Array], count: int, blocks: Blocks = None) -> np.ndarray:
+    """Return an object array of the chunks' `count` cells, converted as by `to_cells`."""
     return np.fromiter(
         itertools.chain.from_iterable(_cells(chunk, blocks) for chunk in chunks), object, count
     )
 
 
 def to_cells(array: pa.Array, blocks: Blocks = None) -> list[Any]:
-    """A Python object for each row: lists as ndarrays in their shape, structs and maps as dicts."""
+    """Return a Python object for each row: lists as ndarrays in their shape, structs and maps as dicts."""
     return list(_cells(array, blocks))
 
 
 def rectangular_cells(schema: pa.Schema) -> dict[str, Blocks]:
-    """By column, where the layout says that lists of lists are arrays with several axes that vary."""
+    """Return, by column, how many inner axes form one ndarray although their sizes vary between cells.
+
+    Arrow types such cells as lists of lists, so only the layout in the schema's metadata can tell.
+    """
     text = (schema.metadata or {}).get(LAYOUT_KEY.encode(), b"")
     return _rectangular_cells(text) if b'"tensor"' in text or b'"tfds-' in text else {}
 
@@ -156,7 +171,8 @@ def _rectangular_cells(text: bytes) -> dict[str, Blocks]:
     return {field.name: ranks(field.type, iter(leaves_of(field))) for field in Schema.from_json(text)}
 
 
-def _blocks(array: pa.Array, axes: tuple[int, ...]) -> list[Any]:
+def _ndarray_cells(array: pa.Array, axes: tuple[int, ...]) -> list[Any]:
+    """Return each cell of a nested list array as one ndarray in the cell's own shape, or None for a null."""
     levels: list[Level] = []
     values = array
     while len(levels) < len(axes):
@@ -170,6 +186,7 @@ def _blocks(array: pa.Array, axes: tuple[int, ...]) -> list[Any]:
 
 
 def _cells(array: pa.Array, blocks: Blocks = None) -> Iterable[Any]:
+    """Return the cells that `to_cells` does, as any iterable."""
     type_ = array.type
     axes = axes_of(type_)[0]
     if pa.types.is_struct(type_):
@@ -181,16 +198,17 @@ def _cells(array: pa.Array, blocks: Blocks = None) -> Iterable[Any]:
     if pa.types.is_map(type_):
         (level,), pairs = unwrap(array)
         entries = list(zip(*map(to_cells, pairs.flatten())))
-        return _cut(lambda start, end: dict(entries[start:end]), level.offsets, level.mask)
+        return _slice_rows(lambda start, end: dict(entries[start:end]), level.offsets, level.mask)
     if not axes:
-        return (array.cast(pa.time64("us")) if type_ == pa.time64("ns") else array).to_pylist()  # or raises
+        if type_ == pa.time64("ns"):  # Python's times have no nanoseconds. The cast raises if any are lost.
+            array = array.cast(pa.time64("us"))
+        return array.to_pylist()
 
     if blocks == len(axes):
-        return _blocks(array, axes)
+        return _ndarray_cells(array, axes)
     levels, values = unwrap(array)
-    if (
-        VARIABLE not in axes[1:] and not blocks
-    ):  # Each cell is one rectangular array, unless a step of it is null.
+    if VARIABLE not in axes[1:] and not blocks:
+        # Each cell is one rectangular array, unless a step of it is null.
         inner_levels, inner = list(levels), values
         while len(inner_levels) < len(axes):
             found, inner = unwrap(inner)
@@ -200,21 +218,23 @@ def _cells(array: pa.Array, blocks: Blocks = None) -> Iterable[Any]:
             size = len(flat) // max(len(array), 1)
             if levels[0].mask is None and (levels[0].lengths == size).all():  # NumPy cuts these faster.
                 return flat.reshape(len(array), size, *axes[1:])
-            return _cut(lambda start, end: flat[start:end], levels[0].offsets, levels[0].mask)
+            return _slice_rows(lambda start, end: flat[start:end], levels[0].offsets, levels[0].mask)
     rows = to_objects([values], len(values), blocks)
-    return _cut(lambda start, end: rows[start:end], levels[0].offsets, levels[0].mask)
+    return _slice_rows(lambda start, end: rows[start:end], levels[0].offsets, levels[0].mask)
 
 
-def _cut(take: Callable[[int, int], Any], offsets: np.ndarray, mask: np.ndarray | None) -> list[Any]:
+def _slice_rows(take: Callable[[int, int], Any], offsets: np.ndarray, mask: np.ndarray | None) -> list[Any]:
+    """Return `take(start, end)` for each row's range in `offsets`, or None where the row is null."""
     bounds = offsets.tolist()
     cells = list(map(take, bounds, bounds[1:]))
-    for row in () if mask is None else np.flatnonzero(~mask):
-        cells[row] = None
+    if mask is not None:
+        for row in np.flatnonzero(~mask):
+            cells[row] = None
     return cells
 
 
 def to_numpy(values: pa.Array) -> np.ndarray:
-    """Flat values in NumPy's own dtype where that holds them exactly, and else as objects."""
+    """Convert flat values to NumPy, in a native dtype if that holds them exactly, and else as objects."""
     if values.type != pa.uuid():
         values = plain(values)
     type_ = values.type

@@ -1,4 +1,4 @@
-"""Python objects into exactly a given Arrow type."""
+"""Converting Python objects to exactly a given Arrow type."""
 
 from collections.abc import Callable
 from typing import Any
@@ -18,7 +18,11 @@ from .cells import CellReader
 def cells_as(
     cells: list[Any], type_: pa.DataType, cast: Callable[[pa.Array, pa.DataType], pa.Array] = cast_losslessly
 ) -> pa.Array:
-    """Raises Mismatch where `pa.array(cells, type_)` would cut or drop something. None is null."""
+    """Convert Python objects to an array of `type_`, with null for None.
+
+    Raise Mismatch where `pa.array(cells, type_)` would silently truncate or drop something. `cast` converts
+    the flat values.
+    """
     present = np.array([cell is not None for cell in cells], bool)
     try:
         found = CellReader().read([cell for cell in cells if cell is not None], type_, nan_is_null=False)

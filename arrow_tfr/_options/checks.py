@@ -1,6 +1,6 @@
-"""Checks of the values that users give.
+"""Validation of the option values that users give.
 
-Each takes an option's name and value, and returns the clean value.
+Most checks take an option's name and value. They return the value in its normal form, or raise OptionError.
 """
 
 import contextlib
@@ -30,24 +30,29 @@ from .._write.options import INFER
 
 
 def invalid(option: str, value: Any, advice: str) -> OptionError:
+    """Return the error for a bad option value. `advice` completes the sentence "Use ..."."""
     return OptionError(f"{option}={value!r:.200} is not valid. Use {advice}.")
 
 
 def whole_number(option: str, value: Any, least: int = 1) -> int:
+    """Accept an integer that is at least `least`. Booleans are refused."""
     if isinstance(value, bool) or not isinstance(value, numbers.Integral) or int(value) < least:
         raise invalid(option, value, f"a whole number from {least} up")
     return int(value)
 
 
 def from_zero(option: str, value: Any) -> int:
+    """Accept an integer that is 0 or more."""
     return whole_number(option, value, 0)
 
 
 def one_of(*valid: str) -> Callable[[str, Any], str]:
+    """Return a check that accepts any of the given strings, in any letter case."""
     return functools.partial(choose, valid=valid)
 
 
 def function(option: str, value: Any) -> Callable[..., Any]:
+    """Accept any callable."""
     if not callable(value):
         raise invalid(option, value, "a function")
     return value
@@ -66,12 +71,12 @@ def byte_size(option: str, value: Any) -> int:
 
 
 def version_of(option: str, value: Any) -> Version:
-    """A number, or a time, which is in UTC unless it has a zone."""
+    """Accept a dataset version, as a number or a time. A time with no zone is taken to be in UTC."""
     if isinstance(value, str) and value.strip().isdecimal():
         value = int(value)
     if not isinstance(value, str | datetime.date | np.datetime64):
         return whole_number(option, value)
-    try:  # Only ISO text, since 01/02/2026 has two readings.
+    try:  # Text must be in ISO format, since a date such as 01/02/2026 is ambiguous.
         time = pd.Timestamp(
             datetime.datetime.fromisoformat(value.strip()) if isinstance(value, str) else value
         )
@@ -85,7 +90,7 @@ def version_of(option: str, value: Any) -> Version:
 def duration(option: str, value: Any) -> datetime.timedelta:
     """Accept a timedelta, or text such as "7d".
 
-    A number other than 0 needs its unit, and "M" is ambiguous.
+    A number other than 0 needs a unit. The unit "M" is refused, since it could mean minutes or months.
     """
     span, text = value, str(value).strip()
     if not isinstance(value, datetime.timedelta) and (text == "0" or re.fullmatch(r"\d.*[a-zA-LN-Z]", text)):
@@ -99,6 +104,7 @@ def duration(option: str, value: Any) -> datetime.timedelta:
 
 
 def scheduler_of(value: Any) -> Any:
+    """Accept None, or anything that Dask takes as a scheduler."""
     if value is not None:
         from dask.base import get_scheduler
 
@@ -111,6 +117,7 @@ def scheduler_of(value: Any) -> Any:
 
 
 def column_names(option: str, value: Any) -> tuple[str, ...]:
+    """Accept one column name, or several distinct ones, and return them as a tuple."""
     if not isinstance(value, Iterable):
         raise OptionError(f"{option}={value!r} is not valid. Use a list of column names.")
     names = (value,) if isinstance(value, str) else tuple(map(str, value))
@@ -120,12 +127,14 @@ def column_names(option: str, value: Any) -> tuple[str, ...]:
 
 
 def mapping(option: str, value: Any, example: str = '{"anon": True}') -> Mapping[str, Any]:
+    """Accept a mapping or None, and return a dict with string keys. `example` is shown in the error."""
     if not isinstance(value, Mapping | None):
         raise OptionError(f"{option}={value!r} is not valid. Use a dict such as {example}.")
     return {str(name): item for name, item in (value or {}).items()}
 
 
-def _type(option: str, name: str, value: Any) -> pa.DataType:
+def _arrow_type(option: str, name: str, value: Any) -> pa.DataType:
+    """Accept an Arrow type, or its text, as the type of the column `name`."""
     if not isinstance(value, pa.DataType | str):
         raise OptionError(
             f"{option}= gives {name!r} the type {value!r}. Use an Arrow type such as pa.int64()."
@@ -134,6 +143,7 @@ def _type(option: str, name: str, value: Any) -> pa.DataType:
 
 
 def _shape(name: str, value: Any) -> tuple[int, ...]:
+    """Accept a size or a sequence of sizes as a column's shape. The first may be -1 or None for variable."""
     sizes = tuple(value) if isinstance(value, Iterable) else (value,)
     sizes = tuple(VARIABLE if size is None else size for size in sizes)
     if not all(
@@ -147,22 +157,26 @@ def _shape(name: str, value: Any) -> tuple[int, ...]:
 
 
 def backend_of(dtype_backend: Any) -> str | None:
+    """Accept a pandas `dtype_backend`. Return None for the default."""
     if dtype_backend is None or dtype_backend is pd.api.extensions.no_default:
         return None
     return choose("dtype_backend", dtype_backend, ("numpy_nullable", "pyarrow"))
 
 
 def index_option(index: Any) -> bool | None:
+    """Accept True, False or None for the `index` option."""
     return None if index is None else flag("index", index)
 
 
 def split_expression(option: str, value: Any) -> str:
+    """Accept non-blank text as a TFDS split. It is parsed later."""
     if not (isinstance(value, str) and value.strip()):
         raise invalid(option, value, 'text such as "train" or "train[:10%]"')
     return value
 
 
 def compression(option: str, value: Any) -> str | None:
+    """Accept a codec's name or "infer". Return None for no compression."""
     chosen = choose(option, "none" if value in (None, "") else value, (INFER, *CODECS, "none"))
     return None if chosen == "none" else chosen
 
@@ -174,6 +188,7 @@ def compression_level(option: str, value: Any) -> int:
 
 
 def path_column(option: str, value: Any) -> str | None:
+    """Accept `include_path_column`, and return the name of the column to add, or None."""
     if isinstance(value, str):
         return value
     return "path" if flag(option, value) else None
@@ -191,27 +206,33 @@ def schema(option: str, value: Any) -> Schema | pa.Schema | str:
 
 
 def registry(option: str, value: Any) -> Registry | str | os.PathLike[str]:
+    """Accept a Registry, or its folder or URL."""
     if not isinstance(value, Registry | str | os.PathLike):
         raise invalid(option, value, "a Registry, or its folder or URL")
     return value
 
 
 def types(option: str, value: Any) -> dict[str, pa.DataType]:
+    """Accept a mapping from column names or globs to Arrow types or their text."""
     return {
-        name: _type(option, name, item) for name, item in mapping(option, value, '{"x": pa.int32()}').items()
+        name: _arrow_type(option, name, item)
+        for name, item in mapping(option, value, '{"x": pa.int32()}').items()
     }
 
 
 def shapes(option: str, value: Any) -> dict[str, tuple[int, ...]]:
+    """Accept a mapping from column names or globs to shapes."""
     return {name: _shape(name, item) for name, item in mapping(option, value, '{"xyz": (-1, 3)}').items()}
 
 
 def encodings(option: str, value: Any) -> dict[str, str]:
+    """Accept a mapping from column names or globs to the names of encodings."""
     return {
         name: encoding_named(item) for name, item in mapping(option, value, '{"boxes": "ragged"}').items()
     }
 
 
 def dynamic_maps(option: str, value: Any) -> dict[str, pa.DataType | None]:
+    """Accept a map column's name, or a mapping from such names to their value types (None to infer)."""
     maps = mapping(option, {value: None} if isinstance(value, str) else value, '{"num": pa.float32()}')
-    return {name: None if item is None else _type(option, name, item) for name, item in maps.items()}
+    return {name: None if item is None else _arrow_type(option, name, item) for name, item in maps.items()}

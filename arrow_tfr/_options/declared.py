@@ -1,7 +1,7 @@
-"""Each shared option, declared once with its type, default, check, text syntax and description.
+"""The shared options, each declared once with its type, default, check, text syntax and description.
 
-The classes group the options that calls take together. Signatures, docstrings, CLI flags and Spark options
-are all made from these declarations.
+The TypedDict classes group the options that functions take together. Signatures, docstrings, CLI flags and
+Spark options are all generated from these declarations.
 """
 
 import dataclasses
@@ -33,13 +33,16 @@ DtypeBackend: TypeAlias = Literal["numpy_nullable", "pyarrow"]
 
 @dataclasses.dataclass(frozen=True)
 class Option:
+    """The declaration of one option. `check` takes its name and value, and is usually from `checks.py`."""
+
     description: str
     check: Callable[[str, Any], Any]
-    syntax: text.Syntax | None  # None for an option that cannot be typed as text
+    syntax: text.Syntax | None  # None if the option cannot be given as text
     default: Any = None
     aliases: tuple[str, ...] = ()  # other spellings of its flag
 
     def checked(self, name: str, value: Any) -> Any:
+        """Validate a value and return its normal form. None is accepted if the default is None."""
         return None if value is None and self.default is None else self.check(name, value)
 
 
@@ -67,6 +70,8 @@ class Storage(TypedDict, total=False):
 
 
 class Locating(Storage, total=False):
+    """The options that say how to reach a source, and which version or split of it to use."""
+
     version: Annotated[
         int | str | datetime.date | None,
         Option(
@@ -87,6 +92,8 @@ class Locating(Storage, total=False):
 
 
 class Types(TypedDict, total=False):
+    """The options that give the schema, or the types of some columns."""
+
     schema: Annotated[
         Schema | pa.Schema | str | None,
         Option(
@@ -134,6 +141,8 @@ class Types(TypedDict, total=False):
 
 
 class RecordTyping(TypedDict, total=False):
+    """The option that says which kind of record the files hold."""
+
     record_type: Annotated[
         str | None,
         Option(
@@ -146,6 +155,8 @@ class RecordTyping(TypedDict, total=False):
 
 
 class Typing(Types, RecordTyping, total=False):
+    """The options that say how records map to columns, for both reading and writing."""
+
     dynamic: Annotated[
         str | Mapping[str, pa.DataType | str | None] | None,
         Option(
@@ -171,6 +182,8 @@ class Compression(TypedDict, total=False):
 
 
 class Framing(Locating, Compression, total=False):
+    """The options for finding files and splitting them into verified records."""
+
     on_corrupt: Annotated[
         Literal["error", "skip"],
         Option(
@@ -217,22 +230,24 @@ class Limiting(TypedDict, total=False):
 
 
 class Listing(Locating, Filtering, total=False):
-    pass
+    """The options of `list_files`."""
 
 
 class Counting(Framing, Filtering, Threads, total=False):
-    pass
+    """The options of `count_records`."""
 
 
 class Streaming(Framing, Limiting, total=False):
-    pass
+    """The options of `read_records`."""
 
 
 class MessageStreaming(Streaming, RecordTyping, total=False):
-    pass
+    """The options of `read_examples`."""
 
 
 class Decoding(Typing, Filtering, Threads, total=False):
+    """The options of `decode`, which turns records into a table without any files."""
+
     columns: Annotated[
         Names | None,
         Option(
@@ -258,6 +273,8 @@ class Decoding(Typing, Filtering, Threads, total=False):
 
 
 class Inferring(Decoding, Framing, total=False):
+    """The options of `infer_schema`."""
+
     infer: Annotated[
         Literal["sample", "all"] | None,
         Option(
@@ -270,6 +287,8 @@ class Inferring(Decoding, Framing, total=False):
 
 
 class Reading(Inferring, Limiting, total=False):
+    """The options of every function that reads files into tables or batches."""
+
     include_path_column: Annotated[
         bool | str,
         Option(
@@ -282,6 +301,8 @@ class Reading(Inferring, Limiting, total=False):
 
 
 class Precision(TypedDict, total=False):
+    """The option that says how doubles and decimals are stored."""
+
     float64: Annotated[
         Literal["warn", "float32", "exact"] | None,
         Option(
@@ -294,6 +315,8 @@ class Precision(TypedDict, total=False):
 
 
 class Layout(Typing, Precision, total=False):
+    """The options that decide how a table's columns are stored in records. `schema_of` takes these."""
+
     sequence: Annotated[
         Names | None,
         Option(
@@ -305,10 +328,12 @@ class Layout(Typing, Precision, total=False):
 
 
 class TableEncoding(Layout, Threads, total=False):
-    pass
+    """The options of `encode`."""
 
 
 class Output(Storage, Threads, total=False):
+    """The options for the destination that both TFRecord and TFDS writes take."""
+
     mode: Annotated[
         Literal["error", "overwrite", "append", "overwrite_partitions", "ignore"] | None,
         Option(
@@ -331,6 +356,8 @@ class Output(Storage, Threads, total=False):
 
 
 class Writing(TableEncoding, Output, Compression, total=False):
+    """The options of every function that writes TFRecord files."""
+
     partition_on: Annotated[
         Names | None, Option("The columns whose values name Hive folders.", checks.column_names, text.NAMES)
     ]
@@ -358,10 +385,12 @@ class Writing(TableEncoding, Output, Compression, total=False):
 
 
 class TfdsWriting(Types, Precision, Output, total=False):
-    pass
+    """The options of `write_tfds`."""
 
 
 class Upkeep(Storage, Threads, total=False):
+    """The options of `restore`, `compact` and `delete_rows`."""
+
     dry_run: Annotated[bool, Option("Say what would be done, and change nothing.", flag, text.SWITCH, False)]
     progress: Annotated[
         Callable[[int], None] | None,

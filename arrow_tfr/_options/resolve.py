@@ -1,4 +1,4 @@
-"""A call's keywords, checked once and turned into the frozen dataclasses in which they travel."""
+"""Checking a function's keyword options once, and packing them into the dataclasses used internally."""
 
 from collections.abc import Mapping
 from typing import Any, TypeVar
@@ -18,21 +18,24 @@ _DEFAULTS = {name: option.checked(name, option.default) for name, option in OPTI
 
 
 def checked(keywords: Mapping[str, Any]) -> dict[str, Any]:
-    """Return the clean value of every declared option. Those that were not given have their defaults."""
+    """Return the validated value of every declared option, with defaults for those that were not given."""
     given = {name: OPTIONS[name].checked(name, value) for name, value in keywords.items() if name in OPTIONS}
     values = _DEFAULTS | given
     values["threads"] = values["threads"] or available_cores()
     return values
 
 
-def _filled(class_: type[T], values: Mapping[str, Any], **derived: Any) -> T:
-    """Make a dataclass, each of whose fields is the option of the same name unless it is `derived`."""
+def _dataclass_from(class_: type[T], values: Mapping[str, Any], **derived: Any) -> T:
+    """Build a dataclass whose fields come from `derived`, or else from the options of the same names."""
     names = class_.__dataclass_fields__.keys() & values.keys()  # type: ignore[attr-defined]
     return class_(**{name: values[name] for name in names} | derived)
 
 
 def _schema_spec(values: Mapping[str, Any]) -> SchemaSpec:
-    """Gather the options that bear on a schema. A name is looked up here, so no task needs the registry."""
+    """Gather the options that affect the schema.
+
+    A registered name is looked up here, so that distributed tasks do not need the registry.
+    """
     schema, registry, reference = values["schema"], values["registry"], None
     if isinstance(schema, str):
         if not isinstance(registry, Registry):
@@ -41,13 +44,16 @@ def _schema_spec(values: Mapping[str, Any]) -> SchemaSpec:
         schema, reference = entry.schema, str(entry)
     overrides = Overrides(*(values[name] or {} for name in ("types", "shapes", "encodings")))
     derived = {"sequence": values["sequence"] or (), "float64": values["float64"] or "warn"}
-    return _filled(SchemaSpec, values, schema=schema, reference=reference, overrides=overrides, **derived)
+    return _dataclass_from(
+        SchemaSpec, values, schema=schema, reference=reference, overrides=overrides, **derived
+    )
 
 
 def read_options(keywords: Mapping[str, Any]) -> ReadOptions:
+    """Validate keyword options and return them as ReadOptions."""
     values = checked(keywords)
     compression = None if values["compression"] == INFER else values["compression"]
-    return _filled(
+    return _dataclass_from(
         ReadOptions,
         values,
         spec=_schema_spec(values),
@@ -58,5 +64,6 @@ def read_options(keywords: Mapping[str, Any]) -> ReadOptions:
 
 
 def write_options(keywords: Mapping[str, Any]) -> WriteOptions:
+    """Validate keyword options and return them as WriteOptions."""
     values = checked(keywords)
-    return _filled(WriteOptions, values, spec=_schema_spec(values))
+    return _dataclass_from(WriteOptions, values, spec=_schema_spec(values))

@@ -1,4 +1,4 @@
-"""Spelling a call's shared options out in its signature and its docstring."""
+"""Adding a function's shared options to its signature and its docstring."""
 
 import functools
 import inspect
@@ -13,9 +13,9 @@ C = TypeVar("C", bound=Callable[..., Any])
 
 
 def spelled_out(call: C) -> C:
-    """Decorate a call that ends in `**options: Unpack[Group]`.
+    """Expand a function's `**options: Unpack[Group]` into named keywords in its signature and docstring.
 
-    `help` then lists and describes each option of the group, and any other keyword is a TypeError.
+    `help` then lists and describes each option of the group, and any other keyword raises TypeError.
     """
     signature = inspect.signature(call)
     *own, rest = signature.parameters.values()

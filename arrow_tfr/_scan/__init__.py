@@ -1,1 +1,1 @@
-"""A read, from a snapshot and options to record batches."""
+"""Planning and running a read, from a snapshot and options to record batches."""

@@ -1,4 +1,4 @@
-"""How decoded batches become the user's, under a schema that is settled."""
+"""Converting decoded batches into the record batches that the user gets, once the schema is resolved."""
 
 import dataclasses
 import functools
@@ -46,7 +46,10 @@ def _is_rounded(name: str, fields: Schema, types: Mapping[str, pa.DataType]) -> 
 
 
 def check_readable(schema: Schema, files: Sequence[DataFile], strictness: Strictness, authority: str) -> None:
-    """Hold a schema against each one that the files were written under, once."""
+    """Raise IncompatibleSchemaError if `schema` would misread any schema that the files were written with.
+
+    `authority` says where `schema` came from, for the message.
+    """
     examples = {file.description.schema: file for file in files if file.description}
     for stored, file in examples.items():
         if (
@@ -66,15 +69,18 @@ def check_readable(schema: Schema, files: Sequence[DataFile], strictness: Strict
 
 @dataclasses.dataclass(frozen=True)
 class Conversion:
-    fields: Schema  # all that is decoded: the result's columns and the filter's
-    columns: tuple[str, ...]  # of the result, in order, the path column among them
-    authority: str = "the schema"
-    advice: str = ""
+    """The resolved description of a read: what to decode, how to filter it, and which columns to return."""
+
+    fields: Schema  # every field to decode: the result's columns and the filter's
+    columns: tuple[str, ...]  # the result's columns in order, including any path column
+    authority: str = "the schema"  # how error messages refer to the source of the types
+    advice: str = ""  # a hint that is added to errors about data that does not fit
     path_column: str | None = None
-    passed_over: tuple[Leaf, ...] = ()
-    strict: bool = False  # A key that nothing claims is an error.
-    map_kinds: frozenset[str] | None = None  # if any other kind among the bare keys is an error
-    record_type: str | None = None  # if the records must be of one type
+    passed_over: tuple[Leaf, ...] = ()  # leaves that are not decoded, but still claim their keys
+    strict: bool = False  # whether a key that no field claims is an error
+    # The wire kinds that the dynamic maps take. If it is set, an unclaimed key of another kind is an error.
+    map_kinds: frozenset[str] | None = None
+    record_type: str | None = None  # set if the records must all be of this type
     max_columns: int = 10_000
     strictness: Strictness = Strictness.READ
     predicate: Predicate | None = None
@@ -84,7 +90,7 @@ class Conversion:
 
     @functools.cached_property
     def schema(self) -> Schema:
-        """Of the result."""
+        """The schema of the result."""
         if list(self.columns) == self.fields.names:
             return self.fields
         path = Field(self.path_column or "", pa.string())
@@ -97,6 +103,7 @@ class Conversion:
 
     @property
     def request(self) -> Request:
+        """What the decoder has to extract for this read."""
         return Request(
             tuple(leaves_of(self.fields)),
             self.passed_over,
@@ -107,7 +114,7 @@ class Conversion:
         )
 
     def project(self, columns: Sequence[str]) -> "Conversion":
-        """The same read for fewer columns. What each map gathers does not change."""
+        """Return the same read with only these columns. Dropped keys do not end up in dynamic maps."""
         wanted = {*columns, *(self.predicate.columns if self.predicate else ())}
         if wanted >= set(self.fields.names) or not self._has_features:
             return dataclasses.replace(self, columns=tuple(columns))
@@ -131,7 +138,7 @@ class Conversion:
         return dataclasses.replace(self, predicate=Predicate.bind(filter_, types, rounded))
 
     def with_types(self, change: Callable[[pa.DataType], pa.DataType]) -> "Conversion":
-        """The same read into other layouts of the same values."""
+        """Return the same read with `change` applied to each type, for another layout of the same values."""
         fields = [
             dataclasses.replace(field, type=change(field.type), range=None, values=None, length=None)
             for field in self.fields
@@ -152,6 +159,7 @@ class Conversion:
 
     @functools.cached_property
     def _claimed(self) -> frozenset[Place]:
+        """The keys that belong to a field, each with whether it is a feature list."""
         return frozenset((key, leaf.in_lists) for leaf in leaves_of(self.fields) for key in leaf.all_keys)
 
     @functools.cached_property
@@ -160,17 +168,18 @@ class Conversion:
         return Exporter([self.fields[name] for name in names if name in self.fields], self.schema.to_arrow())
 
     def __getstate__(self) -> dict[str, Any]:
+        """Pickle only the dataclass fields, and not the cached properties."""
         return {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
 
     def convert(self, batch: Batch) -> pa.RecordBatch:
         """Return the decoded rows that pass the predicate, with the result's columns."""
         file = batch.origin.file
-        arrays, exporter, is_used_up = {}, self._exporter, False
+        arrays, exporter, all_keys_exported = {}, self._exporter, False
         if batch.core and exporter.names and (batch.rows < 4096 or len(exporter.names) > 4):
             exported, misfits, used = exporter.export(*batch.core)
-            is_used_up = used == batch.core[0].num_seen
+            all_keys_exported = used == batch.core[0].num_seen
             folders = file.partition if file else ()
-            if is_used_up and exporter.is_whole and not (misfits or folders or self.predicate):
+            if all_keys_exported and exporter.is_whole and not (misfits or folders or self.predicate):
                 return exported
             arrays = dict(zip(exporter.names, exported.columns))
             for name in (*map(exporter.names.__getitem__, misfits), *folders):
@@ -179,8 +188,8 @@ class Conversion:
         for field in self.fields.fields:
             if field.name not in arrays:
                 arrays[field.name] = self._column(field, batch, file)
-        if not is_used_up:
-            self._check_nothing_is_left(batch)
+        if not all_keys_exported:
+            self._check_unclaimed_keys(batch)
         if self.path_column and file:
             arrays[self.path_column] = pa.repeat(pa.scalar(file.url), batch.rows)
         result = batch_of([arrays[name] for name in self.columns], self.schema.to_arrow(), batch.rows)
@@ -216,13 +225,13 @@ class Conversion:
             raise self._assembler.error(message, batch, 0, absent[0].column)
 
     def empty_table(self) -> pa.Table:
-        """With one chunk, so that dictionary columns have their categories."""
+        """Return a table with no rows. It has one chunk, so that dictionary columns have their categories."""
         nothing = Batch(0, {}, {})
         arrays = [self._assembler.column(field, nothing) for field in self.schema]
         return pa.Table.from_batches([batch_of(arrays, self.schema.to_arrow(), 0)])
 
     def _column(self, field: Field, batch: Batch, file: File | None) -> pa.Array:
-        """A Hive folder gives its value to each record that has none."""
+        """Build one column. Records that lack a Hive column's key get the value of their file's folder."""
         if file is None or field.name not in file.partition:
             return self._assembler.column(field, batch)
         feature = batch.features.get((leaves_of(field)[0].key, False))
@@ -236,13 +245,18 @@ class Conversion:
             rows = np.where(own.is_null(), 0, np.arange(1, batch.rows + 1))
         return from_wire(column.take(rows), field.type, self._assembler.categories.get(field.name))
 
-    def _check_nothing_is_left(self, batch: Batch) -> None:
-        for place in sorted(batch.features.keys() - self._claimed) if self.strict else ():
-            if (feature := batch.features[place]).kind:
-                message = f"it has the key {place[0]!r}, which {self.authority} does not."
-                raise self._assembler.error(message, batch, feature.kind_row, place[0])
-        for (_, _, kind), feature in batch.maps.items() if self.map_kinds is not None else ():
-            if kind and feature.kind and feature.keys and kind not in (self.map_kinds or ()):
+    def _check_unclaimed_keys(self, batch: Batch) -> None:
+        """Raise for a key that no field or dynamic map takes, if this read forbids such keys."""
+        if self.strict:
+            for place in sorted(batch.features.keys() - self._claimed):
+                feature = batch.features[place]
+                if feature.kind:
+                    message = f"it has the key {place[0]!r}, which {self.authority} does not."
+                    raise self._assembler.error(message, batch, feature.kind_row, place[0])
+        if self.map_kinds is None:
+            return
+        for (_, _, kind), feature in batch.maps.items():
+            if kind and feature.kind and feature.keys and kind not in self.map_kinds:
                 key = feature.keys[0].as_py()
                 message = (
                     f"{key!r} is a {LIST_NAMES[kind]}, and no dynamic map takes that kind. Add one, as in "

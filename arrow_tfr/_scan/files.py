@@ -1,4 +1,4 @@
-"""Questions about a source's files that need no schema."""
+"""Counting a source's rows, choosing its files and detecting their compression."""
 
 import itertools
 from collections.abc import Sequence
@@ -21,7 +21,10 @@ from .reader import read_batches
 
 
 def count_rows(source: Any, options: ReadOptions) -> int:
-    """Count the rows that pass the filter. A checked entry answers for a file that passes whole."""
+    """Count the rows that pass the filter.
+
+    If a whole file passes, its manifest's count is used if possible.
+    """
     if options.filters is None:
         files, passing = open_snapshot(source, options).files, 0
     else:
@@ -60,7 +63,7 @@ def choose_files(source: Any, options: ReadOptions) -> Snapshot:
 
 
 def compressions_of(files: Sequence[DataFile]) -> list[str | None]:
-    """Only files that have no entry are opened."""
+    """Return the compression of each file. Only files without a manifest entry are opened."""
     threads = requests_at_once([file for file in files if not file.entry])
     return list(
         ordered_map(lambda file: file.entry.compression if file.entry else sniff(file), files, threads)

@@ -1,4 +1,4 @@
-"""A scan plan whose rows have numbers."""
+"""Random access to the rows of a scan plan by their numbers."""
 
 import bisect
 import functools
@@ -31,11 +31,15 @@ from .matching import Matcher
 from .plan import ScanPlan
 from .selection import Bits, Selection, set_bits
 
-_MOST_MARKS = 12 << 20  # of all files together, at 16 bytes each
+_MOST_MARKS = 12 << 20  # the limit on index marks in memory for all files together, at 16 bytes each
 
 
 class RowLocator:
-    """Rows are counted through the plan's files, whatever its filter and limit. Threads may share it."""
+    """Maps row numbers to the records of a plan's files, and reads those records.
+
+    Rows are numbered through all the files, ignoring the plan's filter and limit. `firsts` holds the number
+    of each file's first row, and then the total. Threads may share a locator.
+    """
 
     def __init__(self, plan: ScanPlan, counts: Sequence[int] | None = None) -> None:
         self.plan, self.files = plan, plan.snapshot.files
@@ -57,6 +61,7 @@ class RowLocator:
         return RowLocator, (self.plan, np.diff(self.firsts).tolist())
 
     def load_indexes(self, numbers: Sequence[int]) -> None:
+        """Load the indexes of the files at these positions concurrently."""
         numbers = [number for number in numbers if number not in self._indexes]
         files = [self.files[number] for number in numbers]
         is_local = all(file.is_local for file in files)
@@ -64,6 +69,7 @@ class RowLocator:
         list(ordered_map(self.index, numbers, min(threads, len(files)) or 1))
 
     def index(self, number: int) -> Index:
+        """Return the index of the file at this position. It is loaded and checked on first use."""
         if (index := self._indexes.get(number)) is None:
             file = self.files[number]
             index = index_of(file, self._frame_options)
@@ -82,21 +88,23 @@ class RowLocator:
 
     @functools.cached_property
     def fingerprint(self) -> str:
-        """Of the data, wherever it lies."""
+        """A hash of the files' names, sizes, checksums and row counts.
+
+        Moving their folder does not change it.
+        """
         edges = ordered_map(lambda file: file.edges(), self.files, min(requests_at_once(self.files), 16))
-        facts = [
-            (
-                posixpath.basename(file.entry.path if file.entry else file.url) * bool(file.store),
-                file.size,
-                checksum,
-                file.entry and file.entry.crc32c,
-            )
-            for file, checksum in zip(self.files, edges)
-        ]
+        facts = []
+        for file, checksum in zip(self.files, edges):
+            path = file.entry.path if file.entry else file.url
+            name = posixpath.basename(path) if file.store else ""
+            facts.append((name, file.size, checksum, file.entry and file.entry.crc32c))
         return hashlib.sha256(ascii((facts, self._firsts)).encode()).hexdigest()
 
     def selection(self) -> Selection:
-        """Return the rows that the plan would read with no limit. It scans the files that a filter splits."""
+        """Return the rows that the plan would read with no limit.
+
+        It scans the files in which only some rows may pass the filter, and every file if damage is skipped.
+        """
         options = self.plan.options
         selection = Selection((range(self._firsts[-1]),))
         must_scan = (self.plan.classify() != Match.ALL) | options.frame_options.skip
@@ -119,28 +127,38 @@ class RowLocator:
 
     @functools.cached_property
     def row_bytes(self) -> float:
-        """About, and inflated as the first file is."""
+        """The estimated uncompressed size of a row, assuming that all files compress as the first does."""
         ratio = self.index(0).frame_bytes / self.files[0].size if self._bytes and self.is_compressed(0) else 1
         return self._bytes * max(ratio, 1) / max(self._firsts[-1], 1)
 
     def check_seekable(self) -> None:
-        self.load_indexes(numbers := [n for n in range(len(self.files)) if self.is_compressed(n)])
+        """Raise if any file that has rows does not allow random access."""
+        numbers = [n for n in range(len(self.files)) if self.is_compressed(n)]
+        self.load_indexes(numbers)
         for number in numbers:
             if self.index(number).rows and not is_seekable(self.files[number], self.index(number)):
                 raise no_random_access(self.files[number])
 
     def payload(self, row: int) -> tuple[File, bytes | None]:
+        """Return a row's file and its serialized record.
+
+        The record is None if `pick_one` is needed instead.
+        """
         number = bisect.bisect_right(self._firsts, row) - 1
         file = self.files[number]
         return file, payload_of(file, self.index(number), row - self._firsts[number], self._frame_options)
 
     def pick_one(self, row: int) -> PickedRecords:
+        """Read the record of one row."""
         number = bisect.bisect_right(self._firsts, row) - 1
         numbers = np.array([row - self._firsts[number]])
         return pick([RecordRequest(self.files[number], self.index(number), numbers)], self._frame_options)
 
     def pick(self, rows: np.ndarray, streams: Streams | None = None) -> PickedRecords:
-        """At least one, in any order, and any of them more than once."""
+        """Read the records of these rows, in the given order.
+
+        Rows may repeat, and there must be at least one.
+        """
         distinct, order = np.unique(rows, return_inverse=True)
         owners = np.searchsorted(self.firsts, distinct, "right") - 1
         cuts = [0, *(np.flatnonzero(np.diff(owners)) + 1).tolist(), len(distinct)]

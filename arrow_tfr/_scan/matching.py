@@ -32,6 +32,7 @@ class Matcher:
         return Pipeline(self._passing, self._options, select=iter).run([FileRange(file)])
 
     def _passing(self, records: Records) -> Iterator[Result[np.ndarray]]:
+        """Yield the numbers of the records in one chunk that pass, a batch at a time."""
         numbers = records.positions.numbers
         if self._predicate is None:
             yield Result(numbers, len(numbers))

@@ -1,4 +1,4 @@
-"""Serialized records that are in memory, not in a file."""
+"""Decoding serialized records that are in memory, not in a file."""
 
 import array
 import dataclasses
@@ -28,7 +28,10 @@ from .resolver import resolve_schema
 
 @dataclasses.dataclass(slots=True)
 class Serialized:
-    """Records that lie end to end, as the decoder's input. `first` numbers them in errors."""
+    """Records that lie end to end in one buffer, as the decoder's input.
+
+    `first` is the number that error messages give to the first record.
+    """
 
     data: Any
     starts: Any
@@ -38,6 +41,7 @@ class Serialized:
 
     @classmethod
     def of(cls, records: Any) -> "Serialized":
+        """Gather records from an Arrow binary array, or from an iterable of bytes or protobuf messages."""
         if isinstance(records, pa.ChunkedArray) and is_bytes(records.type):
             records = records.cast(pa.large_binary()).combine_chunks()
         if isinstance(records, pa.Array) and is_bytes(plain(records).type):
@@ -57,9 +61,11 @@ class Serialized:
         return cls(b"".join(payloads), bounds[:-1], bounds[1:])
 
     def where(self, index: int) -> dict[str, Any]:
+        """Return the location of one record, as keyword arguments for an error."""
         return {"path": None, "record": self.first + index, "offset": None}
 
     def in_chunks(self) -> list["Serialized"]:
+        """Split the records into parts of about CHUNK bytes, which share the buffer."""
         if len(self.data) <= CHUNK:
             return [self]
         starts, ends = np.asarray(self.starts), np.asarray(self.ends)
@@ -68,7 +74,7 @@ class Serialized:
 
 
 def serialize_if_message(item: Any) -> Any:
-    """Equal messages give equal bytes. Any other item is returned as it is."""
+    """Serialize a protobuf message deterministically. Return any other item unchanged."""
     return item.SerializeToString(deterministic=True) if hasattr(item, "SerializeToString") else item
 
 
@@ -82,9 +88,9 @@ def _bytes_of(item: Any, index: int) -> bytes:
 
 
 class DecodePlan:
-    """Decodes records in memory, for any number of calls on any threads.
+    """A reusable, thread-safe decoder of records in memory.
 
-    Where the options alone settle the schema, that is done once.
+    If the options alone determine the schema, it is resolved once and kept for later calls.
     """
 
     def __init__(self, options: ReadOptions) -> None:
@@ -107,12 +113,14 @@ class DecodePlan:
         table = pa.Table.from_batches(list(map(conversion.convert, decoded)), conversion.schema.to_arrow())
         if self._options.nulls_mismatches:
             warn_all(mismatch_warnings(*(batch.nulled for batch in decoded)))
-        if len(chunks[0].data) >= 1 << 20:  # Its decoder would keep as much scratch memory.
+        # Do not keep the reader: its decoder would hold scratch memory as large as this input.
+        if len(chunks[0].data) >= 1 << 20:
             self._reader = None
         elif not (
             self._reader or scanned or any(getattr(f.type, "ordered", False) for f in conversion.fields)
         ):
-            self._reader = reader  # An ordered categorical is planned anew, because that warns each time.
+            # A read with an ordered categorical is not kept, since it must warn on every call.
+            self._reader = reader
         return table
 
     def _decoded(self, chunks: list[Serialized], decoder: Decoder) -> list[Batch]:

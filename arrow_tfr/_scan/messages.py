@@ -15,7 +15,12 @@ from .._messages import Example, SequenceExample
 
 
 def as_messages(chunks: Iterable[Records], record_type: str | None) -> Iterator[Any]:
-    # The core says what is a message of ours and of which type; protobuf alone would accept most others.
+    """Yield each record as an Example or a SequenceExample message.
+
+    Without a `record_type`, a file gives SequenceExamples from the first chunk that contains one.
+    """
+    # Our decoder validates the records and detects their type, because protobuf alone would accept most
+    # messages of other types.
     decoder = decoder_for(Request(record_type=record_type))
     sequence_files: set[str] = set()
     for records in chunks:

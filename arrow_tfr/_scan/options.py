@@ -14,6 +14,8 @@ from .._io.frames import FrameOptions
 
 @dataclasses.dataclass(frozen=True)
 class ReadOptions:
+    """The validated options of a read."""
+
     spec: SchemaSpec = dataclasses.field(default_factory=SchemaSpec)
     frame_options: FrameOptions = dataclasses.field(default_factory=FrameOptions)
     columns: tuple[str, ...] | None = None
@@ -26,7 +28,7 @@ class ReadOptions:
     threads: int = 1
     version: Version | None = None
     split: str | None = None
-    nulls_mismatches: bool = False
+    nulls_mismatches: bool = False  # whether a value that does not fit its type is read as null
 
     def snapshot_of(self, source: Any, *, allow_missing: bool = False) -> Snapshot:
         return take_snapshot(
@@ -35,14 +37,14 @@ class ReadOptions:
 
     @property
     def settles_types(self) -> bool:
-        """Whether it has a say in the schema, beyond a choice of columns."""
+        """Whether any option other than the choice of columns can affect the schema."""
         return self.spec != SchemaSpec() or bool(
             self.infer or self.path_column or self.version or self.split or self.nulls_mismatches
         )
 
     @property
     def chooses(self) -> bool:
-        """Whether it asks for anything but all the rows as they are."""
+        """Whether the options ask for anything but all the rows and columns, read in the default way."""
         narrows = self.columns is not None or self.limit is not None or self.filters is not None
         return narrows or self.settles_types or self.frame_options != FrameOptions()
 

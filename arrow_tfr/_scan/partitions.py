@@ -65,7 +65,7 @@ def folder_types(files: Sequence[DataFile]) -> dict[str, pa.DataType]:
 
 
 def _inferred_type(texts: Collection[Any]) -> pa.DataType:
-    """Choose a type that loses nothing of any name. "007" is text."""
+    """Infer a Hive column's type from its folders' values without loss. For example, "007" stays text."""
     if all(map(_WHOLE_NUMBER.fullmatch, texts)):
         return pa.int64()
     if all(map(_SPARK_TIMESTAMP.fullmatch, texts)):
@@ -74,7 +74,7 @@ def _inferred_type(texts: Collection[Any]) -> pa.DataType:
     return pa.string()
 
 
-def _own_values(file: File, chunks: Iterable[Records]) -> Iterator[tuple[str, pa.Array]]:
+def _values_in_records(file: File, chunks: Iterable[Records]) -> Iterator[tuple[str, pa.Array]]:
     """Yield the values that a file's records hold under the names of its folders."""
     decoder = decoder_for(Request(keys=tuple((name, False) for name in file.partition)))
     for records in chunks:
@@ -86,13 +86,12 @@ def _own_values(file: File, chunks: Iterable[Records]) -> Iterator[tuple[str, pa
 
 def records_match_folders(file: File) -> bool:
     """Read a whole file, and tell whether every record that has a folder's key has the folder's value."""
+    if not file.partition:
+        return True
     try:
-        for name, values in _own_values(file, read_frames(file, FrameOptions())) if file.partition else ():
-            if (
-                not values.drop_null()
-                .unique()
-                .equals(folder_values(name, [file.partition[name]], values.type))
-            ):
+        for name, values in _values_in_records(file, read_frames(file, FrameOptions())):
+            distinct = values.drop_null().unique()
+            if not distinct.equals(folder_values(name, [file.partition[name]], values.type)):
                 return False
     except (SchemaError, pa.ArrowException):
         return False
@@ -108,7 +107,8 @@ def folders_are_exact(file: DataFile) -> bool | None:
     return file.entry.matches_folders
 
 
-def _is_exact(file: DataFile, name: str) -> bool | None:
+def _folder_holds_for_all_rows(file: DataFile, name: str) -> bool | None:
+    """Tell whether the folder's value of a column holds for every row of the file. None means unknown."""
     if not (stored := file.description):
         return None
     if stored.schema is not None and name not in stored.schema and not stored.other_keys:
@@ -122,7 +122,7 @@ def _keys_in_first_records(file: File) -> set[str]:
         return set()
     with contextlib.suppress(TFRecordError):  # The read itself reports it, if it needs this file.
         first = itertools.islice(read_frames(file, FrameOptions(), chunk_size=lambda: 1 << 16), 1)
-        return {name for name, _ in _own_values(file, first)}
+        return {name for name, _ in _values_in_records(file, first)}
     return set()
 
 
@@ -137,7 +137,7 @@ def classify_files(
     if filter_ is None:
         return np.full(len(files), Match.ALL)
     exact = {
-        name: [name in file.partition and _is_exact(file, name) for file in files]
+        name: [name in file.partition and _folder_holds_for_all_rows(file, name) for file in files]
         for name in filter_.columns
         if name in types
     }
@@ -146,6 +146,7 @@ def classify_files(
         return np.full(len(files), Match.SOME)
 
     def classify(ignored: Collection[str]) -> np.ndarray:
+        """Classify the files, without trusting unverified folders for the columns in `ignored`."""
         bounds = {}
         for name, verdicts in exact.items():
             is_known = [name not in ignored if known is None else known for known in verdicts]

@@ -1,7 +1,8 @@
-"""The one route from files to results: frames are read, verified and processed on threads, in order.
+"""The read pipeline: threads read, verify and process frames, and the results are delivered in order.
 
-The work is cut into tasks, each the quickest that its files allow. A quick task only notices that something
-is wrong. Its part is then read again with care, which finds the damage or the error and says where it is.
+The work is divided into tasks, each of which takes the fastest path that its files allow. A fast path only
+notices that something is wrong. Its part is then read again by `read_frames`, which finds the damage or the
+error and says where it is.
 """
 
 import contextlib
@@ -25,15 +26,17 @@ from .options import ReadOptions
 
 T = TypeVar("T")
 Select = Callable[[Iterable[Records]], Iterable[Records]]
-Task = Callable[[], Iterable[Any]]  # It runs on a thread, and the caller's own goes through what it returns.
+# A task runs on a worker thread. The caller's thread iterates over what it returns.
+Task = Callable[[], Iterable[Any]]
 
-_SMALL = 1 << 18  # Files up to this size are read as one.
-_RUN = 8 << 20
-_AHEAD = 32 << 20  # of results that a task may make before their turn
-_TROUBLE = (FastPathError, TFRecordError, OSError, MemoryError)
+_SMALL = 1 << 18  # Neighbouring files up to this size are joined and processed together.
+_RANGE_BYTES = 8 << 20  # the usual limit on the bytes of a local file that one task reads
+_MAX_BUFFERED = 32 << 20  # the bytes of results that a task may produce before the caller needs them
+_FAST_PATH_FAILURES = (FastPathError, TFRecordError, OSError, MemoryError)
 
 
 def report(damage: Sequence[Damage]) -> None:
+    """Issue one warning that lists the first ten damaged parts that were skipped."""
     if damage:
         shown = sorted(damage, key=lambda skipped: (skipped.path, skipped.offset))[:10]
         more = f"; and {len(damage) - 10:,} more, which `arrow-tfr verify` counts" if len(damage) > 10 else ""
@@ -41,11 +44,16 @@ def report(damage: Sequence[Damage]) -> None:
 
 
 def take_first(parts: Iterable[Any], rows: int | None) -> Iterator[Any]:
-    """Of records or batches. It stops as soon as it has enough, so that damage further on is never met."""
+    """Yield chunks of records or batches, up to `rows` rows in all. None means no limit.
+
+    It stops as soon as it has enough, so that damage further on is never met.
+    """
     if rows is None:
         yield from parts
         return
-    for part in parts if rows else ():
+    if not rows:
+        return
+    for part in parts:
         yield part if len(part) <= rows else part[:rows]
         rows -= len(part)
         if rows <= 0:
@@ -53,6 +61,8 @@ def take_first(parts: Iterable[Any], rows: int | None) -> Iterator[Any]:
 
 
 class Result(NamedTuple, Generic[T]):
+    """One output of a pipeline's `process` function."""
+
     value: T
     rows: int  # how many of the records it stands for
     size: int = 0  # about how much memory it holds
@@ -60,17 +70,22 @@ class Result(NamedTuple, Generic[T]):
 
 @dataclasses.dataclass
 class Pipeline(Generic[T]):
-    """`process` makes results of intact records. They are its own: the records' bytes may be used again."""
+    """Reads file ranges on several threads, and applies `process` to each chunk of intact records.
+
+    A result must not refer to the records' buffer, which may be reused for the next chunk.
+    """
 
     process: Callable[[Records], Iterable[Result[T]]]
     options: ReadOptions
     chunk_size: Callable[[], int] = lambda: CHUNK
-    select: Select | None = None  # thins the records out first
+    select: Select | None = None  # filters the chunks of records before they are verified and processed
     keeps_all: bool = False  # The caller holds every result anyway, so threads may run further ahead.
-    joins_files: bool = True  # `process` does not mind which file a record is from, but for its partition.
+    # Whether small files of one partition may share a chunk. `process` must then not depend on the file.
+    joins_files: bool = True
     on_damage: Callable[[Sequence[Damage]], None] = report
 
     def run(self, pieces: Sequence[FileRange]) -> Iterator[T]:
+        """Yield the values that `process` gives for these file ranges, in order."""
         self._ended, rows = threading.Event(), 0
         files = [piece.file for piece in pieces]
         fetched = fetched_ahead(files, sparingly=self.options.limit is not None)
@@ -96,7 +111,10 @@ class Pipeline(Generic[T]):
             self._check_counts(files)
 
     def _check_counts(self, files: Sequence[File]) -> None:
-        """A shard that was cut between two records is valid TFRecord, and only its count can tell."""
+        """Count the records of each shard that has an expected count, and raise or report if they differ.
+
+        A shard that was truncated between two records is still valid TFRecord, so only its count shows that.
+        """
         if self.options.limit is not None or self.select not in (None, iter):
             return
         for file in (file for file in files if file.expected_rows is not None):
@@ -110,22 +128,26 @@ class Pipeline(Generic[T]):
             self.on_damage([Damage(file.url, found, end, None, file.miscounted(found).args[0])])
 
     def _tasks(self, pieces: Iterable[FileRange], by_file: bool) -> Iterator[Task]:
-        is_exact = not self.options.frame_options.skip
+        """Yield the fastest kind of task for each range. With `by_file`, a task may read a whole range."""
+        raises_on_damage = not self.options.frame_options.skip
 
-        def family(piece: FileRange) -> Any:
-            """Equal for neighbours that can be read as one."""
+        def join_key(piece: FileRange) -> object:
+            """Return a grouping key. Adjacent small files with equal true keys are decoded together."""
             file = piece.file
-            can_join = self.joins_files and is_exact and piece.is_all and file.size <= _SMALL
+            can_join = self.joins_files and raises_on_damage and piece.is_all and file.size <= _SMALL
             return can_join and (file.entry or not file.partition) and [file.partition]
 
-        for is_small, group in itertools.groupby(pieces, family):
+        for is_small, group in itertools.groupby(pieces, join_key):
             if is_small:
-                yield from self._joining_tasks(piece.file for piece in group)
+                yield from self._small_file_tasks(piece.file for piece in group)
                 continue
             for piece in group:
-                file, can_split = piece.file, is_exact and piece.is_all and _is_shared(piece.file)
-                if can_split and not file.is_remote and (pinned := self._pinned(file)):
-                    yield from self._run_tasks(file, pinned)
+                file, can_split = (
+                    piece.file,
+                    raises_on_damage and piece.is_all and _allows_parallel_reads(piece.file),
+                )
+                if can_split and not file.is_remote and (pinned := self._open_for_ranges(file)):
+                    yield from self._range_tasks(file, pinned)
                 elif (
                     can_split
                     and file.checked
@@ -134,16 +156,16 @@ class Pipeline(Generic[T]):
                     and self.options.threads > 1
                 ):
                     yield from (
-                        functools.partial(self._ahead, self._read_with_diagnostics(part))
+                        functools.partial(self._compute_ahead, self._read_with_diagnostics(part))
                         for part in split(file, 1 << 20)
                     )
                 elif by_file:
-                    yield functools.partial(self._ahead, self._read_with_diagnostics(piece))
+                    yield functools.partial(self._compute_ahead, self._read_with_diagnostics(piece))
                 else:
                     yield from self._chunk_tasks([piece])
 
-    def _pinned(self, file: File) -> SharedFile | None:
-        """Of a local file, if it is plain and as it was listed."""
+    def _open_for_ranges(self, file: File) -> SharedFile | None:
+        """Open a local file for range reads. Return None if it is compressed or its size has changed."""
         pinned = SharedFile(file)
         is_fit = (
             pinned.is_plain and pinned.info.size == file.size and not self.options.frame_options.compression
@@ -154,16 +176,20 @@ class Pipeline(Generic[T]):
         return read_piece(piece, self.options.frame_options, lambda: max(self.chunk_size(), CHUNK))
 
     def _chunk_tasks(self, pieces: Iterable[FileRange]) -> Iterator[Task]:
-        """The caller's thread reads, and the others verify and process."""
+        """Read chunks on the caller's thread, and yield a task that verifies and processes each."""
         chunks = itertools.chain.from_iterable(map(self._chunks, pieces))
         selected = self.select(chunks) if self.select else chunks
-        return (functools.partial(self._ahead, self._outcomes([records])) for records in selected)
+        return (
+            functools.partial(self._compute_ahead, self._verify_and_process([records]))
+            for records in selected
+        )
 
     def _read_with_diagnostics(self, piece: FileRange) -> Iterator[Any]:
-        return self._outcomes(self._chunks(piece))
+        """Read and process a range by the general path, which says where any damage is."""
+        return self._verify_and_process(self._chunks(piece))
 
-    def _outcomes(self, chunks: Iterable[Records]) -> Iterator[Any]:
-        """Rows before an error are delivered before it is raised."""
+    def _verify_and_process(self, chunks: Iterable[Records]) -> Iterator[Any]:
+        """Verify and process chunks, yielding results and skipped damage. Rows before an error come first."""
         for unverified in chunks:
             records, error = unverified.verified(self.options.frame_options.skip)
             if records.damage:
@@ -172,31 +198,38 @@ class Pipeline(Generic[T]):
             if error:
                 raise error
 
-    def _ahead(self, outcomes: Iterator[Any]) -> Iterable[Any]:
-        """Sparse records can be thousands of times larger as columns, so some may have to wait their turn."""
+    def _compute_ahead(self, outcomes: Iterator[Any]) -> Iterable[Any]:
+        """Compute outcomes on the worker thread up to a memory limit, and return an iterable of them all.
+
+        Sparse records can be thousands of times larger as columns, so outcomes beyond the limit are left for
+        the caller's thread to compute. An error is raised only after the outcomes before it.
+        """
         ready, size = [], 0
         try:
             for outcome in outcomes:
                 ready.append(outcome)
                 size += outcome.size if isinstance(outcome, Result) and not self.keeps_all else 0
-                if size > _AHEAD or self._ended.is_set():
+                if size > _MAX_BUFFERED or self._ended.is_set():
                     return itertools.chain(ready, outcomes)
         except Exception as error:
             return itertools.chain(ready, _raising(error))
         return ready
 
-    def _joining_tasks(self, files: Iterable[File]) -> Iterator[Task]:
-        """The caller's thread reads them. Threads that all made such short calls would queue for the GIL."""
+    def _small_file_tasks(self, files: Iterable[File]) -> Iterator[Task]:
+        """Read small files on the caller's thread, and yield a task for each chunk-sized group of them.
+
+        Worker threads that all made such short reads would only queue for the GIL.
+        """
         group: list[File] = []
         contents: list[bytes] = []
         size = 0
         for file in files:
             try:
                 content = small_content(file, self.options.frame_options)
-            except _TROUBLE:
+            except _FAST_PATH_FAILURES:
                 content = None
             if group and (content is None or size + len(content) > self.chunk_size()):
-                yield functools.partial(self._ahead, self._joined(group, contents))
+                yield functools.partial(self._compute_ahead, self._process_joined(group, contents))
                 group, contents, size = [], [], 0
             if content is None:
                 yield from self._chunk_tasks([FileRange(file)])
@@ -205,43 +238,57 @@ class Pipeline(Generic[T]):
                 contents.append(content)
                 size += len(content)
         if group:
-            yield functools.partial(self._ahead, self._joined(group, contents))
+            yield functools.partial(self._compute_ahead, self._process_joined(group, contents))
 
-    def _joined(self, files: list[File], contents: list[bytes]) -> Iterator[Any]:
+    def _process_joined(self, files: list[File], contents: list[bytes]) -> Iterator[Any]:
+        """Process small files as one chunk. If that fails, process the remaining rows file by file."""
         done = 0
         try:
             for result in self.process(joined(files, contents, self.options.frame_options)):
                 yield result
                 done += result.rows
-        except _TROUBLE:  # Files that read apart may not together: an empty list can have any kind.
+        # Files that decode separately may fail together, because an empty list can have any kind.
+        except _FAST_PATH_FAILURES:
             chunks = itertools.chain.from_iterable(self._chunks(FileRange(file)) for file in files)
-            yield from self._outcomes(_skipping(chunks, done))
+            yield from self._verify_and_process(_drop_first(chunks, done))
 
-    def _run_tasks(self, file: File, pinned: SharedFile) -> Iterator[Task]:
-        """Each thread reads its own range. A guess at its start counts only if the last ended there."""
+    def _range_tasks(self, file: File, pinned: SharedFile) -> Iterator[Task]:
+        """Yield a task for each byte range of an uncompressed local file.
+
+        Each task guesses where its first record starts. The guess is accepted only if the previous range
+        ended there.
+        """
         reached, start = _Progress(), 0
         while start < file.size:  # Ranges shrink towards the end, so that the threads finish together.
-            size = max(min(_RUN, (file.size - start) // (2 * self.options.threads)), self.chunk_size())
+            size = max(
+                min(_RANGE_BYTES, (file.size - start) // (2 * self.options.threads)), self.chunk_size()
+            )
             stop = start + size if start + 1.3 * size < file.size else file.size
-            yield functools.partial(self._run, file, pinned, start, stop, reached)
+            yield functools.partial(self._read_range, file, pinned, start, stop, reached)
             start = stop
 
-    def _run(
+    def _read_range(
         self, file: File, pinned: SharedFile, start: int, stop: int, reached: "_Progress"
     ) -> Iterable[Any]:
+        """Read and process one byte range by the fast path, and return results that are confirmed lazily."""
+
         def attempt() -> Iterator[Any]:
             for records in read_run(file, pinned, start, stop, self.options.frame_options, self.chunk_size):
                 yield _Chunk(records.positions, records.end)
                 yield from self.process(records)
 
-        return self._confirmed(self._ahead(attempt()), file, pinned, stop, reached)
+        return self._confirm_range(self._compute_ahead(attempt()), file, pinned, stop, reached)
 
-    def _confirmed(
+    def _confirm_range(
         self, outcomes: Iterable[Any], file: File, pinned: SharedFile, stop: int, reached: "_Progress"
     ) -> Iterator[Any]:
-        """On the caller's thread. `outcomes` has each chunk of records before its results."""
+        """Yield a range's results if it starts where the previous range ended, and otherwise read it again.
+
+        This runs on the caller's thread, in order. In `outcomes`, each _Chunk precedes its results. Whatever
+        the fast path did not deliver is read with `read_frames`.
+        """
         done = 0  # rows of the present chunk
-        with contextlib.suppress(*_TROUBLE):
+        with contextlib.suppress(*_FAST_PATH_FAILURES):
             for outcome in outcomes:
                 if isinstance(outcome, _Chunk):
                     if outcome.positions.base + int(outcome.positions.starts[0]) - HEADER != reached.offset:
@@ -258,7 +305,7 @@ class Pipeline(Generic[T]):
             rest = read_frames(
                 file, self.options.frame_options, start=reached.offset, stop=stop, first_record=reached.record
             )
-            yield from self._outcomes(_skipping(reached.following(rest), done))
+            yield from self._verify_and_process(_drop_first(reached.track(rest), done))
 
 
 @dataclasses.dataclass
@@ -268,7 +315,8 @@ class _Progress:
     offset: int = 0
     record: int = 0
 
-    def following(self, chunks: Iterable[Records]) -> Iterator[Records]:
+    def track(self, chunks: Iterable[Records]) -> Iterator[Records]:
+        """Yield the chunks, and advance past each."""
         for records in chunks:
             self.offset, self.record = records.end, self.record + len(records)
             yield records
@@ -276,7 +324,7 @@ class _Progress:
 
 @dataclasses.dataclass
 class _Chunk:
-    """Records without their bytes."""
+    """The position of a chunk of records, without their bytes."""
 
     positions: Positions
     end: int
@@ -284,22 +332,26 @@ class _Chunk:
 
 @dataclasses.dataclass
 class _Skipped:
+    """An outcome that reports skipped damage instead of a result."""
+
     damage: Sequence[Damage]
 
 
 def _raising(error: Exception) -> Iterator[Any]:
+    """Return an iterator that raises `error` when it is advanced."""
     yield from ()
     raise error
 
 
-def _skipping(chunks: Iterable[Records], rows: int) -> Iterator[Records]:
+def _drop_first(chunks: Iterable[Records], rows: int) -> Iterator[Records]:
+    """Yield the chunks without their first `rows` records in all."""
     for records in chunks:
         yield records[rows:] if rows else records
         rows = max(rows - len(records), 0)
 
 
-def _is_shared(file: File) -> bool:
-    """Whether threads can read it at once."""
+def _allows_parallel_reads(file: File) -> bool:
+    """Tell whether several threads can read the file at once."""
     return (
         not file.handle
         and file.store is not None
@@ -308,15 +360,18 @@ def _is_shared(file: File) -> bool:
 
 
 def _can_assign_whole_files(files: Sequence[File], threads: int) -> bool:
-    """Whether each thread can take whole files, which makes inflating parallel too."""
+    """Tell whether giving whole files to threads would keep them evenly busy.
+
+    Doing so makes decompression parallel too.
+    """
     sizes = [file.size for file in files]
-    return all(map(_is_shared, files)) and max(sizes, default=0) * threads <= 1.5 * sum(sizes)
+    return all(map(_allows_parallel_reads, files)) and max(sizes, default=0) * threads <= 1.5 * sum(sizes)
 
 
 def verified_records(
     files: Iterable[File], options: ReadOptions, on_damage: Callable[[Sequence[Damage]], None] = report
 ) -> Iterator[Records]:
-    """Up to the limit, with nothing decoded. Each chunk keeps its bytes."""
+    """Yield chunks of verified, undecoded records, up to the limit. Their buffers are never reused."""
     pipeline = Pipeline(
         lambda records: [Result(records, len(records))],
         dataclasses.replace(options, threads=1),

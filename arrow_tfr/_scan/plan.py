@@ -1,4 +1,4 @@
-"""The scan plan: a snapshot and read options, settled into a schema and the batches that have it."""
+"""Planning a read: choosing and checking its files, and resolving its schema."""
 
 import collections
 import dataclasses
@@ -36,10 +36,13 @@ from .splits import Split, cut
 
 @dataclasses.dataclass(frozen=True)
 class ScanPlan:
-    snapshot: Snapshot  # less the files that filters or the limit rule out
+    """A read that is ready to run: its files, its resolved schema and filter, and its options."""
+
+    snapshot: Snapshot  # without the files that the filter or the limit rules out
     conversion: Conversion
     options: ReadOptions
-    settled: dict[str, list[str]] = dataclasses.field(default_factory=dict)  # tests that chose a view's rows
+    # The text of the filters that were already applied to choose a view's rows, by column.
+    settled: dict[str, list[str]] = dataclasses.field(default_factory=dict)
 
     @property
     def schema(self) -> Schema:
@@ -55,10 +58,14 @@ class ScanPlan:
         return self.conversion.predicate.filter if self.conversion.predicate else None
 
     def classify(self) -> np.ndarray:
-        """Return for each file whether some or all of its rows pass the filter."""
+        """Return a Match for each file, which says whether none, some or all of its rows pass the filter."""
         return classify_files(self._filter, self.snapshot.files, self.folders)
 
     def batches(self, *, keeps_all: bool = False) -> Iterator[pa.RecordBatch]:
+        """Yield the rows in order.
+
+        `keeps_all` says that the caller keeps them all, so threads may run ahead.
+        """
         pieces = list(map(FileRange, self.snapshot.files))
         return read_batches(pieces, self.conversion, self.options, keeps_all=keeps_all)
 
@@ -103,22 +110,24 @@ class ScanPlan:
         return ScanPlan(snapshot, conversion, options.over(self.options), self.settled)
 
     def splits(self, size: int | None) -> list[Split]:
-        """At least one, each of about `size` bytes."""
+        """Divide the read into splits of about `size` bytes, or one per file if None.
+
+        There is at least one.
+        """
         files, options = self.snapshot.files, self.options
         if any(file.handle for file in files):
             raise OptionError(
                 "tasks open files by their paths, so the source cannot be an open file or a pipe."
             )
-        groups = [
-            list(map(FileRange, files))
-        ]  # The first rows are known only to a task that begins with them.
+        # With a limit there is one split, since only a task that starts at the first row can count up to it.
+        groups = [list(map(FileRange, files))]
         if options.limit is None:
             groups = list(cut(files, size, can_split=not options.frame_options.skip)) or groups
         return [Split(pieces, self.conversion, options) for pieces in groups]
 
 
 class PlannedSource(Resolved):
-    """A source that has been opened: its options hold unless a reader states its own."""
+    """The base class of sources that already have a plan. Its options apply unless a read gives its own."""
 
     @property
     def _plan(self) -> ScanPlan:
@@ -129,7 +138,8 @@ class PlannedSource(Resolved):
         return self._plan.snapshot
 
 
-def _with_own_options(source: Any, options: ReadOptions) -> ReadOptions:
+def _inherit_source_options(source: Any, options: ReadOptions) -> ReadOptions:
+    """Fill in unset options from those that the sources were opened with, which must agree."""
     parts = source if isinstance(source, list | tuple) else [source]
     merged = [
         options.over(part._plan.options) if isinstance(part, PlannedSource) else options for part in parts
@@ -142,10 +152,10 @@ def _with_own_options(source: Any, options: ReadOptions) -> ReadOptions:
 
 
 def open_snapshot(source: Any, options: ReadOptions) -> Snapshot:
-    """For a call that needs no schema. What a reader is to be told has been said."""
+    """Return a source's snapshot with its files checked and its warnings issued, but resolve no schema."""
     snapshot = options.snapshot_of(source)
     snapshot.warn()
-    return _checked(snapshot, options)
+    return _check_files(snapshot, options)
 
 
 def plan_scan(
@@ -156,7 +166,15 @@ def plan_scan(
     keep_index: bool = False,
     lazily: bool = False,
 ) -> ScanPlan:
-    """`infer` applies unless the options say. `lazily` leaves most files' checks to the splits."""
+    """Plan a read of a source.
+
+    Args:
+        source: What to read.
+        options: The options of the read.
+        infer: Whether to infer types from a "sample" or from "all" records, unless `options.infer` is set.
+        keep_index: Add a stored pandas index to any choice of columns.
+        lazily: Check only a sample of the files against their manifests, and leave the rest to the splits.
+    """
     if isinstance(source, PlannedSource) and not options.settles_types:
         return source._plan.narrowed(options, keep_index)
     planner = _Planner(source, options, keep_index, lazily)
@@ -180,8 +198,11 @@ def read_whole(source: Any, options: ReadOptions, *, keep_index: bool = False) -
     return pa.Table.from_batches(batches) if batches else plan.conversion.empty_table(), plan
 
 
-def _checked(snapshot: Snapshot, options: ReadOptions) -> Snapshot:
-    """Files that the limit will not reach are left unopened, where a commit says how far that is."""
+def _check_files(snapshot: Snapshot, options: ReadOptions) -> Snapshot:
+    """Check the files against their manifests.
+
+    If the row counts in the manifests show that the limit ends before some files, those are dropped unopened.
+    """
     files = snapshot.files
     if options.limit is not None and not options.frame_options.skip and all(file.entry for file in files):
         counts = itertools.accumulate(file.count or 0 for file in files)
@@ -194,10 +215,13 @@ def _checked(snapshot: Snapshot, options: ReadOptions) -> Snapshot:
 
 
 class _Planner:
-    """Chooses and checks the files of a read. `plan` then settles its schema with one of the two scans."""
+    """Chooses and checks the files of a read.
+
+    `plan` then resolves its schema with one of the scan methods.
+    """
 
     def __init__(self, source: Any, options: ReadOptions, keep_index: bool, lazily: bool) -> None:
-        self._options = options = _with_own_options(source, options)
+        self._options = options = _inherit_source_options(source, options)
         self._keep_index = keep_index
         whole = options.snapshot_of(source)
         whole.warn()
@@ -212,14 +236,17 @@ class _Planner:
                 options.frame_options, spread_over(range(len(described)), SAMPLE_FILES)
             )
         else:
-            snapshot = _checked(snapshot, options)
+            snapshot = _check_files(snapshot, options)
         self._schema_files = [*snapshot.files, *described[len(snapshot.files) :]]
         self._snapshot = snapshot if kept else snapshot.with_files([])
 
     def scan_all(
         self, request: Request, seen: Observations, kept: collections.deque[Batch] | None = None
     ) -> bool:
-        """Observe every record. The decoded batches replace what `kept` holds, if it is given."""
+        """Observe every record, and return False, since none is left out.
+
+        If `kept` is given, the decoded batches replace its contents.
+        """
         decoder = decoder_for(request)
 
         def decode(records: Records) -> Iterator[Result[Batch]]:
@@ -239,6 +266,7 @@ class _Planner:
         return False
 
     def scan_sample(self, request: Request, seen: Observations) -> bool:
+        """Observe a sample of the records, and return whether any were left out."""
         return observe_sample(self._schema_files, request, self._options, seen)
 
     def plan(self, scan: Scan) -> ScanPlan:

@@ -1,4 +1,4 @@
-"""The one route from serialized records to record batches, whether they are streamed, picked or in memory."""
+"""Decoding records into record batches. Streamed, picked and in-memory records all go through here."""
 
 import collections
 import contextlib
@@ -49,13 +49,13 @@ class BatchReader:
         return Rows(self.conversion.convert(decoded), decoded.nulled)
 
     def deliver(self, rows: Rows) -> pa.RecordBatch:
-        """Return the batch of rows that reach the user, and count their nulled values for `warn`."""
+        """Return a batch that is about to reach the user, and remember its nulled values for `warn`."""
         if rows.nulled:
             self._nulled.append(rows.nulled)
         return rows.batch
 
     def batches(self, records: Payloads, origin: Origin) -> list[pa.RecordBatch]:
-        """Read and deliver all of some records."""
+        """Decode, convert and deliver all these records, and return the batches."""
         return [self.deliver(self.convert(decoded)) for decoded in self.decoder.batches(records, origin)]
 
     def warn(self) -> None:
@@ -69,7 +69,9 @@ class BatchReader:
         files = [request.file for request in picked.wanted]
         if len(files) == 1:
             return pa.Table.from_batches(self.batches(picked, picked))
-        with contextlib.suppress(SchemaError):  # An empty list can have any kind in another file.
+        # Try to decode all the files together first. That can fail where decoding each alone would not,
+        # because an empty list can have another kind in another file.
+        with contextlib.suppress(SchemaError):
             decoded = list(self.decoder.batches(picked, picked))
             if not any(self.conversion.depends_on_file(batch, files) for batch in decoded):
                 return pa.Table.from_batches([self.deliver(self.convert(batch)) for batch in decoded])
@@ -89,7 +91,10 @@ def read_batches(
     keeps_all: bool = False,
     least_chunk: int = 0,
 ) -> Iterator[pa.RecordBatch]:
-    """Yield the rows of some file ranges in order, up to the limit. Pipeline explains the other arguments."""
+    """Yield the rows of some file ranges in order, up to the limit.
+
+    `select` and `keeps_all` are passed to Pipeline. `least_chunk` is the minimum size of a chunk in bytes.
+    """
     reader = BatchReader(conversion)
     if options.limit is not None and not (select or conversion.predicate or options.frame_options.skip):
         select = functools.partial(take_first, rows=options.limit)
@@ -111,7 +116,10 @@ def read_batches(
 def _up_to_first_error(
     read: Callable[[Records], Iterable[Result[Rows]]], records: Records
 ) -> Iterator[Result[Rows]]:
-    """Yield the rows before a record that does not fit, and then raise. A limit may be reached in between."""
+    """Yield the rows before the first record that does not fit the schema, and then raise its error.
+
+    A read that reaches its limit within those rows therefore never sees the error.
+    """
     try:
         results = list(read(records))
     except SchemaError as error:

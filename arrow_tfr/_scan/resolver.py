@@ -1,4 +1,4 @@
-"""Settling a read's schema: what is declared or stored comes first, and the records supply the rest."""
+"""Resolving a read's schema: declared and stored types come first, and the rest is inferred from records."""
 
 import contextlib
 import dataclasses
@@ -72,6 +72,7 @@ def resolve_schema(
         return resolver.finish(seen, sampled=resolver.needs_scan and scan(resolver.request, seen))
 
     def everything() -> pa.Schema:
+        """Return the schema that the read would have with no choice of columns and no filter."""
         with warnings.catch_warnings(action="ignore"):  # The read itself gives them.
             return resolve(dataclasses.replace(options, columns=None, filters=None)).schema.to_arrow()
 
@@ -98,16 +99,22 @@ def resolve_schema(
 
 
 def _has_no_schema(file: DataFile) -> bool:
+    """Tell whether a file is known to have no stored schema. An unread sidecar may still have one."""
     return file.description.schema is None if file.description else file.checked or not file.sidecar
 
 
-def _stated(name: str, type_: pa.DataType, spec: SchemaSpec) -> Field:
+def _stated_field(name: str, type_: pa.DataType, spec: SchemaSpec) -> Field:
+    """Return the field for a column whose type the user has stated, with any encoding that was asked for."""
     encoding = spec.overrides.encoding_of(name)
     return Field(name, spec.overrides.apply(name, type_) if encoding else type_, encoding=encoding)
 
 
 class _Resolver:
-    """`fields` are known beforehand. If `needs_scan`, `finish` wants to be told what the records hold."""
+    """Resolves the schema of one read in two steps.
+
+    The constructor collects the declared and stored `fields`. If `needs_scan` is true, the caller then
+    decodes records with `request` and adds them to `observations()`. `finish` combines the two.
+    """
 
     def __init__(
         self,
@@ -125,37 +132,40 @@ class _Resolver:
             dict.fromkeys([*descriptions, *(f.description for f in files if f.description)])
         )
         self._stored = list(dict.fromkeys(d.schema for d in self._descriptions if d.schema is not None))
-        self._explicit = isinstance(spec.schema, Schema) or not has_features(spec.record_type)
-        self._foreign = not self._stored or any(map(_has_no_schema, files))
+        # An explicit schema lists every field, so none is inferred.
+        self._is_explicit = isinstance(spec.schema, Schema) or not has_features(spec.record_type)
+        # Foreign data may have keys that no stored schema describes.
+        self._has_foreign_data = not self._stored or any(map(_has_no_schema, files))
         self._other_keys = {description.other_keys for description in self._descriptions}
-        self._foreign |= "inferred" in self._other_keys
+        self._has_foreign_data |= "inferred" in self._other_keys
 
         self.columns = options.columns
         if self.columns is None and isinstance(spec.schema, pa.Schema):
             self.columns = tuple(spec.schema.names)
         self._index = self._stored_index() if keep_index else []
         tested = list(map(self._column_holding, options.filters.columns if options.filters else ()))
-        self._wanted = None
+        self._wanted = None  # the columns to return or to filter on; None means all
         if self.columns is not None:
             self._wanted = list(dict.fromkeys([*self._index, *self.columns, *tested]))
 
-        base = self._base()
+        base = self._base_schema()
         self._record_type = base.record_type
         self._stored_claims = Claims(leaves_of(base))
         self._maps = self._dynamic_maps(base)
-        self.fields = {field.name: field for field in self._declared(base)}
-        self._discover = self._wanted is None and not self._explicit
-        reopened = spec.dynamic is not None and len(self.fields) < len(base)
-        self._unknown = [
+        self.fields = {field.name: field for field in self._known_fields(base)}
+        # whether every key found becomes a column
+        self._discovers_columns = self._wanted is None and not self._is_explicit
+        moves_fields_to_map = spec.dynamic is not None and len(self.fields) < len(base)
+        self._unknown = [  # The columns that were asked for, but are neither declared nor stored.
             name
             for name in self._wanted or tested
             if name not in self.fields and name not in self._maps and name != options.path_column
         ]
         self.needs_scan = None in self._maps.values() or (
-            not self._explicit
+            not self._is_explicit
             and (
-                (self._discover and (self._foreign or reopened))
-                or any(self._foreign or self._stored_owner(name) for name in self._unknown)
+                (self._discovers_columns and (self._has_foreign_data or moves_fields_to_map))
+                or any(self._has_foreign_data or self._is_stored_key(name) for name in self._unknown)
             )
         )
 
@@ -171,9 +181,12 @@ class _Resolver:
         return found[0][0]
 
     def _stored_index(self) -> list[str]:
-        """The pandas index comes along with any choice of columns, unless it is among them."""
+        """Return the columns of the stored pandas index that should be added to the chosen columns.
+
+        There are none if the files disagree on the index, or if any of its columns was chosen explicitly.
+        """
         indexes = {tuple(d.metadata.index) for d in self._descriptions}
-        index = [] if len(indexes) != 1 or self._foreign else list(indexes.pop())
+        index = [] if len(indexes) != 1 or self._has_foreign_data else list(indexes.pop())
         schema = self._spec.schema
         if not has_features(self._spec.record_type) or (
             schema is not None and not set(index) <= set(schema.names)
@@ -181,8 +194,8 @@ class _Resolver:
             return []
         return [] if set(index) & set(self.options.columns or ()) else index
 
-    def _base(self) -> Schema:
-        """The schema that was given, or else the stored ones as one."""
+    def _base_schema(self) -> Schema:
+        """Return the schema to start from: the given one, or else the union of the stored ones."""
         spec = self._spec
         if isinstance(spec.schema, Schema):
             if not (has_features(spec.record_type) and has_features(spec.schema.record_type)):
@@ -194,10 +207,13 @@ class _Resolver:
         if not self._stored:
             return Schema([])
         stored = self._stored if len(self._stored) == 1 else list(map(self._only_wanted, self._stored))
-        return union([*stored, Schema([])] if self._foreign else stored)
+        return union([*stored, Schema([])] if self._has_foreign_data else stored)
 
     def _only_wanted(self, schema: Schema) -> Schema:
-        """So that a conflict in a column that is not read does no harm. Maps need all claims, though."""
+        """Drop the fields that are not read, so that a conflict in one of them does no harm.
+
+        A schema with a map is kept whole, because the other fields' keys decide what the map gathers.
+        """
         if self._wanted is None or any(leaf.is_map for leaf in leaves_of(schema)):
             return schema
         wanted = set(self._wanted)
@@ -205,7 +221,10 @@ class _Resolver:
         return Schema(fields, record_type=schema.record_type)
 
     def _dynamic_maps(self, base: Schema) -> dict[str, pa.DataType | None]:
-        """The maps that dynamic= asks for and `base` does not have already, with their value types."""
+        """Return the value type of each map that dynamic= asks for and `base` lacks.
+
+        None means to infer it.
+        """
         asked = dict(self._spec.dynamic or {})
         if asked and not has_features(base.record_type):
             raise OptionError(f'dynamic= gathers features, and record_type="{base.record_type}" reads none.')
@@ -217,20 +236,22 @@ class _Resolver:
                 asked[name] = declared.type.item_type
         return asked
 
-    def _declared(self, base: Schema) -> list[Field]:
+    def _known_fields(self, base: Schema) -> list[Field]:
+        """Return the fields that are known without a scan: those of `base` and those the user has stated."""
         spec = self._spec
         fields = list(base)
         if spec.dynamic is not None:
-            if not (self._explicit or any(field.dynamic for field in fields)) and self._maps:
-                # Only columns= claims features of a stored schema. Feature lists cannot go into the map.
+            if not (self._is_explicit or any(field.dynamic for field in fields)) and self._maps:
+                # Stored features go into the map unless columns= names them. Feature lists cannot go into it.
                 fields = [f for f in fields if f.name in (self._wanted or self._index) or f.sequence]
             if self._maps or not spec.dynamic:
                 kept = spec.dynamic.keys() - self._maps.keys()
                 fields = [f for f in fields if f.name not in self._maps and (not f.dynamic or f.name in kept)]
         fields = [self._overridden(field) for field in fields]
-        if self._explicit:
+        if self._is_explicit:
             return fields
-        # A stated type is a field at once if it claims several keys, or can lie in only one place.
+        # A stated type becomes a field without a scan if it spans several keys, or if there is no doubt
+        # whether it is a feature or a feature list.
         names = {field.name for field in fields} | self._maps.keys()
         for name in [*getattr(spec.schema, "names", ()), *spec.overrides.types]:
             stated = spec.declared(name)
@@ -243,10 +264,11 @@ class _Resolver:
                 or (not axes and spec.schema is not None and not name.startswith(LISTS_PREFIX))
             ):
                 names.add(name)
-                fields.append(self._overridden(_stated(name, stated.type, spec)))
+                fields.append(self._overridden(_stated_field(name, stated.type, spec)))
         return fields
 
     def _overridden(self, field: Field) -> Field:
+        """Return the field with the type, encoding and nullability that the user has asked for."""
         spec = self._spec
         if not (spec.overrides or isinstance(spec.schema, pa.Schema)):
             return field
@@ -259,22 +281,23 @@ class _Resolver:
         return spec.overrides.changed(field, type_, nullable=nullable)
 
     def _is_declared(self, name: str) -> bool:
-        """Whether the user has said what type it has."""
+        """Tell whether the user has stated a column's type."""
         return self._spec.declared(name) is not None
 
-    def _stored_owner(self, name: str) -> bool:
+    def _is_stored_key(self, name: str) -> bool:
+        """Tell whether a field of the starting schema claims this key."""
         return any(self._stored_claims.owner(name, in_lists) for in_lists in (False, True))
 
-    def _split(self, fields: Mapping[str, Field]) -> tuple[list[Field], list[Field]]:
-        """The fields to decode, and those that only claim their keys."""
+    def _used_and_unused(self, fields: Mapping[str, Field]) -> tuple[list[Field], list[Field]]:
+        """Return the fields to decode, and the fields that are not read but still claim their keys."""
         wanted = None if self._wanted is None else {*self._wanted, *(self._spec.dynamic or ())}
         used = [field for field in fields.values() if wanted is None or field.name in wanted]
         return used, [field for field in fields.values() if wanted is not None and field.name not in wanted]
 
     @property
     def request(self) -> Request:
-        """For the scan. It covers all that the finished plan will decode."""
-        used, unused = self._split(self.fields)
+        """The decoder request for the scan. It covers everything that the finished plan will decode."""
+        used, unused = self._used_and_unused(self.fields)
         keys = [(name, in_lists) for name in self._unknown for in_lists in (False, True)]
         keys += [
             (name.removeprefix(LISTS_PREFIX), True) for name in self._unknown if name.startswith(LISTS_PREFIX)
@@ -286,14 +309,17 @@ class _Resolver:
             tuple(leaf for field in unused for leaf in leaves_of(field)),
             tuple(keys),
             gather=bool(self._maps),
-            discover=self._discover,
+            discover=self._discovers_columns,
             max_columns=self.options.max_columns,
             record_type=self._spec.record_type,
             leniency=self._leniency(self.fields),
         )
 
     def _leniency(self, fields: Mapping[str, Field]) -> Leniency:
-        """Only a type that the user has declared reads across kinds, unless mismatches are to be null."""
+        """Return which columns may be read from another wire kind than their type's own.
+
+        Only columns with a declared type may, or all columns if mismatches are to be read as null.
+        """
         spec, nulls = self._spec, self.options.nulls_mismatches
         if spec.schema is None and not (spec.overrides.types or nulls):
             return Leniency()
@@ -302,6 +328,7 @@ class _Resolver:
         return Leniency(columns, Overrides({**stated, **spec.overrides.types}), nulls)
 
     def observations(self) -> Observations:
+        """Return an empty collector for what the scan finds."""
         request = self.request
         declared = frozenset((key, leaf.in_lists) for leaf in request.leaves for key in leaf.all_keys)
         return Observations(
@@ -312,7 +339,7 @@ class _Resolver:
         """Return the settled read. `sampled` says that there are records which `seen` does not cover."""
         spec, options = self._spec, self.options
         fields = self._all_fields(seen, sampled)
-        used, unused = self._split(fields)
+        used, unused = self._used_and_unused(fields)
         record_type = self._record_type
         if has_features(record_type):
             has_lists = any(leaf.in_lists for field in used for leaf in leaves_of(field))
@@ -364,10 +391,10 @@ class _Resolver:
             advice,
             options.path_column,
             tuple(leaf for field in unused for leaf in leaves_of(field)),
-            strict=self._discover and self._other_keys != {"ignored"},
+            strict=self._discovers_columns and self._other_keys != {"ignored"},
             leniency=self._leniency(fields),
             max_value_size=options.frame_options.max_record_size,
-            map_kinds=frozenset(kinds) if spec.dynamic or self._discover else None,
+            map_kinds=frozenset(kinds) if spec.dynamic or self._discovers_columns else None,
             record_type=spec.record_type,
             max_columns=options.max_columns,
             strictness=strictness,
@@ -375,19 +402,23 @@ class _Resolver:
         ).filtered(options.filters)
 
     def _all_fields(self, seen: Observations, sampled: bool) -> dict[str, Field]:
+        """Return every field by name: the known ones, the inferred ones, Hive columns and dynamic maps.
+
+        Raises _UnknownColumnError if a column that was asked for is not among them.
+        """
         spec = self._spec
         fields = dict(self.fields)
-        if not self._explicit:
+        if not self._is_explicit:
             for field in folded_ragged(seen.fields(), spec.overrides):
                 prefixed = LISTS_PREFIX + field.name
                 if field.sequence and prefixed in self._unknown:
                     field = dataclasses.replace(field, name=prefixed, key=field.name)
-                if self._discover or field.name in self._unknown:
+                if self._discovers_columns or field.name in self._unknown:
                     fields.setdefault(field.name, self._overridden(self._as_stored(field)))
             for name, type_ in self._folders.items():
-                if name not in fields and (self._discover or name in self._unknown):
+                if name not in fields and (self._discovers_columns or name in self._unknown):
                     fields[name] = self._overridden(Field(name, type_))
-            # A type can be stated for a key that the scan did not meet, unless it met them all.
+            # After a sample, types= may name a key that was not seen. After a full scan that is an error.
             unmet = [name for name in spec.overrides.types if sampled and not is_glob(name)]
             for name in [*getattr(spec.schema, "names", ()), *unmet]:
                 stated = spec.declared(name)
@@ -397,7 +428,7 @@ class _Resolver:
                     and name not in self._maps
                     and name in (self._wanted or [name])
                 ):
-                    fields[name] = self._overridden(_stated(name, stated.type, spec))
+                    fields[name] = self._overridden(_stated_field(name, stated.type, spec))
 
         taken = {str(wire_kind(axes_of(item)[1])) for item in self._maps.values() if item is not None}
         taken |= {leaves_of(field)[0].kind for field in fields.values() if field.dynamic}
@@ -416,7 +447,7 @@ class _Resolver:
         return fields
 
     def _as_stored(self, field: Field) -> Field:
-        """A key that was written as part of a struct or a map keeps the type that it had there."""
+        """Give an inferred field its stored type, if its key was written as part of a struct or a map."""
         if not self._stored:
             return field
         leaf = self._stored_claims.owner(leaves_of(field)[0].key, field.sequence, leaves_of(field)[0].kind)
@@ -431,8 +462,11 @@ class _Resolver:
         return dataclasses.replace(field, type=shaped(leaf.value_type, leaf.axes), encoding=encoding)
 
     def _warn_of_borrowed_units(self, fields: Sequence[Field]) -> None:
-        """Any integer reads as a time, so nothing else would show that a file meant another unit."""
-        if not (self._stored and self._foreign):
+        """Warn if files with no stored schema are read with a time unit that comes from other files.
+
+        Any integer is a valid time, so nothing else would show that such a file meant another unit.
+        """
+        if not (self._stored and self._has_foreign_data):
             return
         names = [
             field.name
@@ -450,6 +484,7 @@ class _Resolver:
             )
 
     def _metadata(self, schema: Schema) -> TableMetadata:
+        """Merge the stored table metadata, and warn of ordered categoricals whose order is not stored."""
         metadata = merge_metadata([description.metadata for description in self._descriptions], schema)
         unordered = [
             f.name for f in schema if getattr(f.type, "ordered", False) and f.name not in metadata.categories
@@ -459,7 +494,7 @@ class _Resolver:
             "Set them with .cat.set_categories, or read the column as plain values with types=."
             for name in unordered
         )
-        all_known = not self._foreign and all(file.description for file in self._files)
+        all_known = not self._has_foreign_data and all(file.description for file in self._files)
         return dataclasses.replace(
             metadata, index=self._index, complete=metadata.complete if all_known else []
         )

@@ -1,4 +1,4 @@
-"""Looking at the first records of a few files, for a schema that has to be known before the rest is read."""
+"""Sampling the first records of a few files, to infer or check a schema before the rest is read."""
 
 import contextlib
 import difflib
@@ -44,7 +44,8 @@ def observe_sample(files: Sequence[File], request: Request, options: ReadOptions
                     partial = True
                     break
                 records, error = unverified.verified(frame_options.skip)
-                # What the limit reaches is observed apart, so that a fault past it cannot hide its types.
+                # Records within the limit are decoded separately, so that an error after the limit cannot
+                # hide their types.
                 cut = max((options.limit or 0) - rows, 0)
                 for part in (records[:cut], records[cut:]) if cut else (records,):
                     for batch in decoder.batches(part, part.positions):
@@ -69,17 +70,16 @@ def observe_sample(files: Sequence[File], request: Request, options: ReadOptions
 def misspelt_keys(
     conversion: Conversion, names: Sequence[str], files: Sequence[DataFile], frame_options: FrameOptions
 ) -> list[str]:
-    """A warning for each field that the data lacks, where it has an unclaimed key that is nearly the same.
+    """Return a warning for each field that the data lacks while it has an unclaimed key spelt much the same.
 
-    `names` are all the fields that the user gave, read or not.
+    `names` are all the fields that the user gave, whether or not they are read.
     """
     leaves = leaves_of(conversion.fields)
     stored = {file.description.schema for file in files if file.description}
     keys = {key for schema in filter(None, stored) for leaf in leaves_of(schema) for key in leaf.all_keys}
-    for file in [file for file in files if file.size and not (file.description and file.description.schema)][
-        :1
-    ]:
-        with contextlib.suppress(TFRecordError):  # The read itself will say.
+    untyped = [file for file in files if file.size and not (file.description and file.description.schema)]
+    for file in untyped[:1]:
+        with contextlib.suppress(TFRecordError):  # The read itself will report it.
             for records in itertools.islice(read_frames(file, frame_options, chunk_size=lambda: 1 << 16), 1):
                 decoder = decoder_for(Request(discover=True))
                 keys.update(
@@ -87,19 +87,24 @@ def misspelt_keys(
                 )
     given = set(names)
     claims = Claims([*leaves, *(leaf for leaf in conversion.passed_over if leaf.column in given)])
-    unclaimed = {_bare(key): key for key in keys if not (claims.owner(key, False) or claims.owner(key, True))}
+    unclaimed = {
+        _normalize_key(key): key for key in keys if not (claims.owner(key, False) or claims.owner(key, True))
+    }
     absent = [leaf for leaf in leaves if unclaimed and not leaf.is_map and keys.isdisjoint(leaf.keys)]
+    if not has_features(conversion.fields.record_type):
+        return []
     warnings = []
-    for leaf in absent if has_features(conversion.fields.record_type) else ():
-        own, digits = _bare(leaf.key), re.findall(r"\d+", leaf.key)
-        close = (
-            [own]
-            if own in unclaimed
-            else difflib.get_close_matches(own, unclaimed, 1, 0.87)
-            if len(absent) * len(unclaimed) < 10_000
-            else []
-        )
-        if close and re.findall(r"\d+", key := unclaimed[close[0]]) == digits:
+    for leaf in absent:
+        normalized, digits = _normalize_key(leaf.key), re.findall(r"\d+", leaf.key)
+        close = []
+        if normalized in unclaimed:
+            close = [normalized]
+        elif len(absent) * len(unclaimed) < 10_000:
+            close = difflib.get_close_matches(normalized, unclaimed, 1, 0.87)
+        if not close:
+            continue
+        key = unclaimed[close[0]]
+        if re.findall(r"\d+", key) == digits:
             warnings.append(
                 f"{conversion.authority} has {leaf.key!r}, which the data seems to lack, and the data has "
                 f"{key!r}. If that is the same, give the field key={key!r}; else it reads as null."
@@ -107,5 +112,6 @@ def misspelt_keys(
     return warnings[:10]
 
 
-def _bare(key: str) -> str:
+def _normalize_key(key: str) -> str:
+    """Return a key in lower case, with only its letters and digits."""
     return re.sub(r"[\W_]", "", key.casefold())

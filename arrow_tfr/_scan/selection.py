@@ -1,4 +1,4 @@
-"""Which of a source's rows a view has. It pickles as the steps that chose them, and not as the rows."""
+"""The rows of a source that a view selects. A selection pickles as its steps, not as a list of rows."""
 
 import dataclasses
 import functools
@@ -16,18 +16,22 @@ STEP = 1 << 20  # positions that are worked on at a time
 
 
 def permuted(positions: np.ndarray, size: int, *key: object) -> np.ndarray:
-    """By the permutation of range(size) that the key picks: the same on any machine and in any release."""
+    """Map positions through the pseudo-random permutation of range(size) that `key` determines.
+
+    The result is the same on any machine and in any release.
+    """
     result = np.array(positions, np.int64)
     order.permute(result, size, int.from_bytes(hashlib.sha256(ascii(key).encode()).digest()[:8]))
     return result
 
 
 def in_steps(start: int, stop: int) -> Iterator[np.ndarray]:
+    """Yield the numbers from `start` up to `stop`, in arrays of at most STEP."""
     return (np.arange(first, min(first + STEP, stop)) for first in range(start, stop, STEP))
 
 
 class Bits:
-    """The positions whose bit is set."""
+    """A selection step that keeps the positions whose bit is set in a bitmap."""
 
     def __init__(self, bits: bytes) -> None:
         self._bits = np.frombuffer(bits + bytes(64 - len(bits) % 64), np.uint8)
@@ -38,6 +42,7 @@ class Bits:
         return self._count
 
     def at(self, positions: np.ndarray) -> np.ndarray:
+        """Return the position of the n-th set bit, for each n in `positions`."""
         result = np.array(positions, np.int64)
         order.select(self._bits, self._before, result)
         return result
@@ -59,7 +64,10 @@ def _unpacked(packed: bytes) -> Bits:
 
 @dataclasses.dataclass(frozen=True)
 class Share:
-    """The positions that a permutation of `total` sends into start..stop, in their own order."""
+    """A selection step that keeps one part of a random split, in the original order.
+
+    It keeps the positions that the seeded permutation of range(total) maps into start..stop.
+    """
 
     total: int
     seed: int
@@ -70,6 +78,7 @@ class Share:
         return self.stop - self.start
 
     def at(self, positions: np.ndarray) -> np.ndarray:
+        """Return the n-th position that is kept, for each n in `positions`."""
         return _bits_of(self).at(positions)
 
 
@@ -85,7 +94,10 @@ def _bits_of(share: Share) -> Bits:
 
 @dataclasses.dataclass(frozen=True)
 class Selection:
-    """Each step picks among what the one before it has left, and keeps the order."""
+    """The rows of a view, as a chain of steps.
+
+    Each step picks among the rows that the previous one left, and keeps their order.
+    """
 
     steps: tuple[range | Bits | Share, ...]
     is_reversed: bool = False
@@ -94,43 +106,49 @@ class Selection:
         return len(self.steps[-1])
 
     def at(self, positions: Any) -> Any:
-        """The rows of the source at these positions."""
+        """Return the source's row numbers for these positions in the view."""
         return self.rising_at(len(self) - 1 - positions if self.is_reversed else positions)
 
     def one_at(self, position: int) -> int:
+        """Return the source's row number for one position in the view."""
         is_plain = len(self.steps) == 1  # A range needs no array.
         return self.at(position) if is_plain else int(self.at(np.array([position]))[0])
 
     def rising_at(self, positions: Any) -> Any:
+        """Return the source's row numbers for these positions, ignoring `is_reversed`."""
         for step in reversed(self.steps):
             positions = step.start + step.step * positions if isinstance(step, range) else step.at(positions)
         return positions
 
     def count_below(self, rows: np.ndarray) -> np.ndarray:
-        """How many of its rows lie before each of these."""
+        """Return, for each of these source rows, how many selected rows come before it."""
         low, high = np.zeros(len(rows), np.int64), np.full(len(rows), len(self))
-        while len(open_ := np.flatnonzero(low < high)):
-            middle = (low[open_] + high[open_]) // 2
-            is_below = self.rising_at(middle) < rows[open_]
-            low[open_], high[open_] = (
-                np.where(is_below, middle + 1, low[open_]),
-                np.where(is_below, high[open_], middle),
-            )
+        while (low < high).any():  # A binary search for all the rows at once.
+            active = np.flatnonzero(low < high)
+            middle = (low[active] + high[active]) // 2
+            is_below = self.rising_at(middle) < rows[active]
+            low[active] = np.where(is_below, middle + 1, low[active])
+            high[active] = np.where(is_below, high[active], middle)
         return low
 
     def then(self, step: Bits | Share) -> "Selection":
+        """Return the selection with one more step."""
         return Selection((*self.steps, step), self.is_reversed)
 
     def sliced(self, part: slice) -> "Selection":
         last = self.steps[-1]
-        earlier, whole = (
-            (self.steps[:-1], last) if isinstance(last, range) else (self.steps, range(len(last)))
-        )
+        if isinstance(last, range):
+            earlier, whole = self.steps[:-1], last
+        else:
+            earlier, whole = self.steps, range(len(last))
         chosen = (whole[::-1] if self.is_reversed else whole)[part]
         return Selection((*earlier, chosen[::-1] if chosen.step < 0 else chosen), chosen.step < 0)
 
     def by_file(self, firsts: np.ndarray) -> Iterator[tuple[int, RecordSubset | None]]:
-        """The files that it has rows of, in its order. None is all of a file."""
+        """Yield the position of each file that has selected rows, and its subset, in the view's order.
+
+        The subset is None if it is the whole file. `firsts` holds each file's first row, and then the total.
+        """
         counts = self.count_below(firsts)
         for number in np.flatnonzero(np.diff(counts)).tolist()[:: -1 if self.is_reversed else 1]:
             low, high = int(counts[number]), int(counts[number + 1])
@@ -138,17 +156,15 @@ class Selection:
                 yield number, None
                 continue
             start, last = self.rising_at(np.array([low, high - 1])).tolist()
-            bits = None if last - start < high - low else np.zeros((last - start) // 8 + 1, np.uint8)
-            for part in in_steps(low, high) if bits is not None else ():
-                set_bits(bits, self.rising_at(part) - start)
+            bits = None
+            if last - start >= high - low:  # The rows are not consecutive.
+                bitmap = np.zeros((last - start) // 8 + 1, np.uint8)
+                for part in in_steps(low, high):
+                    set_bits(bitmap, self.rising_at(part) - start)
+                bits = bitmap.tobytes()
             start, stop = start - int(firsts[number]), last + 1 - int(firsts[number])
-            yield (
-                number,
-                RecordSubset(
-                    start, stop, high - low, None if bits is None else bits.tobytes(), self.is_reversed
-                ),
-            )
+            yield number, RecordSubset(start, stop, high - low, bits, self.is_reversed)
 
 
-def set_bits(bits: Any, places: np.ndarray) -> None:
+def set_bits(bits: np.ndarray, places: np.ndarray) -> None:
     np.bitwise_or.at(bits, places >> 3, (1 << (places & 7)).astype(np.uint8))

@@ -1,4 +1,4 @@
-"""A scan cut into parts that can be read anywhere, in any order, and more than once."""
+"""Splits: parts of a scan that can be read in any process, in any order, and more than once."""
 
 import dataclasses
 import hashlib
@@ -18,12 +18,13 @@ from .options import ReadOptions
 from .reader import read_batches
 from .sampling import SAMPLE_FILES
 
-_OPENING_COST = 1 << 17  # A file counts for this much more than its size, so no split gets too many.
+# The cost of opening a file, in bytes. It is added to each file's size, so that no split gets too many files.
+_OPENING_COST = 1 << 17
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Split:
-    """Some whole files, or one range of a file."""
+    """One task's share of a scan: some whole files, or one range of a file."""
 
     pieces: Sequence[FileRange[DataFile]]
     conversion: Conversion
@@ -33,7 +34,7 @@ class Split:
         return dataclasses.replace(self, conversion=self.conversion.project(columns))
 
     def batches(self) -> Iterator[pa.RecordBatch]:
-        """Its files may have changed since planning, so they are held against their entries again."""
+        """Yield the split's rows. Its files are checked again first, since they may have changed."""
         conversion = self.conversion
         files = [
             dataclasses.replace(p.file, checked=p.file.checked and not p.file.entry) for p in self.pieces
@@ -47,7 +48,10 @@ class Split:
             raise (renumber(error, pieces[0], self.options.frame_options) if pieces else error) from None
 
     def fingerprint(self) -> str:
-        """Of what it reads, with each file's version, so that a rewritten file never passes for the old."""
+        """Return a hash of what the split reads.
+
+        It includes file versions, so rewriting a file changes it.
+        """
         facts = [
             (p.file.location, p.file.info, p.file.partition, p.file.chosen, p.start, p.stop)
             for p in self.pieces
@@ -59,20 +63,23 @@ class Split:
 def cut(
     files: Sequence[DataFile], size: int | None, *, can_split: bool
 ) -> Iterator[list[FileRange[DataFile]]]:
-    """Small files are grouped and large ones split, to about `size` bytes. None leaves each file alone."""
+    """Yield groups of file ranges of about `size` bytes, by grouping small files and splitting large ones.
+
+    With a `size` of None, each file is a group of its own.
+    """
     if size is None:
         yield from ([FileRange(file)] for file in files)
         return
     group: list[FileRange[DataFile]] = []
-    total = looked_into = 0
+    total = large_files = 0
     for file in files:
         cost = file.size + (_OPENING_COST if size > 64 * _OPENING_COST else 0)
         if group and total + cost > size:
             yield group
             group, total = [], 0
         if file.size > size and can_split and file.info.is_sized and not (file.chosen or file.expected_rows):
-            looked_into += 1
-            if (file.entry and file.entry.blocks) or _may_be_plain(file, look=looked_into <= SAMPLE_FILES):
+            large_files += 1
+            if (file.entry and file.entry.blocks) or _may_be_plain(file, look=large_files <= SAMPLE_FILES):
                 yield from ([piece] for piece in split(file, size))
                 continue
         group.append(FileRange(file))
@@ -82,6 +89,7 @@ def cut(
 
 
 def _may_be_plain(file: DataFile, look: bool) -> bool:
+    """Tell whether a file seems uncompressed, by its entry, its first bytes if `look`, or else its suffix."""
     if file.entry:
         return file.entry.compression is None
     if look:

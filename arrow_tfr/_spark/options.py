@@ -1,4 +1,4 @@
-"""Spark's options, which are all text, as the library's."""
+"""Parsing Spark's options, which are all text, into the library's."""
 
 import ast
 import json
@@ -32,8 +32,8 @@ _ALIASES = {
 }
 
 
-def _literal(name: str, value: str) -> Any:
-    """PySpark passes a list or a dict on as Python prints it."""
+def _parse_literal(name: str, value: str) -> Any:
+    """Parse JSON or a Python literal. PySpark passes a list or a dict on as Python prints it."""
     for parse in (json.loads, ast.literal_eval):
         try:
             return parse(value)
@@ -42,12 +42,12 @@ def _literal(name: str, value: str) -> Any:
     raise OptionError(f"{name}={value!r} is neither JSON nor a Python literal.")
 
 
-def _value(name: str, value: str) -> Any:
-    """Parse an option's text as the command line does, but for the spellings that Spark users know."""
+def _parse_value(name: str, value: str) -> Any:
+    """Parse an option's text as the command line does, and also accept Spark's usual spellings."""
     if name == "schema":
         return Schema.from_json(value) if value.startswith("{") else value
     if value.startswith(("[", "{")):
-        return _literal(name, value)
+        return _parse_literal(name, value)
     if name == "filters":
         return text.filters([value], r"\s*;\s*|\s+and\s+")
     if name == "record_type":
@@ -65,7 +65,10 @@ def _value(name: str, value: str) -> Any:
 def parsed(
     options: Mapping[str, str], known: Collection[str], folder: str
 ) -> tuple[list[str], dict[str, Any]]:
-    """The paths, taken from `folder` where they are relative, and the other options."""
+    """Return the paths in Spark's options, and the other options parsed and under the library's names.
+
+    Relative paths are resolved against `folder`. An option that is not in `known` raises OptionError.
+    """
     by_spelling = {name.replace("_", ""): name for name in known}
     by_spelling |= {alias: name for alias, name in _ALIASES.items() if name in known}
     paths: list[str] = []
@@ -74,13 +77,14 @@ def parsed(
         if key in ("path", "paths"):
             paths += [value] if key == "path" else json.loads(value)
         elif name := by_spelling.get(key.lower().replace("_", "")):
-            given[name] = _value(name, value.strip())
+            given[name] = _parse_value(name, value.strip())
         else:
             raise OptionError(f"there is no option {key!r} here. {near_matches(key, known)}")
     if not paths:
         raise OptionError("there is no path. Give one to load() or save().")
 
     def absolute(path: str) -> str:
+        """Convert a path, which may be in Hadoop's spelling, to an absolute path or an fsspec URL."""
         path = re.sub(r"^file:(//)?", "", re.sub(r"^s3[an]://", "s3://", path))
         if scheme := re.match(r"([A-Za-z][\w+.-]+):/(?!/)", path):  # Hadoop's form of a URL with no host
             if scheme[1] not in fsspec.available_protocols():
@@ -90,6 +94,7 @@ def parsed(
             path = path.replace(":/", ":///", 1)
         return path if "://" in path else os.path.join(folder, os.path.expanduser(path))
 
-    return list(map(absolute, paths)), given | (
-        {"registry": absolute(given["registry"])} if "registry" in given else {}
-    )
+    paths = list(map(absolute, paths))
+    if "registry" in given:
+        given["registry"] = absolute(given["registry"])
+    return paths, given

@@ -1,4 +1,4 @@
-"""Between Arrow's types and the fewer that Spark has. docs/engines.md has the table."""
+"""Converting between Arrow's types and Spark's smaller set. docs/engines.md has the table."""
 
 import inspect
 import re
@@ -13,7 +13,7 @@ from arrow_tfr_registry.type_text import format_type
 
 from .._objects.retyping import retyped
 
-_UNHELD = re.compile(
+_UNSUPPORTED_TYPES = re.compile(
     r'[tT]ype":"(variant|geo|udt|interval (year|month))|^"(variant|geo|interval (year|month))'
 )
 _WIDER = {
@@ -27,6 +27,7 @@ _WIDER = {
 
 
 def _value_type(type_: pa.DataType) -> pa.DataType:
+    """Return the Arrow type in which Spark receives values of this type."""
     type_ = plain_type(type_)
     if is_text(type_) or pa.types.is_time(type_):
         return pa.string()
@@ -40,6 +41,7 @@ def _value_type(type_: pa.DataType) -> pa.DataType:
 
 
 def to_spark(schema: pa.Schema) -> StructType:
+    """Return the Spark schema for an Arrow schema. Raise SchemaError for a type that Spark cannot hold."""
     fields = []
     for field in schema:
         try:
@@ -64,10 +66,13 @@ def as_spark_sends(schema: StructType) -> pa.Schema:
 
 
 def from_spark(schema: StructType) -> pa.Schema:
-    """All is nullable: what Spark knows of one frame's nulls says nothing of the next append's."""
+    """Return the Arrow schema for a Spark schema. Raise SchemaError for a type that no feature holds.
+
+    Every field is nullable, because a frame that has no nulls says nothing about the next one to be appended.
+    """
     fields = []
     for field in schema.fields:
-        if _UNHELD.search(field.dataType.json()):
+        if _UNSUPPORTED_TYPES.search(field.dataType.json()):
             message = f"{field.name!r} is {field.dataType.simpleString()}, which no feature holds. Cast it."
             raise SchemaError(message, column=field.name)
         fields.append(

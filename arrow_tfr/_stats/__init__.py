@@ -1,1 +1,1 @@
-"""Statistics of the data."""
+"""Statistics of the data: profiles, drift between them, and their HTML reports."""

@@ -1,4 +1,4 @@
-"""What is in files that one knows nothing about, feature by feature."""
+"""The report of `inspect`: statistics of each feature in files whose content is unknown."""
 
 import collections
 import dataclasses
@@ -39,6 +39,8 @@ Advance = Callable[[int], None]
 
 @dataclasses.dataclass
 class _Statistics:
+    """The running statistics of one feature key."""
+
     present: int = 0
     wire_size: int = 0
     steps: Numbers = dataclasses.field(default_factory=Numbers)
@@ -47,6 +49,7 @@ class _Statistics:
     example: bytes | None = None
 
     def add(self, feature: Feature, in_lists: bool) -> None:
+        """Add one batch's values. `in_lists` says that the key is among a SequenceExample's feature lists."""
         array = feature.array
         self.wire_size += feature.wire_size
         if feature.map_offsets is None:
@@ -69,7 +72,7 @@ class _Statistics:
 
 
 class _Survey:
-    """One pass, which never stops at damage."""
+    """The statistics of all records and features, gathered in one pass that skips over damage."""
 
     def __init__(
         self, files: Sequence[DataFile], options: ReadOptions, request: Request, advance: Advance
@@ -97,7 +100,11 @@ class _Survey:
 def _survey(
     files: Sequence[DataFile], options: ReadOptions, advance: Advance
 ) -> tuple[_Survey, str | None, list[str]]:
-    """A column for each key if that can be; else a map for each kind; else raw records."""
+    """Survey the files, and return the survey, the record type if it is raw, and notes for the report.
+
+    Each key gets its own column if possible. Failing that, the keys are gathered in one map for each kind.
+    Records that are not Examples are surveyed as raw bytes.
+    """
     try:
         try:
             return _Survey(files, options, Request(discover=True), advance), None, []
@@ -117,6 +124,11 @@ def _describe(
     inferred: dict[Any, Field],
     stored: Leaf | None,
 ) -> dict[str, Any]:
+    """Return one feature's entry in the report.
+
+    `place` is (key, is a feature list), followed by the kind for a map of gathered keys. `stored` is the
+    feature's leaf in the stored schema, if there is one.
+    """
     gathered = len(place) > 2
     field = inferred.get(place)
     span, is_bytes = statistics.values.numbers.span(), statistics.example is not None
@@ -126,27 +138,36 @@ def _describe(
     if span and stored and not is_bytes and is_temporal(type_ := plain_type(stored.value_type)):
         span, is_number = python_values(from_wire(pa.array(span), type_)), False
     is_text = field is not None and "string" in str(field.type)
+    name, type_text = (field.name, format_type(field.type)) if field else (place[0], "map")
+    if gathered:
+        name = f"(any {LIST_NAMES[place[2]]})"
+    if stored:
+        type_text = stored.describe()
+    numbers = summary["numbers"] if is_number else {}
+    example = statistics.example or b""
     return {
-        "name": f"(any {LIST_NAMES[place[2]]})" if gathered else field.name if field else place[0],
-        "type": stored.describe() if stored else format_type(field.type) if field else "map",
+        "name": name,
+        "type": type_text,
         "feature_list": place[1],
         "presence": statistics.present / max(survey.rows, 1),
         "steps": statistics.steps.span(),
         "lengths": statistics.lengths.span(),
         "range": None if is_bytes else jsonable(span),
-        **{name: summary["numbers"].get(name) if is_number else None for name in ("mean", "std")},
-        "quantiles": dict(zip(map(str, SHARES), summary["numbers"].get("quantiles", []) * is_number)) or None,
+        "mean": numbers.get("mean"),
+        "std": numbers.get("std"),
+        "quantiles": dict(zip(map(str, SHARES), numbers.get("quantiles", []))) or None,
         "distinct": summary["distinct"],
         "value_bytes": span if is_bytes else None,
-        "example": (statistics.example or b"").decode(errors="ignore")
-        if is_text
-        else media_kind(statistics.example or b""),
+        "example": example.decode(errors="ignore") if is_text else media_kind(example),
         "share_of_bytes": statistics.wire_size / max(survey.payload_size, 1),
     }
 
 
 def inspect_source(source: Any, options: ReadOptions, advance: Advance) -> dict[str, Any]:
-    """A report in plain JSON. `advance` is told of the records that go by."""
+    """Return a report on a source's files and features, as JSON values.
+
+    `advance` is called with the number of records in each chunk, to report progress.
+    """
     splits = split_sizes(source, options.storage_options)
     if splits and options.split is None:
         whole = dataclasses.replace(options, split="all").snapshot_of(source, allow_missing=True)

@@ -1,4 +1,4 @@
-"""One pass over typed rows, into the document that a profile is."""
+"""Profiling: one pass over typed rows, which produces a profile's JSON document."""
 
 import dataclasses
 from collections.abc import Callable, Iterable, Iterator
@@ -32,18 +32,21 @@ from .tallies import Numbers, Tally
 
 FORMAT_VERSION = 1
 SAMPLE_ROWS = 8
-_SPLIT_SIZE = 32 << 20  # Fixed, so that neither threads nor a scheduler change a figure.
+_SPLIT_SIZE = 32 << 20  # Fixed, so that the results do not depend on threads or on a scheduler.
 _SECONDS = {"s": 1.0, "ms": 1e-3, "us": 1e-6, "ns": 1e-9}
 
 
-def _names(name: str, type_: pa.DataType) -> list[str]:
+def _leaf_names(name: str, type_: pa.DataType) -> list[str]:
+    """Return a name for each leaf of a column. The fields of a struct are named "parent/child"."""
     inner = axes_of(type_)[1]
     if pa.types.is_struct(inner):
-        return [leaf for child in inner for leaf in _names(f"{name}/{child.name}", child.type)]
-    return _names(name, inner.item_type) if pa.types.is_map(inner) else [name]
+        return [leaf for child in inner for leaf in _leaf_names(f"{name}/{child.name}", child.type)]
+    return _leaf_names(name, inner.item_type) if pa.types.is_map(inner) else [name]
 
 
 class _Column:
+    """The running statistics of one leaf: its nulls, size, list lengths and values."""
+
     def __init__(self, name: str, leaf: Leaf) -> None:
         self.name, self.leaf, self.type = name, leaf, plain_type(leaf.value_type)
         self.nulls = self.size = 0
@@ -69,6 +72,7 @@ class _Column:
         self.values.merge(other.values)
 
     def summary(self) -> dict[str, Any]:
+        """Return the column's entry in the profile document."""
         type_, span = self.type, self.values.numbers.span()
         found: dict[str, Any] = {"ends": [str(end) for end in span] if span else None}
         if pa.types.is_null(type_):
@@ -97,40 +101,45 @@ class _Column:
 
 
 class Profiler:
-    """Of some rows under one schema. `sample` is the first few."""
+    """The running statistics of rows under one schema. `sample` has the first few rows."""
 
     def __init__(self, schema: Schema) -> None:
         self.schema, self.rows = schema, 0
         self.sample: list[pa.RecordBatch] = []
         self._columns = [
-            list(map(_Column, _names(field.name, field.type), leaves_of(field))) for field in schema
+            list(map(_Column, _leaf_names(field.name, field.type), leaves_of(field))) for field in schema
         ]
 
     def run(self, batches: Iterable[pa.RecordBatch]) -> "Profiler":
+        """Add these batches to the statistics, and return self."""
         for group in by_size(batches, _SPLIT_SIZE):
             self.rows += sum(map(len, group))
-            self._keep(_copied(batch[:SAMPLE_ROWS]) for batch in group)
+            self._add_to_sample(_copied(batch[:SAMPLE_ROWS]) for batch in group)
             for field, columns in zip(self.schema, self._columns):
                 for column, *parts in zip(columns, *(_parts(field, batch) for batch in group)):
                     column.add(parts)
         return self
 
-    def _keep(self, batches: Iterable[pa.RecordBatch]) -> None:
+    def _add_to_sample(self, batches: Iterable[pa.RecordBatch]) -> None:
+        """Add rows to the sample until it has `SAMPLE_ROWS`."""
         batches = iter(batches)
-        while (room := SAMPLE_ROWS - sum(map(len, self.sample))) and (
-            batch := next(batches, None)
-        ) is not None:
+        while room := SAMPLE_ROWS - sum(map(len, self.sample)):
+            batch = next(batches, None)
+            if batch is None:
+                break
             self.sample.append(batch[:room])
 
     def merge(self, other: "Profiler") -> "Profiler":
+        """Add the statistics of rows that follow ours, and return self."""
         self.rows += other.rows
-        self._keep(other.sample)
+        self._add_to_sample(other.sample)
         for ours, theirs in zip(self._columns, other._columns):
             for column, more in zip(ours, theirs):
                 column.merge(more)
         return self
 
     def document(self, filtered: dict[str, list[str]] | None = None) -> dict[str, Any]:
+        """Return the profile as JSON values. `filtered` has the text of the filter's tests, by column."""
         return {
             "format_version": FORMAT_VERSION,
             "rows": self.rows,
@@ -140,39 +149,43 @@ class Profiler:
 
 
 def _copied(batch: pa.RecordBatch) -> pa.RecordBatch:
-    """A slice would keep all of its batch alive."""
+    """Copy a slice of a batch, so that it does not keep the whole batch in memory."""
     return batch_of([pa.concat_arrays([column]) for column in batch.columns], batch.schema, len(batch))
 
 
 def _parts(field: Field, batch: pa.RecordBatch) -> Iterator[Part]:
+    """Flatten a field's column into one part for each leaf."""
     return Flattener().parts(plain(batch[field.name]), field.type)
 
 
-def _of_split(split: Split) -> Profiler:
-    alone = dataclasses.replace(split, options=dataclasses.replace(split.options, threads=1))
-    return Profiler(split.conversion.schema).run(alone.batches())
+def _profile_split(split: Split) -> Profiler:
+    single_threaded = dataclasses.replace(split, options=dataclasses.replace(split.options, threads=1))
+    return Profiler(split.conversion.schema).run(single_threaded.batches())
 
 
 def profile_plan(
     plan: ScanPlan, scheduler: Any = None, advance: Callable[[int], None] = lambda _: None
 ) -> Profiler:
+    """Profile all the rows of a scan plan, on threads or on a Dask scheduler."""
     if scheduler is None and any(file.handle for file in plan.snapshot.files):
         return Profiler(plan.schema).run(plan.batches())
     splits = plan.splits(_SPLIT_SIZE)
     total = Profiler(plan.schema)
     for part in (
-        ordered_map(_of_split, splits, plan.options.threads, waits=True)
+        ordered_map(_profile_split, splits, plan.options.threads, waits=True)
         if scheduler is None
-        else _on_dask(splits, scheduler)
+        else _profile_on_dask(splits, scheduler)
     ):
         advance(part.rows)
         total.merge(part)
     return total
 
 
-def _on_dask(splits: list[Split], scheduler: Any) -> Iterator[Profiler]:
+def _profile_on_dask(splits: list[Split], scheduler: Any) -> Iterator[Profiler]:
     import dask
 
-    tasks = [dask.delayed(_of_split, pure=False)(dask.delayed(split, traverse=False)) for split in splits]
-    for start in range(0, len(tasks), 256):  # Only so many parts are held at a time.
+    tasks = [
+        dask.delayed(_profile_split, pure=False)(dask.delayed(split, traverse=False)) for split in splits
+    ]
+    for start in range(0, len(tasks), 256):  # This limits how many results are in memory at once.
         yield from dask.compute(*tasks[start : start + 256], scheduler=scheduler)

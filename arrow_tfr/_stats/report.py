@@ -1,4 +1,4 @@
-"""A profile, or the drift between two, as one HTML page that loads nothing."""
+"""A profile, or the drift between two, as one self-contained HTML page."""
 
 import base64
 import collections
@@ -39,11 +39,17 @@ _SCRIPT = """document.querySelector("input").oninput = ({target}) => {
 
 
 def number_text(value: Any) -> str:
-    return "" if value is None else f"{value:,}" if type(value) is int else f"{value:.4g}"
+    """Format an integer with commas, a float with four significant digits, and None as empty text."""
+    if value is None:
+        return ""
+    return f"{value:,}" if type(value) is int else f"{value:.4g}"
 
 
 def _histogram(sides: dict[str, Json]) -> list[Html]:
-    """Far tails are gathered in the outermost bars, so that one outlier does not flatten the rest."""
+    """Draw a column's histogram. `sides` has the column in each profile, by CSS class ("then" or "now").
+
+    The far tails are counted in the outermost bars, so that one outlier does not flatten the rest.
+    """
     drawn = {side: column for side, column in sides.items() if column["numbers"]["finite"]}
     if not drawn:
         return []
@@ -57,7 +63,7 @@ def _histogram(sides: dict[str, Json]) -> list[Html]:
         type(column["numbers"]["low"]) is int and column["kind"] != "time" for column in drawn.values()
     )
     bars, edges = _BARS, np.linspace(low / 2, high / 2, _BARS + 1)[1:-1] * 2
-    if is_whole:  # Each bar holds as many whole numbers.
+    if is_whole:  # Every bar covers the same number of integers.
         width = (high - low) // _BARS + 1
         bars = int((high - low) // width) + 1
         edges = low + width * np.arange(1, bars)
@@ -75,27 +81,25 @@ def _histogram(sides: dict[str, Json]) -> list[Html]:
         for side, height in heights.items()
     ]
     last = list(drawn.values())[-1]
-    labels = (
-        last["ends"]
-        if last["kind"] == "time"
-        else [f"{end:.4g}{' bytes' * (last['kind'] == 'bytes')}" for end in (low, high)]
-    )
+    unit = " bytes" if last["kind"] == "bytes" else ""
+    labels = last["ends"] if last["kind"] == "time" else [f"{end:.4g}{unit}" for end in (low, high)]
     picture = tag("svg", *paths, viewBox=f"0 0 {bars} 100", preserveAspectRatio="none", role="img")
     return [picture, tag("div", *(tag("small", label) for label in labels), class_="ends")]
 
 
 def _top_values(sides: dict[str, Json]) -> list[Html]:
+    """Draw a bar chart of a column's six most frequent values, with a bar for each profile."""
     shares = {
         side: {name: n / column["count"] for name, n in column["top"]} for side, column in sides.items()
     }
-    most: collections.Counter[str] = collections.Counter()
+    largest_shares: collections.Counter[str] = collections.Counter()
     for share in shares.values():
-        most |= collections.Counter(share)
+        largest_shares |= collections.Counter(share)
     cells = []
-    for name, _ in most.most_common(6):
+    for name, _ in largest_shares.most_common(6):
         own = {side: share.get(name, 0) for side, share in shares.items()}
         bars = (
-            tag("i", class_=side, style=f"width:{share / max(most.values()):.1%}")
+            tag("i", class_=side, style=f"width:{share / max(largest_shares.values()):.1%}")
             for side, share in own.items()
         )
         figures = " \u2192 ".join(f"{share:.1%}" for share in own.values())
@@ -104,6 +108,7 @@ def _top_values(sides: dict[str, Json]) -> list[Html]:
 
 
 def _facts(profile: Json, column: Json, total_bytes: int) -> str:
+    """Return one line of a column's main statistics."""
     numbers = column["numbers"]
     facts = [f"nulls {column['nulls'] / max(profile['rows'], 1):.1%}", f"distinct {column['distinct']:,}"]
     if column["kind"] == "number" and numbers["finite"]:
@@ -126,7 +131,10 @@ def page(
     threshold: float,
     notes: Sequence[str],
 ) -> str:
-    """`found` has the worst first."""
+    """Return the HTML page for a profile or, given a `baseline`, for its drift from that.
+
+    `found` has the drift findings, worst first, and sets the order of the columns.
+    """
     profiles = {"then": baseline, "now": profile} if baseline else {"now": profile}
     columns = {side: {column["name"]: column for column in p["columns"]} for side, p in profiles.items()}
     sizes = {side: sum(column["bytes"] for column in p["columns"]) for side, p in profiles.items()}
@@ -149,19 +157,19 @@ def page(
             tag("p", _facts(profiles[side], c, sizes[side]), class_=side if baseline else "")
             for side, c in sides.items()
         ]
-        is_named = last["kind"] in ("text", "label") or (
+        shows_top_values = last["kind"] in ("text", "label") or (
             last["kind"] == "bytes" and last["numbers"].get("high", 0) <= 100
         )
-        chart = (_top_values if is_named else _histogram)(sides)
+        chart = (_top_values if shows_top_values else _histogram)(sides)
         parts = (tag("h2", name), tag("small", last["type"]), tag("p", *measures), *facts, *chart)
-        cards.append(tag("section", *parts, class_="drifted" * (name in drifted)))
+        cards.append(tag("section", *parts, class_="drifted" if name in drifted else ""))
 
     title = (
         f"Drift in {len(drifted):,} of {plural(len(cards), 'column')}"
         if baseline
         else f"Profile of {plural(len(cards), 'column')}"
     )
-    names = {"then": "baseline: ", "now": "current: " * bool(baseline)}
+    names = {"then": "baseline: ", "now": "current: " if baseline else ""}
     legend = [tag("p", names[side], plural(p["rows"], "row"), class_=side) for side, p in profiles.items()]
     digest = base64.b64encode(hashlib.sha256(_SCRIPT.encode()).digest()).decode()
     policy = f"default-src 'none'; img-src data:; style-src 'unsafe-inline'; script-src 'sha256-{digest}'"

@@ -19,14 +19,16 @@ from .._objects.python_values import Abridged, abridged, media_kind, with_label_
 from .markup import SHOWN, Html, table, tag
 
 _PICTURES = ("JPEG", "PNG", "GIF")
-_MOST_PIXELS = 50_000_000  # that are decoded for all the pictures of one table
+_MOST_PIXELS = 50_000_000  # the most that are decoded for all the pictures of one table
 _LONGEST_SIDE = 1 << 16  # Pillow takes memory for each row of a picture, however narrow it is.
-_SIDE = 96
+_THUMBNAIL_SIDE = 96
 
 
 def sample_table(schema: Schema, batches: Sequence[pa.RecordBatch], caption: str, total: int = 0) -> Html:
+    """Return rows as an HTML table. `total` is the number of rows that they were taken from."""
     fields = schema.fields[:SHOWN]
-    caption += f"; {SHOWN} of {len(schema):,} columns" * (len(schema) > SHOWN)
+    if len(schema) > SHOWN:
+        caption += f"; {SHOWN} of {len(schema):,} columns"
     thumbnails = _Thumbnails()
     rows = [
         [_cell(batch[field.name][row : row + 1], field.labels, thumbnails) for field in fields]
@@ -55,6 +57,7 @@ Schema._repr_html_ = schema_table  # type: ignore[attr-defined]
 
 
 def _cell(cell: pa.Array, labels: Any, thumbnails: "_Thumbnails") -> Html:
+    """Render a one-row array as up to four thumbnails, as abridged text, or as both."""
     pictures = [thumbnails.draw(*picture) for picture in itertools.islice(_pictures(plain(cell)), 4)]
     if pictures and is_bytes(axes_of(cell.type)[1]):
         return tag("span", *pictures)
@@ -62,6 +65,7 @@ def _cell(cell: pa.Array, labels: Any, thumbnails: "_Thumbnails") -> Html:
 
 
 def _pictures(values: pa.Array) -> Iterator[tuple[pa.Buffer, str | None]]:
+    """Yield the data and the format of each picture in an array. Only the start of a list is searched."""
     if pa.types.is_struct(values.type):
         for child in values.flatten():
             yield from _pictures(child)
@@ -80,9 +84,9 @@ class _Thumbnails:
         self._pixels_left = _MOST_PIXELS
 
     def draw(self, data: pa.Buffer, kind: str | None) -> Html:
-        """Return a small picture or a placeholder.
+        """Return a thumbnail of a picture, or a placeholder that says why there is none.
 
-        It is drawn anew, so no byte of the file reaches a browser.
+        The thumbnail is encoded anew, so that no byte of the original reaches a browser.
         """
         try:
             from PIL import Image
@@ -92,29 +96,36 @@ class _Thumbnails:
                 Image.open(pa.BufferReader(data), formats=_PICTURES) as image,
             ):
                 size = f"{image.width} x {image.height}"
-                image.draft(None, (_SIDE, _SIDE))  # A JPEG can be decoded at a fraction of its size.
+                image.draft(
+                    None, (_THUMBNAIL_SIDE, _THUMBNAIL_SIDE)
+                )  # A JPEG can be decoded at a fraction of its size.
                 if image.width * image.height <= self._pixels_left and max(image.size) <= _LONGEST_SIDE:
                     self._pixels_left -= image.width * image.height
                     small: Image.Image = (
                         image.point(lambda v: v / 256).convert("L") if image.mode == "I;16" else image
                     )
-                    small.thumbnail((_SIDE, _SIDE))
-                    small.convert("RGBA").save(drawn := io.BytesIO(), "PNG")
+                    small.thumbnail((_THUMBNAIL_SIDE, _THUMBNAIL_SIDE))
+                    drawn = io.BytesIO()
+                    small.convert("RGBA").save(drawn, "PNG")
                     source = f"data:image/png;base64,{base64.b64encode(drawn.getvalue()).decode()}"
                     return tag("img", src=source, alt=f"{kind}, {size}", title=f"{kind}, {size}")
                 why = f"{size} is too large to show"
         except ImportError:
             why = "install arrow-tfr[report] to see it"
-        except Exception:  # Pillow has no one error for this.
+        except Exception:  # Pillow raises many kinds of error for a bad picture.
             why = "damaged or too large"
         return tag("em", f"{kind}, {data.size:,} bytes: {why}", class_="placeholder")
 
 
 def _text(value: Any) -> str:
+    """Format a value briefly for a table's cell."""
     if isinstance(value, Abridged):
         return f"{_text(value.start)[:80]}... ({value.length:,})"
     if isinstance(value, list):
-        return f"[{', '.join(map(_text, value[:8]))}{', ...' * (len(value) > 8)}]"
+        more = ", ..." if len(value) > 8 else ""
+        return f"[{', '.join(map(_text, value[:8]))}{more}]"
     if isinstance(value, dict):
         return ", ".join(f"{key}: {_text(item)}" for key, item in itertools.islice(value.items(), 8))
-    return "null" if value is None else f"{value:.6g}" if isinstance(value, float) else str(value)
+    if value is None:
+        return "null"
+    return f"{value:.6g}" if isinstance(value, float) else str(value)

@@ -1,4 +1,4 @@
-"""Summaries of bounded size that merge. None draws random numbers, so equal input gives equal output."""
+"""Sketches: mergeable summaries of bounded size. None uses random numbers, so results are repeatable."""
 
 import collections
 import dataclasses
@@ -7,24 +7,27 @@ import math
 
 import numpy as np
 
-POINTS = 1024  # Each thinning to this many moves a rank by at most 1/2048.
-FREQUENT = 1024  # A count is short by at most 1/1025 of all values.
-_BITS = 15  # The distinct count has a standard error of 0.6%.
+POINTS = 1024  # points kept for quantiles. Each thinning to this many moves a rank by at most 1/2048.
+FREQUENT = 1024  # frequent values kept. A count is too low by at most 1/1025 of all values.
+_BITS = 15  # HyperLogLog has 2**_BITS registers, which gives a standard error of 0.6%.
 
-Points = tuple[np.ndarray, np.ndarray]  # rising values, and how many each stands for
+Points = tuple[np.ndarray, np.ndarray]  # ascending values, and how many inputs each one stands for
 
 
 def runs_of(ordered: np.ndarray) -> Points:
+    """Return the distinct values of a sorted array, and the count of each."""
     starts = np.flatnonzero(np.concatenate(([True], ordered[1:] != ordered[:-1])))[: len(ordered)]
     return ordered[starts], np.diff(starts, append=len(ordered))
 
 
 def joined(parts: list[Points]) -> Points:
+    """Merge sets of points, adding up the weights of equal values."""
     values, places = np.unique(np.concatenate([part[0] for part in parts]), return_inverse=True)
     return values, np.bincount(places, np.concatenate([part[1] for part in parts]), len(values))
 
 
 def thinned(points: Points, most: int = POINTS) -> Points:
+    """Reduce points to at most `most`, taken at evenly spaced ranks, with the same total weight."""
     values, weights = points
     if len(values) <= most:
         return values.astype(np.float64), weights.astype(np.float64)
@@ -34,7 +37,7 @@ def thinned(points: Points, most: int = POINTS) -> Points:
 
 
 def quantiles(points: Points, shares: list[float]) -> list[float]:
-    """Between two values, the middle of them, as for a median."""
+    """Return the quantile at each share. One that falls between two values is their mean, as for a median."""
     values, ranks = points[0], np.cumsum(points[1])
     below, above = (
         values[np.searchsorted(ranks, np.multiply(shares, ranks[-1]), side).clip(max=len(values) - 1)]
@@ -45,7 +48,11 @@ def quantiles(points: Points, shares: list[float]) -> list[float]:
 
 @dataclasses.dataclass
 class Quantiles:
-    """Summaries are joined as a binary counter carries, so n of them are thinned only log2(n) times."""
+    """A sketch of a distribution, for estimating quantiles.
+
+    It keeps at most one summary at each level. Two at the same level are merged into the next, like a carry
+    in a binary counter, so after n additions a value has been thinned only about log2(n) times.
+    """
 
     levels: dict[int, Points] = dataclasses.field(default_factory=dict)
 
@@ -64,7 +71,7 @@ class Quantiles:
 
 @dataclasses.dataclass
 class Distinct:
-    """The hashes themselves while they are few, and then HyperLogLog."""
+    """A count of distinct values. It keeps their hashes while they are few, and then uses HyperLogLog."""
 
     hashes: np.ndarray = dataclasses.field(default_factory=lambda: np.zeros(0, np.uint64))
     registers: np.ndarray | None = None
@@ -93,7 +100,10 @@ class Distinct:
             np.maximum(self.registers, other.registers, out=self.registers)
 
     def estimate(self) -> int:
-        """Ertl's estimator (arXiv:1702.01284), which needs no table of corrections."""
+        """Return the count: exact while values are few, and then by Ertl's estimator (arXiv:1702.01284).
+
+        That estimator needs no table of bias corrections.
+        """
         if self.registers is None:
             return len(self.hashes)
         shares = np.bincount(self.registers) / len(self.registers)
@@ -103,12 +113,14 @@ class Distinct:
 
 
 def beyond_the_rest(counts: np.ndarray) -> np.ndarray:
-    """Misra and Gries's cut: what is left of each count once no more than FREQUENT are above zero."""
+    """Lower all counts by the same amount, so that at most `FREQUENT` stay above zero (Misra-Gries)."""
     return counts - np.partition(counts, -FREQUENT - 1)[-FREQUENT - 1] if len(counts) > FREQUENT else counts
 
 
 @dataclasses.dataclass
 class Frequent:
+    """A Misra-Gries sketch of the most frequent values and their counts."""
+
     counts: collections.Counter[str] = dataclasses.field(default_factory=collections.Counter)
 
     def merge(self, other: "Frequent") -> None:
@@ -118,5 +130,6 @@ class Frequent:
             self.counts = +collections.Counter(dict(zip(self.counts, left)))
 
     def top(self, most: int) -> list[list[str | int]]:
+        """Return up to `most` pairs of [value, count], the most frequent first."""
         ordered = sorted(self.counts.items(), key=lambda pair: (-pair[1], pair[0]))
         return [[*pair] for pair in itertools.islice(ordered, most)]

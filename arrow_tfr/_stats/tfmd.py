@@ -13,6 +13,7 @@ except ImportError as error:
 
 
 def to_tfmd(profile: Mapping[str, Any]) -> Any:
+    """Convert a profile document to a `DatasetFeatureStatisticsList` message."""
     result = statistics_pb2.DatasetFeatureStatisticsList()
     dataset = result.datasets.add(num_examples=profile["rows"])
     for column in profile["columns"]:
@@ -44,11 +45,14 @@ def to_tfmd(profile: Mapping[str, Any]) -> Any:
 
 
 def _describe_numbers(stats: Any, numbers: Mapping[str, Any]) -> None:
+    """Fill in a `NumericStatistics` message from a column's summary of numbers."""
     histogram = stats.histograms.add(num_nan=numbers["odd"][2])
     if count := numbers["finite"]:
         stats.min, stats.max, stats.mean = numbers["low"], numbers["high"], numbers["mean"]
         stats.median = numbers["quantiles"][2]
-        stats.std_dev = (numbers["std"] or 0) * math.sqrt((count - 1) / count)  # TFDV's is the population's.
+        stats.std_dev = (numbers["std"] or 0) * math.sqrt(
+            (count - 1) / count
+        )  # TFDV divides by n, not n - 1.
         values, weights = np.array(numbers["points"])
         stats.num_zeros = round(weights[values == 0].sum())
         edges = np.linspace(stats.min / 2, stats.max / 2, 11) * 2

@@ -1,1 +1,1 @@
-"""Batches for training."""
+"""Shuffling rows, sharding them across ranks and batching them for training."""

@@ -1,4 +1,4 @@
-"""Giving a column one type in every batch: each null is replaced, or is an error."""
+"""Replacing nulls with the loader's `fill` values, so that a column has the same type in every batch."""
 
 import fnmatch
 from collections.abc import Iterator, Mapping
@@ -17,24 +17,33 @@ from .._objects.arrays import poolable
 from .._objects.typed_cells import cells_as
 
 
-def _parts(name: str, type_: pa.DataType) -> Iterator[tuple[str, pa.DataType]]:
-    """All that can be null. The fields of a struct go by `parent/child`."""
+def _nullable_parts(name: str, type_: pa.DataType) -> Iterator[tuple[str, pa.DataType]]:
+    """Yield the name and type of a column and of everything nested in it that can be null.
+
+    A struct's fields are named `parent/child`. A list's items have the name of the list.
+    """
     yield name, type_
     if pa.types.is_struct(type_):
         for child in type_:
-            yield from _parts(f"{name}/{child.name}", child.type)
+            yield from _nullable_parts(f"{name}/{child.name}", child.type)
     elif (item := _item_type(type_)) is not None:
-        yield from _parts(name, item)
+        yield from _nullable_parts(name, item)
 
 
 def _item_type(type_: pa.DataType) -> pa.DataType | None:
-    """Of a list whose items can be null: steps, or structs."""
+    """Return the item type of a list, or None for a tensor or any other type.
+
+    List items can be null when they are the steps of a sequence, or structs.
+    """
     is_list = axes_of(type_)[0] and not isinstance(type_, pa.FixedShapeTensorType)
     return type_.value_type if is_list else None
 
 
-def _as_cell(value: Any, type_: pa.DataType) -> pa.Array | None:
-    """None if it is no value of the type. One number stands for all of a fixed shape."""
+def _as_fill_value(value: Any, type_: pa.DataType) -> pa.Array | None:
+    """Convert a value to a one-element array of `type_`. Return None if it does not fit the type.
+
+    For a type with a fixed shape, a scalar is repeated to fill the shape.
+    """
     axes = axes_of(type_)[0]
     if value is pd.NaT or (isinstance(value, np.datetime64 | np.timedelta64) and np.isnat(value)):
         has_nat = pa.types.is_timestamp(type_) or pa.types.is_duration(type_)
@@ -51,42 +60,51 @@ def _as_cell(value: Any, type_: pa.DataType) -> pa.Array | None:
 
 
 class Filler:
+    """The `fill` option, checked against a schema and ready to replace the nulls in its batches."""
+
     def __init__(self, schema: pa.Schema, fill: Mapping[str, Any]) -> None:
-        parts = [part for field in schema for part in _parts(field.name, field.type)]
-        self._cells: dict[tuple[str, pa.DataType], pa.Array] = {}
-        for pattern, value in sorted(
-            fill.items(), key=lambda pair: pair[0] not in dict(parts)
-        ):  # Names come first.
+        parts = [part for field in schema for part in _nullable_parts(field.name, field.type)]
+        self._fill_values: dict[tuple[str, pa.DataType], pa.Array] = {}
+        # Exact names come first, so that they take precedence over globs.
+        for pattern, value in sorted(fill.items(), key=lambda pair: pair[0] not in dict(parts)):
             matches = [(n, type_) for n, type_ in parts if n == pattern or fnmatch.fnmatchcase(n, pattern)]
             if not matches:
                 raise OptionError(
                     f"fill= has {pattern!r}, which matches no column. {near_matches(pattern, dict(parts))}"
                 )
-            cells = {
-                part: cell for part in matches if value is not None and (cell := _as_cell(value, part[1]))
-            }
+            cells = {}
+            for name, type_ in matches:
+                if value is not None and (cell := _as_fill_value(value, type_)):
+                    cells[name, type_] = cell
             if not cells:
                 name, type_ = matches[0]
-                hint = " An absent list is filled with a list, such as []." * bool(axes_of(type_)[0])
-                hint += " Use a pd.Timestamp, or pd.NaT." * pa.types.is_timestamp(type_)
+                hint = ""
+                if axes_of(type_)[0]:
+                    hint = " An absent list is filled with a list, such as []."
+                elif pa.types.is_timestamp(type_):
+                    hint = " Use a pd.Timestamp, or pd.NaT."
                 raise OptionError(
                     f"fill= gives {name!r} {value!r}, which is no {format_type(type_)}.{hint}", column=name
                 )
-            self._cells = cells | self._cells
+            self._fill_values = cells | self._fill_values
 
     def filled(self, batch: pa.RecordBatch) -> pa.RecordBatch:
-        """Raises Mismatch, whose `found` is the column."""
+        """Return the batch with its nulls replaced.
+
+        A null with no fill value raises Mismatch, whose `found` is the column's name. See `null_error`.
+        """
         columns = batch.columns
         filled = list(map(self._filled, batch.schema.names, columns))
         is_same = all(new is old for new, old in zip(filled, columns))
         return batch if is_same else pa.record_batch(filled, batch.schema.names)
 
     def _filled(self, name: str, array: pa.Array) -> pa.Array:
+        """Return the array with its nulls replaced, at every level of nesting."""
         type_ = array.type
         if array.null_count:
             mask = mask_of(array)
             assert mask is not None
-            if (cell := self._cells.get((name, poolable(type_)))) is None:
+            if (cell := self._fill_values.get((name, poolable(type_)))) is None:
                 raise Mismatch(mask.argmin(), name, "[]" if VARIABLE in axes_of(type_)[0][:1] else "...")
             if pa.types.is_null(type_):
                 return cell.take(np.zeros(len(array), np.int32))
@@ -111,6 +129,7 @@ class Filler:
 
 
 def null_error(mismatch: Mismatch, where: Mapping[str, Any]) -> SchemaError:
+    """Return the error for a null that has no fill value. `where` locates its record."""
     name = mismatch.found
     return SchemaError(
         f"{name!r} is null here, and a batch has no room for a null. Pass fill={{{name!r}: "

@@ -1,1 +1,1 @@
-"""Checking and mending data that is already stored."""
+"""Maintenance of stored data: compacting, deleting, restoring, vacuuming, indexing and verifying."""

@@ -1,4 +1,4 @@
-"""Joining small files, going back to a version, and committing what is left of a dataset."""
+"""Compacting small files, restoring a version, and recovering a dataset that has lost files."""
 
 import dataclasses
 import posixpath
@@ -14,27 +14,34 @@ from .._write.result import WriteResult
 from .rewrite import Rewrite, RewriteTask, entry_of
 
 
-def _groups(files: Sequence[DataFile], most: int) -> Iterator[list[DataFile]]:
-    """Of neighbours within a partition, so that its rows keep their order."""
-    open_: dict[str, tuple[list[DataFile], int]] = {}
+def _groups(files: Sequence[DataFile], max_bytes: int) -> Iterator[list[DataFile]]:
+    """Yield the groups of files to join, each of at most `max_bytes` uncompressed unless it is one file.
+
+    A group has consecutive files of one partition and one compression, so the rows keep their order.
+    """
+    open_groups: dict[str, tuple[list[DataFile], int]] = {}
     for file in files:
         entry = entry_of(file)
         folder, size = posixpath.dirname(entry.path), entry.inflated or entry.bytes
-        group, total = open_.get(folder, ([], 0))
-        if group and (total + size > most or entry_of(group[0]).compression != entry.compression):
+        group, total = open_groups.get(folder, ([], 0))
+        if group and (total + size > max_bytes or entry_of(group[0]).compression != entry.compression):
             yield group
             group, total = [], 0
-        group.append(dataclasses.replace(file, checked=True))  # Reading it checks its edges and its rows.
-        open_[folder] = group, total + size
-    yield from (group for group, _ in open_.values())
+        # No separate check is needed: reading the file checks it against its manifest entry.
+        group.append(dataclasses.replace(file, checked=True))
+        open_groups[folder] = group, total + size
+    yield from (group for group, _ in open_groups.values())
 
 
 def compact(
-    rewrite: Rewrite, most: int, options: ReadOptions, dry_run: bool, advance: Callable[[int], None]
+    rewrite: Rewrite, max_bytes: int, options: ReadOptions, dry_run: bool, advance: Callable[[int], None]
 ) -> WriteResult:
+    """Join each partition's small files into files of at most `max_bytes`, measured uncompressed."""
     rewrite.check_whole()
     files = choose_files(Snapshot(rewrite.files), options).files
-    groups = [group for group in _groups(files, most) if len(group) > 1 and any(file.count for file in group)]
+    groups = [
+        group for group in _groups(files, max_bytes) if len(group) > 1 and any(file.count for file in group)
+    ]
     replaced = [entry_of(file) for group in groups for file in group]
     if dry_run or not groups:
         return rewrite.unchanged(
@@ -42,13 +49,14 @@ def compact(
         )
 
     def prepare() -> Operation:
-        files = _counted(rewrite.map(RewriteTask.join_files, groups), advance)
+        files = _with_progress(rewrite.map(RewriteTask.join_files, groups), advance)
         return ReplaceFiles(name="compact", files=files, removed=[entry.path for entry in replaced])
 
     return rewrite.run(prepare)
 
 
-def _counted(entries: Iterable[FileEntry], advance: Callable[[int], None]) -> list[FileEntry]:
+def _with_progress(entries: Iterable[FileEntry], advance: Callable[[int], None]) -> list[FileEntry]:
+    """Collect the entries in a list, and report each one's rows to `advance` as it arrives."""
     done = []
     for entry in entries:
         done.append(entry)
@@ -57,6 +65,7 @@ def _counted(entries: Iterable[FileEntry], advance: Callable[[int], None]) -> li
 
 
 def restore(rewrite: Rewrite, version: Version, dry_run: bool, advance: Callable[[int], None]) -> WriteResult:
+    """Commit a new version with the content of an older one. Files that were replaced are copied back."""
     snapshot = snapshot_at(rewrite.store, rewrite.root, version)
     rows, size = (sum(getattr(file.entry, name) for file in snapshot.files) for name in ("rows", "bytes"))
     if dry_run:
@@ -66,14 +75,14 @@ def restore(rewrite: Rewrite, version: Version, dry_run: bool, advance: Callable
     gone = [file for file in snapshot.files if entry_of(file).path not in current]
 
     def prepare() -> Operation:
-        files = _counted(rewrite.map(RewriteTask.copy_file, gone), advance)
+        files = _with_progress(rewrite.map(RewriteTask.copy_file, gone), advance)
         return Restore(name="restore", files=files, kept=kept, description=snapshot.descriptions[0])
 
     return dataclasses.replace(rewrite.run(prepare, snapshot.version), num_rows=rows, num_bytes=size)
 
 
 def recover(rewrite: Rewrite, dry_run: bool) -> tuple[WriteResult, list[FileEntry]]:
-    """Returns also the entries of the files that are lost."""
+    """Commit a version without the files that are missing. Return the result and those files' entries."""
     present = {entry_of(file).path for file in rewrite.files}
     lost = [entry for name, entry in rewrite.state.entries.items() if name not in present]
     if dry_run or not lost:

@@ -35,18 +35,18 @@ from .rewrite import ANY_SIZE, Rewrite, RewriteTask, entry_of
 _TASK_BYTES = 64 << 20
 
 
-class _Thinned(NamedTuple):
+class _FilteredFile(NamedTuple):
     """A file that held matching rows."""
 
-    file: DataFile  # with its other rows chosen
-    replacement: FileEntry | None  # the new file that has those, unless there are none
+    file: DataFile  # with only the rows that do not match selected
+    replacement: FileEntry | None  # the new file with those rows; None if none remain, or in a dry run
 
 
 def _without_matches(
     conversion: Conversion, dry_run: bool, task: RewriteTask, files: list[DataFile]
-) -> list[_Thinned]:
+) -> list[_FilteredFile]:
     """Search the files, and copy each one that holds a matching row without those rows."""
-    matcher, thinned = Matcher(conversion, ReadOptions(frame_options=ANY_SIZE, threads=task.threads)), []
+    matcher, filtered = Matcher(conversion, ReadOptions(frame_options=ANY_SIZE, threads=task.threads)), []
     for file in files:
         rows = entry_of(file).rows
         bits, count = np.zeros(rows // 8 + 1, np.uint8), 0
@@ -57,11 +57,14 @@ def _without_matches(
             count += len(numbers)
         if count:
             left = dataclasses.replace(file, chosen=RecordSubset(0, rows, rows - count, (~bits).tobytes()))
-            thinned.append(_Thinned(left, task.join_files([left]) if left.count and not dry_run else None))
-    return thinned
+            filtered.append(
+                _FilteredFile(left, task.join_files([left]) if left.count and not dry_run else None)
+            )
+    return filtered
 
 
-def _tasks(files: Sequence[DataFile]) -> list[list[DataFile]]:
+def _group_into_tasks(files: Sequence[DataFile]) -> list[list[DataFile]]:
+    """Divide the files into tasks of about `_TASK_BYTES`. Each file adds a fixed cost, more so if remote."""
     tasks: dict[int, list[DataFile]] = {}
     total = 0
     for file in files:
@@ -85,31 +88,31 @@ def delete_rows(
     dropped = {file.path: file for file in itertools.compress(rewrite.files, matches == Match.ALL)}
     searched = list(itertools.compress(rewrite.files, matches == Match.SOME))
     conversion: Any = None
-    if searched or description.schema:  # Planning also says what is wrong with the filter.
+    if searched or description.schema:  # Planning also raises if the filter is invalid.
         plan = plan_filter(Snapshot(searched, empty=[description]), options)
         searched, conversion = list(plan.snapshot.files), plan.conversion
     if changed := next((file for file in searched if not file.entry), None):
         raise CorruptRecordError(
             "this file differs from its manifest, so nothing was deleted.", path=changed.url
         )
-    thinned: dict[str, _Thinned] = {}
+    filtered: dict[str, _FilteredFile] = {}
 
     def search() -> None:
-        tasks, work = _tasks(searched), functools.partial(_without_matches, conversion, dry_run)
+        tasks, work = _group_into_tasks(searched), functools.partial(_without_matches, conversion, dry_run)
         for files, found in zip(tasks, rewrite.map(work, tasks)):
-            thinned.update((result.file.path, result) for result in found)
+            filtered.update((result.file.path, result) for result in found)
             advance(sum(file.count or 0 for file in files))
 
     def prepare() -> Operation | None:
         search()
-        replaced = [file for file in rewrite.files if file.path in thinned or file.path in dropped]
+        replaced = [file for file in rewrite.files if file.path in filtered or file.path in dropped]
         left = [
-            thinned[f.path].file if f.path in thinned else f for f in rewrite.files if f.path not in dropped
+            filtered[f.path].file if f.path in filtered else f for f in rewrite.files if f.path not in dropped
         ]
         after = _without_categories(description, filter_, [f for f in left if f.count], replaced, options)
         if not replaced and after is None:
             return None
-        files = [result.replacement for result in thinned.values() if result.replacement]
+        files = [result.replacement for result in filtered.values() if result.replacement]
         removed = [entry_of(file).path for file in replaced]
         return ReplaceFiles(name="delete", files=files, removed=removed, description=after)
 
@@ -117,7 +120,7 @@ def delete_rows(
         search()
     result = rewrite.unchanged() if dry_run else rewrite.run(prepare)
     deleted = sum(entry_of(file).rows for file in dropped.values())
-    deleted += sum(entry_of(file).rows - (file.count or 0) for file, _ in thinned.values())
+    deleted += sum(entry_of(file).rows - (file.count or 0) for file, _ in filtered.values())
     return dataclasses.replace(result, num_rows=deleted)
 
 
@@ -130,7 +133,8 @@ def _without_categories(
 ) -> Description | None:
     """Return the description without the categories that the delete removes, or None if it removes none.
 
-    A category goes with its last row, or where the filter alone rules it out. Unused ones otherwise stay.
+    A category is removed if the delete removes its last row, or if the filter would match any row that had
+    it. Other unused categories stay. `left` has the rows that remain, and `replaced` the old files.
     """
     metadata = description.metadata
     known = category_arrays(metadata, description.schema) if description.schema else {}
@@ -139,10 +143,14 @@ def _without_categories(
         bounds = {name: Bounds.of_constants(values, np.ones(len(values), bool))}
         predicate = Predicate.bind(filter_, {name: values.type}, partial=True)
         gone[name] = predicate.classify(bounds, len(values)) == Match.ALL
-    unused = _absent({name: ~mask for name, mask in gone.items()}, known, left, options) if replaced else {}
+    unused = (
+        _unused_categories({name: ~mask for name, mask in gone.items()}, known, left, options)
+        if replaced
+        else {}
+    )
     never_used = {name: np.zeros_like(mask) for name, mask in unused.items()}
-    with contextlib.suppress(CorruptRecordError):  # A partition may be dropped just because it is damaged.
-        never_used = _absent(unused, known, replaced, options)
+    with contextlib.suppress(CorruptRecordError):  # The user may be deleting a damaged partition.
+        never_used = _unused_categories(unused, known, replaced, options)
     for name, mask in unused.items():
         gone[name] = gone[name] | (mask & ~never_used[name])
     if not any(mask.any() for mask in gone.values()):
@@ -154,23 +162,30 @@ def _without_categories(
     return dataclasses.replace(description, metadata=dataclasses.replace(metadata, categories=kept))
 
 
-def _absent(
-    among: dict[str, np.ndarray], known: dict[str, pa.Array], files: Sequence[DataFile], options: ReadOptions
+def _unused_categories(
+    candidates: dict[str, np.ndarray],
+    known: dict[str, pa.Array],
+    files: Sequence[DataFile],
+    options: ReadOptions,
 ) -> dict[str, np.ndarray]:
-    """Which of these categories no row has. The reading ends once all have been seen."""
-    among = dict(among)
-    in_folders = [name for name in among if all(name in f.partition and folders_are_exact(f) for f in files)]
+    """Return, for each column, a mask of the candidate categories that no row of these files has.
+
+    `candidates` has a mask over each column's `known` categories. Reading stops once all have been seen.
+    """
+    candidates = dict(candidates)
+    in_folders = [
+        name for name in candidates if all(name in f.partition and folders_are_exact(f) for f in files)
+    ]
     for name in in_folders:
         values = folder_values(name, [file.partition[name] for file in files], known[name].type)
-        among[name] = among[name] & ~pc.is_in(known[name], values).to_numpy(False)
-    names = tuple(name for name, mask in among.items() if mask.any() and name not in in_folders)
+        candidates[name] = candidates[name] & ~pc.is_in(known[name], values).to_numpy(False)
+    names = tuple(name for name, mask in candidates.items() if mask.any() and name not in in_folders)
     if names:
         reading = dataclasses.replace(options, columns=names, filters=None)
         for batch in plan_scan(Snapshot(files), reading, lazily=True).batches():
             for name in names:
-                among[name] = among[name] & ~pc.is_in(known[name], plain(batch[name].unique())).to_numpy(
-                    False
-                )
-            if not any(among[name].any() for name in names):
+                is_used = pc.is_in(known[name], plain(batch[name].unique())).to_numpy(False)
+                candidates[name] = candidates[name] & ~is_used
+            if not any(candidates[name].any() for name in names):
                 break
-    return among
+    return candidates

@@ -1,4 +1,4 @@
-"""Storing indexes with files."""
+"""Building the record indexes of a source's files, and storing them beside the files."""
 
 from collections.abc import Callable
 from typing import Any
@@ -14,7 +14,10 @@ from .._scan.plan import open_snapshot
 def store_indexes(
     source: Any, options: ReadOptions, advance: Callable[[int], None], *, dali: bool
 ) -> tuple[int, list[str | None]]:
-    """The records, and for each file the URL of its index if it needs one."""
+    """Store an index for each file that needs one.
+
+    Return the total number of records, and for each file the URL of its index, or None if it needs none.
+    """
     files = open_snapshot(source, options).files
     threads = options.threads if all(file.is_local for file in files) else min(requests_at_once(files), 16)
     total, urls = 0, []

@@ -1,4 +1,4 @@
-"""What the operations that replace a dataset's files share: their tasks, and copying records."""
+"""Shared code of the operations that replace a dataset's files: running tasks, and copying records."""
 
 import contextlib
 import dataclasses
@@ -33,10 +33,12 @@ from .._write.transaction import Transaction
 
 T = TypeVar("T")
 R = TypeVar("R")
-ANY_SIZE = FrameOptions(2**62)  # for files that are the dataset's own, and were checked against their entries
+# No limit on a record's size. This is for the dataset's own files, which were checked against their entries.
+ANY_SIZE = FrameOptions(2**62)
 
 
 def entry_of(file: DataFile) -> FileEntry:
+    """Return the manifest entry of a file that is known to have one."""
     assert file.entry
     return file.entry
 
@@ -50,7 +52,10 @@ class RewriteTask:
     threads: int
 
     def join_files(self, files: Sequence[DataFile]) -> FileEntry:
-        """Copy the files' chosen records, byte for byte, into one new file in the place of the first."""
+        """Copy the files' selected records, byte for byte, into one new file, and return its entry.
+
+        The new file takes the position of the first one in the dataset's order.
+        """
         first = entry_of(files[0])
         folder = posixpath.join(posixpath.dirname(first.path), "")
 
@@ -69,10 +74,14 @@ class RewriteTask:
                 "more.",
                 path=join(self.transaction.url, folder),
             )
-        return entries[0].replace(place=first.place, matches_folders=_folder_verdict(files))
+        return entries[0].replace(place=first.place, matches_folders=_matches_folders_value(files))
 
     def copy_file(self, file: DataFile) -> FileEntry:
-        """Copy a file and its index under a new name. A late move could take a name that was used before."""
+        """Copy a file and its index under a new name, and return the new entry.
+
+        The old name is not reused, because a delayed move by an earlier write could still take that file
+        away.
+        """
         entry, store, root = entry_of(file), self.transaction.store, self.transaction.root
         name = part_name(
             self.transaction.prefix(0), self.number, self.transaction.write_id, entry.compression
@@ -86,11 +95,15 @@ class RewriteTask:
             store.copy(moved.path, join(root, name))
         if index := store.read_if_there(join(root, index_name(entry.path))):
             store.put(join(root, index_name(name)), index)
-        return entry.replace(path=name, matches_folders=_folder_verdict([file]))
+        return entry.replace(path=name, matches_folders=_matches_folders_value([file]))
 
 
-def _folder_verdict(sources: Sequence[DataFile]) -> bool | None:
-    """Return `matches_folders` for a part file with these files' records. A part file matches by default."""
+def _matches_folders_value(sources: Sequence[DataFile]) -> bool | None:
+    """Return the `matches_folders` value for a part file that has these files' records.
+
+    It is False if any of their records disagree with their Hive folders. Otherwise it is None, because part
+    files are assumed to match.
+    """
     for file in sources:
         verdict = folders_are_exact(file)
         if not (records_match_folders(file) if verdict is None else verdict):
@@ -103,7 +116,7 @@ def _run_task(work: Callable[[RewriteTask, T], R], transaction: Transaction, num
 
 
 class Rewrite:
-    """A change to the files that a dataset has when this is made. Nothing is changed until `run`."""
+    """A change to a dataset's files, based on its version at construction. Nothing changes until `run`."""
 
     def __init__(self, store: FileStore, root: str, threads: int, scheduler: Any = None) -> None:
         log_of(store, root)
@@ -121,7 +134,7 @@ class Rewrite:
             raise MissingFileError(message, path=self._transaction.url)
 
     def map(self, work: Callable[[RewriteTask, T], R], items: Sequence[T]) -> Iterator[R]:
-        """Do some work on each item as a task of its own, here or on the Dask scheduler."""
+        """Run `work` on each item as a task, on threads or on the Dask scheduler. Results come in order."""
         if self._scheduler is None:
             at_once = min(len(items), self.store.can.requests_at_once, 8) or 1
             tasks = (
@@ -131,15 +144,16 @@ class Rewrite:
             return ordered_map(lambda pair: work(*pair), tasks, at_once, waits=True)
         import dask
 
-        as_one = functools.partial(dask.delayed, traverse=False)
-        run, shared = dask.delayed(_run_task, pure=False), (as_one(work), as_one(self._transaction))
-        calls = [run(*shared, number, as_one(item)) for number, item in enumerate(items)]
+        as_argument = functools.partial(dask.delayed, traverse=False)
+        run, shared = dask.delayed(_run_task, pure=False), (as_argument(work), as_argument(self._transaction))
+        calls = [run(*shared, number, as_argument(item)) for number, item in enumerate(items)]
         return iter(dask.compute(*calls, scheduler=self._scheduler))
 
     def run(self, prepare: Callable[[], Operation | None], reads: int | None = None) -> WriteResult:
-        """Commit the operation that `prepare` returns, once it has written its files. None commits nothing.
+        """Call `prepare`, which writes the new files, and commit the operation that it returns, if any.
 
-        `reads` is the oldest version that it needs a vacuum to leave, if that is not the newest.
+        `reads` is the version that `prepare` reads, if that is not the newest. A vacuum will keep that
+        version.
         """
         transaction = self._transaction
         try:

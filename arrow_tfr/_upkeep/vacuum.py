@@ -1,7 +1,7 @@
-"""Erasing what only old versions need, and the orphans of dead writes.
+"""Deleting the files that only old versions need, and the orphans that failed writes left behind.
 
-Files are listed before the log is read, so every file that is seen has its marker or its commit seen too.
-Commits are emptied and never removed: a writer that has been away must still find their numbers taken.
+Files are listed before the log is read. So for every listed file, the marker or the commit of its write is
+seen too. Old commits are emptied but never removed: a delayed writer must still find their numbers taken.
 """
 
 import contextlib
@@ -25,17 +25,18 @@ from .._io.files import File
 from .._warnings import warn_without_failing
 from .._write.transaction import retire
 
-_SILENCE = datetime.timedelta(days=1)  # A write that cannot be seen from here is dead after no less.
+# A write whose process cannot be seen from here counts as dead only after it has been idle this long.
+_MIN_IDLE_TIME = datetime.timedelta(days=1)
 
 
 @dataclasses.dataclass(frozen=True)
 class VacuumResult:
-    """What a vacuum erased or, in a dry run, would.
+    """What a vacuum deleted or, in a dry run, would delete.
 
     Attributes:
         files: The data files, indexes and orphans.
         num_bytes: Their size.
-        oldest_version: The oldest that it leaves whole. What earlier ones held is no longer on record.
+        oldest_version: The oldest version that can still be read. The log no longer lists older ones' files.
     """
 
     files: list[str]
@@ -44,6 +45,8 @@ class VacuumResult:
 
 
 class _Vacuum:
+    """One run of a vacuum. The constructor lists the folder, and finds which writes are still running."""
+
     def __init__(self, store: FileStore, root: str, keep: datetime.timedelta) -> None:
         log_of(store, root)
         self._store, self._root, self._keep = store, root, keep
@@ -59,7 +62,7 @@ class _Vacuum:
             marker = PendingWrite.from_bytes(content or b"")
             if (is_running := marker.is_running()) is None:
                 is_running = not self._is_older(
-                    [n for n in self._listed if write_id in n], max(keep, _SILENCE)
+                    [n for n in self._listed if write_id in n], max(keep, _MIN_IDLE_TIME)
                 )
             if is_running:
                 self._running[write_id] = marker
@@ -67,13 +70,14 @@ class _Vacuum:
                 self._dead.append(write_id)
 
     def _is_older(self, names: list[str], age: datetime.timedelta) -> bool:
+        """Tell whether there are any files in `names`, and all were last modified at least `age` ago."""
         times = (
             self._store.map(self._store.modified, [join(self._root, name) for name in names]) if age else []
         )
         return bool(names) and all(time is not None and self._now - time >= age for time in times)
 
-    def _is_there(self, entry: FileEntry) -> bool:
-        """Under its first name, which another file may have taken since."""
+    def _is_at_original_path(self, entry: FileEntry) -> bool:
+        """Tell whether an entry's file still has its original name, which another file may have taken."""
         if entry.path not in self._listed or self._store.leaves(self._root, entry.path):
             return False
         file = File(self._store, join(self._root, entry.path), self._listed[entry.path], entry=entry)
@@ -82,13 +86,16 @@ class _Vacuum:
         return False
 
     def _manifests_of(self, names: list[str]) -> set[str]:
-        """Those that adopted files had as lone files or as shards. They too can hold values."""
+        """Return the manifests that these files got when they were written singly or as shards.
+
+        They are deleted with their files, because they too can hold values from the data.
+        """
         sets = filter(None, map(ShardSet.containing, names))
         found = {*(path_of(FILE, name) for name in names), *(path_of(SHARDS, shards) for shards in sets)}
         return {name.lstrip("/") for name in found} & self._listed.keys()
 
     def _own_names(self) -> set[str]:
-        """All that lies where this dataset's writes put files, and not in another's folder."""
+        """Return the listed files that are where this dataset's writes put files, outside nested datasets."""
         logs = (re.match(rf"(.+/){FOLDER}/(commit|{PENDING})\.", name) for name in self._listed)
         others = tuple({match[1] for match in logs if match})
         return {
@@ -100,18 +107,21 @@ class _Vacuum:
 
     def run(self, dry_run: bool) -> VacuumResult:
         store, root = self._store, self._root
-        if not dry_run:  # With its marker gone a write cannot commit, unless it has said by now that it is.
+        if not dry_run:
+            # A write cannot commit without its PENDING marker, unless it has already stored a SENT marker.
             store.remove(join(root, f"{FOLDER}/{PENDING}.{write_id}") for write_id in self._dead)
-        sending = Log(store, root).markers
+        current_markers = Log(store, root).markers
         history = History(log := Log(store, root))
         busy = self._running.keys() | {
-            owner for kind, owner, number in sending if kind == SENT and number > log.newest
+            owner for kind, owner, number in current_markers if kind == SENT and number > log.newest
         }
-        oldest = self._oldest(history)
+        oldest = self._oldest_to_keep(history)
         try:
             state = log.state_at(oldest)
         except ErasedVersionError:
-            return _Vacuum(store, root, self._keep).run(dry_run)  # Another has gone further meanwhile.
+            return _Vacuum(store, root, self._keep).run(
+                dry_run
+            )  # Another vacuum has just erased that version.
         needed = {
             *state.entries,
             *(lifetime.entry.path for lifetime in history.lifetimes if lifetime.last >= oldest),
@@ -126,7 +136,7 @@ class _Vacuum:
         unmoved = [
             name
             for name, entry in replaced.items()
-            if name not in log.state.entries and self._is_there(entry)
+            if name not in log.state.entries and self._is_at_original_path(entry)
         ]
         erased = {name for name in unmoved if name not in needed}
         erased |= {name for name in self._listed if name.startswith(RETIRED) and name not in kept}
@@ -138,10 +148,9 @@ class _Vacuum:
         erased.update(
             name for name in orphans if self._is_older([name], self._keep) and not store.leaves(root, name)
         )
-        temporary = [
-            name for name in self._listed if name.startswith(f"{FOLDER}/.")
-        ]  # of a commit or a marker
-        erased.update(name for name in temporary if self._is_older([name], _SILENCE))
+        # Temporary files that were left while a commit or a marker was being stored.
+        temporary = [name for name in self._listed if name.startswith(f"{FOLDER}/.")]
+        erased.update(name for name in temporary if self._is_older([name], _MIN_IDLE_TIME))
         if not dry_run:
             store.remove(join(root, name) for name in sorted(erased))
             store.remove_empty_folders(
@@ -150,10 +159,12 @@ class _Vacuum:
             retire(store, root, [name for name in unmoved if name in needed])
             self._empty_commits(history, oldest)
             self._abort_uploads(set(self._dead) - busy)
-            over = [(k, owner, n) for k, owner, n in self._markers if owner not in busy and k != PENDING]
-            store.remove(
-                log.path(f"{kind}.{owner}{f'.{number}' * bool(number)}") for kind, owner, number in over
-            )
+            stale_markers = [
+                f"{kind}.{owner}.{number}" if number else f"{kind}.{owner}"
+                for kind, owner, number in self._markers
+                if owner not in busy and kind != PENDING
+            ]
+            store.remove(log.path(name) for name in stale_markers)
         size = sum(self._listed[name].size for name in erased)
         return VacuumResult([store.location(join(root, name)) for name in sorted(erased)], size, oldest)
 
@@ -168,8 +179,11 @@ class _Vacuum:
                 [f"{url}: a write died here, and its unfinished uploads may not be listed or aborted."]
             )
 
-    def _oldest(self, history: History) -> int:
-        """The version that was current `keep` ago, or an earlier one that a running write reads."""
+    def _oldest_to_keep(self, history: History) -> int:
+        """Return the oldest version to keep.
+
+        That is the one that was current `keep` ago, or an earlier one that a running write reads.
+        """
         wanted = history.version_at(self._now - self._keep) if self._keep else history.log.newest
         readers = {write_id: marker.reads for write_id, marker in self._running.items() if marker.reads}
         oldest = min(wanted, *readers.values()) if readers else wanted
@@ -184,7 +198,7 @@ class _Vacuum:
         return max(oldest, max(erased, default=0) + 1)
 
     def _empty_commits(self, history: History, oldest: int) -> None:
-        """The oldest version is first made to stand alone."""
+        """Empty the commits before `oldest`, after rewriting that one so that it does not depend on them."""
         log, state = history.log, history.log.state_at(oldest)
 
         def put(version: int, description: Description, files: tuple[FileEntry, ...], erased: bool) -> None:
@@ -212,9 +226,8 @@ class _Vacuum:
         )
         self._store.map(erase, [n for n in range(1, oldest) if not history.records[n - 1].commit.erased])
         newest = log.state
-        if (
-            newest and newest.origin < newest.version and oldest > 1
-        ):  # so that no reader goes back through them
+        if newest and newest.origin < newest.version and oldest > 1:
+            # Store a checkpoint, so that no reader has to go back through the emptied commits.
             whole = Manifest(
                 write_id=None, files=tuple(newest.entries.values()), description=newest.description
             )
@@ -222,4 +235,5 @@ class _Vacuum:
 
 
 def vacuum(store: FileStore, root: str, keep: datetime.timedelta, dry_run: bool) -> VacuumResult:
+    """Delete a dataset's orphans, and the files that no version of the last `keep` period needs."""
     return _Vacuum(store, root, keep).run(dry_run)

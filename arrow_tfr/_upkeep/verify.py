@@ -1,4 +1,4 @@
-"""Checking that stored data is whole, and copying what is intact of data that is not."""
+"""Verifying that stored data is intact, and copying the intact records out of damaged data."""
 
 import dataclasses
 from collections.abc import Callable
@@ -23,13 +23,16 @@ from .._write.result import WriteResult
 
 @dataclasses.dataclass(frozen=True)
 class Verdict:
+    """What `verify` found."""
+
     files: int
-    rows: int  # that are intact
+    rows: int  # counts only the intact ones
     files_with_manifest: int
     problems: list[str]
 
 
-def _check(file: DataFile, frame_options: FrameOptions) -> tuple[int, list[str]]:
+def _check_file(file: DataFile, frame_options: FrameOptions) -> tuple[int, list[str]]:
+    """Read a whole file, and return its number of intact records and a message for each problem."""
     try:
         found, damage = survey(file, "", frame_options)
     except TFRecordError as error:
@@ -47,8 +50,8 @@ def _check(file: DataFile, frame_options: FrameOptions) -> tuple[int, list[str]]
     return found.rows, problems
 
 
-def _first_breaches(plan: ScanPlan) -> list[str]:
-    """Of each field that has a rule, by the row of the whole source."""
+def _first_violations(plan: ScanPlan) -> list[str]:
+    """Return a message for the first violation of each field's rules, with its row in the whole source."""
     fields, found, first = plan.schema._with_rules, {}, 0
     for batch in plan.batches():
         for field in (field for field in fields if field.name not in found):
@@ -61,23 +64,26 @@ def _first_breaches(plan: ScanPlan) -> list[str]:
 
 
 def verify(source: Any, options: ReadOptions, advance: Callable[[int], None]) -> Verdict:
-    """With a schema among the options, data that is whole is then held against its types and rules."""
+    """Check every record's checksums, and every file against its manifest.
+
+    If the options have a schema and nothing is damaged, also check the data against its types and rules.
+    """
     is_tfds = options.split is None and split_sizes(source, options.storage_options)
     snapshot = dataclasses.replace(options, split="all" if is_tfds else options.split).snapshot_of(
         source, allow_missing=True
     )
     files = snapshot.described().files
     problems, rows = [*snapshot.missing, *snapshot.faults, *snapshot.gaps], 0
-    can_share = not any(file.is_remote for file in files)
-    threads = options.threads if can_share else min(requests_at_once(files), 16)
-    for intact, found in ordered_map(lambda file: _check(file, options.frame_options), files, threads):
+    is_all_local = not any(file.is_remote for file in files)
+    threads = options.threads if is_all_local else min(requests_at_once(files), 16)
+    for intact, found in ordered_map(lambda file: _check_file(file, options.frame_options), files, threads):
         rows += intact
         problems += found
         advance(intact)
     if options.spec.schema is not None and not problems:
         try:
             plan = plan_scan(snapshot, options)
-            problems += _first_breaches(plan)
+            problems += _first_violations(plan)
         except TFRecordError as error:
             problems.append(str(error))
     return Verdict(len(files), rows, sum(file.entry is not None for file in files), problems)
@@ -86,7 +92,11 @@ def verify(source: Any, options: ReadOptions, advance: Callable[[int], None]) ->
 def repair(
     source: Any, destination: Any, read: ReadOptions, write: WriteOptions, advance: Callable[[int], None]
 ) -> tuple[WriteResult, list[Damage], list[str]]:
-    """Returns also what was skipped, and what the manifests know to be lost."""
+    """Copy a source's intact records to a destination.
+
+    Return the write's result, the damage that was skipped, and messages about the files and records that the
+    manifests list but that are missing.
+    """
     snapshot = read.snapshot_of(source, allow_missing=True)
     payload = CopyPayload(snapshot, read, write, advance)
     result = WriteJob(destination, write, is_table=False).run(lambda _: payload)

@@ -39,7 +39,7 @@ class Decoder:
     @property
     def num_keys(self) -> int: ...
     def places(self, first: int) -> list[tuple[str, bool] | None]:
-        """Return the key of each column from `first` on, with whether it is a feature list. A map has None."""
+        """Return each column's key from `first` on, and whether it is a feature list. A map has None."""
 
     def decode(
         self,

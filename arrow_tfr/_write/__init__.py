@@ -1,1 +1,1 @@
-"""Writing: data into blocks of frames, and those into a destination."""
+"""Writing: encoding data into blocks of framed records, and committing those to a destination."""

@@ -1,4 +1,4 @@
-"""Writing where there is data: what a write takes from it, and what the dataset is afterwards."""
+"""Writing to a folder that has data: what an append inherits, and what an overwrite drops."""
 
 import dataclasses
 import functools
@@ -26,7 +26,7 @@ from .options import INFER, OVERWRITE_PARTITIONS, WriteOptions
 
 
 def adopt(files: Sequence[DataFile], names: Sequence[str]) -> list[FileEntry]:
-    """Read files that no commit lists yet, and return their entries under these names."""
+    """Scan files that no commit lists yet, and return their manifest entries under these names."""
 
     def entry_of(pair: tuple[DataFile, str]) -> FileEntry:
         entry, _ = survey(*pair, FrameOptions())
@@ -43,16 +43,20 @@ def inherit(
     *,
     is_table: bool,
 ) -> tuple[Description, WriteOptions]:
-    """An append follows the data: its partitions, its compression and, unless given one, its schema."""
+    """Return the description of the existing data, and the options of a write that adds to it.
+
+    The write takes the data's partitioning, compression and schema, unless it was given its own. A folder
+    with no commit has no `state`, and `adopted` then has the entries of its files.
+    """
     stored = (
         state.description if state else Description(partition_on=tuple(partition_values(adopted[0].path)))
     )
     spec = options.spec
-    if not (files or stored.schema):  # No rows and no columns have shown what it will hold.
+    if not (files or stored.schema):  # With no files and no columns, the dataset can still take any schema.
         stored = Description(partition_on=stored.partition_on)
     if stored.schema is None and files and has_features(spec.record_type) and (is_table or not state):
         try:
-            stored = _inferred(stored, files, options)
+            stored = _with_inferred_schema(stored, files, options)
         except SchemaError:
             if is_table:
                 raise
@@ -63,7 +67,8 @@ def inherit(
             )
         if spec.schema is None:
             spec = dataclasses.replace(spec, schema=stored.schema, reference=stored.reference, inherited=True)
-        elif not (has_features(spec.record_type) or is_table):  # They must fit the schema that reads them.
+        elif not (has_features(spec.record_type) or is_table):
+            # The records will be read under the dataset's schema, so they must be checked against a schema.
             spec = dataclasses.replace(spec, record_type=None)
     options = dataclasses.replace(
         options, spec=spec, partition_on=options.partition_on or stored.partition_on
@@ -71,14 +76,18 @@ def inherit(
     combine(stored, Description(partition_on=options.partitions))
     if options.mode == OVERWRITE_PARTITIONS and not options.partitions:
         raise OptionError('this dataset has no partitions to overwrite. Use mode="overwrite" or "append".')
-    if options.compression == INFER and (entries := adopted or list(state.entries.values() if state else ())):
+    entries = adopted or list(state.entries.values() if state else ())
+    if options.compression == INFER and entries:
         options = dataclasses.replace(options, compression=entries[-1].compression)
     return stored, options
 
 
-def _inferred(stored: Description, files: Sequence[DataFile], options: WriteOptions) -> Description:
+def _with_inferred_schema(
+    stored: Description, files: Sequence[DataFile], options: WriteOptions
+) -> Description:
+    """Return the description with the schema and metadata that a scan of all the files finds."""
     logs = functools.cache(Log)
-    files = [  # Those that were written alone, or as shards, have manifests of their own.
+    files = [  # Files that were written singly, or as a shard set, have manifests of their own.
         file
         if file.entry
         else dataclasses.replace(
@@ -95,7 +104,10 @@ def _inferred(stored: Description, files: Sequence[DataFile], options: WriteOpti
 
 
 def dropped_by_overwrite(state: State | None, new: Description, options: WriteOptions) -> list[str]:
-    """A warning of what the dataset had, and the overwrite has neither kept nor spoken of."""
+    """Return a warning if an overwrite drops the dataset's partitioning or registered schema.
+
+    There is no warning about a setting that the options state.
+    """
     old = state.description if state else Description()
     dropped = []
     if old.partition_on and options.partition_on is None:

@@ -1,4 +1,4 @@
-"""The records of other files, byte for byte, as a payload."""
+"""A payload that copies the records of other files, byte for byte."""
 
 import collections
 from collections.abc import Callable, Iterator
@@ -20,7 +20,11 @@ from .payload import Content
 
 
 class CopyPayload:
-    """Their schema comes along if all of the files have one. `advance` is told of the records that go by."""
+    """The records of a snapshot, copied without decoding.
+
+    The copy has a schema only if every source file has a stored one. `advance` is called with the number of
+    records in each chunk, to report progress. `damage` collects the corrupt parts that were skipped.
+    """
 
     rows: int | None = None
 
@@ -74,7 +78,10 @@ class CopyPayload:
         )
 
     def shortfalls(self) -> list[str]:
-        """What the manifests know to be gone, even where no damage shows."""
+        """Return a message for each file that gave fewer records than its manifest lists.
+
+        This finds lost records even where the file shows no damage.
+        """
         return [
             f"{url}: its manifest lists {rows:,} records, and {self._copied[url]:,} are left"
             for url, rows in self._expected_rows.items()

@@ -1,4 +1,4 @@
-"""What a write job needs of a file, a shard set, a dataset or an open stream."""
+"""The interface that a write job uses for a file, a shard set, a dataset or an open stream."""
 
 import abc
 import contextlib
@@ -23,13 +23,17 @@ class Outcome:
     pattern: str
     description: Description = dataclasses.field(default_factory=Description)
     version: int | None = None
-    warnings: list[str] = dataclasses.field(default_factory=list)  # that were raised before the commit
-    cleanup_warnings: list[str] = dataclasses.field(default_factory=list)  # what failed after it
-    added: Sequence[FileEntry] | None = None  # if the commit may have written a file of its own
+    warnings: list[str] = dataclasses.field(default_factory=list)  # raised before the commit
+    cleanup_warnings: list[str] = dataclasses.field(default_factory=list)  # about steps that failed after it
+    added: Sequence[FileEntry] | None = None  # the new files, where the commit may have written one itself
 
     @contextlib.contextmanager
     def despite_failure(self, url: str, consequence: str) -> Iterator[None]:
-        """Once a write has succeeded, nothing may look like a failure that calls for a retry."""
+        """Turn an error in a step that follows the commit into a clean-up warning.
+
+        The write has succeeded, so an error must not make the caller retry it. `consequence` completes the
+        sentence "the write succeeded, but ...".
+        """
         try:
             yield
         except Exception as error:
@@ -40,46 +44,56 @@ class Outcome:
 
 
 class Destination(abc.ABC):
-    """Making one looks at what is there, and refuses what the mode forbids. It changes nothing."""
+    """A place that a write job writes to.
+
+    The constructor looks at what is there and raises if the mode forbids the write. It changes nothing.
+    """
 
     url: str | None
     options: WriteOptions  # with the compression, and what an append inherits, filled in
-    holds_data = False  # when it was planned
+    holds_data = False  # whether it had data when the write was planned
 
-    def begin(self, commits_here: bool) -> None:  # noqa: B027 - Most need nothing.
-        """On the client, before any task."""
+    def begin(self, commits_here: bool) -> None:  # noqa: B027 - Most destinations need nothing.
+        """Prepare for the write, on the client, before any task runs.
+
+        `commits_here` says that this process will also make the commit.
+        """
 
     def check(self, description: Description) -> None:  # noqa: B027
-        """Refuse early what the commit would."""
+        """Raise now if the commit would refuse data with this description."""
 
     @abc.abstractmethod
     def write(
         self, blocks: Iterable[Block], task: int, packing: CompressionSettings, rows: int | None
     ) -> list[FileEntry]:
-        """In any task, any number of times. `rows` is given where this is all the data, and is counted."""
+        """Write blocks to new files, and return their entries. Any task may call this, any number of times.
+
+        `rows` is the number of rows if these blocks are all of the data and that number is known.
+        """
 
     def written_file(self, entry: FileEntry) -> File:
-        """For reading it back before the commit."""
+        """Return a file that `write` made, so that it can be read back before the commit."""
         raise NotImplementedError
 
     def steps(self) -> int:
-        """How many calls of `finish` make the final files. They may run anywhere."""
+        """Return how many calls of `finish` are needed to make the final files. They may run anywhere."""
         return 0
 
     def finish(self, entries: Sequence[FileEntry], step: int, packing: CompressionSettings) -> FileEntry:
+        """Make the final file number `step` from the files that the tasks wrote, and return its entry."""
         raise NotImplementedError
 
     @abc.abstractmethod
     def commit(self, entries: Sequence[FileEntry], description: Description) -> Outcome:
-        """Safe to run again after any failure, and after success."""
+        """Publish the written files. It is safe to call again after any failure, and after success."""
 
     @abc.abstractmethod
     def abort(self, error: BaseException | None) -> None:
-        """Remove what surely is not committed, and never will be."""
+        """Remove the write's files, but only if they are certain never to be committed."""
 
     @abc.abstractmethod
     def as_it_is(self) -> Outcome:
-        """For mode="ignore"."""
+        """Describe what the destination already holds. This is the outcome of a write with mode="ignore"."""
 
 
 def new_write_id() -> str:
@@ -87,12 +101,14 @@ def new_write_id() -> str:
 
 
 def refuse_existing(url: str | None, what: str, modes: str) -> DestinationExistsError:
+    """Return the error for a destination that already holds data. `modes` names those that would work."""
     return DestinationExistsError(
         f"this {what} already holds data. Pass mode={modes}, or write elsewhere.", path=url
     )
 
 
 def files_removed(url: str | None) -> TFRecordError:
+    """Return the error for a write whose files were removed before it could commit them."""
     return TFRecordError(
         "this write's files were removed before its commit, as they are after a failure. Write again.",
         path=url,

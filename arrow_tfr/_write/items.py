@@ -1,4 +1,4 @@
-"""Bytes, protobuf messages and dicts as a payload."""
+"""A payload of items: serialized records, protobuf messages or dicts."""
 
 import dataclasses
 import itertools
@@ -36,7 +36,11 @@ _MAX_BATCH = 16_384
 
 
 def as_drawn(items: Iterable[Any]) -> Iterator[Any]:
-    """Each item as it is when drawn: a generator may fill one message, dict or array again and again."""
+    """Iterate over the items, copying or serializing each one as soon as it is produced.
+
+    A generator may refill the same message, dict or array for every item. The items of a list or a tuple are
+    not copied.
+    """
     if isinstance(items, bytes | str | Mapping | pd.DataFrame | pa.Table) or not isinstance(items, Iterable):
         raise OptionError(
             f"expected an iterable of bytes, messages or dicts, not one {type(items).__name__}."
@@ -54,6 +58,7 @@ def _copy_item(item: Any) -> Any:
 
 
 def _copy(value: Any) -> Any:
+    """Return a deep copy of a value's dicts, lists, arrays and byte buffers."""
     if type(value) is dict and (copy := copy_flat(value)) is not None:
         return copy
     class_ = class_of(type(value := as_array(value)))
@@ -67,19 +72,25 @@ def _copy(value: Any) -> Any:
 
 
 class ItemPayload:
+    """Serialized records, protobuf messages or dicts, encoded in batches as they are iterated over."""
+
     rows: int | None = None
 
     def __init__(self, items: Iterable[Any], options: WriteOptions) -> None:
         spec = options.spec
         self._items = as_drawn(items)
         self._options = options
-        self._given = None
+        self._given_schema = None
         if spec.schema is not None and has_features(spec.record_type):
             types = spec.schema.to_arrow() if isinstance(spec.schema, Schema) else spec.schema
-            self._given = plan_encoder(types, spec, Diagnostics()).schema
-        # Dicts may bring new keys to a dataset whose columns are no more than their keys.
-        is_open = spec.inherited and self._given is not None and all(map(_is_bare, self._given))
-        self.schema: Schema | None = None if is_open else self._given
+            self._given_schema = plan_encoder(types, spec, Diagnostics()).schema
+        # Appended dicts may add new keys, if every column of the dataset is a plain scalar or list.
+        allows_new_keys = (
+            spec.inherited
+            and self._given_schema is not None
+            and all(map(_is_plain_field, self._given_schema))
+        )
+        self.schema: Schema | None = None if allows_new_keys else self._given_schema
         self._diagnostics = Diagnostics()
         self._keys = KeyTypes()
         self._has_bytes = False
@@ -93,7 +104,7 @@ class ItemPayload:
             ):
                 items = list(group)
                 try:
-                    blocks = self._dicts(items) if is_dict else self._serialized(items)
+                    blocks = self._encode_dicts(items) if is_dict else self._frame_serialized(items)
                 except RecursionError:
                     raise too_deep(deepest_key(items)) from None
                 except SchemaError as error:
@@ -105,34 +116,38 @@ class ItemPayload:
 
     def content(self) -> Content:
         spec = self._options.spec
-        shapes_values = spec.overrides or spec.sequence or spec.dynamic
-        if shapes_values and self._has_bytes and not self._keys and self._given is None:
+        has_type_options = spec.overrides or spec.sequence or spec.dynamic
+        if has_type_options and self._has_bytes and not self._keys and self._given_schema is None:
             raise OptionError(
                 "types=, shapes=, sequence= and dynamic= need dicts or a schema: serialized "
                 "records are written as they are."
             )
         if self.schema is not None or (self._has_bytes and not self._keys):
-            return Content(stored_schema(self._given), self._diagnostics)
-        is_known = not self._has_bytes or self._given is not None
-        return Content(self._keys.schema(spec) if is_known else None, self._diagnostics, keys=self._keys)
+            return Content(stored_schema(self._given_schema), self._diagnostics)
+        has_schema = not self._has_bytes or self._given_schema is not None
+        return Content(self._keys.schema(spec) if has_schema else None, self._diagnostics, keys=self._keys)
 
-    def _serialized(self, items: list[Any]) -> list[Block]:
+    def _frame_serialized(self, items: list[Any]) -> list[Block]:
+        """Frame serialized records, after checking them against the given schema if there is one."""
         if self._options.partitions:
             raise OptionError("partition_on needs dicts or a table: serialized records are not looked into.")
         payloads = Serialized.of(items)
         self._has_bytes = True
-        if self._given is not None and stored_schema(self._given) is not None:
+        if self._given_schema is not None and stored_schema(self._given_schema) is not None:
             conversion = Conversion(
-                self._given, tuple(self._given.names), self._options.spec.authority, strict=True
+                self._given_schema, tuple(self._given_schema.names), self._options.spec.authority, strict=True
             )
             for batch in decoder_for(conversion.request).batches(payloads, payloads):
                 try:
-                    check_rules(self._given._with_rules, conversion.convert(batch), conversion.authority)
+                    check_rules(
+                        self._given_schema._with_rules, conversion.convert(batch), conversion.authority
+                    )
                 except SchemaError as error:
                     raise error._in_table(batch.first * (error._noun == "row")) from None
         return [Block(*frame_payloads(payloads.data, payloads.starts, payloads.ends))]
 
-    def _dicts(self, items: list[Mapping[str, Any]]) -> list[Block]:
+    def _encode_dicts(self, items: list[Mapping[str, Any]]) -> list[Block]:
+        """Encode dicts under the schema or, if there is none, under the types that their values have."""
         spec = self._options.spec
         if not has_features(spec.record_type):
             raise OptionError(f'record_type="{spec.record_type}" takes bytes, not dicts.')
@@ -152,7 +167,8 @@ class ItemPayload:
         return by_folder(data, bounds, folders)
 
 
-def _is_bare(field: Field) -> bool:
+def _is_plain_field(field: Field) -> bool:
+    """Tell whether a field is a scalar or a variable-length list of scalars, with no other settings."""
     axes, inner = axes_of(field.type)
     return (
         axes in ((), (VARIABLE,)) and not pa.types.is_nested(inner) and field == Field(field.name, field.type)
@@ -160,7 +176,10 @@ def _is_bare(field: Field) -> bool:
 
 
 def _as_frame(items: list[Mapping[str, Any]], schema: Schema) -> pd.DataFrame:
-    """Keys that the schema does not name go into its dynamic map, if it has just one."""
+    """Return dicts as a frame with an object column for each field of the schema.
+
+    Keys that the schema lacks go into its dynamic map if it has exactly one, and are an error otherwise.
+    """
     columns = {f.name: list(map(operator.methodcaller("get", f.name, f.default), items)) for f in schema}
     maps = [field.name for field in schema if field.dynamic]
     for row, item in enumerate(items):
@@ -172,7 +191,7 @@ def _as_frame(items: list[Mapping[str, Any]], schema: Schema) -> pd.DataFrame:
                 f"the schema has no {key!r}. {near_matches(key, schema.names)}", record=row, column=key
             )
         for name in maps:
-            if isinstance(columns[name][row], Mapping | None):  # Anything else is refused as a cell.
+            if isinstance(columns[name][row], Mapping | None):  # Any other value is refused when encoded.
                 columns[name][row] = {**(columns[name][row] or {}), **others}
     cells = {
         name: pd.Series(np.fromiter(values, object, len(items)), dtype=object)

@@ -32,7 +32,7 @@ from .to_shards import ShardDestination
 def _destination(
     place: Any, options: WriteOptions, is_table: bool, in_tasks: bool
 ) -> tuple[Destination, list[str]]:
-    """And the names whose suffix says how to compress."""
+    """Return the destination for a path or an open file, and the names whose suffixes imply a compression."""
     if isinstance(place, Destination):
         place.options = options
         return place, []
@@ -55,14 +55,16 @@ def _destination(
 
 
 class WriteJob:
-    """One that is planned `in_tasks` can be pickled, and each copy can take any step.
+    """One write to one destination, in steps that an engine can spread over its tasks.
 
-    An engine needs only `write` and `commit`. One that can run more tasks may first call `conform` for each
-    receipt and `finish` for each of `steps`, which `commit` would otherwise do itself, one after another.
+    A job that is made with `in_tasks=True` can be pickled, and any copy can run any step.
+
+    An engine needs only `write` and `commit`. If it can run more tasks, it may first call `conform` for each
+    receipt and `finish` for each of `steps`. Otherwise `commit` makes those calls, one after another.
     """
 
     def __init__(self, place: Any, options: WriteOptions, *, is_table: bool, in_tasks: bool = False) -> None:
-        """Looks at the destination, and changes nothing."""
+        """Plan the write. This looks at the destination, and changes nothing."""
         self._destination, names = _destination(place, options, is_table, in_tasks)
         self._in_tasks = in_tasks
         options = self._destination.options
@@ -76,51 +78,67 @@ class WriteJob:
 
     @property
     def is_ignored(self) -> bool:
+        """Whether the write is to be skipped, because its mode is "ignore" and there already is data."""
         return self.options.mode == IGNORE and self._destination.holds_data
 
     def ignored(self) -> WriteResult:
+        """Return the result of a skipped write: the existing files, with no rows added."""
         outcome = self._destination.as_it_is()
         return WriteResult(outcome.files, 0, 0, None, [], outcome.pattern, outcome.version)
 
     def check(self, schema: Schema | None) -> None:
-        """Refuse, before any task has run, a schema that the commit would."""
+        """Raise, before any task has run, if the commit would refuse this schema."""
         if schema is not None:
             self._destination.check(Description(schema, partition_on=self.options.partitions))
 
     def begin(self, *, commits_here: bool = True) -> None:
-        """If this process is to commit too, a vacuum can take its end for the write's."""
+        """Start the write, on the client.
+
+        `commits_here` says that this process will also commit. A vacuum may then treat the write as dead as
+        soon as the process has ended.
+        """
         self._destination.begin(commits_here)
 
-    def _packing(self) -> contextlib.AbstractContextManager[CompressionSettings]:
+    def _compression_settings(self) -> contextlib.AbstractContextManager[CompressionSettings]:
         return CompressionSettings.of(
             self.options.compression, self.options.compression_level, self.options.threads
         )
 
     def write(self, payload: Payload, task: int = 0) -> Receipt:
-        """Only the receipts that reach `commit` count, so a task may run twice."""
-        with self._packing() as packing:
+        """Write one task's payload, and return its receipt.
+
+        Only the receipts that are passed to `commit` count, so it is safe to run a task twice.
+        """
+        with self._compression_settings() as packing:
             rows = None if self._in_tasks else payload.rows
             return Receipt(
                 task, self._destination.write(payload.blocks(), task, packing, rows), payload.content()
             )
 
     def conform(self, receipt: Receipt, schema: Schema | None) -> Receipt:
-        """Its files are written again if their records would differ under the schema of all the tasks."""
-        files = list(map(self._destination.written_file, receipt.entries if self._in_tasks else ()))
+        """Return a receipt whose records fit `schema`, the common schema of all the tasks.
+
+        The task's files are written again if that schema would encode their records differently.
+        """
+        files = list(map(self._destination.written_file, receipt.entries)) if self._in_tasks else []
         payload = merging.rewritten(receipt, files, schema, self.options)
         return receipt if payload is None else self.write(payload, receipt.task)
 
     @property
     def steps(self) -> int:
+        """The number of `finish` calls that the destination needs before the commit."""
         return self._destination.steps()
 
     def finish(self, entries: Sequence[FileEntry], step: int) -> FileEntry:
-        """`entries` are those of all the conformed receipts, in order."""
-        with self._packing() as packing:
+        """Make the final file number `step`. `entries` are those of all the conformed receipts, in order."""
+        with self._compression_settings() as packing:
             return self._destination.finish(entries, step, packing)
 
     def commit(self, receipts: Sequence[Receipt], finished: Sequence[FileEntry] | None = None) -> WriteResult:
-        """It aborts the job if it fails."""
+        """Commit the tasks' files, and return the result. The job is aborted if this fails.
+
+        `finished` has the results of `finish`, if the engine has made those calls itself.
+        """
         with self.aborted_on_error():
             receipts = sorted(receipts, key=lambda receipt: receipt.task)
             if len(receipts) > 1:
@@ -140,12 +158,16 @@ class WriteJob:
         return result_of(outcome, outcome.added or entries, warnings)
 
     def abort(self, error: BaseException | None = None) -> None:
-        """Never raises: whatever went wrong first is the error to show. In doubt, it deletes nothing."""
+        """Remove the write's files, unless they may still be committed.
+
+        This never raises, so that it cannot hide the error that caused the abort.
+        """
         with contextlib.suppress(Exception):
             self._destination.abort(error)
 
     @contextlib.contextmanager
     def aborted_on_error(self) -> Iterator[None]:
+        """Abort the job if the block raises. An error of ours that has no path gets the destination's URL."""
         try:
             yield
         except BaseException as error:
@@ -155,7 +177,7 @@ class WriteJob:
             raise
 
     def run(self, make_payload: Callable[[WriteOptions], Payload]) -> WriteResult:
-        """The whole job, in this process."""
+        """Run the whole job in this process."""
         if self.is_ignored:
             return self.ignored()
         with self.aborted_on_error():
@@ -166,7 +188,10 @@ class WriteJob:
         return self.commit([receipt])
 
     def _describe(self, content: Content) -> tuple[Description, list[str]]:
-        """The manifest's view of the data. Its warnings are raised here, before anything is committed."""
+        """Return the description for the manifest, and the text of the write's warnings.
+
+        The warnings are also raised here, before anything is committed.
+        """
         spec = self.options.spec
         if content.keys is not None:
             content.keys.review(spec, content.diagnostics, is_stored=content.schema is not None)
@@ -175,7 +200,7 @@ class WriteJob:
         if content.schema is None:
             return Description(partition_on=self.options.partitions), list(map(str, warnings))
         schema = with_room_for(content.schema, content.metadata)
-        category_arrays(content.metadata, schema)  # What could not be read back is refused now.
+        category_arrays(content.metadata, schema)  # Raises if the categories could not be read back.
         reference = spec.reference if schema == spec.schema else None
         description = Description(
             schema, reference, content.metadata, self.options.partitions, content.other_keys

@@ -14,6 +14,8 @@ ERROR, OVERWRITE, APPEND, OVERWRITE_PARTITIONS, IGNORE = MODES
 
 @dataclasses.dataclass(frozen=True)
 class WriteOptions:
+    """The validated options of one write."""
+
     spec: SchemaSpec = dataclasses.field(default_factory=SchemaSpec)
     compression: str | None = INFER
     compression_level: int | None = None
@@ -28,24 +30,28 @@ class WriteOptions:
     keep_history: bool = False
 
     session: str | None = None  # the id of the Spark session that writes
-    origins: tuple[tuple[str, int], ...] = ()  # of the snapshot that the rows are from
+    origins: tuple[tuple[str, int], ...] = ()  # the dataset folders and versions that the rows were read from
 
     @property
     def needs_folder(self) -> bool:
-        """Whether it says something that only a dataset can honour."""
+        """Whether any option is set that only a dataset folder supports."""
         return bool(self.partitions or self.max_rows_per_file or self.max_bytes_per_file or self.needs_log)
 
     @property
     def needs_log(self) -> bool:
+        """Whether any option is set that needs a commit log."""
         return self.keep_history or self.if_version is not None
 
     def reading(self, snapshot: Snapshot) -> "WriteOptions":
+        """Return a copy that records which dataset versions the rows are read from."""
         return dataclasses.replace(self, origins=tuple(set(snapshot.origins)))
 
     @property
     def partitions(self) -> tuple[str, ...]:
+        """The names of the partition columns, if any."""
         return self.partition_on or ()
 
     @property
     def adds_to_data(self) -> bool:
+        """Whether the mode keeps existing data and adds to it."""
         return self.mode in (APPEND, OVERWRITE_PARTITIONS)

@@ -19,18 +19,19 @@ from .._io.upload import Upload
 from .._io.writer import Block, CompressionSettings, FileWriter
 from .options import WriteOptions
 
-Namer = Callable[[str], str]
-_MAX_OPEN = 64
-_MAX_HELD = 128 << 20  # Rows for Hive folders wait, so that mixed ones do not end up in many tiny files.
-_MAX_SENDING = 64 << 20
+Namer = Callable[[str], str]  # gives the name of an index from that of its data file
+_MAX_OPEN_FILES = 64
+# Partitioned rows are buffered, so that interleaved partitions do not end up in many tiny files.
+_MAX_BUFFERED_BYTES = 128 << 20
+_MAX_SENDING_BYTES = 64 << 20
 
 
 class LostUploadError(StorageError):
-    """The write has failed, and a file of it that is no part of the data may still appear."""
+    """The write failed during an upload. That file may still appear, but it is not part of the data."""
 
 
 class NewFiles:
-    """Files with fresh names under one folder. Each is sent while the next is being made."""
+    """New files under one folder. Each is uploaded while the next is being written."""
 
     def __init__(
         self, store: FileStore, root: str, submit: Callable[..., Future[None]], name_index: Namer | None
@@ -45,9 +46,9 @@ class NewFiles:
     @classmethod
     @contextlib.contextmanager
     def under(cls, store: FileStore, root: str, name_index: Namer | None = None) -> Iterator["NewFiles"]:
-        """When the block ends they all exist or, after an error, none does.
+        """Yield a `NewFiles` for `root`. When the block ends all its files exist or, after an error, none.
 
-        With no namer, no index is kept.
+        `name_index` gives the name of a data file's index. Without it, no indexes are stored.
         """
         with thread_pool(store.can.requests_at_once) as pool:
             files = cls(store, root, pool.submit, name_index)
@@ -67,6 +68,7 @@ class NewFiles:
         return self._open[name]
 
     def close(self, entry: FileEntry, index: bytes | None) -> None:
+        """Record a finished file's entry, and start to upload the file and its index."""
         self.entries.append(entry)
         self._send(entry.path)
         if index and self._name_index:
@@ -74,6 +76,7 @@ class NewFiles:
             self._send(name)
 
     def _send(self, name: str) -> None:
+        """Publish a file, in the background if the store allows it. Wait if too much is being uploaded."""
         self._closed.append(name)
         upload, at_once = self._open[name], self._store.can.requests_at_once
         if at_once == 1:
@@ -83,7 +86,7 @@ class NewFiles:
         del self._open[name]
         while (
             len(self._sending) > at_once
-            or sum(sent.tell() for _, sent in list(self._sending)[1:]) > _MAX_SENDING
+            or sum(sent.tell() for _, sent in list(self._sending)[1:]) > _MAX_SENDING_BYTES
         ):
             self._wait_for_oldest()
 
@@ -92,7 +95,7 @@ class NewFiles:
         self._sending.popleft()
 
     def _discard(self) -> BaseException | None:
-        """Returns an error that leaves a file's fate unknown, if there is one."""
+        """Cancel the uploads and remove the files. Return an error that leaves a file in doubt, if any."""
         errors = [None if future.cancel() else future.exception() for future, _ in self._sending]
         for upload in (*self._open.values(), *(upload for _, upload in self._sending)):
             upload.discard()
@@ -102,12 +105,18 @@ class NewFiles:
 
 
 def part_name(prefix: str, count: int, write_id: str, compression: str | None) -> str:
-    """Never the same twice, so that no retry of a task can replace a file that is being committed."""
+    """Return a new name for a part file.
+
+    The name has a random part, so that a retried task cannot replace a file that is being committed.
+    """
     return f"{prefix}-{count:05d}-{write_id}{secrets.token_hex(3)}.tfrecord{suffix_of(compression)}"
 
 
 class PartWriter:
-    """`prefix` and the count of files begin each name, so that names sort in the order of the rows."""
+    """Writes one task's blocks to part files, and starts a new file at each size limit.
+
+    Each name begins with `prefix` and the file's number, so that names sort in the order of the rows.
+    """
 
     def __init__(
         self, files: NewFiles, prefix: str, write_id: str, packing: CompressionSettings, options: WriteOptions
@@ -119,29 +128,32 @@ class PartWriter:
 
     def write(self, blocks: Iterable[Block] | None) -> None:
         """Write the blocks, and close every file. None writes one file with no rows."""
-        held: dict[str, list[Block]] = {}
+        buffered: dict[str, list[Block]] = {}
         size = 0
         if blocks is None:
             self._writer("")
-        for block in blocks or ():
+            blocks = ()
+        for block in blocks:
             if not block.folder:
                 self._write(block)
                 continue
-            held.setdefault(block.folder, []).append(block)
+            buffered.setdefault(block.folder, []).append(block)
             size += block.size + 500
-            if size > _MAX_HELD:
-                self._flush(held)
+            if size > _MAX_BUFFERED_BYTES:
+                self._flush(buffered)
                 size = 0
-        self._flush(held)
+        self._flush(buffered)
         for folder in list(self._open):
             self._close(folder)
 
-    def _flush(self, held: dict[str, list[Block]]) -> None:
-        for folder in sorted(held, key=lambda folder: folder not in self._open):
-            for block in held.pop(folder):
+    def _flush(self, buffered: dict[str, list[Block]]) -> None:
+        """Write out the buffered blocks, beginning with the folders that have an open file."""
+        for folder in sorted(buffered, key=lambda folder: folder not in self._open):
+            for block in buffered.pop(folder):
                 self._write(block)
 
     def _write(self, block: Block) -> None:
+        """Write a block to its folder's file, and split it wherever a file reaches a size limit."""
         while len(block):
             writer = self._writer(block.folder)
             rows = len(block)
@@ -157,9 +169,11 @@ class PartWriter:
                 self._close(block.folder)
 
     def _writer(self, folder: str) -> FileWriter:
+        """Return the writer of a folder's open file, and open a new file if it has none."""
         if folder not in self._open:
-            if len(self._open) >= _MAX_OPEN:
-                self._close(next(reversed(self._open)))  # The others keep growing at the next flush.
+            if len(self._open) >= _MAX_OPEN_FILES:
+                # Close the newest file, so that the older ones can keep growing at the next flush.
+                self._close(next(reversed(self._open)))
             name = folder + part_name(self._prefix, self._count, self._write_id, self._packing.compression)
             self._count += 1
             self._open[folder] = name, FileWriter(self._files.open(name), self._packing)

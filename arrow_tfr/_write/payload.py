@@ -1,4 +1,4 @@
-"""The data of a write, and what is known of it once all of it has gone by."""
+"""The data of a write, and what is known about it once all of it has been encoded."""
 
 import dataclasses
 from collections.abc import Iterator, Sequence
@@ -23,29 +23,32 @@ from .._objects.dicts import KeyTypes
 
 @dataclasses.dataclass
 class Content:
+    """What a payload has learned about its data by encoding all of it."""
+
     schema: Schema | None
     diagnostics: Diagnostics
     metadata: TableMetadata = dataclasses.field(default_factory=TableMetadata)
-    keys: KeyTypes | None = None  # of dicts written under no schema
+    keys: KeyTypes | None = None  # the type of each key, for dicts that were written without a schema
     is_conformed: bool = False  # The records were written again, under the schema of all the tasks.
 
     other_keys: str | None = None  # as in a Description, for records that were copied as bytes
 
 
 class Payload(Protocol):
-    """Data that is being written."""
+    """Data that is being written. `blocks` encodes it, and `content` describes it afterwards."""
 
-    rows: int | None  # if known beforehand
+    rows: int | None  # the number of rows, if it is known before encoding
 
     @property
     def schema(self) -> Schema | None:
-        """If known beforehand."""
+        """The schema, if it is known before encoding."""
 
     def blocks(self) -> Iterator[Block]: ...
     def content(self) -> Content: ...
 
 
 def check_partition_columns(schema: Schema, names: Sequence[str]) -> None:
+    """Raise unless each name is a column whose values can be written exactly in a folder's name."""
     for name in names:
         if name not in schema:
             raise SchemaError(
@@ -55,8 +58,10 @@ def check_partition_columns(schema: Schema, names: Sequence[str]) -> None:
         if not name:
             raise SchemaError("a column with an empty name cannot name a folder. Rename it.", column=name)
         type_ = plain_type(schema[name].type)
-        is_span = pa.types.is_time(type_) or pa.types.is_duration(type_)
-        if is_span or not (wire_kind(type_) == INT64 or is_text(type_) or pa.types.is_null(type_)):
+        is_time_or_duration = pa.types.is_time(type_) or pa.types.is_duration(type_)
+        if is_time_or_duration or not (
+            wire_kind(type_) == INT64 or is_text(type_) or pa.types.is_null(type_)
+        ):
             raise SchemaError(
                 f"{name!r} is {format_type(type_)}, but only text, integers, bools, dates and timestamps "
                 "name folders exactly.",
@@ -65,7 +70,11 @@ def check_partition_columns(schema: Schema, names: Sequence[str]) -> None:
 
 
 def by_folder(data: pa.Buffer, bounds: np.ndarray, columns: dict[str, pa.Array]) -> list[Block]:
-    """Frames grouped by the Hive folder that their plain `columns` give them, in order within each."""
+    """Group framed records into one block for each Hive folder, keeping their order within each.
+
+    `bounds` has the offsets of the frames in `data`. `columns` has the values of the partition columns, as
+    plain (not dictionary) arrays.
+    """
     if not columns or len(bounds) == 1:
         return [Block(data, bounds)]
     texts = {name: column.cast(pa.string()) for name, column in columns.items()}

@@ -1,7 +1,7 @@
-"""What tasks report of their writes, and making one schema of it.
+"""The receipts that tasks return for their writes, and merging their schemas into one.
 
 Each task writes in one pass, under the schema that its own values give. A task whose records would differ
-under the schema of them all (integers where others have floats, empty lists of the wrong kind) is written
+under the merged schema (integers where others have floats, empty lists of the wrong kind) is written
 again from its own files.
 """
 
@@ -36,7 +36,9 @@ from .tables import TablePayload
 
 @dataclasses.dataclass
 class Receipt:
-    task: int  # Rows are in the order of these.
+    """What one task wrote: its files, and what it learned about their content."""
+
+    task: int  # The rows of the whole write are ordered by this number.
     entries: list[FileEntry]
     content: Content
 
@@ -45,14 +47,21 @@ def entries_of(receipts: Sequence[Receipt]) -> list[FileEntry]:
     return [entry for receipt in receipts for entry in receipt.entries]
 
 
-def _filled(receipts: Sequence[Receipt]) -> list[Content]:
-    """Tasks with no rows have no say, unless none has any: their types are often only guesses."""
+def _nonempty_contents(receipts: Sequence[Receipt]) -> list[Content]:
+    """Return the contents of the tasks that wrote files, or of all tasks if none did.
+
+    The types of a task with no rows are often only guesses, so they should not affect the schema.
+    """
     return [receipt.content for receipt in [receipt for receipt in receipts if receipt.entries] or receipts]
 
 
 def common_schema(receipts: Sequence[Receipt]) -> Schema | None:
-    """None also for dicts under no schema, whose keys may not differ in kind and so are never rewritten."""
-    contents = _filled(receipts)
+    """Return the schema that holds every task's records, or None if a task has no schema.
+
+    It is also None if all tasks wrote dicts without a given schema. A key of those must have the same kind in
+    every task, so they never need to be written again.
+    """
+    contents = _nonempty_contents(receipts)
     schemas = [content.schema for content in contents if content.schema is not None]
     if len(schemas) < len(contents) or all(content.keys is not None for content in contents):
         return None
@@ -60,30 +69,31 @@ def common_schema(receipts: Sequence[Receipt]) -> Schema | None:
 
 
 def total(receipts: Sequence[Receipt], spec: SchemaSpec) -> Content:
+    """Merge the schemas, metadata and diagnostics of all the receipts."""
     if len(receipts) == 1:
         return receipts[0].content
     diagnostics = Diagnostics()
     for receipt in receipts:
         diagnostics.update(receipt.content.diagnostics)
-    filled = _filled(receipts)
-    if all(content.keys is not None for content in filled):
+    contents = _nonempty_contents(receipts)
+    if all(content.keys is not None for content in contents):
         keys = KeyTypes()
-        keys.negative.update(*(content.keys.negative for content in filled if content.keys))
-        for key, type_ in itertools.chain.from_iterable((content.keys or {}).items() for content in filled):
+        keys.negative.update(*(content.keys.negative for content in contents if content.keys))
+        for key, type_ in itertools.chain.from_iterable((content.keys or {}).items() for content in contents):
             if keys.get(key) != type_ and (key not in keys or not pa.types.is_null(type_)):
                 keys.add(key, type_, spec)
-        is_known = all(content.schema is not None for content in filled)
-        return Content(keys.schema(spec) if is_known else None, diagnostics, keys=keys)
+        has_schema = all(content.schema is not None for content in contents)
+        return Content(keys.schema(spec) if has_schema else None, diagnostics, keys=keys)
     schema = common_schema(receipts)
     if schema is None:
         return Content(None, diagnostics)
-    return Content(schema, diagnostics, merge_metadata([content.metadata for content in filled], schema))
+    return Content(schema, diagnostics, merge_metadata([content.metadata for content in contents], schema))
 
 
 def rewritten(
     receipt: Receipt, files: Sequence[File], schema: Schema | None, options: WriteOptions
 ) -> Payload | None:
-    """Its rows under `schema`, or None where its records are right as they are."""
+    """Return a payload that encodes a task's files again under `schema`, or None if there is no need."""
     own = receipt.content.schema
     if own is None or schema is None or own == schema or not files or receipt.content.is_conformed:
         return None
@@ -107,7 +117,7 @@ def rewritten(
 
 
 class _Rewritten:
-    """It reports what the first pass found, and any rounding since."""
+    """A task's rows, encoded a second time. Its content is that of the first pass, plus any new rounding."""
 
     rows: int | None = None
 
@@ -125,6 +135,7 @@ class _Rewritten:
 
 
 def _same_on_the_wire(own: Leaf, common: Leaf | None) -> bool:
+    """Tell whether values that were written for a task's own leaf are also valid for the common one."""
     if own.is_untyped and not own.axes:  # Nothing was written.
         return True
     if common is None or (common.kind, common.encoding) != (own.kind, own.encoding):

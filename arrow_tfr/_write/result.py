@@ -17,7 +17,7 @@ class WriteResult:
         schema: The destination's schema; None for records whose content is not known.
         warnings: The text of each warning that it raised.
         pattern: A glob for TensorFlow that matches data files only.
-        version: That of a dataset folder after it; None for any other destination.
+        version: The dataset folder's version after the write; None for any other destination.
     """
 
     files: list[str]

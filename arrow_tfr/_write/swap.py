@@ -3,10 +3,14 @@
 That cannot be done in one step. The new files are first written in a hidden staging folder. A marker leads
 readers to that folder, where a file named MOVING tells them that the set is half replaced.
 
-Markers also order racing writers, with no lock that a dead one could hold. Each writer takes a number above
-those that it sees, and puts its marker. It waits while a lower write is moving, says that it is moving
-itself, and withdraws if it then finds a higher marker. So no two writes move at once. Only an overwrite stops
-waiting, and it takes over by deleting what the other write has staged.
+Markers also put concurrent writers in order, without a lock that a dead writer could keep. Each writer:
+
+1. stores a marker with a higher number than any that it sees;
+2. waits while a write with a lower number is moving its files;
+3. creates its own MOVING file, and withdraws if it then finds a marker with a higher number.
+
+So no two writes move files at once. If the wait times out, an overwrite takes over by deleting what the other
+write has staged. Any other write raises a conflict.
 """
 
 import contextlib
@@ -31,7 +35,7 @@ _PAUSES = (0, 0.01, 0.03, 0.1, 0.3, 0.5, 1, 1)  # seconds, while another write i
 
 @dataclasses.dataclass
 class Swap:
-    """One write's turn at a set of files. `subject` is a path in their folder that names the set."""
+    """One write's replacement of a set of files. `subject` is a path in their folder that names the set."""
 
     store: FileStore
     subject: str
@@ -44,6 +48,7 @@ class Swap:
 
     @property
     def staging(self) -> str:
+        """The hidden folder that this write's files are staged in."""
         return self._staging_of(self.write_id)
 
     def _staging_of(self, write_id: str) -> str:
@@ -54,14 +59,16 @@ class Swap:
         return {posixpath.basename(path): info for path, info in self.store.files_in(self.staging).items()}
 
     def _markers(self) -> list[str]:
+        """List the paths of the set's markers, from the lowest number to the highest."""
         log = Log(self.store, self.root)
         return [log.path(name) for name in log.swap_markers(self.subject)]
 
     def has_rival(self) -> bool:
+        """Tell whether another write has a marker for this set."""
         return any(marker_owner(marker) != self.write_id for marker in self._markers())
 
     def markers_if_highest(self) -> list[str]:
-        """Return the markers up to our own, or raise if a later write has put one."""
+        """Return the set's markers if ours is the highest, and raise a conflict otherwise."""
         markers = self._markers()
         if not markers or marker_owner(markers[-1]) != self.write_id:
             raise conflict_error(self.url)
@@ -71,7 +78,11 @@ class Swap:
         return self._markers()[-1:] == markers[-1:]
 
     def take_turn(self, overwrites: bool, holds_data: Callable[[], object]) -> list[str]:
-        """Put our marker, wait for lower writes, and return the markers. Readers see no change yet."""
+        """Store our marker, wait for writes with lower numbers, and return the markers.
+
+        Readers see no change yet. Unless the write `overwrites`, it is a conflict if another write is still
+        moving files, or if `holds_data()` is true.
+        """
         numbers = [int(marker.split(".")[-2]) for marker in self._markers() if marker_owner(marker)]
         suffix = f".{max(numbers, default=0) + 1:06d}.{self.write_id}"
         self.store.put(
@@ -121,13 +132,15 @@ class Swap:
             if store.info(moving):
                 if self._is_still_highest(markers):  # A move of an earlier attempt may have landed late.
                     raise
-                store.remove([moving])  # An overwrite has begun to take over, and answers for the set.
+                store.remove([moving])  # An overwrite is taking over, and will complete the set.
                 raise conflict_error(self.url) from None
-        if not store.info(moving):  # A copy of ours may have landed after that write's own.
+        if not store.info(moving):
+            # An overwrite has cleared our staging folder. One of our files may have landed on top of its own.
             raise TimeoutError("an overwrite took this write for dead")
         store.remove([*(marker for marker in lower if not marker_owner(marker)), moving])
 
     def finish(self, markers: list[str], outcome: Outcome) -> None:
+        """Remove the markers and the staging folder after a successful move. A failure is only a warning."""
         with outcome.despite_failure(self.url, "hidden files of it remain"):
             self.store.remove(markers)
             self._clear_staging(self.write_id)

@@ -1,8 +1,8 @@
-"""Tables, frames and Arrow streams as a payload."""
+"""A payload of a table, a frame or an Arrow stream."""
 
 import dataclasses
-from collections.abc import Iterable, Iterator
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, TypeVar
 
 import numpy as np
 import pandas as pd
@@ -30,11 +30,15 @@ from .._objects.from_frame import from_frame
 from .options import WriteOptions
 from .payload import Content, by_folder, check_partition_columns
 
-_Work = tuple[int, list[pa.RecordBatch]]  # the number of its first row, and its slices
+T = TypeVar("T")
+_Chunk = tuple[int, list[pa.RecordBatch]]  # the number of its first row, and the slices to encode together
 
 
 class TablePayload:
-    """Whatever the types alone rule out is refused on construction, before any file exists."""
+    """A table, a frame or an Arrow stream, encoded in chunks on several threads.
+
+    The constructor raises for types that cannot be written, so that happens before any file exists.
+    """
 
     def __init__(
         self,
@@ -66,17 +70,19 @@ class TablePayload:
             if pa.types.is_dictionary(types.field(name).type)
             and pa.types.is_dictionary(self.schema[name].type)
         ]
-        self._ruled: list[Field] = []  # whose rules some batch so far may break
-        self._dictionaries: dict[str, pa.Array] = {}  # the last seen
+        self._fields_to_check: list[Field] = []  # fields whose rules a batch so far may break
+        self._dictionaries: dict[str, pa.Array] = {}  # the last dictionary seen in each column
         self._categories: dict[str, list[Any] | None] = {}  # None once there are too many
 
     def blocks(self) -> Iterator[Block]:
-        for blocks in self._map(self._frame):
+        for blocks in self._map_chunks(self._encode_blocks):
             yield from blocks
 
     def records(self) -> Iterator[tuple[pa.Buffer, np.ndarray]]:
-        """Without frames."""
-        return self._map(lambda batch: self.encoder.encode(batch, framed=False, ruled=self._ruled))
+        """Yield the serialized records of each chunk, without framing, as a buffer and its offsets."""
+        return self._map_chunks(
+            lambda batch: self.encoder.encode(batch, framed=False, ruled=self._fields_to_check)
+        )
 
     def content(self) -> Content:
         if isinstance(self._data, pa.Table):  # A table with no rows has no batches, and still has categories.
@@ -94,8 +100,10 @@ class TablePayload:
         metadata = dataclasses.replace(self._metadata, categories=categories, complete=complete)
         return Content(stored_schema(self.schema), self.diagnostics, metadata)
 
-    def _map(self, convert: Any) -> Iterator[Any]:
-        def work(item: _Work) -> Any:
+    def _map_chunks(self, convert: Callable[[pa.RecordBatch], T]) -> Iterator[T]:
+        """Apply `convert` to each chunk of the data, on threads, and yield the results in order."""
+
+        def work(item: _Chunk) -> T:
             first_row, slices = item
             batch = slices[0]
             if len(slices) > 1:
@@ -111,10 +119,11 @@ class TablePayload:
 
         is_table = isinstance(self._data, pa.Table)
         threads = 1 if is_table and self._data.get_total_buffer_size() < 1 << 18 else self._options.threads
-        return ordered_map(work, self._cut(self._data.to_batches() if is_table else self._data), threads)
+        return ordered_map(work, self._chunks(self._data.to_batches() if is_table else self._data), threads)
 
-    def _frame(self, batch: pa.RecordBatch) -> list[Block]:
-        data, bounds = self.encoder.encode(batch, framed=True, ruled=self._ruled)
+    def _encode_blocks(self, batch: pa.RecordBatch) -> list[Block]:
+        """Encode a batch as framed records, in one block for each Hive folder."""
+        data, bounds = self.encoder.encode(batch, framed=True, ruled=self._fields_to_check)
         folders = {}
         for name in self._options.partitions:
             field = self.schema[name]
@@ -125,8 +134,8 @@ class TablePayload:
             folders[name] = cast_losslessly(plain(column), plain_type(field.type))
         return by_folder(data, bounds, folders)
 
-    def _cut(self, batches: Iterable[pa.RecordBatch]) -> Iterator[_Work]:
-        """Large batches are sliced, and small ones joined, to one size of output."""
+    def _chunks(self, batches: Iterable[pa.RecordBatch]) -> Iterator[_Chunk]:
+        """Slice large batches and group small ones, so that chunks have about the same encoded size."""
         target = batch_bytes(len(self.schema))
         key_sizes = {
             field.name: sum(len(leaf.key) + 10 for leaf in leaves_of(field)) for field in self.schema
@@ -135,16 +144,21 @@ class TablePayload:
         slices: list[pa.RecordBatch] = []
         for batch in batches:
             # One test of a whole batch costs less than one of each slice.
-            names = {field.name for field in (*self._ruled, *fields_to_check(self.schema._with_rules, batch))}
-            self._ruled = [field for field in self.schema._with_rules if field.name in names]
+            names = {
+                field.name
+                for field in (*self._fields_to_check, *fields_to_check(self.schema._with_rules, batch))
+            }
+            self._fields_to_check = [field for field in self.schema._with_rules if field.name in names]
             for name in self._categorical:
                 self._note_categories(name, batch[name].dictionary)
+            if not len(batch):
+                continue
             sizes = (
                 (key_sizes[name] + _decoded_size(array) / len(array)) * (1 - array.null_count / len(array))
                 + 4
-                for name, array in zip(batch.schema.names, batch.columns if len(batch) else ())
+                for name, array in zip(batch.schema.names, batch.columns)
             )
-            row_size = 16 + sum(sizes)  # of output, and of the encoder's scratch
+            row_size = 16 + sum(sizes)  # estimated bytes of output and of the encoder's scratch space
             step = max(int(target / row_size), 1)
             for start in range(0, len(batch), step):
                 part = batch.slice(start, min(step, len(batch) - start))
@@ -157,6 +171,7 @@ class TablePayload:
             yield first_row, slices
 
     def _note_categories(self, name: str, dictionary: pa.Array) -> None:
+        """Add a dictionary's values to the categories that the manifest will store for a column."""
         type_, known = self.schema[name].type, self._categories.get(name, [])
         if known is None or (name in self._dictionaries and self._dictionaries[name].equals(dictionary)):
             return
@@ -165,17 +180,18 @@ class TablePayload:
         if type_.ordered or max(len(dictionary), len(known)) <= MAX_CATEGORIES:
             try:
                 values = cast_losslessly(plain(dictionary).drop_null(), plain_type(type_))
-            except Mismatch:  # Writing refuses it, if it is used.
+            except Mismatch:  # The encoder raises for such a value, if a row uses it.
                 return
             self._categories[name] = merge_categories(name, [known, values_to_json(values)], type_.ordered)
 
 
 def is_table(data: Any) -> bool:
-    """And not items."""
+    """Tell whether data is a table, a frame or an Arrow stream, as opposed to an iterable of items."""
     return isinstance(data, pd.DataFrame) or hasattr(data, "__arrow_c_stream__") or is_foreign_table(data)
 
 
 def as_arrow(data: Any) -> pa.Table | pa.RecordBatchReader:
+    """Return any table or stream other than a pandas frame as an Arrow table or reader."""
     if isinstance(data, pa.Table | pa.RecordBatchReader):
         return data
     check_polars_types(data)
@@ -194,9 +210,10 @@ def as_arrow(data: Any) -> pa.Table | pa.RecordBatchReader:
 
 
 def _decoded_size(array: pa.Array) -> float:
+    """Estimate an array's size in bytes once any dictionary encoding is undone."""
     if isinstance(array, pa.DictionaryArray):
         return len(array) * _decoded_size(array.dictionary) / max(len(array.dictionary), 1)
     try:
         return array.nbytes
-    except pa.ArrowException:  # Views cannot tell which bytes are theirs.
+    except pa.ArrowException:  # View types share buffers, so Arrow cannot give their size.
         return min(array.get_total_buffer_size(), 4096 * len(array))

@@ -48,7 +48,7 @@ from .transaction import Transaction
 
 
 class DatasetDestination(Destination):
-    """A dataset folder. It is sent to every task, so it does not keep the list of a dataset's files."""
+    """A dataset folder. This is sent to every task, so it does not keep the list of the dataset's files."""
 
     def __init__(
         self, store: FileStore, root: str, options: WriteOptions, *, is_table: bool, in_tasks: bool
@@ -59,21 +59,22 @@ class DatasetDestination(Destination):
         self._is_new = store.is_local and store.info(root) is None
         contents = folder_contents(store, root, for_writing=True)
         state = contents.state
-        held = contents.files if state else self._foreign_data(contents)
+        data_files = contents.files if state else self._unlisted_data_files(contents)
         self._transaction = Transaction(store, root, state.version if state else 0, in_tasks)
-        self._foreign = [] if state else [relative(root, file.path) for file in held]
-        self.holds_data = bool(held)
+        # The names of the data files in a folder that has no commit.
+        self._unlisted = [] if state else [relative(root, file.path) for file in data_files]
+        self.holds_data = bool(data_files)
         self._check_mode(contents)
         self._if_version = self._required_version()
         check_version(self._if_version, self._transaction.version, self._transaction.url)
-        self._stored: Description | None = None  # of the data that is added to
+        self._stored: Description | None = None  # describes the existing data, if the write adds to it
         self._adopted: list[FileEntry] = []
-        was_emptied_by_hand = bool(state and state.entries and not held)  # Such a dataset begins anew.
-        if options.adds_to_data and not was_emptied_by_hand and (state or held):
-            self._adopted = [] if state else adopt(held, self._foreign)
-            self._stored, self.options = inherit(state, held, self._adopted, options, is_table=is_table)
+        was_emptied_by_hand = bool(state and state.entries and not data_files)  # It then inherits nothing.
+        if options.adds_to_data and not was_emptied_by_hand and (state or data_files):
+            self._adopted = [] if state else adopt(data_files, self._unlisted)
+            self._stored, self.options = inherit(state, data_files, self._adopted, options, is_table=is_table)
 
-    def _foreign_data(self, contents: Contents) -> list[DataFile]:
+    def _unlisted_data_files(self, contents: Contents) -> list[DataFile]:
         """Return the TFRecord files in a folder that has no commit."""
         for parent in hive_parents(self._root)[1:]:
             if contents.logs[parent].newest:
@@ -92,9 +93,10 @@ class DatasetDestination(Destination):
         return list(itertools.compress(contents.files, self._store.map(is_data, contents.files)))
 
     def _required_version(self) -> int | None:
-        """Return the version that the write must follow.
+        """Return the version that the dataset must still have at the commit, or None if any will do.
 
-        Rows may replace their source only if it is unchanged.
+        That is `if_version`, if given. An overwrite with rows that were read from this same dataset requires
+        the version that was read, so that it cannot undo a later write.
         """
         if self.options.if_version is not None or self._mode not in (OVERWRITE, OVERWRITE_PARTITIONS):
             return self.options.if_version
@@ -105,6 +107,7 @@ class DatasetDestination(Destination):
         )
 
     def _check_mode(self, contents: Contents) -> None:
+        """Raise if the mode or the options do not allow a write to a folder with these contents."""
         if self.options.needs_log and not self.options.manifest:
             raise OptionError("if_version and keep_history need manifests. Leave manifest=False out.")
         if contents.state and not self.options.manifest:
@@ -129,17 +132,17 @@ class DatasetDestination(Destination):
 
     def _check_one_dataset(self, paths: Iterable[str]) -> None:
         """Refuse to adopt or replace a folder's files unless they plainly are one dataset."""
-        held = self._foreign
-        others = {folder for name in held for folder in name.split("/")[:-1] if "=" not in folder}
-        others |= {posixpath.dirname(name) for name in held if self._store.leaves(self._root, name)}
+        data_files = self._unlisted
+        others = {folder for name in data_files for folder in name.split("/")[:-1] if "=" not in folder}
+        others |= {posixpath.dirname(name) for name in data_files if self._store.leaves(self._root, name)}
         logs = (
             re.fullmatch(rf"(.+)/{FOLDER}/(commit|{PENDING})\..*", relative(self._root, path))
             for path in paths
         )
         others |= {match[1] for match in logs if match}
-        groups = [str(shards)[1:] for shards in distinct_sets(shard_sets(f"/{name}" for name in held))]
-        groups += [name for name in held if not ShardSet.containing(name)][:1]
-        groups += [name[1:] for name in numbered_sets(f"/{name}" for name in held)][1:]
+        groups = [str(shards)[1:] for shards in distinct_sets(shard_sets(f"/{name}" for name in data_files))]
+        groups += [name for name in data_files if not ShardSet.containing(name)][:1]
+        groups += [name[1:] for name in numbered_sets(f"/{name}" for name in data_files)][1:]
         if others or len(groups) > 1:
             raise DestinationExistsError(
                 f"this folder holds more than one dataset ({listing(sorted(others) or groups)}). Write to "
@@ -164,6 +167,7 @@ class DatasetDestination(Destination):
         return File(self._store, join(self._root, entry.path), Info(entry.bytes))
 
     def _operation(self, entries: Sequence[FileEntry], description: Description) -> Operation:
+        """Return the operation that commits these files in the write's mode."""
         common: dict[str, Any] = {
             "name": "write" if self._mode in (ERROR, IGNORE) else self._mode,
             "files": entries,
@@ -173,13 +177,13 @@ class DatasetDestination(Destination):
             "session": self.options.session,
         }
         if not self.options.adds_to_data:
-            return Overwrite(foreign=self._foreign, **common)
+            return Overwrite(foreign=self._unlisted, **common)
         class_ = OverwritePartitions if self._mode == OVERWRITE_PARTITIONS else Append
         return class_(version=self._transaction.version, stored=self._stored, adopted=self._adopted, **common)
 
     def commit(self, entries: Sequence[FileEntry], description: Description) -> Outcome:
         options = self.options
-        if not (entries or options.partitions or self._stored):  # An empty file lets a glob find something.
+        if not (entries or options.partitions or self._stored):  # Write an empty file for globs to match.
             with CompressionSettings.of(options.compression, options.compression_level, 1) as packing:
                 entries = self._transaction.write(None, 0, packing, options)
         operation = self._operation(entries, description)
@@ -192,7 +196,7 @@ class DatasetDestination(Destination):
         return self._transaction.commit(operation, check)
 
     def _commit_without_log(self, operation: Operation) -> Outcome:
-        """Remove the replaced files. With no manifest, the new ones are already there for all to see."""
+        """Finish a write with manifest=False by removing replaced files. New ones are already visible."""
         transaction = self._transaction
         own = transaction.own_files(transaction.listing())
         if Log(self._store, self._root).newest:
@@ -213,15 +217,14 @@ class DatasetDestination(Destination):
         transaction = self._transaction
         if not self.options.manifest:
             listed = transaction.listing()
-            if listed.keys() >= set(
-                self._foreign
-            ):  # Once an old file is gone, the new ones are all there is.
+            # If an old file has already been removed, keep the new ones: they are the only complete data.
+            if listed.keys() >= set(self._unlisted):
                 transaction.remove(transaction.own_files(listed))
         elif not transaction.abort(error):
             return
-        if not (transaction.version or self._foreign):
+        if not (transaction.version or self._unlisted):
             self._store.prune(self._root, FOLDER, itself=self._is_new)
 
     def as_it_is(self) -> Outcome:
         state = Log(self._store, self._root).state
-        return self._transaction.outcome(list(state.entries) if state else self._foreign, state)
+        return self._transaction.outcome(list(state.entries) if state else self._unlisted, state)

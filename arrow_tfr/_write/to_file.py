@@ -1,4 +1,4 @@
-"""Writes to one file, which is replaced in one step, and to the user's open file, which is not."""
+"""Writing to one file, which is replaced atomically, or to the user's open file, which is not."""
 
 import posixpath
 from collections.abc import Iterable, Sequence
@@ -19,7 +19,7 @@ from .options import ERROR, IGNORE, WriteOptions
 
 
 def refuse_pipe(store: FileStore, path: str) -> None:
-    """For a path that exists."""
+    """Raise if an existing path is a device or a pipe."""
     if store.is_pipe(path):
         raise OptionError(
             "this is a device or a pipe, not a file. Open it with 'wb' and pass that.", path=path
@@ -27,7 +27,7 @@ def refuse_pipe(store: FileStore, path: str) -> None:
 
 
 class FileDestination(Destination):
-    """Both the file and its manifest are complete before either is published."""
+    """A single file. Both the file and its manifest are complete before either is published."""
 
     def __init__(self, store: FileStore, path: str, options: WriteOptions, *, exists: bool) -> None:
         self.url, self.options, self.holds_data = store.url(path), options, exists
@@ -45,14 +45,15 @@ class FileDestination(Destination):
             )
 
     def _upload(self, path: str, *, exclusive: bool = False) -> Upload:
+        """Start an upload that `abort` will discard. An `exclusive` one cannot replace an existing file."""
         self._uploads.append(Upload(self._store, path, exclusive=exclusive))
         return self._uploads[-1]
 
     def write(
         self, blocks: Iterable[Block], task: int, packing: CompressionSettings, rows: int | None
     ) -> list[FileEntry]:
-        is_first = self.options.mode in (ERROR, IGNORE) or self.options.adds_to_data
-        upload = self._upload(self._path, exclusive=is_first)
+        must_be_new = self.options.mode in (ERROR, IGNORE) or self.options.adds_to_data
+        upload = self._upload(self._path, exclusive=must_be_new)
         entry, self._index = write_blocks(
             upload, posixpath.basename(self._path), blocks, packing, is_alone=True
         )
@@ -76,10 +77,13 @@ class FileDestination(Destination):
             str(self.url), "its manifest is not up to date. Write it again for its types"
         ):
             try:
-                self._uploads[1].publish() if self.options.manifest else self._store.remove([sidecar])
+                if self.options.manifest:
+                    self._uploads[1].publish()
+                else:
+                    self._store.remove([sidecar])
             except Exception:
                 self.abort(None)
-                self._store.remove([sidecar])  # The old one might seem to fit.
+                self._store.remove([sidecar])  # The old manifest might be taken to describe the new file.
                 raise
         with outcome.despite_failure(str(self.url), "its index is not up to date. Run `arrow-tfr index`"):
             path = join(posixpath.dirname(self._path), index_name(entries[0].path))
@@ -98,7 +102,7 @@ class FileDestination(Destination):
 
 
 class StreamDestination(Destination):
-    """It gets no manifest, and what has been written cannot be taken back."""
+    """A file that the user has opened. It gets no manifest, and an abort cannot undo what was written."""
 
     def __init__(self, file: Any, options: WriteOptions) -> None:
         if options.needs_folder or options.mode:

@@ -23,16 +23,22 @@ from .parts import NewFiles, PartWriter
 from .swap import Swap, staged_index
 
 MAX_SHARDS = 99_999
-_MANIFEST = "manifest"  # its name among the staged files
+_MANIFEST = "manifest"  # the manifest's name in the staging folder
 
 
 class ShardDestination(Destination):
+    """A fixed number of shard files, which are staged and then moved into place by a `Swap`.
+
+    If the number of rows is known, `write` makes the shards directly. Otherwise it makes uncompressed part
+    files, and `finish` makes each shard from those.
+    """
+
     def __init__(self, store: FileStore, shards: ShardSet, options: WriteOptions) -> None:
         self.url, self.options = store.url(str(shards)), options
         self._store, self._shards = store, shards
         self._root = posixpath.dirname(shards.stem)
         self._swap = Swap(store, str(shards), self.url)
-        self._is_cut = False  # `write` has made the shards themselves.
+        self._wrote_shards = False  # whether `write` made the final shards, and not part files
         self._staging = self._swap.staging
         if options.needs_folder:
             raise OptionError(
@@ -41,7 +47,7 @@ class ShardDestination(Destination):
             )
         if not 1 <= shards.total <= MAX_SHARDS:
             raise OptionError(f"a shard set has from 1 to {MAX_SHARDS:,} shards.", path=self.url)
-        self.holds_data = bool(self._present())
+        self.holds_data = bool(self._existing_shards())
         if self.holds_data and (options.mode or ERROR) == ERROR:
             raise refuse_existing(self.url, "shard set", '"overwrite" or "ignore"')
         if self.holds_data and options.adds_to_data:
@@ -50,7 +56,8 @@ class ShardDestination(Destination):
                 path=self.url,
             )
 
-    def _present(self) -> list[str]:
+    def _existing_shards(self) -> list[str]:
+        """List the paths of the set's shards that exist now."""
         paths = (join(self._root, name) for name in self._store.names(self._root))
         return [path for path in paths if ShardSet.containing(path) == self._shards]
 
@@ -58,19 +65,18 @@ class ShardDestination(Destination):
         self, blocks: Iterable[Block], task: int, packing: CompressionSettings, rows: int | None
     ) -> list[FileEntry]:
         with NewFiles.under(self._store, self._staging, None if rows is None else staged_index) as files:
-            if rows is None:  # They are cut into shards once they have been counted.
+            if rows is None:  # `finish` divides the rows into shards once their number is known.
                 plain = dataclasses.replace(packing, compression=None)
                 PartWriter(files, f"part-{task:05d}", self._swap.write_id, plain, self.options).write(blocks)
             else:
-                self._is_cut = True
-                for index, share in enumerate(
-                    _shares(blocks, self._bounds(rows, range(self._shards.total + 1)))
-                ):
-                    self._write_shard(files, index, share, packing)
+                self._wrote_shards = True
+                bounds = self._first_rows(rows, range(self._shards.total + 1))
+                for index, shard_blocks in enumerate(_split_at_rows(blocks, bounds)):
+                    self._write_shard(files, index, shard_blocks, packing)
         return files.entries
 
-    def _bounds(self, rows: int, indexes: range) -> list[int]:
-        """The first row of each of these shards. Sizes differ by one at most."""
+    def _first_rows(self, rows: int, indexes: range) -> list[int]:
+        """Return the first row number of each of these shards. Their sizes differ by at most one row."""
         size, extra = divmod(rows, self._shards.total)
         return [index * size + min(index, extra) for index in indexes]
 
@@ -84,16 +90,16 @@ class ShardDestination(Destination):
         return File(self._store, join(self._staging, entry.path), Info(entry.bytes))
 
     def steps(self) -> int:
-        return 0 if self._is_cut else self._shards.total
+        return 0 if self._wrote_shards else self._shards.total
 
     def finish(self, entries: Sequence[FileEntry], step: int, packing: CompressionSettings) -> FileEntry:
-        start, end = self._bounds(sum(entry.rows for entry in entries), range(step, step + 2))
+        start, end = self._first_rows(sum(entry.rows for entry in entries), range(step, step + 2))
         with NewFiles.under(self._store, self._staging, staged_index) as files:
             self._write_shard(files, step, self._staged_rows(entries, start, end), packing)
         return files.entries[0]
 
     def _staged_rows(self, parts: Sequence[FileEntry], start: int, end: int) -> Iterator[Block]:
-        """Rows start..end of the part files, counted across them."""
+        """Yield the rows from `start` up to `end`, numbered across all the staged part files."""
         for part in parts:
             if start < part.rows and end > 0 and start < end:
                 record, offset = max((at for at in part.offsets if at[0] <= start), default=(0, 0))
@@ -116,17 +122,17 @@ class ShardDestination(Destination):
         outcome.description = description
         staged = swap.staged()
         names = [entry.path for entry in entries if entry.path in staged]
-        if MOVING in staged:  # An earlier attempt broke off.
+        if MOVING in staged:  # An earlier attempt to commit stopped while moving files.
             markers = swap.markers_if_highest()
         elif len(names) < len(entries):
             if swap.write_id.encode() not in (store.read_if_there(sidecar) or b"") or swap.has_rival():
                 raise files_removed(self.url)
-            return outcome  # An earlier attempt went through.
+            return outcome  # An earlier attempt to commit succeeded.
         else:
             stamped = tuple(entry.replace(stamp=staged[entry.path].stamp) for entry in entries)
             content = Manifest(write_id=swap.write_id, files=stamped, description=description).to_bytes()
             store.put(join(self._staging, _MANIFEST), content)
-            markers = swap.take_turn(self.options.mode == OVERWRITE, self._present)
+            markers = swap.take_turn(self.options.mode == OVERWRITE, self._existing_shards)
 
         def move_files() -> None:
             if not self.options.manifest:
@@ -135,11 +141,9 @@ class ShardDestination(Destination):
                 store.rename(join(self._staging, _MANIFEST), sidecar)
             store.map(lambda name: store.rename(join(self._staging, name), join(self._root, name)), names)
             # The shards may once have been written one by one, each with a manifest of its own.
-            alone, folder = (
-                {manifest.name_of(FILE, entry.path) for entry in entries},
-                posixpath.dirname(sidecar),
-            )
-            store.remove(join(folder, name) for name in alone.intersection(store.names(folder)))
+            file_manifests = {manifest.name_of(FILE, entry.path) for entry in entries}
+            folder = posixpath.dirname(sidecar)
+            store.remove(join(folder, name) for name in file_manifests.intersection(store.names(folder)))
 
         def place_index(entry: FileEntry) -> None:
             is_staged = self.options.manifest and staged_index(entry.path) in staged
@@ -161,11 +165,14 @@ class ShardDestination(Destination):
         return Outcome(list(map(self._store.location, paths)), self._store.location(pattern))
 
     def as_it_is(self) -> Outcome:
-        return self._outcome(self._present())
+        return self._outcome(self._existing_shards())
 
 
-def _shares(blocks: Iterable[Block], bounds: list[int]) -> Iterator[Iterator[Block]]:
-    """The rows between each two bounds. Each share must be used up before the next is asked for."""
+def _split_at_rows(blocks: Iterable[Block], bounds: list[int]) -> Iterator[Iterator[Block]]:
+    """Split blocks at these row numbers, and yield an iterator of blocks for each range.
+
+    Each iterator must be exhausted before the next one is used.
+    """
     stream = iter(blocks)
     rest: list[Block] = []
 
@@ -173,7 +180,8 @@ def _shares(blocks: Iterable[Block], bounds: list[int]) -> Iterator[Iterator[Blo
         while count:
             block = rest.pop() if rest else next(stream)
             head, tail = block.split(min(count, len(block)))
-            rest.extend([tail] if len(tail) else [])
+            if len(tail):
+                rest.append(tail)
             count -= len(head)
             yield head
 

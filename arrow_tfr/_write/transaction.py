@@ -38,7 +38,7 @@ class Transaction:
 
     store: FileStore
     root: str
-    version: int  # that it was planned against, or 0 for a folder with no commit
+    version: int  # the version that the write was planned against, or 0 for a folder with no commit
     in_tasks: bool = False  # Its files are written in other processes, which may outlive it.
     write_id: str = dataclasses.field(default_factory=new_write_id)
 
@@ -50,10 +50,11 @@ class Transaction:
         return join(self.root, f"{FOLDER}/{kind}.{self.write_id}")
 
     def begin(self, marker: PendingWrite) -> None:
+        """Store the marker that says that this write is in progress."""
         self.store.put(self._marker(PENDING), marker.to_bytes())
 
     def prefix(self, task: int) -> str:
-        """Return how the names of one task's files begin."""
+        """Return the prefix of the names of one task's files."""
         return f"part-{self.version:04d}-{task:05d}"
 
     def write(
@@ -74,17 +75,17 @@ class Transaction:
     def commit(self, operation: Operation, check: Callable[[Log], list[str]] = lambda _: []) -> Outcome:
         """Commit an operation, and clean up. It is safe to call again after any failure, and after success.
 
-        `check` is called before each attempt. It may refuse, and returns any warnings.
+        `check` is called before each attempt. It may raise to refuse the commit, and returns any warnings.
         """
         listed = self.listing()
-        is_whole = all(entry.path in listed for entry in operation.files)
-        if is_whole:
+        all_files_exist = all(entry.path in listed for entry in operation.files)
+        if all_files_exist:
             stamped = [entry.replace(stamp=listed[entry.path].stamp) for entry in operation.files]
             operation = dataclasses.replace(operation, files=stamped)
         warnings: list[str] = []
 
         def check_attempt(log: Log) -> None:
-            if not is_whole or (PENDING, self.write_id, 0) not in log.markers:
+            if not all_files_exist or (PENDING, self.write_id, 0) not in log.markers:
                 raise files_removed(self.url)
             found = [f"{self.url}: {text}" for text in (*self.store.race_warning, *check(log))]
             if not warnings:
@@ -105,12 +106,12 @@ class Transaction:
             if not done.commit.erased:
                 self.remove(self.own_files(listed) - set(with_indexes(done.commit.by_path)))
         if operation.keeps_replaced_files:
-            outcome.cleanup_warnings += self._also_matched(
+            outcome.cleanup_warnings += self._pattern_warnings(
                 done.state, listed.keys() - set(done.commit.removed)
             )
         return outcome
 
-    def _also_matched(self, state: State, names: Iterable[str]) -> list[str]:
+    def _pattern_warnings(self, state: State, names: Iterable[str]) -> list[str]:
         """Return a warning if the result's pattern also matches files that are not the dataset's."""
         others = [name for name in names if name not in state.entries and not writer_of(name)]
         matches = re.compile(glob_translate(pattern_for(list(state.entries)) or "part-*")).match
@@ -119,13 +120,16 @@ class Transaction:
         return [f"{self.url}: the result's pattern also matches {listing(found, 3)}. Use its files instead."]
 
     def abort(self, error: BaseException | None) -> bool:
-        """Remove the write's files and markers, unless its commit may still land. Return whether it did."""
+        """Remove the write's files and markers, unless its commit may still succeed.
+
+        Return whether they were removed.
+        """
         committer, log = Committer(self.store, self.root, self.write_id), Log(self.store, self.root)
         if committer.may_land(log, self.version):
             return False
         was_interrupted = not (self.store.is_local or isinstance(error, Exception))
         if not log.newest and (self.in_tasks or was_interrupted or isinstance(error, LostUploadError)):
-            # With no commit to go by, a reader would take a file that arrives late for data.
+            # The folder has no commit to list its files, so readers would treat a late upload as data.
             text = b"This write was given up. Files that bear its id are not data.\n"
             self.store.put(self._marker(ABANDONED), text)
         self.remove(self.own_files(self.listing()))
@@ -147,11 +151,13 @@ class Transaction:
         }
 
     def remove(self, names: Collection[str]) -> None:
+        """Remove these files, and any folders that this leaves empty."""
         self.store.remove(join(self.root, name) for name in names)
         self.store.remove_empty_folders(self.root, map(posixpath.dirname, names))
 
     def remove_replaced(self, names: Sequence[str], outcome: Outcome) -> None:
-        inside, warnings = _within(self.store, self.root, names)
+        """Remove replaced files. Those behind a link that leads out of the folder stay, with a warning."""
+        inside, warnings = _files_inside(self.store, self.root, names)
         self.remove(inside)
         outcome.cleanup_warnings += warnings
 
@@ -163,8 +169,8 @@ class Transaction:
         return Outcome(files, pattern, state.description, state.version) if state else Outcome(files, pattern)
 
 
-def _within(store: FileStore, root: str, names: Sequence[str]) -> tuple[list[str], list[str]]:
-    """Return the files that no link takes out of the folder, and a warning of the others."""
+def _files_inside(store: FileStore, root: str, names: Sequence[str]) -> tuple[list[str], list[str]]:
+    """Return the files that are really inside `root`, and a warning about any that a link puts outside."""
     leaves = {
         folder: store.leaves(root, f"{folder}/") for folder in set(map(posixpath.dirname, names)) if folder
     }
@@ -176,13 +182,16 @@ def _within(store: FileStore, root: str, names: Sequence[str]) -> tuple[list[str
 
 
 def retire(store: FileStore, root: str, names: Sequence[str]) -> list[str]:
-    """Move files that only older versions hold to where their readers look next. Return any warnings."""
+    """Move files that only older versions need to the hidden folder where readers of those versions look.
+
+    Return any warnings.
+    """
 
     def move(name: str) -> None:
-        with contextlib.suppress(FileNotFoundError):  # A vacuum came first.
+        with contextlib.suppress(FileNotFoundError):  # A vacuum has already moved or deleted it.
             store.move(join(root, name), join(root, retired_name(name)))
 
-    inside, warnings = _within(store, root, names)
+    inside, warnings = _files_inside(store, root, names)
     if inside:
         store.make_parent(join(root, retired_name("")))
         store.map(move, inside)
@@ -191,4 +200,5 @@ def retire(store: FileStore, root: str, names: Sequence[str]) -> list[str]:
 
 
 def with_indexes(names: Iterable[str]) -> list[str]:
+    """Return each data file's name, followed by the name of its index."""
     return [path for name in names for path in (name, index_name(name))]

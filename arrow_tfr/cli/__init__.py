@@ -53,7 +53,7 @@ def _version(version: bool = typer.Option(False, "--version", help="Show the ver
 
 
 def main() -> None:
-    """Run the command in sys.argv, and exit. Any error is one message on stderr."""
+    """Run the command in sys.argv, and exit. An error is printed as one message on stderr."""
     with warnings.catch_warnings():
         warnings.simplefilter("always", TFRecordWarning)
         warnings.showwarning = lambda message, *_, **__: complain("warning", str(message))

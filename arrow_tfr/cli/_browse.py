@@ -1,4 +1,4 @@
-"""head, count and ls."""
+"""The `head`, `count` and `ls` commands."""
 
 import json
 import shutil
@@ -24,24 +24,23 @@ from ._output import emit, emit_json, emit_table, printable, size_text
 
 
 def shorten(value: Any, room: int) -> str:
-    """A value in about `room` characters."""
-    length = value.length if isinstance(value, Abridged) else len(value) if isinstance(value, Sized) else 0
-    value = value.start if isinstance(value, Abridged) else value
+    """Format a value for display in about `room` characters."""
+    if isinstance(value, Abridged):
+        value, length = value.start, value.length
+    else:
+        length = len(value) if isinstance(value, Sized) else 0
     if isinstance(value, bytes):
         kind = media_kind(value)
-        return (
-            repr(value)
-            if kind is None and len(repr(value)) <= min(room, 40)
-            else f"<{kind or 'bytes'}, {size_text(length)}>"
-        )
+        if kind is None and len(repr(value)) <= min(room, 40):
+            return repr(value)
+        return f"<{kind or 'bytes'}, {size_text(length)}>"
     if isinstance(value, list | dict):
         shown: list[str] = []
         for item in value:
-            part = (
-                f"{item}: {shorten(value[item], room // 2)}"
-                if isinstance(value, dict)
-                else shorten(item, room // 2)
-            )
+            if isinstance(value, dict):
+                part = f"{item}: {shorten(value[item], room // 2)}"
+            else:
+                part = shorten(item, room // 2)
             if shown and sum(map(len, shown)) + 2 * len(shown) + len(part) > room - 20:
                 break
             shown.append(part)
@@ -49,7 +48,9 @@ def shorten(value: Any, room: int) -> str:
         return ("{%s}" if isinstance(value, dict) else "[%s]") % ", ".join(shown + rest)
     if isinstance(value, str) and len(value) > max(room, 24):
         return f"{value[: max(room - 18, 12)]}... {length:,} chars"
-    return "null" if value is None else f"{value:.7g}" if isinstance(value, float) else str(value)
+    if value is None:
+        return "null"
+    return f"{value:.7g}" if isinstance(value, float) else str(value)
 
 
 @flags.with_options(Reading, without=["limit"])
@@ -63,9 +64,10 @@ def head(
 
     Example: arrow-tfr head train.tfrecord.gz -n 3 --columns label,image
     """
-    if not options.keys() & {"split", "version"} and (
-        splits := split_sizes(source, options.get("storage_options"))
-    ):
+    splits = None
+    if not options.keys() & {"split", "version"}:
+        splits = split_sizes(source, options.get("storage_options"))
+    if splits:
         options["split"] = "train" if "train" in splits else next(iter(splits))
         if len(splits) > 1:
             warn_all(
@@ -73,34 +75,24 @@ def head(
             )
     reader = open_reader(source, batch_size=min(rows, 200) or None, limit=rows, **options)
     names, width = reader.schema.names, shutil.get_terminal_size().columns
-    label_width = min(max(map(len, names), default=0), width // 2)
-    done, labels = 0, {field.name: field.labels for field in Schema.from_arrow(reader.schema) if field.labels}
+    labels = {field.name: field.labels for field in Schema.from_arrow(reader.schema) if field.labels}
+    done = 0
     for batch in reader:
         records = rows_of(batch) if as_json or batch.nbytes < 1 << 22 else _abridged_rows(batch)
-        for record in () if as_json else records:
-            record |= {name: with_label_names(record[name], names_) for name, names_ in labels.items()}
         if as_json:
             lines = [
                 ("," if done + i else "[") + json.dumps(jsonable(record)) for i, record in enumerate(records)
             ]
-        elif _fit_side_by_side(
-            names, cells := [[shorten(v, 30) for v in record.values()] for record in records], width
-        ):
-            if not emit_table(names, cells):
-                return
-            lines = []
         else:
-            lines = [
-                printable(line)
-                for i, record in enumerate(records)
-                for line in (
-                    f"record {done + i}",
-                    *(
-                        f"  {n:{label_width}}  {shorten(v, width - label_width - 4)}"
-                        for n, v in record.items()
-                    ),
-                )
-            ]
+            for record in records:
+                record |= {name: with_label_names(record[name], names_) for name, names_ in labels.items()}
+            cells = [[shorten(value, 30) for value in record.values()] for record in records]
+            if _fit_side_by_side(names, cells, width):
+                if not emit_table(names, cells):
+                    return
+                lines = []
+            else:
+                lines = _vertical_lines(names, records, done, width)
         done += len(records)
         if lines and not emit("\n".join(lines)):
             return
@@ -110,7 +102,19 @@ def head(
         emit_table(["column", "type"], [(field.name, format_type(field.type)) for field in reader.schema])
 
 
+def _vertical_lines(names: list[str], records: list[dict[str, Any]], first: int, width: int) -> list[str]:
+    """Format records with a line for each column, under headings that are numbered from `first`."""
+    name_width = min(max(map(len, names), default=0), width // 2)
+    lines = []
+    for number, record in enumerate(records, first):
+        lines.append(f"record {number}")
+        for name, value in record.items():
+            lines.append(printable(f"  {name:{name_width}}  {shorten(value, width - name_width - 4)}"))
+    return lines
+
+
 def _abridged_rows(batch: pa.RecordBatch) -> list[dict[str, Any]]:
+    """Return a batch's rows as dicts, converting only the start of each large value to Python objects."""
     columns = dict(zip(batch.schema.names, batch.columns))
     return [
         {name: abridged(column[i : i + 1]) for name, column in columns.items()} for i in range(len(batch))
@@ -118,6 +122,7 @@ def _abridged_rows(batch: pa.RecordBatch) -> list[dict[str, Any]]:
 
 
 def _fit_side_by_side(names: list[str], cells: list[list[str]], width: int) -> bool:
+    """Tell whether a table of these columns fits in `width` characters."""
     return (
         bool(names)
         and sum(max(len(printable(cell)) for cell in column) + 2 for column in zip(names, *cells)) <= width
@@ -130,12 +135,15 @@ def count(
     source: flags.Sources,
     as_json: flags.Json = False,
 ) -> None:
-    """Count the records. Without a filter, a manifest answers at once.
+    """Count the records. Without a filter, the count comes from the manifest if there is one.
 
     Example: arrow-tfr count s3://bucket/train.tfrecord@1000
     """
     total = count_records(source, **options)
-    emit_json({"rows": total}) if as_json else emit(str(total))
+    if as_json:
+        emit_json({"rows": total})
+    else:
+        emit(str(total))
 
 
 @flags.with_options(Listing)
@@ -152,7 +160,8 @@ def ls(
     read = read_options(options)
     snapshot = choose_files(source, read)
     if not (long or as_json):
-        emit("\n".join(printable(file.location) for file in snapshot.files)) if snapshot.files else None
+        if snapshot.files:
+            emit("\n".join(printable(file.location) for file in snapshot.files))
         return
     files = snapshot.checked(read.frame_options).files
     found: list[dict[str, Any]] = [

@@ -1,4 +1,4 @@
-"""convert."""
+"""The `convert` command."""
 
 from typing import Annotated
 
@@ -55,7 +55,7 @@ def convert(
 ) -> None:
     """Convert to or from Parquet, Arrow IPC, JSON Lines or CSV.
 
-    From TFRecord to TFRecord, it reshards or recompresses.
+    Converting from TFRecord to TFRecord reshards or recompresses the files.
 
     Example: arrow-tfr convert clicks.parquet train.tfrecord@16.gz --schema clicks
     """

@@ -1,4 +1,4 @@
-"""drift: whether the values of two sources differ."""
+"""The `drift` command, which tells whether the values of two sources differ."""
 
 from typing import Annotated
 
@@ -15,10 +15,11 @@ from .._scan.options import ReadOptions
 from . import _flags as flags
 from ._output import emit, emit_json, emit_table, progress
 
-_SIDE = "A source, or a profile's .json file."
+_SOURCE_HELP = "A source, or a profile's .json file."
 
 
 def _profile(source: str, options: ReadOptions) -> profiles.Profile:
+    """Load a saved profile if `source` is a .json file. Otherwise profile the data."""
     if not source.lower().endswith(".json"):
         with progress("profiling") as advance:
             return profiles.profile_with(source, options, None, advance)
@@ -37,8 +38,8 @@ def _profile(source: str, options: ReadOptions) -> profiles.Profile:
 @flags.with_options("columns", "filters", Storage)
 def drift(
     options: flags.Options,
-    baseline: Annotated[str, typer.Argument(metavar="A", help=f"The baseline. {_SIDE}")],
-    current: Annotated[str, typer.Argument(metavar="B", help=f"The current data. {_SIDE}")],
+    baseline: Annotated[str, typer.Argument(metavar="A", help=f"The baseline. {_SOURCE_HELP}")],
+    current: Annotated[str, typer.Argument(metavar="B", help=f"The current data. {_SOURCE_HELP}")],
     threshold: Annotated[float, flags.option("From 0 to 1. Default: 0.1.", "--threshold", metavar="X")] = 0.1,
     filter_a: Annotated[
         list[str] | None, flags.option("A filter for A alone.", "--filter-a", metavar="TEST")
@@ -58,11 +59,11 @@ def drift(
     Example: arrow-tfr drift clicks clicks --filter-a day=2026-01-01 --filter-b day=2026-01-02
     """
     sides = []
-    for source, own, version, split in (
+    for source, side_filters, version, split in (
         (baseline, filter_a, version_a, split_a),
         (current, filter_b, version_b, split_b),
     ):
-        tests = [*options.get("filters", ()), *(text.filters(own) or ())]
+        tests = [*options.get("filters", ()), *(text.filters(side_filters) or ())]
         read = read_options(options | {"filters": tests, "version": version, "split": split})
         sides.append(_profile(source, read))
     before, after = sides

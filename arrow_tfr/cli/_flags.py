@@ -1,4 +1,4 @@
-"""Flags. Those of the library's options are made from their declarations."""
+"""The flags that commands share. Flags for the library's options are generated from their declarations."""
 
 import functools
 import inspect
@@ -15,6 +15,7 @@ Options = dict[str, Any]  # the library's options that were given as flags, read
 
 
 def option(help: str, *names: str, metavar: str | None = None) -> Any:
+    """Return a Typer option whose default is not shown in `--help`."""
     return typer.Option(*names, help=help, metavar=metavar, show_default=False)
 
 
@@ -35,14 +36,18 @@ DateFormat = Annotated[
 
 
 def _parameter(name: str, declared: Option, syntax: Syntax) -> inspect.Parameter:
-    """Return the flag of an option. A switch that is on by default becomes `--no-NAME`."""
+    """Return the parameter from which Typer makes an option's flag.
+
+    A switch that is on by default becomes `--no-NAME`.
+    """
     flag, description = name.replace("_", "-"), declared.description
     if syntax is SWITCH:
         type_: Any = bool
         flag = f"no-{flag}" if declared.default else flag
     else:
         type_ = list[str] | None if syntax.repeats else str | None
-        description += "" if declared.default is None else f" [default: {declared.default}]"
+        if declared.default is not None:
+            description += f" [default: {declared.default}]"
     annotation = Annotated[
         type_, option(description, f"--{flag}", *declared.aliases, metavar=syntax.metavar or None)
     ]
@@ -53,9 +58,10 @@ def _parameter(name: str, declared: Option, syntax: Syntax) -> inspect.Parameter
 def with_options(
     *wanted: Any, without: Collection[str] = ()
 ) -> Callable[[Callable[..., None]], Callable[..., None]]:
-    """Give a command a flag for each of the library's options that is named, or is in a named group.
+    """Return a decorator that gives a command flags for some of the library's options.
 
-    The command's parameter `options` gets those that were given.
+    Each of `wanted` is an option's name or a group from `declared.py`. The command's `options` parameter
+    receives the parsed values of the flags that were given.
     """
     names = [name for item in wanted for name in ([item] if isinstance(item, str) else options_in(item))]
     syntaxes = {name: syntax for name in names if name not in without and (syntax := OPTIONS[name].syntax)}
@@ -65,11 +71,11 @@ def with_options(
         def run(**arguments: Any) -> None:
             options: Options = {}
             for name, syntax in syntaxes.items():
-                typed = arguments.pop(name)
-                if typed is True:
+                given = arguments.pop(name)
+                if given is True:
                     options[name] = not OPTIONS[name].default
-                elif typed not in (None, False, []):
-                    options[name] = syntax.parse(name, typed if syntax.repeats else [typed])
+                elif given not in (None, False, []):
+                    options[name] = syntax.parse(name, given if syntax.repeats else [given])
             if "schema" in options and names_a_file(options["schema"]):
                 options["schema"] = read_schema_file(options["schema"], options.get("storage_options"))
             command(options=options, **arguments)
@@ -84,5 +90,5 @@ def with_options(
 
 
 def only(options: Options, *groups: Any) -> Options:
-    """Return those of the options that are in these groups."""
+    """Return the options that belong to any of these groups."""
     return {name: value for name, value in options.items() if name in options_in(*groups)}

@@ -1,4 +1,4 @@
-"""index."""
+"""The `index` command."""
 
 from typing import Annotated
 
@@ -20,7 +20,7 @@ def index(
     ] = False,
     as_json: flags.Json = False,
 ) -> None:
-    """Store indexes with files that have none, so that no reader has to walk them.
+    """Store an index for each file that has none, so that random access needs no scan first.
 
     Example: arrow-tfr index s3://bucket/train.tfrecord@1000
     """
@@ -31,5 +31,5 @@ def index(
         emit_json({"rows": rows, "files": len(indexes), "indexes": stored})
         return
     small = len(indexes) - len(stored)
-    rest = f"; {small:,} too small to need one" * bool(small)
+    rest = f"; {small:,} too small to need one" if small else ""
     emit(f"{plural(rows, 'record')} in {plural(len(indexes), 'file')}: {plural(len(stored), 'index')}{rest}")

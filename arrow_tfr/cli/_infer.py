@@ -1,4 +1,4 @@
-"""The schema that the `schema` commands take from a schema file or from data."""
+"""Getting a schema for the `schema` commands, from a schema file or from data."""
 
 import warnings
 
@@ -26,9 +26,9 @@ def schema_from(
     date_format: str | None,
     strict: bool = False,
 ) -> Schema:
-    """Return the schema of a file or of data.
+    """Return the schema in a schema file, or the stored or inferred schema of data in any format.
 
-    With `strict` it has the sizes and rules that the data keeps to.
+    With `strict`, the schema also gets the fixed sizes, required fields and rules that the data satisfies.
     """
     storage_options = options.get("storage_options")
     if len(sources) == 1 and is_schema_file(sources[0]):
@@ -38,8 +38,10 @@ def schema_from(
     reading = flags.only(options, Typing, Locating)
     if "split" not in options and split_sizes(sources, storage_options):
         stored = Schema.from_tfds(sources[0], storage_options=storage_options)
-        is_plain = len(sources) == 1 and not (strict or flags.only(options, Typing).keys() - {"registry"})
-        if len(stored) and is_plain:  # It needs no shard to be there.
+        is_unmodified = len(sources) == 1 and not (
+            strict or flags.only(options, Typing).keys() - {"registry"}
+        )
+        if len(stored) and is_unmodified:  # The TFDS metadata is enough, even if the shards are missing.
             return stored
         reading["split"] = "all"
     format_ = TFRECORD if "split" in reading else source_format(sources, None, storage_options)
@@ -50,7 +52,8 @@ def schema_from(
     schema = schema_of(open_input(source), **flags.only(options, Layout))
     if not strict:
         return schema
-    with warnings.catch_warnings(action="ignore"):  # The rules are on the values as they would be stored.
+    # Encode and decode the data, so that the rules describe the values as they would be stored.
+    with warnings.catch_warnings(action="ignore"):
         tables = (decode(encode(batch, schema=schema), schema=schema) for batch in open_input(source))
         batches = (batch for table in tables for batch in table.to_batches())
         return strict_schema(schema, Profiler(schema).run(batches).document())

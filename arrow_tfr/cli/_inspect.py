@@ -1,11 +1,11 @@
-"""inspect: what is in files that one knows nothing about."""
+"""The `inspect` command, which describes what is in unfamiliar files."""
 
 import dataclasses
 import itertools
 import shutil
 import textwrap
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Annotated, Any
 
 import typer
@@ -40,61 +40,72 @@ def inspect(
     with progress("inspecting") as advance:
         report = inspect_source(source, read, advance)
     if html or save:
-        with (
-            progress("profiling") as advance,
-            warnings.catch_warnings(action="ignore"),
-        ):  # The report has them.
+        # The report already has any warnings that this second pass would give.
+        with progress("profiling") as advance, warnings.catch_warnings(action="ignore"):
             whole = dataclasses.replace(read, split="all") if report["splits"] and not read.split else read
             profile = profile_with(source, whole, None, advance)
         if html:
             profile.to_html(html, storage_options=read.storage_options)
         if save:
             save_text(save, profile.to_json(), read.storage_options)
-    emit_json(report) if as_json else _print(report)
+    if as_json:
+        emit_json(report)
+    else:
+        _print_report(report)
     if report["damaged"]:
         raise typer.Exit(1)
 
 
-def _between(pair: list[Any] | None, show: Any = "{:,}".format) -> str:
-    return (
-        "" if pair is None else show(pair[0]) if pair[0] == pair[1] else f"{show(pair[0])}..{show(pair[1])}"
-    )
+def _range_text(pair: list[Any] | None, show: Callable[[Any], str] = "{:,}".format) -> str:
+    """Format a [low, high] pair as "low..high", or as one value if the two are equal."""
+    if pair is None:
+        return ""
+    low, high = pair
+    return show(low) if low == high else f"{show(low)}..{show(high)}"
 
 
 def _percent(share: float) -> str:
-    return "<1%" if 0 < share < 0.01 else ">99%" if 0.99 < share < 1 else f"{share:.0%}"
+    """Format a fraction as a whole percentage, without rounding it to 0% or 100%."""
+    if 0 < share < 0.01:
+        return "<1%"
+    if 0.99 < share < 1:
+        return ">99%"
+    return f"{share:.0%}"
 
 
-def _values(feature: dict[str, Any]) -> str:
+def _values_text(feature: dict[str, Any]) -> str:
+    """Summarize a feature's values: the range of numbers, or the sizes and an example of byte strings."""
     if feature["value_bytes"] is None:
-        return _between(
+        return _range_text(
             feature["range"], lambda value: f"{value:.3g}" if isinstance(value, float) else str(value)
         )
     low, high = feature["value_bytes"]
     sizes = (
-        f"{_between([low, high], str)} B"
+        f"{_range_text([low, high], str)} B"
         if high < 1000
-        else _between([low, high], lambda n: size_text(n).replace(" ", ""))
+        else _range_text([low, high], lambda n: size_text(n).replace(" ", ""))
     )
     example = feature["example"] or ""
     return f"{sizes} {example if len(example) <= 12 else example[:9] + '...'}"
 
 
-def _grouped(rows: list[Any]) -> Iterator[tuple[str, ...]]:
-    """Long names such as steps/observation/image, under a heading for their common start."""
+def _grouped_by_prefix(rows: list[Any]) -> Iterator[tuple[str, ...]]:
+    """Yield table rows, grouped under headings such as "steps/observation/" if any name is long."""
     if all(len(row[0]) <= 24 for row in rows):
         yield from rows
         return
     for parent, group in itertools.groupby(
         sorted(rows, key=lambda row: row[0].rpartition("/")), lambda row: "".join(row[0].rpartition("/")[:2])
     ):
-        yield from [(parent,)] if parent else []
-        yield from (("  " * bool(parent) + name.removeprefix(parent), *rest) for name, *rest in group)
+        if parent:
+            yield (parent,)
+        indent = "  " if parent else ""
+        yield from ((indent + name.removeprefix(parent), *rest) for name, *rest in group)
 
 
-def _print(report: dict[str, Any]) -> None:
+def _print_report(report: dict[str, Any]) -> None:
     records = f"{'' if report['complete'] else 'the first '}{report['rows']:,}"
-    each = f", {_between(report['record_bytes'], size_text)} each" if report["rows"] else ""
+    each = f", {_range_text(report['record_bytes'], size_text)} each" if report["rows"] else ""
     emit(
         f"files    {report['files']:,}, {size_text(report['bytes'])}, compression "
         f"{' and '.join(report['compression']) or 'none'}\n"
@@ -120,8 +131,8 @@ def _print(report: dict[str, Any]) -> None:
                 f["name"],
                 f["type"],
                 _percent(f["presence"]),
-                " x ".join(filter(None, map(_between, (f["steps"], f["lengths"])))),
-                _values(f),
+                " x ".join(filter(None, map(_range_text, (f["steps"], f["lengths"])))),
+                _values_text(f),
                 _percent(f["share_of_bytes"]),
             )
             for f in report["features"]
@@ -131,7 +142,7 @@ def _print(report: dict[str, Any]) -> None:
             emit("")
             emit_table(
                 [title, "type", "in", "steps x length" if in_lists else "length", "values", "bytes"],
-                _grouped(rows),
+                _grouped_by_prefix(rows),
                 right=["in", "bytes"],
             )
     figures = [
@@ -148,8 +159,5 @@ def _print(report: dict[str, Any]) -> None:
     ]
     if figures:
         emit("")
-        emit_table(
-            header := ["numbers", "mean", "std", "25%", "median", "75%", "distinct"],
-            _grouped(figures),
-            right=header[1:],
-        )
+        header = ["numbers", "mean", "std", "25%", "median", "75%", "distinct"]
+        emit_table(header, _grouped_by_prefix(figures), right=header[1:])

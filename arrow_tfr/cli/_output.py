@@ -1,4 +1,8 @@
-"""All that reaches the terminal. Names and values from files are data: never markup, never control codes."""
+"""Everything that the CLI prints.
+
+Names and values from files are untrusted, so they must never be interpreted as markup or terminal control
+codes.
+"""
 
 import contextlib
 import json
@@ -8,8 +12,8 @@ import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
-_SHOWN = 20
-# The library's messages name its arguments. Here those are flags.
+_MAX_LINES = 20
+# This matches a keyword argument in one of the library's messages, so that it can be shown as a flag.
 _ARGUMENT = re.compile(
     r"""(?<![\w'"/])(record_type|on_corrupt|infer|mode|float64|columns|sequence|dynamic|max_record_size"""
     r"""|compression|partition_on|filters|split|on_mismatch|encodings|if_version|version|types|shapes|storage_options)=(?:"(\w+)"|(?=[\s.,]|$))"""
@@ -17,11 +21,12 @@ _ARGUMENT = re.compile(
 
 
 def printable(text: str) -> str:
+    """Return text with its control and other unprintable characters replaced by backslash escapes."""
     return text if text.isprintable() else "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
 
 
 def emit(text: str) -> bool:
-    """Print a line. False once the reader has gone, which is no error."""
+    """Print a line to stdout. Return False if the pipe was closed, which is not an error."""
     try:
         encoding = sys.stdout.encoding or "utf-8"
         print(text.encode(encoding, "backslashreplace").decode(encoding), flush=True)
@@ -36,13 +41,17 @@ def emit_json(value: Any) -> None:
 
 
 def complain(level: str, message: str) -> None:
+    """Print an error or a warning to stderr, with the library's keyword arguments rewritten as flags."""
     message = _ARGUMENT.sub(lambda m: f"--{m[1].replace('_', '-')} {m[2] or ''}".rstrip(), message)
     lines = map(printable, message.split("\n  - "))
     print(f"{level}: " + "\n  - ".join(lines), file=sys.stderr)
 
 
 def emit_table(header: Sequence[str], rows: Iterable[Sequence[object]], right: Sequence[str] = ()) -> bool:
-    """Columns named in `right` are aligned so and never wrapped. Returns what `emit` does."""
+    """Print a table. Return False if the pipe was closed.
+
+    The columns named in `right` are right-aligned and never wrapped.
+    """
     from rich import box
     from rich.console import Console
     from rich.table import Table
@@ -66,21 +75,26 @@ def emit_table(header: Sequence[str], rows: Iterable[Sequence[object]], right: S
 
 @contextlib.contextmanager
 def progress(verb: str, *, counts: bool = True) -> Iterator[Callable[[int], None]]:
-    """Yields a function that counts records. It draws on a terminal only."""
+    """Show a progress bar if stderr is a terminal, and yield a function that adds to its record count.
+
+    With `counts=False`, the count is not shown.
+    """
     if not sys.stderr.isatty():
         yield lambda count: None
         return
     from rich.console import Console
     from rich.progress import BarColumn, Progress, TimeElapsedColumn
 
-    columns: Any = (verb, BarColumn(), "{task.completed:,.0f} records" * counts, TimeElapsedColumn())
+    counter = "{task.completed:,.0f} records" if counts else ""
+    columns: Any = (verb, BarColumn(), counter, TimeElapsedColumn())
     with Progress(*columns, console=Console(stderr=True), transient=True, redirect_stdout=False) as bar:
         task = bar.add_task(verb, total=None)
         yield lambda count: bar.advance(task, count)
 
 
 def size_text(size: float) -> str:
-    for unit in ("B", "kB", "MB", "GB", "TB"):  # noqa: B007 - the last one stays
+    """Format a number of bytes in decimal units, such as "1.5 MB"."""
+    for unit in ("B", "kB", "MB", "GB", "TB"):  # noqa: B007 - the unit is used after the loop
         if size < 999.5:
             break
         size /= 1000
@@ -88,7 +102,8 @@ def size_text(size: float) -> str:
 
 
 def emit_some(lines: list[str]) -> None:
-    for line in lines[:_SHOWN]:
+    """Print the first few lines, and say how many more there are."""
+    for line in lines[:_MAX_LINES]:
         emit(printable(line))
-    if len(lines) > _SHOWN:
-        emit(f"... and {len(lines) - _SHOWN:,} more, which --json lists")
+    if len(lines) > _MAX_LINES:
+        emit(f"... and {len(lines) - _MAX_LINES:,} more, which --json lists")

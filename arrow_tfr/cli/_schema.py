@@ -43,7 +43,8 @@ def _registry(options: flags.Options) -> Registry:
     return Registry(options.get("registry"), storage_options=options.get("storage_options"))
 
 
-def _load(reference: str, options: flags.Options) -> tuple[Schema, Entry | None]:
+def _load_schema(reference: str, options: flags.Options) -> tuple[Schema, Entry | None]:
+    """Load a schema from a file or the registry. Also return its registry entry, or None for a file."""
     if is_schema_file(reference):
         return read_schema_file(reference, options.get("storage_options")), None
     entry = _registry(options).get(reference)
@@ -51,7 +52,7 @@ def _load(reference: str, options: flags.Options) -> tuple[Schema, Entry | None]
 
 
 def _emit_schema_json(schema: Schema) -> None:
-    """JSON may hold any character as an escape, so none need reach the terminal."""
+    """Print a schema as JSON, with unprintable characters as JSON escapes so none reaches the terminal."""
     emit(
         "".join(c if c.isprintable() or c == "\n" else json.dumps(c)[1:-1] for c in schema.to_json().rstrip())
     )
@@ -66,7 +67,7 @@ def infer(
     date_format: flags.DateFormat = None,
     strict: Annotated[
         bool,
-        flags.option("Also the fixed sizes, required fields and rules that the data keeps to.", "--strict"),
+        flags.option("Add the fixed sizes, required fields and rules that the data satisfies.", "--strict"),
     ] = False,
     as_json: flags.Json = False,
 ) -> None:
@@ -93,7 +94,10 @@ def register(
     """
     schema = schema_from(source, options, encoding, date_format)
     entry = _registry(options).register(name, schema)
-    emit_json({"name": entry.name, "version": entry.version}) if as_json else emit(str(entry))
+    if as_json:
+        emit_json({"name": entry.name, "version": entry.version})
+    else:
+        emit(str(entry))
 
 
 @app.command()
@@ -112,11 +116,9 @@ def check(
     """
     schema = schema_from(source, options, encoding, date_format)
     store = _registry(options)
-    problems, mode, is_new = (
-        store.check(name, schema),
-        store.get_compatibility(name),
-        name not in store.names(),
-    )
+    problems = store.check(name, schema)
+    mode = store.get_compatibility(name)
+    is_new = name not in store.names()
     if as_json:
         emit_json(
             {"name": name, "compatible": not problems, "mode": mode, "new": is_new, "problems": problems}
@@ -137,7 +139,7 @@ def list_(
     options: flags.Options,
     as_json: flags.Json = False,
 ) -> None:
-    """List the registry's names, each with its newest version and its mode.
+    """List the registry's names, each with its newest version and its compatibility mode.
 
     Example: arrow-tfr schema list --registry s3://team/schemas
     """
@@ -146,12 +148,14 @@ def list_(
         {"name": n, "version": store.get(n).version, "compatibility": store.get_compatibility(n)}
         for n in store.names()
     ]
-    emit_json(rows) if as_json else emit_table(
-        ["name", "version", "compatibility"], [list(row.values()) for row in rows]
-    )
+    if as_json:
+        emit_json(rows)
+    else:
+        emit_table(["name", "version", "compatibility"], [list(row.values()) for row in rows])
 
 
-def _details(field: dict[str, Any]) -> str:
+def _field_details(field: dict[str, Any]) -> str:
+    """Describe a field's attributes other than its name and type, on one line."""
     words = ["required"] if field.get("nullable") is False else []
     words += [
         k if v is True else f"{k}={json.dumps(v, ensure_ascii=False)}"
@@ -172,7 +176,7 @@ def show(
 
     Example: arrow-tfr schema show clicks:2
     """
-    schema, entry = _load(reference, options)
+    schema, entry = _load_schema(reference, options)
     if as_json:
         about = {"name": entry.name, "version": entry.version, "created": entry.created} if entry else {}
         emit_json(about | {"schema": schema._to_dict()})
@@ -180,7 +184,7 @@ def show(
     emit(f"{printable(str(entry or reference))}: {schema.record_type}, {plural(len(schema), 'field')}\n")
     emit_table(
         ["field", "type", "details"],
-        [(f["name"], f["type"], _details(f)) for f in schema._to_dict()["fields"]],
+        [(f["name"], f["type"], _field_details(f)) for f in schema._to_dict()["fields"]],
     )
 
 
@@ -224,14 +228,14 @@ def diff(
 
     Example: arrow-tfr schema diff clicks:1 clicks:3
     """
-    changes = differences(_load(old, options)[0], _load(new, options)[0])
+    changes = differences(_load_schema(old, options)[0], _load_schema(new, options)[0])
     if as_json:
         emit_json(changes)
         return
     for change in changes:
         for sign, side in (("-", change["old"]), ("+", change["new"])):
             if isinstance(side, dict):
-                emit(printable(f"{sign} {side['name']}: {side['type']}  {_details(side)}".rstrip()))
+                emit(printable(f"{sign} {side['name']}: {side['type']}  {_field_details(side)}".rstrip()))
             elif side is not None:
                 emit(printable(f"{sign} {change['change']}: {side}"))
     if not changes:
@@ -249,7 +253,7 @@ def compatibility(
     ] = None,
     as_json: flags.Json = False,
 ) -> None:
-    """Show or set the mode that new versions of NAME are checked under.
+    """Show or set the compatibility mode that new versions of NAME are checked under.
 
     Example: arrow-tfr schema compatibility clicks FULL
     """
@@ -259,7 +263,10 @@ def compatibility(
     current = store.get_compatibility(name)
     if name not in store.names():
         warn_all([f"{store.url} has no schema {name!r} yet; the mode will apply once it does."])
-    emit_json({"name": name, "compatibility": current}) if as_json else emit(current)
+    if as_json:
+        emit_json({"name": name, "compatibility": current})
+    else:
+        emit(current)
 
 
 @app.command()
@@ -280,7 +287,7 @@ def export(
     Example: arrow-tfr schema export clicks --format tf > parse_clicks.py
     """
     format_ = choose("--format", format_, ("json", "tf", "tfmd"))
-    schema = _load(reference, options)[0]
+    schema = _load_schema(reference, options)[0]
     if format_ == "json":
         _emit_schema_json(schema)
     elif format_ == "tf":

@@ -1,4 +1,4 @@
-"""A schema from what a command was given: a registry reference, a schema file, or data."""
+"""Recognizing and reading the schema files that commands are given."""
 
 import contextlib
 import json
@@ -13,19 +13,19 @@ _TFMD_SUFFIXES = (".pbtxt", ".pb", ".textproto", ".txtpb", ".tfmd")
 
 
 def is_schema_file(name: str) -> bool:
+    """Tell whether a name has the suffix of a JSON or TensorFlow Metadata (TFMD) schema."""
     return name.lower().endswith((".json", *_TFMD_SUFFIXES))
 
 
 def read_schema_file(url: str, storage_options: dict[str, Any] | None) -> Schema:
-    """Schema JSON, also inside what `schema show --json` prints, or TFMD."""
+    """Read a schema from schema JSON, from the output of `schema show --json`, or from a TFMD file."""
     store, path = locate(url, storage_options)
     try:
         content = store.read(path)
         if url.lower().endswith(_TFMD_SUFFIXES):
             return Schema.from_tfmd(content)
-        with contextlib.suppress(
-            ValueError, TypeError, KeyError, RecursionError
-        ):  # from_json says what is wrong.
+        # Unwrap the output of `schema show --json`. If this fails, from_json reports anything that is wrong.
+        with contextlib.suppress(ValueError, TypeError, KeyError, RecursionError):
             content = json.dumps(json.loads(content)["schema"]).encode()
         return Schema.from_json(content)
     except FileNotFoundError:

@@ -1,4 +1,4 @@
-"""The commands on a dataset folder's history."""
+"""The commands that maintain a dataset folder: history, restore, compact, delete, vacuum and recover."""
 
 import dataclasses
 import functools
@@ -51,11 +51,16 @@ def history(options: flags.Options, path: Folder, as_json: flags.Json = False) -
     emit_table(list(frame.columns), cells, right=["version", "time", "rows", "files"])
 
 
-def _rewrite(
+def _run_and_report(
     verbs: tuple[str, str, str], call: Callable[..., WriteResult], options: flags.Options, as_json: bool
 ) -> None:
+    """Run a maintenance operation with a progress bar, and print its result.
+
+    `verbs` has three forms of its name, such as ("delete", "deleting", "deleted").
+    """
     dry_run = "dry_run" in options
-    with progress(verbs[1]) as advance:
+    verb, ongoing, past = verbs
+    with progress(ongoing) as advance:
         result = call(progress=advance, **options)
     if as_json:
         emit_json(
@@ -68,7 +73,7 @@ def _rewrite(
             }
         )
         return
-    done = f"would {verbs[0]}" if dry_run else verbs[2]
+    done = f"would {verb}" if dry_run else past
     emit(
         f"{done} {plural(result.num_rows, 'row')}; version {result.version} has "
         f"{plural(len(result.files), 'file')}"
@@ -76,6 +81,7 @@ def _rewrite(
 
 
 def _scheduler(name: str | None) -> Any:
+    """Return a Dask client if `name` is a scheduler's address. Otherwise return `name` unchanged."""
     if name is None or ":" not in name:
         return name
     from distributed import Client
@@ -92,12 +98,12 @@ def restore(
     ],
     as_json: flags.Json = False,
 ) -> None:
-    """Commit an earlier version's rows and schema anew.
+    """Commit a new version that has the rows and schema of an earlier one.
 
     Example: arrow-tfr restore clicks/ 6
     """
     verbs = "restore", "restoring", "restored"
-    _rewrite(verbs, functools.partial(upkeep.restore, path, version), options, as_json)
+    _run_and_report(verbs, functools.partial(upkeep.restore, path, version), options, as_json)
 
 
 @flags.with_options(Upkeep, Filtering)
@@ -115,7 +121,7 @@ def compact(
     Example: arrow-tfr compact clicks/ --filter 'day<2026-02-01'
     """
     call = functools.partial(upkeep.compact, path, max_bytes_per_file, scheduler=_scheduler(scheduler))
-    _rewrite(("compact", "compacting", "compacted"), call, options, as_json)
+    _run_and_report(("compact", "compacting", "compacted"), call, options, as_json)
 
 
 @flags.with_options(Upkeep, Filtering)
@@ -132,7 +138,7 @@ def delete(
     call = functools.partial(
         upkeep.delete_rows, path, options.pop("filters", []), scheduler=_scheduler(scheduler)
     )
-    _rewrite(("delete", "deleting", "deleted"), call, options, as_json)
+    _run_and_report(("delete", "deleting", "deleted"), call, options, as_json)
 
 
 @flags.with_options(Storage, "dry_run")
@@ -140,11 +146,11 @@ def vacuum(
     options: flags.Options,
     path: Folder,
     keep: Annotated[
-        str, option("Keep the versions of this long, as in 12h. Default: 7d.", metavar="TIME")
+        str, option("Keep versions replaced within this time, such as 12h. Default: 7d.", metavar="TIME")
     ] = "7d",
     as_json: flags.Json = False,
 ) -> None:
-    """Erase for good what only old versions need, and the leavings of dead writes.
+    """Permanently delete the files that only old versions need, and those that failed writes left behind.
 
     Example: arrow-tfr vacuum clicks/ --keep 30d --dry-run
     """

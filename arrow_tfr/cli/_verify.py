@@ -1,4 +1,4 @@
-"""verify and repair."""
+"""The `verify` and `repair` commands."""
 
 import dataclasses
 from typing import Annotated, Any
@@ -21,7 +21,7 @@ def verify(
     source: flags.Sources,
     as_json: flags.Json = False,
 ) -> None:
-    """Check that the data is whole.
+    """Check that the data is complete and undamaged.
 
     Covers every checksum, the manifest, missing shards, stray files and, if given, a schema.
 
@@ -68,6 +68,15 @@ def repair(
     emit_some([*map(str, damage), *lost])
     size = sum(skipped.size or 0 for skipped in damage)
     tails = sum(skipped.size is None for skipped in damage)
-    losses = [size_text(size)] * bool(size) + [f"the rest of {plural(tails, 'file')}"] * bool(tails)
-    summary = f"lost {' and '.join(losses)}" if losses else "some are lost" if lost else "nothing was lost"
+    losses = []
+    if size:
+        losses.append(size_text(size))
+    if tails:
+        losses.append(f"the rest of {plural(tails, 'file')}")
+    if losses:
+        summary = f"lost {' and '.join(losses)}"
+    elif lost:
+        summary = "some are lost"
+    else:
+        summary = "nothing was lost"
     emit(f"copied {plural(result.num_rows, 'record')} to {printable(destination)}; {summary}")
