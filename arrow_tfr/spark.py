@@ -238,6 +238,8 @@ class _Source(DataSource):
     def writer(self, schema: StructType, overwrite: bool) -> _Writer:
         paths, given, on_loss = self._options(*options_in(Writing), "partition_overwrite_mode")
         default_how = self.overwrite_mode if given.get("partition_on") else "static"
+        # The session's mode was captured by `register`, and may have changed since.
+        is_guessed = "partition_overwrite_mode" not in given
         how = choose(
             "partitionOverwriteMode",
             given.pop("partition_overwrite_mode", default_how),
@@ -249,7 +251,9 @@ class _Source(DataSource):
             mode = OVERWRITE_PARTITIONS
         else:
             mode = OVERWRITE
-        options = dataclasses.replace(write_options({"mode": mode} | given), session=self.session)
+        options = dataclasses.replace(
+            write_options({"mode": mode} | given), session=self.session, guards_partitions=is_guessed
+        )
         if overwrite != (options.mode in (OVERWRITE, OVERWRITE_PARTITIONS)):
             raise OptionError(
                 f'the option mode={options.mode!r} needs .mode("{APPEND if overwrite else OVERWRITE}").'

@@ -1,6 +1,7 @@
 """The fuzzer's target: any bytes as a payload under valid checksums, and as a file, against protobuf."""
 
 import contextlib
+import decimal
 import io
 import random
 import sys
@@ -14,7 +15,7 @@ import pyarrow as pa
 
 import arrow_tfr as tfr
 from arrow_tfr._codec import decoder
-from arrow_tfr._wire import crc, framing, objects, rows, tensors
+from arrow_tfr._wire import crc, extension, framing, objects, rows, tensors
 from arrow_tfr_registry.tensor_proto import serialize_tensor
 from oracle import assert_rows_match, frames, sequence_example
 from wire_forms import Forms, compare_after_a_sound_record, compare_with_protobuf, reencode
@@ -65,6 +66,41 @@ def check_cells(payload):
     assert cells.tolist() == values
 
 
+SOUND = tfr.encode(
+    pa.table(
+        {
+            "a": [0.1],
+            "b": [[1e-40, 0.3]],
+            "c": [[[0.7], None]],
+            "d": [decimal.Decimal("1" * 30)],
+            "s": [{"x": None}],
+        }
+    ),
+    sequence="c",
+)[0].as_py()
+FEATURES = tfr.SequenceExample.FromString(SOUND)
+FEATURES.DiscardUnknownFields()
+PLAIN = FEATURES.SerializeToString()
+CORRECTIONS = SOUND[len(PLAIN) + 5 : -4]
+ROUNDED = tfr.decode([PLAIN])
+WIDE = {"a": "float64", "b": "list<float64>", "d": "decimal128(30, 0)", "s": "struct<x: int64>"}
+
+
+def check_extension(payload, turn):
+    """Whatever a section holds under a valid checksum, each value still rounds to the record's float."""
+    kept = turn >> 4 & 127  # A sound start, and a sound end, lead the fuzzer past the checks of the values.
+    mixed = CORRECTIONS[:kept] + payload + CORRECTIONS[kept + len(payload) :]
+    record = PLAIN + extension.section(1, mixed) + extension.section(turn & 3, payload)
+    assert tfr.decode([record]).cast(ROUNDED.schema, safe=False).equals(ROUNDED)
+    with contextlib.suppress(tfr.SchemaError):
+        tfr.decode([record], types=WIDE).validate(full=True)
+    extension.features_checksum(payload)
+    extension.find_schemas(payload, np.array([0]), np.array([len(payload)]))
+    embedded = PLAIN + extension.section(3, extension.features_checksum(PLAIN) + payload)
+    with contextlib.suppress(tfr.SchemaError):
+        tfr.read_table(io.BytesIO(frames([embedded])), threads=1)
+
+
 def check(payload):
     exact = np.frombuffer(payload, np.uint8).copy()
     framing.walk(exact, 1 << 30)
@@ -77,6 +113,7 @@ def check(payload):
     check_picking(payload, turn)
     check_search(exact)
     check_cells(payload)
+    check_extension(payload, turn)
     table = compare_with_protobuf(payload)
     compare_after_a_sound_record(payload, table)
     if table is None:
@@ -111,6 +148,9 @@ def seed(folder):
         steps = {"s": [[number] for number in numbers[:20]], "f": [[0.5] * bits] * 4}
         record = sequence_example({"k" * 2 * bits: numbers[0], "run": numbers}, steps)
         (folder / f"run-{bits}").write_bytes(record.SerializeToString())
+    (folder / "corrections").write_bytes(CORRECTIONS)
+    (folder / "nulls").write_bytes(b'["s",0,1]')
+    (folder / "schema").write_bytes(b'\0{"schema":{"fields":[{"name":"a","type":"float64"}]},"notes":{}}')
     (folder / "tensor").write_bytes(serialize_tensor(pa.array([0.5] * 6, pa.float32()), (2, 3)))
 
 

@@ -85,14 +85,19 @@ def _store(request, tmp_path):
     return Store(f"{kind}://bucket/{uuid.uuid4().hex}", options)
 
 
-_UNGUARDED = pytest.mark.filterwarnings("ignore:.*has no exclusive create")
+@pytest.fixture
+def one_writer(monkeypatch):
+    """Stands for single_writer=True on every call, which stores with no exclusive create need."""
+    monkeypatch.setattr("arrow_tfr_storage.filesystem.FileStore.check_can_commit", lambda *_: None)
+
+
 _GUARDED = ["local", "memory", "s3", "gcs"]
 
 
-@pytest.fixture(
-    params=[*_GUARDED, *(pytest.param(kind, marks=_UNGUARDED) for kind in ("wrapped", "closing"))]
-)
+@pytest.fixture(params=[*_GUARDED, "wrapped", "closing"])
 def store(request, tmp_path):
+    if request.param not in _GUARDED:
+        request.getfixturevalue("one_writer")
     return _store(request, tmp_path)
 
 

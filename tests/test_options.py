@@ -111,7 +111,13 @@ FLAGS = [
         "--include-path-column",
         "--max-columns 1",
     ),
-    *("--max-record-size 1", "--record-type raw", "--encoding utf-16", "--mode error", "--partition-on x"),
+    *(
+        "--max-record-size 1",
+        "--record-type raw",
+        "--encoding utf-16",
+        "--mode overwrite",
+        "--partition-on x",
+    ),
     *("--max-rows-per-file 1", "--max-bytes-per-file 1", "--compression gzip", "--compression-level 1"),
     *("--no-manifest", "--date-format %d|%m|%Y", "--keep-formulas"),
 ]
@@ -147,7 +153,7 @@ def test_each_flag_of_convert_changes_its_result_or_is_refused(tmp_path, monkeyp
         return caught.value.code, Path(".arrow_tfr").exists()
 
     plain = outcome(convert, tmp_path / "a")
-    assert plain[0][0] == 0
+    assert plain[0][0] == ("--mode" in flag)
     is_copy = formats == "tfrecord tfrecord" and flag in ("--max-columns 1", "--record-type raw")
     if not is_copy:  # That infers no columns, and takes records as bytes.
         assert outcome(lambda: convert(*flag.split()), tmp_path / "b") != plain

@@ -1,5 +1,6 @@
 """What was stored in each format version opens whole. Folders under stored/ are added, never changed."""
 
+import decimal
 import pickle
 import shutil
 from pathlib import Path
@@ -80,3 +81,19 @@ def test_schemas_and_messages_that_the_first_release_pickled():
 def test_an_index_of_format_1_is_used(monkeypatch):
     monkeypatch.delattr("arrow_tfr._dataset.indexes._walked")
     assert tfr.open_dataset(STORED / "index-1/data.tfrecord").take([69, 3])["n"].to_pylist() == [69, 3]
+
+
+def test_an_extension_field_of_version_1():
+    df = pd.read_tfrecord(STORED / "extension-1/data.tfrecord")
+    assert frame_rows(df.reset_index()) == [
+        {
+            "id": 2**63 + 5,
+            "x": 0.1,
+            "l": [5e-324, 0.5],
+            "d": decimal.Decimal("1" * 30),
+            "s": None,
+            "m": {"k": 0.3},
+        },
+        {"id": 1, "x": 123456789.0, "l": [], "d": decimal.Decimal("1234567"), "s": {"a": None}, "m": None},
+    ]
+    assert df.index.name == "id"

@@ -30,6 +30,7 @@ from .._scan.plan import plan_scan
 from .._tfds.folder import split_sizes
 from .._write.copy import CopyPayload
 from .._write.job import WriteJob
+from .._write.options import ERROR
 from .._write.result import WriteResult
 from .._write.tables import TablePayload
 from .tfds import write_tfds
@@ -78,7 +79,7 @@ class _Conversion:
         # Each entry has some options, what they are for, the format in use, and the formats that allow them.
         limits = [
             (only_writing - options_in(TfdsWriting).keys(), "writing TFRecord", writes, [TFRECORD]),
-            (only_writing, "writing TFRecord", writes, [TFRECORD, TFDS]),
+            (only_writing - {"mode"}, "writing TFRecord", writes, [TFRECORD, TFDS]),
             ({"name", "as_split"}, "writing TFDS", writes, [TFDS]),
             ({"keep_formulas"}, "writing CSV", writes, ["csv"]),
             (
@@ -111,7 +112,7 @@ class _Conversion:
             splits = split_sizes(self.source, read.storage_options)
             if splits:
                 return self._copy_splits(splits, read)
-        snapshot = read.snapshot_of(self.source)
+        snapshot = read.of_whole(self.source).snapshot_of(self.source)
         write = write_options(self._given_in(_WRITING)).reading(snapshot)
         is_changed = read.limit is not None or any(self._given_in(_CHANGES_RECORDS).values())
         if self.destination_format == TFRECORD and not (
@@ -169,14 +170,19 @@ class _Conversion:
         if self.destination_format != TFRECORD:
             storage_options = given.get("storage_options")
             return write_output(
-                self.destination_format, counted, self.destination, storage_options, "keep_formulas" in given
+                self.destination_format,
+                counted,
+                self.destination,
+                storage_options,
+                "keep_formulas" in given,
+                given["mode"],
             )
-        job = WriteJob(
-            self.destination,
-            write_options(self._given_in(_WRITING) | typing).reading(snapshot),
-            is_table=True,
+        options = write_options(self._given_in(_WRITING) | typing).reading(snapshot)
+        if self._given_in({"filters", "limit"}):
+            options = dataclasses.replace(options, drops_unused_categories=True)
+        return WriteJob(self.destination, options, is_table=True).run(
+            functools.partial(TablePayload, counted)
         )
-        return job.run(functools.partial(TablePayload, counted))
 
     def _write_tfds(
         self, splits: Mapping[str, pa.RecordBatchReader], typing: Mapping[str, Any]
@@ -211,7 +217,8 @@ def convert_source(
     them is an error. `advance` is called with each number of rows done.
     """
     # Checking all the options here refuses a bad value before any file is opened.
-    storage_options = checked(given)["storage_options"]
+    values = checked(given)
+    storage_options, given = values["storage_options"], {**given, "mode": values["mode"] or ERROR}
     reads = TFRECORD if "split" in given and not from_ else source_format(source, from_, storage_options)
     conversion = _Conversion(source, destination, reads, destination_format(destination, to), given, advance)
     conversion.check_options_apply()

@@ -41,7 +41,7 @@ def to_tfrecord(
 ) -> WriteResult:
     """Write a DataFrame as TFRecord files. See `write_table` for the kinds of path.
 
-    By default a named index is written and an unnamed one is dropped. `index` overrides that.
+    By default the index is written, unless it is unnamed and made of integers. `index` overrides that.
     """
     write, keep_index = write_options(options), index_option(index)
     if not isinstance(df, pd.DataFrame):

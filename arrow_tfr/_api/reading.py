@@ -27,6 +27,7 @@ from .._scan.files import choose_files, count_rows
 from .._scan.memory import DecodePlan
 from .._scan.pipeline import verified_records
 from .._scan.plan import open_snapshot, plan_scan, read_whole
+from .._scan.watching import watched
 from .._training.stream import stream_arrays
 from .reuse import Plans
 
@@ -59,7 +60,7 @@ def open_reader(
     if rows is None:
         return plan.reader()
     return pa.RecordBatchReader.from_batches(
-        plan.schema.to_arrow(), map(join, in_groups(plan.batches(), rows))
+        plan.schema.to_arrow(), map(join, in_groups(watched(plan.batches(), plan.snapshot.origins), rows))
     )
 
 

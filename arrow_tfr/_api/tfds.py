@@ -78,9 +78,17 @@ def write_tfds(
     with contextlib.ExitStack() as files:
         peeked = {split: peek(data, files) for split, data in splits.items()}
         schema = common_schema_of(peeked.values(), write)
-        spec = SchemaSpec(schema, float64="warn" if write.spec.float64 == "exact" else write.spec.float64)
+        spec = SchemaSpec(schema, float64=None if write.spec.float64 == "exact" else write.spec.float64)
         size = write.max_bytes_per_file or (None if write.max_rows_per_file else _SHARD_BYTES)
-        settled = dataclasses.replace(write, spec=spec, mode=None, compression=None, max_bytes_per_file=size)
+        settled = dataclasses.replace(
+            write,
+            spec=spec,
+            mode=None,
+            compression=None,
+            max_bytes_per_file=size,
+            embed_schema=False,
+            single_writer=True,
+        )
         writers = {split: functools.partial(data.write, options=settled) for split, data in peeked.items()}
         return destination.write(
             writers, schema, ReadOptions(write.spec, FrameOptions(2**62), threads=write.threads)

@@ -15,7 +15,7 @@ from arrow_tfr_storage.filesystem import FileStore, locate
 from .._dataset.manifest import Description
 from .._dataset.versions import History, log_of, place_of
 from .._options.checks import byte_size, duration, scheduler_of, version_of
-from .._options.declared import Filters, Path, Storage, Upkeep
+from .._options.declared import Committing, Filters, Path, Storage, Upkeep
 from .._options.resolve import checked, read_options
 from .._options.signatures import spelled_out
 from .._upkeep import compact as compacting
@@ -34,7 +34,10 @@ def _locate_folder(path: Any, options: Mapping[str, Any]) -> tuple[FileStore, st
 
 def rewrite_of(path: Any, options: Mapping[str, Any], scheduler: Any = None) -> Rewrite:
     """Return the `Rewrite` through which a maintenance operation changes the dataset at `path`."""
-    return Rewrite(*_locate_folder(path, options), read_options(options).threads, scheduler_of(scheduler))
+    values = checked(options)
+    return Rewrite(
+        *_locate_folder(path, options), values["threads"], scheduler_of(scheduler), values["single_writer"]
+    )
 
 
 def _dry_run_and_progress(options: Mapping[str, Any]) -> tuple[bool, Callable[[int], None]]:
@@ -124,7 +127,7 @@ def delete_rows(
 
 @spelled_out
 def vacuum(
-    path: Path, keep: str | datetime.timedelta = "7d", dry_run: bool = False, **options: Unpack[Storage]
+    path: Path, keep: str | datetime.timedelta = "7d", dry_run: bool = False, **options: Unpack[Committing]
 ) -> VacuumResult:
     """Permanently delete the files that only old versions need, and those that failed writes left behind.
 

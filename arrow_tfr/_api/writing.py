@@ -1,5 +1,6 @@
 """The public functions that write or encode TFRecord data."""
 
+import functools
 from collections.abc import Iterable, Mapping
 from typing import Any, BinaryIO, Unpack
 
@@ -16,6 +17,7 @@ from .._options.checks import index_option
 from .._options.declared import Layout, Path, TableEncoding, Writing
 from .._options.resolve import write_options
 from .._options.signatures import spelled_out
+from .._scan.plan import PlannedSource
 from .._warnings import warn_all
 from .._write.items import ItemPayload
 from .._write.job import WriteJob
@@ -35,9 +37,10 @@ def write_table(data: Any, path: Path | BinaryIO, **options: Unpack[Writing]) ->
     Passing `partition_on`, `max_rows_per_file` or `max_bytes_per_file` also makes a dataset folder. Any other
     path makes one file, which is replaced in one step.
     """
-    return WriteJob(path, _options_for(data, options), is_table=True).run(
-        lambda settled: TablePayload(data, settled)
-    )
+    job = WriteJob(path, _options_for(data, options), is_table=True)
+    # Through Arrow's C interface, the errors of one of our own sources would become plain text.
+    table = data._plan.reader() if isinstance(data, PlannedSource) else data
+    return job.run(functools.partial(TablePayload, table))
 
 
 @spelled_out

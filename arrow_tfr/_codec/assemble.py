@@ -18,6 +18,7 @@ from arrow_tfr_registry.nesting import (
     VARIABLE,
     axes_of,
     element_types,
+    is_bytes,
     is_variable_list,
     plain_type,
 )
@@ -26,9 +27,11 @@ from . import encodings, nested
 from .batches import Batch, Feature
 from .casts import from_wire
 from .decoder import LIST_NAMES
+from .exact import exact_feature, is_wide
 from .flatten import Part
 from .leniency import NULL_ADVICE, Leniency, across, misfits, rows_with_values, without
 from .levels import Level, Mismatch, first_true, map_of, mask_of, reshape, singletons, spread, unwrap, wrap
+from .null_containers import with_null_containers
 
 
 @dataclasses.dataclass(frozen=True)
@@ -51,6 +54,7 @@ class Assembler:
         if len(leaves) == 1 and not leaves[0].aliases:  # Most columns need no conversion after decoding.
             leaf = leaves[0]
             feature = batch.features.get((leaf.key, leaf.in_lists))
+            feature = feature and exact_feature(feature, leaf.value_type)
             if feature and leaf.is_direct and feature.array.type == field.type:
                 array = feature.array
                 if field.nullable or not array.null_count:
@@ -66,7 +70,7 @@ class Assembler:
                     self._map_part(leaf, batch) if leaf.is_map else self._leaf_part(leaf, field, batch)
                 )
             name = field.name
-            array = build(field.type, parts)
+            array = with_null_containers(build(field.type, parts), keys_of(field), batch.null_containers)
         except Mismatch as mismatch:
             raise self.error(
                 mismatch.sentence(name, self.authority), batch, mismatch.index, field.name
@@ -103,7 +107,7 @@ class Assembler:
             advice = f"Declare it with sequence={not leaf.in_lists}."
             raise Mismatch(misplaced.kind_row if misplaced.kind else 0, f"is {found}", expected, advice)
         nulled: set[int] = set()
-        groups[0] = [self._in_leaf_kind(leaf, feature, nulled) for feature in groups[0]]
+        groups[0] = [self._in_leaf_kind(leaf, exact_feature(f, leaf.value_type), nulled) for f in groups[0]]
         for feature in (feature for group in groups[1:] for feature in group):
             if feature.kind != INT64 and len(rows := rows_with_values(feature.array)):
                 raise Mismatch(rows[0], "has lengths or a shape that are not integers", "an Int64List")
@@ -170,7 +174,7 @@ class Assembler:
         """Return the data of a map leaf: the entries under its key prefix and under its aliases."""
         by_kind = leaf.kind if leaf.is_dynamic and not leaf.in_lists else None
         found = [
-            (key, batch.maps[key, leaf.in_lists, by_kind])
+            (key, exact_feature(batch.maps[key, leaf.in_lists, by_kind], leaf.value_type))
             for key in leaf.keys
             if (key, leaf.in_lists, by_kind) in batch.maps
         ]
@@ -287,9 +291,13 @@ def _as_scalars(array: pa.Array) -> pa.Array:
 
 
 def _in_common_type(features: list[Feature]) -> list[pa.Array]:
-    """Return the features' arrays in one type: lists if any has lists, and binary if any is binary."""
+    """Return the features' arrays in one type: lists if any has lists, and the widest of their values."""
     elements = {axes_of(feature.array.type)[1] for feature in features} - {pa.null()}
-    element = pa.binary() if len(elements) > 1 else next(iter(elements), pa.null())
+    element = max(
+        elements,
+        key=lambda type_: (is_wide(type_), pa.types.is_decimal(type_), is_bytes(type_)),
+        default=pa.null(),
+    )
     depth = max(len(axes_of(feature.array.type)[0]) for feature in features)
     arrays = []
     for feature in features:

@@ -1,7 +1,7 @@
 """Decoded batches, whose features have the wire's own types and become Arrow arrays on demand."""
 
 import dataclasses
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, Protocol, TypeVar
 
 import numpy as np
@@ -9,8 +9,10 @@ import pyarrow as pa
 
 from arrow_tfr_registry.nesting import BYTES, FLOAT, INT64
 
+from .._io.embedding import FileHeader
 from .._io.files import File
-from .._wire.batch import Columns, Decoded
+from .._wire.batch import Columns, Decoded, Trait
+from .null_containers import NullContainers
 
 KINDS = (None, BYTES, FLOAT, INT64)  # indexed by the core's number for each kind
 Place = tuple[str, bool]  # a key or a map's prefix, and whether it is among the feature lists
@@ -31,6 +33,8 @@ class Feature:
     wire_size: int
     map_offsets: np.ndarray | None = None
     keys: pa.Array | None = None
+    doubles: pa.Buffer | None = None  # its floats after their corrections; `exact_feature` applies them
+    rests: pa.Buffer | None = None
 
 
 @dataclasses.dataclass(eq=False)
@@ -80,6 +84,9 @@ class Origin(Protocol):
     def file(self) -> File | None:
         """The file that they are all from, if there is one."""
 
+    def file_at(self, index: int) -> File | None:
+        """Return the file of the record at `index`, if it has one."""
+
     def where(self, index: int) -> dict[str, Any]:
         """Return the path, record number and offset of the record at `index`, for an error."""
 
@@ -96,6 +103,13 @@ class Batch:
     first: int = 0  # the index in `origin` of row 0
     core: tuple[Columns, Directory] | None = None  # the core's own output; None for raw records
     nulled: dict[str, int] = dataclasses.field(default_factory=dict)  # by column, how many rows did not fit
+    null_containers: Sequence[NullContainers] = ()
+    # The row, the file and the header of each record that embeds a schema which no manifest overrules.
+    headers: Sequence[tuple[int, File, FileHeader]] = ()
+
+    @property
+    def has_corrections(self) -> bool:
+        return self.core is not None and max(self.core[0].traits) >= Trait.CORRECTED
 
     def where(self, row: int) -> dict[str, Any]:
         """Return the path, record number and offset of a row's record, for an error."""
@@ -127,7 +141,9 @@ def _feature(column: Decoded, rows: int) -> Feature:
         array = _list_of(
             array, column.num_entries if is_map else rows, column.list_validity, column.list_offsets
         )
-    feature = Feature(array, kind, column.kind_row, column.wire_size)
+    feature = Feature(
+        array, kind, column.kind_row, column.wire_size, doubles=column.doubles, rests=column.rests
+    )
     if is_map:
         feature.map_offsets = np.frombuffer(column.map_offsets, np.int32).astype(np.int64)
         feature.keys = pa.Array.from_buffers(

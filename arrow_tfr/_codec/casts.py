@@ -11,6 +11,7 @@ from arrow_tfr_registry.compatibility import widens
 from arrow_tfr_registry.nesting import BYTES, counter_type, is_temporal, is_text, plain_type, wire_kind
 from arrow_tfr_registry.type_text import format_type
 
+from .exact import nearest_doubles
 from .levels import Mismatch, first_failure, first_true, flat_view, plain
 
 # By a float's width in bits, the magnitude from which neighbouring integers round to the same float.
@@ -84,7 +85,7 @@ def cast_losslessly(values: pa.Array, to: pa.DataType) -> pa.Array:
                 values, lambda part: part.cast(pa.large_binary()).cast(checked), to, advice
             )
         if pa.types.is_float32(to) and (pa.types.is_float64(source) or pa.types.is_decimal(source)):
-            return to_float32(values, to)[0]
+            return to_float32(nearest_doubles(values))
         if pa.types.is_decimal(to) and pa.types.is_integer(source):
             values = values.cast(pa.decimal128(20, 0))
         with contextlib.suppress(pa.ArrowNotImplementedError):
@@ -93,26 +94,22 @@ def cast_losslessly(values: pa.Array, to: pa.DataType) -> pa.Array:
     raise Mismatch(first, f"is {format_type(source)}", format_type(to), advice)
 
 
-def to_float32(values: pa.Array, declared: pa.DataType) -> tuple[pa.Array, bool]:
-    """Return the values as float32, and whether any would differ when read back as the type `declared`."""
-    if values.type.bit_width <= 32 and pa.types.is_floating(values.type):
-        return values.cast(pa.float32()), False
-    advice = 'Pass float64="exact" to keep every bit.'
-    wide = values.cast(pa.float64())
-    narrow = wide.cast(pa.float32(), safe=False)
-    if wide.null_count:
-        wide = wide.fill_null(0)
-    before, after = flat_view(wide, np.float64), flat_view(narrow, np.float32)
-    changed = before != after
-    if narrow.null_count:
-        changed &= narrow.is_valid().to_numpy(zero_copy_only=False)
-    changed &= before == before  # NaN does not count as changed.
-    if (index := first_true(changed & np.isinf(after))) is not None:
-        raise Mismatch(index, f"holds {values[index].as_py()}", "a value in the range of float32", advice)
-    if not pa.types.is_decimal(declared):
-        return narrow, bool(changed.any())
-    back = _convert_or_mismatch(narrow, lambda part: part.cast(declared), declared, advice)
-    return narrow, not back.equals(values)
+def to_float32(doubles: pa.Array) -> pa.Array:
+    """Round doubles to float32. Raise Mismatch for one that would become an infinity."""
+    floats = doubles.cast(pa.float32(), safe=False)
+    if np.isinf(flat_view(floats, np.float32)).any():
+        index = pc.and_not(pc.is_inf(floats), pc.is_inf(doubles)).index(True).as_py()
+        if index >= 0:
+            advice = 'Pass float64="exact" to store it as bytes.'
+            raise Mismatch(
+                index, f"holds {doubles[index].as_py()}", "a value in the range of float32", advice
+            )
+    return floats
+
+
+def check_rounded_decimals(floats: pa.Array, type_: pa.DataType) -> None:
+    """Raise Mismatch if rounding has taken a decimal past the greatest value of its type."""
+    _convert_or_mismatch(floats, lambda part: part.cast(type_), type_, 'Leave float64="float32" out.')
 
 
 def to_int64(values: pa.Array) -> pa.Array:

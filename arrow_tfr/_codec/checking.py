@@ -15,6 +15,7 @@ from arrow_tfr_registry.rules import Rules
 
 from .._wire.bounds import lengths_within, values_within
 from .casts import cast_losslessly
+from .exact import is_wide, needs_corrections
 from .flatten import Flattener, numbered
 from .levels import Mismatch, flat_view, mask_of
 
@@ -79,6 +80,12 @@ def _validity(array: pa.Array) -> np.ndarray | None:
     return np.frombuffer(array.buffers()[0], np.uint8) if array.null_count else None
 
 
+def _unrounded(values: pa.Array, named: pa.Array) -> pa.Array:
+    """Replace each value that is the float32 of one that a rule names, since a rounded file holds it so."""
+    rounded = named.cast(pa.float32(), safe=False).cast(pa.float64())
+    return pc.coalesce(named.take(pc.index_in(values, rounded)), values)
+
+
 def _violations(field: Field, rules: Rules, array: pa.Array) -> list[Mismatch]:
     """Return the first violation of the rules on values and the first of the rule on length, if any."""
     part, leaf, found = next(Flattener().parts(array, field.type)), leaves_of(field)[0], []
@@ -86,11 +93,15 @@ def _violations(field: Field, rules: Rules, array: pa.Array) -> list[Mismatch]:
         numbered(part.values, leaf.labels) if leaf.labels else part.values,
         plain_type(leaf.value_type),
     )
-    if pa.types.is_floating(type_) and not leaf.encoding:  # Rules apply to the stored float32.
+    if pa.types.is_floating(type_) and not is_wide(type_):  # Rules apply to the stored value.
         values = values.cast(pa.float32(), safe=False)
     elif values.type != type_:
         values = (
             values.cast(type_, safe=False) if pa.types.is_floating(type_) else cast_losslessly(values, type_)
+        )
+    if needs_corrections(leaf) and pa.types.is_float64(type_) and (rules.range or rules.values):
+        values = _unrounded(
+            values, pa.concat_arrays(list(filter(None, [*(rules.range or ()), rules.values])))
         )
     if (rules.range or rules.values) and (breach := rules.first_breach(values)):
         found.append(Mismatch(*breach).under(part.levels))

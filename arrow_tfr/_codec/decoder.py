@@ -7,7 +7,7 @@ import functools
 import itertools
 import math
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any, Protocol
 
 import numpy as np
@@ -20,11 +20,15 @@ from arrow_tfr_registry.nesting import BYTES, FLOAT, INT64, VARIABLE, axes_of, p
 from arrow_tfr_registry.record_types import EXAMPLE
 from arrow_tfr_registry.type_text import format_type
 
+from .._io.embedding import FileHeader
+from .._io.files import File
 from .._wire import decode
 from .._wire.batch import Columns
 from .._wire.decode import Status, Target
+from .._wire.extension import Section
 from .batches import KINDS, Batch, Directory, Features, MapPlace, Origin, Place
 from .leniency import NULL_ADVICE, Conformed, Leniency
+from .null_containers import parse_sections
 
 LIST_NAMES = {BYTES: "BytesList", FLOAT: "FloatList", INT64: "Int64List"}
 
@@ -200,7 +204,7 @@ class FeatureDecoder(Decoder):
         """Decode one batch, from the record at index `first` until the records end or it is full."""
         core, directory = self._thread_decoder()
         try:
-            columns, has_lists_field, first_list_row = core.decode(
+            columns, has_lists_field, first_list_row, sections = core.decode(
                 records.data,
                 records.starts,
                 records.ends,
@@ -225,7 +229,11 @@ class FeatureDecoder(Decoder):
             directory.places.append(place)
         self.width = max(self.width, columns.num_seen)
         features, maps = Features(columns, directory.features), Features(columns, directory.maps)
-        return Batch(columns.rows, features, maps, has_lists_field, origin, first, (columns, directory))
+        batch = Batch(columns.rows, features, maps, has_lists_field, origin, first, (columns, directory))
+        if sections:
+            batch.null_containers = parse_sections(sections)
+            batch.headers = list(_headers(sections, records, origin, first))
+        return batch
 
     @functools.cached_property
     def _num_nested_leaves(self) -> int:
@@ -245,6 +253,8 @@ class FeatureDecoder(Decoder):
             return two_kinds(key, KINDS[kind], where, KINDS[earlier_kind], records.where(first + earlier_row))
         if status == Status.TOO_MANY_COLUMNS:
             return too_many_columns(self.request.max_columns, where)
+        if status == Status.NEWER_EXTENSION:
+            return SchemaError("its extension field has a newer format version. Upgrade arrow-tfr.", **where)
         if status == Status.TOO_LONG:
             return too_long(where)
         start = records.starts[first + row]
@@ -254,6 +264,19 @@ class FeatureDecoder(Decoder):
             'Pass record_type="raw" to read the records as bytes.',
             **where,
         )
+
+
+def _headers(
+    sections: Mapping[tuple[int, bytes], list[int]], records: Payloads, origin: Origin, first: int
+) -> Iterator[tuple[int, File, FileHeader]]:
+    """Yield the `headers` of a batch that has these sections and begins at the record `first`."""
+    for (kind, content), rows in sections.items():
+        for row in rows if kind == Section.SCHEMA else ():
+            file = origin.file_at(first + row)
+            if file and (file.header or not file.is_known):
+                record = memoryview(records.data)[records.starts[first + row] : records.ends[first + row]]
+                if header := FileHeader.of_section(content, record):
+                    yield row, file, header
 
 
 def two_kinds(

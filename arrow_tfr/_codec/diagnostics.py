@@ -2,28 +2,19 @@
 
 import dataclasses
 
-from arrow_tfr_errors import LossWarning, PrecisionWarning, TFRecordWarning, listing
+from arrow_tfr_errors import PrecisionWarning, TFRecordWarning, listing
 
 # The warning's class and text for each kind of loss. "{}" stands for all the columns concerned.
 _LOSSES = {
     "rounded": (
         PrecisionWarning,
-        "{} changed when rounded to float32, the only float that a FloatList holds. "
-        'Pass float64="exact" to keep every bit, or float64="float32" to accept this.',
-    ),
-    "null container": (
-        LossWarning,
-        "{}: a null struct or map has no encoding, and will come back as a struct of nulls or an "
-        "empty map. Add a bool column if the difference matters.",
+        '{} changed when rounded to float32, which is its type in the dataset. Pass float64="float32" to '
+        "accept this, or widen it to float64 with types=.",
     ),
     "missing": (
         TFRecordWarning,
         "the schema has {}, which the data lacks and which will read as null. Add a column of nulls to "
         "confirm.",
-    ),
-    "mixed numbers": (
-        TFRecordWarning,
-        "{}: integers stand among floats, and all are written as floats. State the type with types=.",
     ),
     "extension": (
         TFRecordWarning,
@@ -50,11 +41,6 @@ _LOSSES = {
         TFRecordWarning,
         "no schema can be stored for dicts with over 10,000 keys, or mixed with serialized records, so {} "
         "will read back in the wire's own types. Pass a schema, with a dynamic map for the rest.",
-    ),
-    "dask text": (
-        TFRecordWarning,
-        "{} looks like lists or dicts that Dask has turned into text. Build the frame under "
-        "dask.config.set({{'dataframe.convert-string': False}}), or confirm the text with types=.",
     ),
 }
 

@@ -87,10 +87,10 @@ class Exporter:
         return pa.RecordBatch._import_from_c(address, self._schema)
 
 
-def as_child(field: Field, index: int, type_: pa.DataType) -> Child | None:
+def as_child(field: Field, index: int, type_: pa.DataType, *, is_exact: bool) -> Child | None:
     """Describe a batch's column so that the core can encode it directly, or return None if it cannot.
 
-    `index` and `type_` are the column's position and type in the batch.
+    `index` and `type_` are the column's position and type in the batch. Doubles qualify if `is_exact`.
     """
     leaves = leaves_of(field)
     leaf = leaves[0]
@@ -121,10 +121,16 @@ def as_child(field: Field, index: int, type_: pa.DataType) -> Child | None:
         type_.id == leaf.value_type.id or (leaf.value_type.id, type_.id) in _SAME_VALUES
     ):
         widths.append(_OFFSET_WIDTHS[type_.id])
-    elif not (type_ == leaf.value_type and _is_wire_number(type_)):
+    elif not (type_ == leaf.value_type and (_is_wire_number(type_) or (is_exact and type_ == pa.float64()))):
         return None
     return Child(
-        index, leaf.key.encode(), KIND_NUMBERS[leaf.kind], tuple(widths), leaf.in_lists, field.nullable
+        index,
+        leaf.key.encode(),
+        KIND_NUMBERS[leaf.kind],
+        tuple(widths),
+        leaf.in_lists,
+        field.nullable,
+        type_ == pa.float64(),
     )
 
 

@@ -3,6 +3,7 @@
 import abc
 import dataclasses
 import functools
+import operator
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Self
 
@@ -12,21 +13,22 @@ import pyarrow.compute as pc
 
 from arrow_tfr_errors import SchemaError, listing
 from arrow_tfr_registry.field import Field
-from arrow_tfr_registry.layout import Claims, Leaf, leaves_of
+from arrow_tfr_registry.layout import Claims, Leaf, keys_of, leaves_of
 from arrow_tfr_registry.nesting import BYTES, FLOAT, INT64, plain_type
 from arrow_tfr_registry.record_types import SEQUENCE_EXAMPLE
 from arrow_tfr_registry.schema import Schema
 
-from .._wire import framing
 from .._wire.encode import Child, RecordTooLong, Source, encode
 from . import encodings, nested
 from .assemble import default_array
-from .casts import cast_losslessly, to_float32, to_int64
+from .casts import cast_losslessly, check_rounded_decimals, to_float32, to_int64
 from .checking import check_rules
 from .diagnostics import Diagnostics
 from .direct import KIND_NUMBERS, as_child
+from .exact import is_wide, nearest_doubles, needs_corrections, rests_of
 from .flatten import Flattener, Part, numbered
 from .levels import Level, Mismatch, collapse, first_failure, first_true, flat_view, mask_of, plain
+from .null_containers import NullContainers, sections_for
 
 _OFFSET_TYPES = {
     pa.string().id: np.int32,
@@ -43,7 +45,13 @@ class Encoder(abc.ABC):
     schema: Schema
     diagnostics: Diagnostics
     authority: str = "the schema"  # how errors name the schema
-    rounding: frozenset[str] = frozenset()  # the columns that may be rounded with no warning
+    rounds: bool = False  # whether doubles and decimals are rounded to float32 with no corrections
+    warns_of_narrowing: bool = False  # whether it is a surprise that doubles go into a float32 field
+
+    @functools.cached_property
+    def is_exact(self) -> bool:
+        """Whether the records have doubles or decimals, with the corrections that restore them."""
+        return not self.rounds and any(map(needs_corrections, leaves_of(self.schema)))
 
     def afresh(self) -> Self:
         """Return a copy for encoding other data, with its own diagnostics that start with these losses."""
@@ -82,43 +90,43 @@ class FeatureEncoder(Encoder):
         """Return the binding for batches of these types, reusing the last one if they are the same."""
         known = self._bindings.get("last")
         if known is None or not (known.types is types or known.types.equals(types)):
-            known = self._bindings["last"] = _Binding.of(self.schema, types)
+            known = self._bindings["last"] = _Binding.of(self.schema, types, not self.rounds)
         return known
 
     def records(self, batch: pa.RecordBatch, framed: bool) -> tuple[pa.Buffer, np.ndarray]:
         binding = self._binding(batch.schema)
         batch.validate()
-        inputs = binding.inputs
-        if binding.others:
-            inputs = _sorted_by_key([*binding.children, *self._sources_of(binding.others, batch)])
-        encoded = _encode(inputs, len(batch), self.schema.record_type, framed, batch._export_to_c)
+        encoded = self._encode(binding.children, binding.others, batch, framed)
         if encoded is None:
-            # A column has a null, or just a validity bitmap, where no null is allowed. The general path
+            # A column has a value, or just a validity bitmap, that its field does not allow. The general path
             # tells the two apart.
-            return encode_sources(
-                self._sources_of(self.schema.fields, batch),
-                len(batch),
-                self.schema.record_type,
-                framed=framed,
-            )
+            encoded = self._encode([], self.schema.fields, batch, framed)
         self.diagnostics.with_nulls.update(map(binding.names.__getitem__, encoded[2]))
         return encoded[0], np.frombuffer(encoded[1], np.int64)
 
-    def _sources_of(self, fields: Sequence[Field], batch: pa.RecordBatch) -> list[tuple[bytes, Source]]:
-        """Return the core's inputs for some fields of a batch, each paired with its key."""
-        columns = {
-            field.name: batch[field.name] for field in fields if batch.schema.get_field_index(field.name) >= 0
-        }
-        sources = [
-            pair for field in fields for pair in self.sources(field, columns.get(field.name), len(batch))
-        ]
-        self._check_dynamic_maps(columns)
-        return sources
+    def _encode(
+        self,
+        children: Sequence[tuple[bytes, Child]],
+        others: Sequence[Field],
+        batch: pa.RecordBatch,
+        framed: bool,
+    ) -> Any:
+        """Encode a batch, of which the core takes `children` directly and the `others` after conversion."""
+        columns = {f.name: batch[f.name] for f in others if batch.schema.get_field_index(f.name) >= 0}
+        nulls: list[NullContainers] = []
+        sources = [pair for f in others for pair in self.sources(f, columns.get(f.name), len(batch), nulls)]
+        if len(columns) > 1:
+            self._check_dynamic_maps(columns)
+        inputs, suffixes = _sorted_by_key([*children, *sources]), sections_for(nulls, len(batch))
+        return _encode(inputs, len(batch), self.schema.record_type, framed, batch._export_to_c, suffixes)
 
-    def sources(self, field: Field, array: pa.Array | None, rows: int) -> list[tuple[bytes, Source]]:
+    def sources(
+        self, field: Field, array: pa.Array | None, rows: int, nulls: list[NullContainers]
+    ) -> list[tuple[bytes, Source]]:
         """Check a column against its field, and return the core's inputs for it, each with its key.
 
         `array` is None if the data lacks the column. The field's default is then written, if it has one.
+        The column's null structs and maps are added to `nulls`.
         """
         if array is None:
             self.diagnostics.with_nulls.add(field.name)
@@ -134,7 +142,7 @@ class FeatureEncoder(Encoder):
                     raise _null_mismatch(
                         mask_of(array), "a value in every row", "Fill it, or make the field nullable."
                     )
-            parts = list(flattener.parts(array, field.type))
+            parts = list(flattener.parts(array, field.type, path=keys_of(field)[0]))
             sources = [
                 pair
                 for leaf, part in zip(leaves_of(field), parts)
@@ -143,8 +151,7 @@ class FeatureEncoder(Encoder):
         except Mismatch as mismatch:
             message = mismatch.sentence(field.name, self.authority)
             raise SchemaError(message, record=mismatch.index, column=field.name)._in_table() from None
-        if flattener.null_container:
-            self.diagnostics.add("null container", field.name)
+        nulls += flattener.null_containers
         if flattener.missing_children:
             self.diagnostics.add("missing", *(f"{field.name}/{name}" for name in flattener.missing_children))
         return sources
@@ -157,11 +164,11 @@ class FeatureEncoder(Encoder):
             raise mismatch.under(part.levels) from None
         _check_nulls(leaf, part)
         try:
-            values = self._wire_values(leaf, part.values)
+            values, exact = self._wire_values(leaf, part.values)
         except Mismatch as mismatch:
             raise mismatch.under(part.levels) from None
         if leaf.nesting is None:
-            return [self._source(leaf, part, values, rows)]
+            return [self._source(leaf, part, values, rows, exact)]
         sources = []
         for number, (key, (level, flat)) in enumerate(
             zip(leaf.all_keys, nested.flatten(leaf, part.levels, values))
@@ -169,14 +176,17 @@ class FeatureEncoder(Encoder):
             kind = INT64 if number else leaf.kind
             offsets, data = _value_buffers(flat, kind)
             arguments = {"value_offsets": offsets, "offsets": level.offsets, "mask": _mask_bytes(level.mask)}
+            arguments |= {} if number else exact
             sources.append((key.encode(), Source(rows, key.encode(), KIND_NUMBERS[kind], data, **arguments)))
         return sources
 
-    def _source(self, leaf: Leaf, part: Part, values: pa.Array, rows: int) -> tuple[bytes, Source]:
-        """Return the key and the core's input for a leaf, given its values from `_wire_values`."""
+    def _source(
+        self, leaf: Leaf, part: Part, values: pa.Array, rows: int, exact: dict[str, Any]
+    ) -> tuple[bytes, Source]:
+        """Return the key and the core's input for a leaf, given the results of `_wire_values`."""
         depth = leaf.is_map + leaf.in_lists
         outer, cell = part.levels[:depth], part.levels[depth:]
-        arguments: dict[str, Any] = {}
+        arguments = dict(exact)
         if part.keys is not None:
             self._check_keys(leaf, outer[0], part.keys)
             arguments["map_offsets"] = outer[0].offsets
@@ -198,21 +208,34 @@ class FeatureEncoder(Encoder):
         key = leaf.key.encode()
         return key, Source(rows, key, KIND_NUMBERS[leaf.kind], data, **arguments)
 
-    def _wire_values(self, leaf: Leaf, values: pa.Array) -> pa.Array:
-        """Cast a leaf's flat values to the type in which they are stored, and record any rounding."""
+    def _wire_values(self, leaf: Leaf, values: pa.Array) -> tuple[pa.Array, dict[str, Any]]:
+        """Cast a leaf's flat values to the type in which they are stored.
+
+        Also return the arguments of a Source from which the core makes their corrections, if they need any.
+        """
         type_ = plain_type(leaf.value_type)
-        if leaf.kind == FLOAT and pa.types.is_float64(values.type) and type_ == pa.float32():
-            type_ = values.type  # Rounded below, where a change is noticed.
-        values = cast_losslessly(values, type_)
+        is_narrowed = leaf.kind == FLOAT and type_ == pa.float32() and is_wide(values.type)
+        values = values if is_narrowed else cast_losslessly(values, type_)
         if leaf.encoding:
-            return _as_text(values) if leaf.encoding == "text" else values
-        if leaf.kind == FLOAT:
-            values, changed = to_float32(values, type_)
-            if changed and leaf.column not in self.rounding:
-                self.diagnostics.add("rounded", leaf.column)
-        elif leaf.kind == INT64:
-            values = values.cast(pa.int64()) if leaf.is_untyped else to_int64(values)
-        return values
+            return _as_text(values) if leaf.encoding == "text" else values, {}
+        if leaf.kind == INT64:
+            return values.cast(pa.int64()) if leaf.is_untyped else to_int64(values), {}
+        if not is_wide(values.type):
+            return values.cast(pa.float32()) if leaf.kind == FLOAT else values, {}
+        doubles, is_decimal = nearest_doubles(values), pa.types.is_decimal(type_)
+        floats = to_float32(doubles)
+        if not (is_narrowed or self.rounds):
+            rests = rests_of(values, doubles) if is_decimal else None
+            return floats, {"doubles": flat_view(doubles, np.float64), "rests": rests}
+        if is_decimal:
+            check_rounded_decimals(floats, type_)
+        if (
+            is_narrowed
+            and self.warns_of_narrowing
+            and pc.any(pc.greater(pc.abs(pc.subtract(doubles, floats)), 0)).as_py()
+        ):
+            self.diagnostics.add("rounded", leaf.column)
+        return floats, {}
 
     def _check_keys(self, leaf: Leaf, entries: Level, keys: pa.Array) -> None:
         """Refuse a map's key if it occurs twice in a row, or if a reader would give it to another column."""
@@ -266,32 +289,39 @@ class _Binding:
     types: pa.Schema
     names: list[str]
     children: list[tuple[bytes, Child]]  # the columns that the core takes directly, with their keys
-    inputs: list[Source | Child]  # the same columns, sorted by key
+
     others: list[Field]  # the fields that need conversion, or that the batches lack
 
     @classmethod
-    def of(cls, schema: Schema, types: pa.Schema) -> "_Binding":
+    def of(cls, schema: Schema, types: pa.Schema, is_exact: bool) -> "_Binding":
         names, children, others = types.names, [], []
         found = dict(zip(names, enumerate(types.types)))
         for field in schema:
-            if field.name in found and (child := as_child(field, *found[field.name])):
+            if field.name in found and (child := as_child(field, *found[field.name], is_exact=is_exact)):
                 children.append((leaves_of(field)[0].key.encode(), child))
             else:
                 others.append(field)
-        return cls(types, names, children, _sorted_by_key(children), others)
+        return cls(types, names, sorted(children, key=lambda pair: pair[0]), others)
 
 
 def _sorted_by_key(sources: Iterable[tuple[bytes, Source | Child]]) -> list[Source | Child]:
     """Return the inputs of (key, input) pairs, sorted by key."""
-    return [source for _, source in sorted(sources, key=lambda pair: pair[0])]
+    return [source for _, source in sorted(sources, key=operator.itemgetter(0))]
 
 
 def _encode(
-    inputs: list[Source | Child], rows: int, record_type: str, framed: bool, export: Any = None
+    inputs: list[Source | Child],
+    rows: int,
+    record_type: str,
+    framed: bool,
+    export: Any = None,
+    suffixes: Any = None,
 ) -> Any:
     """Call the core's `encode`, and turn its error for a record of over 2 GiB into a SchemaError."""
     try:
-        return encode(inputs, rows, record_type == SEQUENCE_EXAMPLE, framed, pa.allocate_buffer, export)
+        return encode(
+            inputs, rows, record_type == SEQUENCE_EXAMPLE, framed, pa.allocate_buffer, export, suffixes
+        )
     except RecordTooLong as error:
         message = "it would pass protobuf's limit of 2 GiB for one record. Split it into several rows."
         raise SchemaError(message, record=error.args[0])._in_table() from None
@@ -303,12 +333,6 @@ def encode_sources(
     """Encode (key, source) pairs as `rows` records. Return the records end to end, and their bounds."""
     data, bounds, _ = _encode(_sorted_by_key(sources), rows, record_type, framed)
     return data, np.frombuffer(bounds, np.int64)
-
-
-def frame_payloads(data: Any, starts: Any, ends: Any) -> tuple[pa.Buffer, np.ndarray]:
-    """Put each payload in a TFRecord frame. Return the frames end to end, and their bounds."""
-    frames, bounds = framing.frame(data, starts, ends, pa.allocate_buffer)
-    return frames, np.frombuffer(bounds, np.int64)
 
 
 def _check_nulls(leaf: Leaf, part: Part) -> None:
@@ -330,8 +354,21 @@ def _check_nulls(leaf: Leaf, part: Part) -> None:
             )
         else:
             mismatch = _null_mismatch(mask, "none there: a feature cannot hold one", "Fill it or drop it.")
-            mismatch.found = f"has a null inside a {'map' if leaf.is_map and depth == 1 else 'list'}"
+            mismatch.found = f"has a null inside a {_container_and_place(part, depth, mismatch.index)}"
         raise mismatch.under(part.levels[:depth])
+
+
+def _container_and_place(part: Part, depth: int, index: int) -> str:
+    """Describe where the element at `index` of a depth lies in its row, as in "list, at [2][0]"."""
+    steps = []
+    for number, level in reversed(list(enumerate(part.levels[:depth]))):
+        parent = int(np.searchsorted(level.offsets, index, "right")) - 1
+        steps.append(
+            part.keys[index].as_py() if part.keys and not number else index - int(level.offsets[parent])
+        )
+        index = parent
+    container = "map" if part.keys and depth == 1 else "list"
+    return f"{container}, at {''.join(f'[{step!r}]' for step in reversed(steps))}"
 
 
 def _null_mismatch(mask: np.ndarray | None, expected: str, advice: str) -> Mismatch:

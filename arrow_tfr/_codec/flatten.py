@@ -12,6 +12,7 @@ from arrow_tfr_registry.type_text import format_type
 
 from .casts import cast_losslessly
 from .levels import Level, Mismatch, first_true, mask_of, plain, reshape, singletons, unwrap
+from .null_containers import NullContainers
 
 
 @dataclasses.dataclass
@@ -24,16 +25,18 @@ class Part:
 
 
 class Flattener:
-    """Splits one column into parts, and records what would not survive a round trip."""
+    """Splits columns into parts, and records what those parts cannot show."""
 
     def __init__(self) -> None:
-        self.null_container = False  # whether a struct or a map was null
+        self.null_containers: list[NullContainers] = []
         self.missing_children: list[str] = []  # the declared fields of structs that the data lacks
 
-    def parts(self, array: pa.Array, type_: pa.DataType, outer: tuple[Level, ...] = ()) -> Iterator[Part]:
+    def parts(
+        self, array: pa.Array, type_: pa.DataType, outer: tuple[Level, ...] = (), path: str = ""
+    ) -> Iterator[Part]:
         """Yield a part for each leaf of `type_`. Raise Mismatch if the array is nested differently.
 
-        `outer` has the levels of the lists and maps that enclose the array.
+        `outer` has the levels of the lists and maps that enclose the array, and `path` is its key.
         """
         axes, inner = axes_of(type_)
         try:
@@ -48,7 +51,8 @@ class Flattener:
             array = pa.nulls(len(array), inner)
         if array.type.id != inner.id:
             raise _wrong_type(array, format_type(inner)).under(levels)
-        self.null_container |= array.null_count > 0
+        if array.null_count:
+            self.null_containers.append(NullContainers.of(path, levels, array))
         if pa.types.is_map(inner):
             (entries,), pairs = unwrap(array)
             keys, items = pairs.flatten()
@@ -62,7 +66,8 @@ class Flattener:
         for child in inner:
             if child.name not in children:
                 self.missing_children.append(child.name)
-            yield from self.parts(children.get(child.name, pa.nulls(len(array))), child.type, tuple(levels))
+            values = children.get(child.name, pa.nulls(len(array)))
+            yield from self.parts(values, child.type, tuple(levels), f"{path}/{child.name}")
 
 
 def _unwrap_axes(array: pa.Array, axes: tuple[int, ...]) -> tuple[list[Level], pa.Array]:

@@ -8,7 +8,8 @@ import pyarrow as pa
 
 from arrow_tfr_errors import SchemaError
 from arrow_tfr_registry.field import Field
-from arrow_tfr_registry.nesting import BYTES, FLOAT, INT64, VARIABLE, axes_of, shaped
+from arrow_tfr_registry.nesting import BYTES, FLOAT, INT64, VARIABLE, axes_of, is_text, shaped
+from arrow_tfr_registry.schema import Schema
 
 from .._wire.batch import Trait
 from .batches import KINDS, Batch, Directory, Place
@@ -34,6 +35,7 @@ class _Seen:
     first: tuple[Any, int] = (None, 0)  # the origin and the index of the first record with a kind
     is_scalar: bool = True
     is_text: bool = True
+    is_double: bool = False
 
     @property
     def where(self) -> dict[str, Any]:
@@ -50,12 +52,19 @@ class _Seen:
             raise two_kinds(key, kind, batch.where(row), self.kind, self.where)
         self.is_scalar &= not traits & _LIST
         self.is_text &= not traits & _BINARY
+        self.is_double |= bool(traits & Trait.CORRECTED)
 
     @property
     def type(self) -> pa.DataType:
         """The type of one feature that holds all the values seen."""
-        element = _ELEMENTS[self.kind, self.is_text and self.kind == BYTES]
+        element = (
+            pa.float64() if self.is_double else _ELEMENTS[self.kind, self.is_text and self.kind == BYTES]
+        )
         return element if self.is_scalar else pa.list_(element)
+
+
+class EmbeddedSchemaFound(Exception):
+    """A file that was taken for another tool's has a schema in its first record, so inference begins anew."""
 
 
 class Observations:
@@ -79,6 +88,8 @@ class Observations:
 
     def add(self, batch: Batch) -> None:
         """Record a batch's keys and types. Raise if a key changes kind, or there are too many keys."""
+        if any(file.header is None for _, file, _ in batch.headers):
+            raise EmbeddedSchemaFound
         self.is_sequence_example |= batch.is_sequence_example
         if batch.core is None:
             return
@@ -126,6 +137,23 @@ class Observations:
                 **left[1].where,
             )
         return left[0].type if left else pa.null()
+
+
+def is_inferable(schema: Schema) -> bool:
+    """Tell whether inference gives this schema back, provided that each column has some value.
+
+    Lists do not count, since they may all have one element. Nor do bytes, since they may all be text.
+    """
+    are_plain = all(field._is_bare and field.type != pa.binary() for field in schema)
+    return are_plain and schema.names == sorted(schema.names)
+
+
+def misleads_inference(data: pa.Table | pa.RecordBatch) -> bool:
+    """Tell whether the data has a column with no value, or text that a NUL would make look like bytes."""
+    columns = [getattr(column, "chunks", [column]) for column in data.columns if is_text(column.type)]
+    texts = (chunk.buffers()[-1] or b"" for chunks in columns for chunk in chunks)
+    is_blank = any(column.null_count == len(column) for column in data.columns)
+    return is_blank or not all(np.frombuffer(text, np.uint8).min(initial=1) for text in texts)
 
 
 def ragged_keys(name: str, depth: int = 16) -> list[str]:

@@ -7,7 +7,7 @@ from typing import Any, Literal
 import numpy as np
 import pyarrow as pa
 
-from arrow_tfr_errors import SchemaError
+from arrow_tfr_errors import SchemaError, listing
 from arrow_tfr_registry.schema import Schema
 from arrow_tfr_registry.value_json import values_from_json
 
@@ -25,6 +25,7 @@ class TableMetadata:
     labels: dict[str, Any] = dataclasses.field(default_factory=dict)  # pandas labels that were not strings
     # The pandas dtype_backend of each column that had one.
     backends: dict[str, Literal["numpy_nullable", "pyarrow"]] = dataclasses.field(default_factory=dict)
+    dtypes: dict[str, str] = dataclasses.field(default_factory=dict)  # of pandas periods and intervals
     categories: dict[str, list[Any]] = dataclasses.field(default_factory=dict)
     complete: list[str] = dataclasses.field(default_factory=list)  # integer and bool columns with no null
 
@@ -70,11 +71,16 @@ def merge_metadata(parts: Sequence[TableMetadata], schema: Schema) -> TableMetad
             merged = merge_categories(field.name, lists, field.type.ordered)
             if field.type.ordered or len(merged) <= MAX_CATEGORIES:
                 categories[field.name] = merged
+    for name in {name for part in parts for name in part.dtypes}:
+        if len(found := {part.dtypes[name] for part in parts if name in part.dtypes}) > 1:
+            message = f"{name!r} has the pandas dtypes {listing(sorted(found))} in its parts. Give it one."
+            raise SchemaError(message, column=name)
     complete = set(first.complete).intersection(*(part.complete for part in parts))
     return TableMetadata(
         index=first.index if all(part.index == first.index for part in parts) else [],
         labels={name: label for part in parts for name, label in part.labels.items()},
         backends={name: backend for part in parts for name, backend in part.backends.items()},
+        dtypes={name: dtype for part in reversed(parts) for name, dtype in part.dtypes.items()},
         categories=categories,
         complete=[name for name in first.complete if name in complete],
     )

@@ -22,12 +22,14 @@ from arrow_tfr_registry.nesting import (
     wire_kind,
 )
 from arrow_tfr_registry.record_types import EXAMPLE, SEQUENCE_EXAMPLE, has_features
+from arrow_tfr_registry.rules import tightenings
 from arrow_tfr_registry.schema import Schema, layout_of
 from arrow_tfr_registry.type_text import format_type
 from arrow_tfr_registry.union import common_type
 
 from .diagnostics import Diagnostics
 from .encoder import Encoder
+from .exact import needs_corrections
 from .overrides import Overrides
 from .record_formats import RECORD_FORMATS
 
@@ -42,7 +44,9 @@ class SchemaSpec:
     overrides: Overrides = dataclasses.field(default_factory=Overrides)
     dynamic: Mapping[str, pa.DataType | None] | None = None  # each map's value type, if stated
     sequence: tuple[str, ...] = ()
-    float64: str = "warn"
+    float64: str | None = None
+    # The schema of the dataset that is added to, if its rules hold although another schema was given.
+    rules_from: Schema | None = None
     prefers_ragged: bool = False  # Lists of lists get the ragged encoding, unless they have another.
     inherited: bool = False  # The schema is that of the dataset being appended to, not the user's.
 
@@ -95,28 +99,27 @@ def plan_encoder(data: pa.Schema, spec: SchemaSpec, diagnostics: Diagnostics) ->
         schema = _amend_schema(spec.schema, data, spec)
     else:
         schema = _derive_schema(data, spec, diagnostics)
+    if spec.rules_from is not None:
+        schema = with_rules_of(spec.rules_from, schema)
     _check_columns(schema, data, spec, diagnostics)
     _check_labels(schema, data, spec)
-    may_round = [
-        field.name
-        for field in schema
-        if spec.float64 == "float32"
-        or (
-            not spec.inherited
-            and not any(_is_wider_than_float32(leaf.value_type) for leaf in leaves_of(field))
-        )
-    ]
-    return RECORD_FORMATS[schema.record_type].encoder(
-        schema, diagnostics, spec.authority, frozenset(may_round)
-    )
+    rounds = spec.float64 == "float32"
+    encoder = RECORD_FORMATS[schema.record_type].encoder
+    return encoder(schema, diagnostics, spec.authority, rounds, spec.inherited and not rounds)
 
 
-def _is_wider_than_float32(type_: pa.DataType) -> bool:
-    """Tell whether a type is float64 or decimal, and so can lose precision as float32."""
-    if type_.id in PLAINEST:
-        return False
-    plain = plain_type(type_)
-    return pa.types.is_float64(plain) or pa.types.is_decimal(plain)
+def with_rules_of(stored: Schema, schema: Schema) -> Schema:
+    """Return `schema` with the rules of `stored`, except in the fields whose own rules are stricter."""
+    fields = []
+    for field in schema:
+        keys = [field.name, *field.aliases]
+        if before := next((stored[key] for key in keys if key in stored), None):
+            is_loose = any(tightenings(before, field))
+            rules = {name: getattr(before, name) for name in ("range", "values", "length") if is_loose}
+            rules = {name: rule for name, rule in rules.items() if rule is not None}
+            field = dataclasses.replace(field, **rules) if rules else field
+        fields.append(field)
+    return schema if tuple(fields) == schema.fields else Schema(fields, record_type=schema.record_type)
 
 
 def _amend_schema(schema: Schema, data: pa.Schema, spec: SchemaSpec) -> Schema:
@@ -134,9 +137,7 @@ def _amend_schema(schema: Schema, data: pa.Schema, spec: SchemaSpec) -> Schema:
         is_changed = (type_, *flags.values()) != (field.type, field.sequence, field.dynamic)
         if is_changed or spec.overrides.encodings:
             field = spec.overrides.changed(field, type_, **flags)
-        if spec.float64 == "exact" and any(
-            _is_wider_than_float32(leaf.value_type) and not leaf.encoding for leaf in leaves_of(field)
-        ):
+        if spec.float64 == "exact" and any(map(needs_corrections, leaves_of(field))):
             raise OptionError(
                 f'float64="exact" cannot apply to {field.name!r}: {spec.authority} stores it as a '
                 'FloatList. Give that field encoding="exact".',

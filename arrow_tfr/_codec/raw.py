@@ -8,10 +8,12 @@ import pyarrow as pa
 from arrow_tfr_errors import SchemaError
 from arrow_tfr_registry.nesting import BYTES
 
+from .._io.embedding import without_headers
+from .._io.writer import Block
 from .._wire import framing
 from .batches import Batch, Feature, Origin
 from .decoder import Decoder, Payloads, too_long
-from .encoder import Encoder, bytes_buffers, frame_payloads
+from .encoder import Encoder, bytes_buffers
 from .levels import mask_of, plain
 
 
@@ -19,16 +21,14 @@ class RawDecoder(Decoder):
     """Copies payloads into a binary column, in batches of less than 2 GiB."""
 
     def batches(self, records: Payloads, origin: Origin) -> Iterator[Batch]:
-        first = 0
-        while first < len(records.starts):
-            sizes = np.cumsum(np.subtract(records.ends[first:], records.starts[first:]))
+        first, (payloads, starts, ends) = 0, without_headers(records)
+        while first < len(starts):
+            sizes = np.cumsum(np.subtract(ends[first:], starts[first:]))
             rows = int(np.searchsorted(sizes, 2**31 - 1))
             if rows == 0:
                 raise too_long(records.where(first))
             part = slice(first, first + rows)
-            data, offsets = framing.join(
-                records.data, records.starts[part], records.ends[part], pa.allocate_buffer
-            )
+            data, offsets = framing.join(payloads, starts[part], ends[part], pa.allocate_buffer)
             array = pa.Array.from_buffers(pa.binary(), rows, [None, offsets, data])
             features = {
                 (leaf.key, False): Feature(array, BYTES, 0, data.size) for leaf in self.request.leaves
@@ -47,4 +47,7 @@ class RawEncoder(Encoder):
             message = f"{name!r} is null, and a record cannot be."
             raise SchemaError(message, record=int(mask.argmin()), column=name)._in_table()
         offsets, data = bytes_buffers(payloads)
-        return frame_payloads(data, offsets[:-1], offsets[1:]) if framed else (pa.py_buffer(data), offsets)
+        if not framed:
+            return pa.py_buffer(data), offsets
+        block = Block.of_payloads(data, offsets[:-1], offsets[1:])
+        return block.data, block.bounds

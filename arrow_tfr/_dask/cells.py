@@ -1,8 +1,11 @@
-"""A column of Python objects that survives Dask's shuffle.
+"""Nested columns that survive Dask's shuffle and its `to_parquet`.
 
 A distributed shuffle sends partitions through `pa.Table.from_pandas`. For object columns that refuses arrays
 of two axes, and gives every dict the keys of all the others, turning integers into floats on the way. This
 dtype holds the same cells and knows their Arrow type.
+
+Parquet files record `str(dtype)`, and pandas cannot open one that names a dtype which it cannot parse. So the
+dtypes here print as "object".
 """
 
 import re
@@ -12,10 +15,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+from dask.dataframe.dispatch import from_pyarrow_table_dispatch
 from dask.dataframe.extensions import make_array_nonempty
 from dask.sizeof import sizeof
 from pandas.api.extensions import ExtensionArray, ExtensionDtype, register_extension_dtype, take
 
+from arrow_tfr_registry.nesting import is_tensor
 from arrow_tfr_registry.type_text import format_type, parse_type
 
 from .._objects.to_frame import to_objects
@@ -36,6 +41,9 @@ class CellsDtype(ExtensionDtype):
     @property
     def name(self) -> str:
         return f"cells[{self._text}]"
+
+    def __str__(self) -> str:
+        return "object"
 
     @classmethod
     def construct_from_string(cls, string: str) -> "CellsDtype":
@@ -99,6 +107,10 @@ class CellsArray(ExtensionArray):
             parse_type(self._dtype._text),
         )
 
+    def map(self, mapper: Any, na_action: Any = None) -> Any:
+        """Apply a function to each cell. The result has the dtype of its own values."""
+        return pd.Series(self._cells, dtype=object).map(mapper, na_action).array
+
     def isna(self) -> np.ndarray:
         return pd.isna(self._cells)
 
@@ -113,3 +125,45 @@ class CellsArray(ExtensionArray):
 
 
 make_array_nonempty.register(CellsDtype)(lambda dtype: CellsArray(np.array([None, None], object), dtype))
+
+
+class NestedArrowDtype(pd.ArrowDtype):
+    """The ArrowDtype of lists, structs and maps."""
+
+    def __str__(self) -> str:
+        return "object"
+
+    def __eq__(self, other: object) -> bool:
+        return self.name == getattr(other, "name", other)
+
+    def __hash__(self) -> int:
+        return hash(pd.ArrowDtype(self.pyarrow_dtype))
+
+    def construct_array_type(self) -> Any:
+        return NestedArrowArray
+
+
+class NestedArrowArray(pd.arrays.ArrowExtensionArray):
+    @property
+    def dtype(self) -> pd.ArrowDtype:
+        type_ = super().dtype.pyarrow_dtype
+        return NestedArrowDtype(type_) if type_.num_fields or is_tensor(type_) else super().dtype
+
+
+make_array_nonempty.register(NestedArrowDtype)(
+    lambda dtype: NestedArrowArray(pa.nulls(2, dtype.pyarrow_dtype))
+)
+_default_from_arrow = from_pyarrow_table_dispatch.dispatch(pd.DataFrame)
+
+
+@from_pyarrow_table_dispatch.register(pd.DataFrame)
+def _after_shuffle(meta: pd.DataFrame, table: pa.Table, **options: Any) -> pd.DataFrame:
+    """Convert a shuffled table to a frame as Dask does, but give the columns of these dtypes their cells."""
+    dtypes = {name: d for name, d in meta.dtypes.items() if isinstance(d, CellsDtype | NestedArrowDtype)}
+    columns = {name: dtype.__from_arrow__(table[str(name)]) for name, dtype in dtypes.items()}
+    for name in map(str, dtypes):
+        table = table.set_column(table.schema.get_field_index(name), name, pa.nulls(len(table)))
+    df = _default_from_arrow(meta, table, **options)
+    for name, column in columns.items():
+        df[name] = column
+    return df

@@ -3,8 +3,10 @@
 import dataclasses
 import functools
 import hashlib
+import itertools
 import pickle
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 import dask.dataframe as dd
 import pandas as pd
@@ -18,7 +20,9 @@ from .._scan.conversion import Conversion
 from .._scan.options import ReadOptions
 from .._scan.plan import ScanPlan
 from .._scan.splits import Split
-from .cells import CellsArray, CellsDtype
+from .cells import CellsArray, CellsDtype, NestedArrowArray
+
+_MOST_ARGUMENTS = 1000  # A longer list in a task is the user's data, and holds no reader.
 
 
 class Partition:
@@ -39,6 +43,7 @@ class PartitionReader:
     conversion: Conversion
     backend: str | None
     options: ReadOptions
+    origins: Sequence[tuple[str, int]]  # the dataset folders and versions that it reads
 
     def __call__(self, partition: Partition, columns: Sequence[object]) -> pd.DataFrame:
         """Read the chosen columns of a partition, or all of them if `columns` is None.
@@ -93,15 +98,20 @@ class PartitionReader:
         names = [name for name in table.column_names if name not in metadata.index]
         for position, name in enumerate(names):
             type_ = table.schema.field(name).type
-            if self.backend != "pyarrow" and (
-                _spoiled_by_shuffle(type_) or rectangular_cells(table.schema).get(name)
-            ):
+            if name in metadata.dtypes and not self.backend:
+                continue
+            if self.backend == "pyarrow":
+                if name in nested:
+                    df.isetitem(position, NestedArrowArray(table[name]))
+            elif _spoiled_by_shuffle(type_) or rectangular_cells(table.schema).get(name):
                 df.isetitem(position, CellsArray(df.iloc[:, position].to_numpy(copy=True), CellsDtype(type_)))
         return df
 
     def __dask_tokenize__(self) -> str:
         """Return a hash of all that bears on the result. A `repr` would leave out parts of long values."""
-        return hashlib.sha256(pickle.dumps((self.conversion, self.backend, self.options))).hexdigest()
+        return hashlib.sha256(
+            pickle.dumps((self.conversion, self.backend, self.options, self.origins))
+        ).hexdigest()
 
 
 def _spoiled_by_shuffle(type_: pa.DataType) -> bool:
@@ -114,7 +124,7 @@ def _spoiled_by_shuffle(type_: pa.DataType) -> bool:
 
 def read_frame(plan: ScanPlan, size: int | None, backend: str | None) -> dd.DataFrame:
     """Return a Dask frame for a scan plan, in partitions of about `size` bytes, or one a file if None."""
-    reader = PartitionReader(plan.conversion, backend, plan.options)
+    reader = PartitionReader(plan.conversion, backend, plan.options, plan.snapshot.origins)
     meta = reader.meta
     has_all_categories = plan.options.spec.schema is None and all(file.entry for file in plan.snapshot.files)
     names = reader._names_by_label
@@ -134,3 +144,22 @@ def read_frame(plan: ScanPlan, size: int | None, backend: str | None) -> dd.Data
             label="read-tfrecord",
             enforce_metadata=False,
         )
+
+
+def origins_of(graph: Mapping[Any, Any]) -> set[tuple[str, int]]:
+    """Return the dataset folders and versions that the tasks of a graph read, however they were fused."""
+    origins: set[tuple[str, int]] = set()
+    pending, seen = list(graph.values()), {}
+    while pending:
+        if id(item := pending.pop()) in seen:
+            continue
+        if isinstance(item, PartitionReader):
+            origins.update(item.origins)
+        elif type(item) in (list, tuple, dict):
+            pending += itertools.islice(item.values() if type(item) is dict else item, _MOST_ARGUMENTS)
+        elif isinstance(item, functools.partial) or type(item).__module__ == "dask._task_spec":
+            pending += [getattr(item, name, None) for name in ("func", "args", "kwargs", "keywords", "value")]
+        else:
+            continue
+        seen[id(item)] = item
+    return origins

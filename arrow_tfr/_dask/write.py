@@ -1,5 +1,6 @@
 """Writing a Dask frame or bag as the tasks of a write job."""
 
+import dataclasses
 import functools
 import re
 from collections.abc import Iterable
@@ -14,13 +15,14 @@ from arrow_tfr_errors import SchemaError
 from arrow_tfr_registry.nesting import axes_of
 from arrow_tfr_registry.schema import Schema
 
-from .._codec.diagnostics import Diagnostics
 from .._codec.planning import SchemaSpec
+from .._objects.from_frame import NAN_KEY
 from .._write.items import ItemPayload, as_drawn
 from .._write.job import WriteJob
 from .._write.options import WriteOptions
-from .._write.receipts import Receipt, common_schema, entries_of
+from .._write.receipts import Receipt, common_schema
 from .._write.tables import TablePayload
+from .read import origins_of
 
 _CONTAINER_TEXT = re.compile(r"\[.*\]|\{('.*)?\}|\(.*,.*\)", re.DOTALL)
 
@@ -41,20 +43,19 @@ def _write_partition(job: WriteJob, data: Any, task: int, index: bool | None, _b
             return job.write(ItemPayload(data, job.options), task)
         data = data.copy(deep=False)
         # Ignore the layout in `attrs`, since only some of Dask's operations keep it.
-        data.attrs = {}
-        diagnostics = Diagnostics()
-        _check_for_dask_text(data, job.options.spec, diagnostics)
-        return job.write(TablePayload(data, job.options, index, diagnostics), task)
+        data.attrs = {NAN_KEY: data.attrs.get(NAN_KEY, [])}
+        _refuse_dask_text(data, job.options.spec)
+        return job.write(TablePayload(data, job.options, index), task)
     except SchemaError as error:
         error.args = (f"{error.args[0]} (This is partition {task}.)",)
         raise
 
 
-def _check_for_dask_text(df: pd.DataFrame, spec: SchemaSpec, diagnostics: Diagnostics) -> None:
-    """Record a warning for each string column that looks like lists or dicts that Dask turned into text.
+def _refuse_dask_text(df: pd.DataFrame, spec: SchemaSpec) -> None:
+    """Raise for a string column that looks like lists or dicts that Dask turned into text.
 
-    By default Dask turns object columns into strings, so [0, 1, 2] arrives as "[0, 1, 2]". It is an error
-    instead if the options say that the column is nested.
+    By default Dask turns object columns into strings, so [0, 1, 2] arrives as "[0, 1, 2]". The user can
+    confirm such text by declaring its type.
     """
     for label, column in df.items():
         if not isinstance(column.dtype, pd.StringDtype):
@@ -65,16 +66,19 @@ def _check_for_dask_text(df: pd.DataFrame, spec: SchemaSpec, diagnostics: Diagno
         name = str(label)
         declared = spec.declared(name)
         nested = declared is not None and (axes_of(declared.type)[0] or pa.types.is_nested(declared.type))
-        if nested or name in (*spec.sequence, *(spec.dynamic or ())) or spec.overrides.shape_of(name):
-            lost = Diagnostics({("dask text", name)})
-            raise SchemaError(str(lost.warnings()[0]), column=name)
-        if declared is None:
-            diagnostics.add("dask text", name)
+        if nested or declared is None or name in spec.sequence or spec.overrides.shape_of(name):
+            raise SchemaError(
+                f"{name!r} looks like lists or dicts that Dask has turned into text. Build the frame under "
+                "dask.config.set({'dataframe.convert-string': False}), or confirm the text with types=.",
+                column=name,
+            )
 
 
 def write_collection(data: Any, path: Any, options: WriteOptions, index: bool | None, compute: bool) -> Any:
     """Write a Dask frame or bag and return the WriteResult or, unless `compute`, a Delayed of it."""
     is_frame = isinstance(data, dd.DataFrame)
+    partitions = (data if is_frame else data.map_partitions(_materialize)).to_delayed()
+    options = dataclasses.replace(options, origins=tuple(origins_of(partitions[0].dask)))
     job = WriteJob(path, options, is_table=is_frame, in_tasks=True)
     if job.is_ignored:
         return job.ignored() if compute else dask.delayed(job.ignored)()
@@ -84,14 +88,13 @@ def write_collection(data: Any, path: Any, options: WriteOptions, index: bool | 
     task = functools.partial(dask.delayed, pure=False)
     shared = task(job, traverse=False)  # so that the graph holds it once
     begun = None if compute else task(WriteJob.begin)(shared, commits_here=False)
-    partitions = (data if is_frame else data.map_partitions(_materialize)).to_delayed()
     write, conform, finish = map(task, (_write_partition, WriteJob.conform, WriteJob.finish))
     receipts = [write(shared, partition, number, index, begun) for number, partition in enumerate(partitions)]
     if is_frame and (spec.schema is None or spec.inherited) and len(receipts) > 1:
         schema = task(common_schema)(receipts)
         receipts = [conform(shared, receipt, schema) for receipt in receipts]
-    entries = task(entries_of)(receipts) if job.steps else None
-    finished = [finish(shared, entries, step) for step in range(job.steps)]
+    staged = task(WriteJob.staged)(shared, receipts) if job.steps else None
+    finished = [finish(shared, staged, step) for step in range(job.steps)]
     if not compute:
         return task(WriteJob.commit)(shared, receipts, finished)
 

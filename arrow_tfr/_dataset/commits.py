@@ -6,10 +6,11 @@ import functools
 from collections.abc import Callable, Sequence
 
 from arrow_tfr_errors import UnknownOutcomeError
-from arrow_tfr_storage.filesystem import FileStore
+from arrow_tfr_storage.filesystem import FileStore, join
 
 from .log import PENDING, SENT, Log, State, commit_name
-from .manifest import Manifest
+from .manifest import EXACT_VALUES, Manifest
+from .names import FOLDER
 from .operations import Operation
 
 
@@ -67,24 +68,36 @@ class Committer:
         kept = [entry for path, entry in base.entries.items() if path not in removed] if base else []
         added = sorted(change.added, key=lambda entry: entry.place)
         entries = {entry.path: entry for entry in sorted([*kept, *added], key=lambda entry: entry.place)}
-        time = datetime.datetime.now(datetime.UTC)
-        if before and before.time:  # Clocks differ, and times are to rise with versions.
-            time = max(time, before.time + datetime.timedelta(microseconds=1))
+        time, requires = self._time_after(before), {*(before.requires if before else ())}
+        requires.update(EXACT_VALUES for entry in added if entry.exact)
         has_same_description = base is not None and base.description.as_json == change.description.as_json
         commit = Manifest(
             write_id=self.write_id,
+            requires=tuple(sorted(requires)),
             time=time,
             operation=operation.name,
             session=operation.session,
             origin=base.origin if base else None,
             totals=(sum(entry.rows for entry in entries.values()), len(entries)),
-            keep_history=operation.keep_history or bool(before and before.keep_history),
+            keep_history=operation.keep_history,
             removed=tuple(change.removed),
             files=tuple(added),
             description=None if has_same_description else change.description,
         )
         origin = base.origin if base else version
-        return commit, State(version, origin, change.description, entries, commit.keep_history, time)
+        return commit, State(version, origin, change.description, entries, time, commit.requires)
+
+    def _time_after(self, before: State | None) -> datetime.datetime:
+        """Return the time of a commit that follows a state.
+
+        If the last commit seems to lie in the future, one of two clocks is wrong. The store's own clock then
+        decides, so that neither a slow writer nor a fast one can change what a vacuum takes for old.
+        """
+        now = datetime.datetime.now(datetime.UTC)
+        if not (before and before.time and before.time >= now):
+            return now
+        stored = self.store.modified(join(self.root, f"{FOLDER}/{commit_name(before.version)}"))
+        return max(now, min(before.time, stored or before.time) + datetime.timedelta(microseconds=1))
 
     def _sent_marker_path(self, log: Log) -> str:
         """Return the path of the marker which says that this write is creating the next commit."""

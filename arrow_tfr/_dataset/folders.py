@@ -9,6 +9,7 @@ any write whose files the listing saw.
 """
 
 import dataclasses
+import functools
 import posixpath
 import re
 import shlex
@@ -119,18 +120,25 @@ def folder_contents(store: FileStore, root: str, *, for_writing: bool = False) -
 
 def glob_contents(store: FileStore, pattern: str) -> Contents:
     """List and classify the files that match a glob. A matching folder contributes all its files."""
-    base = glob_base(pattern)
-    matcher = re.compile(glob_translate(pattern))
-
-    def is_wanted(path: str) -> bool:
-        while len(path) > len(base) and not matcher.match(path):
-            path = posixpath.dirname(path)
-        return len(path) > len(base)
+    base, is_wanted = glob_base(pattern), functools.partial(covers, pattern)
 
     def classify(paths: Mapping[str, Info], logs: Logs) -> Contents:
         return _classify_mixed(base, relative(base, pattern), None, is_wanted, Contents(logs, paths), False)
 
     return _list_consistently(store, lambda: files_matching(store, pattern), classify)
+
+
+def covers(pattern: str, path: str) -> bool:
+    """Tell whether a glob matches a path, or a folder that holds it."""
+    base, matcher = glob_base(pattern), _compiled(pattern)
+    while len(path) > len(base) and not matcher.match(path):
+        path = posixpath.dirname(path)
+    return len(path) > len(base)
+
+
+@functools.lru_cache(maxsize=4)
+def _compiled(pattern: str) -> re.Pattern[str]:
+    return re.compile(glob_translate(pattern))
 
 
 def files_matching(store: FileStore, pattern: str) -> dict[str, Info]:

@@ -42,8 +42,8 @@ class State:
     origin: int  # the newest version that began from nothing, as an overwrite does
     description: Description
     entries: Mapping[str, FileEntry]  # by path, in reading order
-    keep_history: bool = False
     time: datetime.datetime | None = None
+    requires: tuple[str, ...] = ()
 
 
 # A cache of recent states, so that opening a dataset's files one by one does not rebuild the state each time.
@@ -266,7 +266,7 @@ class Log:
             url = self.store.url(self.path(commit_name(version)))
             raise manifest.damaged("the commits up to it do not add up to its totals", url)
         entries = {entry.path: entry for entry in sorted(whole.files, key=lambda entry: entry.place)}
-        return State(version, origin, whole.description, entries, last.keep_history, last.time)
+        return State(version, origin, whole.description, entries, last.time, last.requires)
 
     def save_checkpoint(self, commit: Manifest) -> None:
         """Write a checkpoint if one is due. `commit` is the one just created, as version `newest + 1`."""

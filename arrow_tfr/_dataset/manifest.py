@@ -26,8 +26,9 @@ from .names import FOLDER, ShardSet
 
 FORMAT_VERSION = 2
 FILE, SHARDS = "file", "shards"  # what a manifest outside a log describes; its name begins with this
-# Later releases may add keys and list them under "requires". These are the ones that this release supports.
-_UNDERSTOOD: frozenset[str] = frozenset()
+# What a dataset can list under "requires". A release that does not know one of them refuses the dataset.
+EXACT_VALUES = "exact_values"
+_UNDERSTOOD = frozenset([EXACT_VALUES])
 
 
 _Word = Annotated[str, msgspec.Meta(pattern=r"^[\w.-]{1,200}\Z")]
@@ -81,6 +82,7 @@ class Manifest(msgspec.Struct, frozen=True, omit_defaults=True, dict=True, kw_on
     """A list of files. In a log it is a change: `files` are added, and `removed` are taken away."""
 
     write_id: _Word | None
+    requires: tuple[str, ...] = ()
     time: Annotated[datetime.datetime, msgspec.Meta(tz=True)] | None = None
     operation: _Word | None = None
 

@@ -9,11 +9,11 @@ import contextlib
 import dataclasses
 import functools
 from collections.abc import Sequence
-from typing import Any, ClassVar
+from typing import Any
 
 import pyarrow as pa
 
-from arrow_tfr_errors import ConflictError, OptionError
+from arrow_tfr_errors import ConflictError, OptionError, SchemaError
 from arrow_tfr_registry.nesting import plain_type
 from arrow_tfr_registry.union import union
 
@@ -40,11 +40,10 @@ class Operation(abc.ABC):
 
     name: str  # as `history` shows it
     files: Sequence[FileEntry] = ()  # the data files that were written for it
-    keep_history: bool = False  # From now on, overwrites keep the files that they replace.
+    keep_history: bool = True  # whether the files that it replaces stay until a vacuum
     if_version: int | None = None  # It commits only if this is still the newest version.
 
     session: str | None = None  # the id of the Spark session that commits it
-    keeps_replaced_files: ClassVar[bool] = True
 
     def validate(self, state: State | None, since: Sequence[Manifest], url: str) -> None:
         """Raise ConflictError unless it may follow the commits that were made `since` it was planned."""
@@ -67,7 +66,6 @@ class Overwrite(Operation):
 
     description: Description
     foreign: Sequence[str] = ()  # the data files of a folder that has no commit
-    keeps_replaced_files = False
 
     def apply(self, state: State | None) -> Change:
         removed = list(state.entries) if state else self.foreign
@@ -83,7 +81,6 @@ class Append(Operation):
     # The description of the data at that version, with an inferred schema if it had none.
     stored: Description | None = None
     adopted: Sequence[FileEntry] = ()  # another tool's files, which a first commit takes in
-    keeps_replaced_files = False
 
     def conflicts(self, state: State, since: Sequence[Manifest]) -> bool:
         """Tell whether the append would mix records with and without a schema, unchecked by its planning."""
@@ -183,13 +180,27 @@ def combine(stored: Description, added: Description) -> Description:
     if added.schema is None:  # Nothing is known of the new records, and the old ones keep their types.
         return dataclasses.replace(stored, metadata=dataclasses.replace(stored.metadata, complete=[]))
     schema = union([stored.schema, added.schema])
-    metadata = merge_metadata([stored.metadata, added.metadata], schema)
-    reference = next(
-        (part.reference for part in (added, stored) if part.schema == schema and part.reference), None
+    reference = added.reference or stored.reference
+    check_same_name(stored.reference, reference)
+    # An append does not change the dtypes in which the existing columns are read.
+    backends = {
+        name: backend for name, backend in added.metadata.backends.items() if name not in stored.schema
+    }
+    metadata = merge_metadata(
+        [stored.metadata, dataclasses.replace(added.metadata, backends=backends)], schema
     )
     return Description(
         with_room_for(schema, metadata), reference, metadata, added.partition_on, stored.other_keys
     )
+
+
+def check_same_name(stored: str | None, given: str | None) -> None:
+    """Raise if an append is made under another registered name than the dataset's."""
+    if stored and given and stored.partition(":")[0] != given.partition(":")[0]:
+        raise SchemaError(
+            f"this dataset is under the schema {stored}, so {given} cannot be added to it. Use a version of "
+            "that name, or overwrite with schema=."
+        )
 
 
 def check_version(expected: int | None, newest: int, url: str) -> None:

@@ -154,7 +154,7 @@ def _was_replaced(file: DataFile, frame_options: FrameOptions) -> bool:
         with file.open(size) as stream:
             if not file.size or crc32c.crc32c(stream.read(size)) == checksum:
                 return False
-    return not (frame_options.skip and survey(file, "", frame_options)[1])
+    return not (frame_options.skip and survey(dataclasses.replace(file, entry=None), "", frame_options)[1])
 
 
 def _with_sidecars(files: Sequence[DataFile], wanted: Sequence[DataFile]) -> list[DataFile]:

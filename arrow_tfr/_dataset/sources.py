@@ -10,17 +10,19 @@ from typing import Any, BinaryIO
 from arrow_tfr_errors import ForbiddenError, MissingFileError, OptionError, TFRecordError, listing
 from arrow_tfr_registry.tfds_folder import INFO
 from arrow_tfr_storage.capabilities import without_selector
-from arrow_tfr_storage.filesystem import FileStore, locate, relative
+from arrow_tfr_storage.filesystem import FileStore, join, locate, relative
 from arrow_tfr_storage.listing import Info
 from arrow_tfr_storage.threads import ordered_map
 
 from .._io.handles import Handle
-from .._tfds.snapshot import snapshot_of_split
-from .folders import Contents, Logs, folder_contents, glob_contents, recovery
+from .._tfds.folder import split_names
+from .._tfds.snapshot import snapshot_of_only_split, snapshot_of_split
+from .folders import Contents, Logs, covers, folder_contents, glob_contents, recovery
 from .log import PENDING, Log
-from .names import FOLDER, ShardSet, distinct_sets, glob_base, numbered_sets, shard_sets
+from .manifest import SHARDS
+from .names import FOLDER, RETIRED, ShardSet, distinct_sets, glob_base, numbered_sets, shard_sets
 from .snapshot import DataFile, Resolved, Snapshot
-from .versions import Version, snapshot_at
+from .versions import Version, retired_file, snapshot_at
 
 _NO_MANIFEST = "its folder may not be listed, so its manifest cannot be looked for and types are inferred."
 
@@ -126,7 +128,11 @@ def _snapshot_of_path(logs: Logs, path: str) -> Snapshot:
             return snapshot_of(glob_contents(store, path), glob_base(path), path)
         raise MissingFileError("there is no such file or folder.", path=store.url(path))
     if info.is_folder:
-        return snapshot_of(folder_contents(store, path), path)
+        contents = folder_contents(store, path)
+        is_tfds = not contents.state and join(path, INFO) in contents.paths
+        if is_tfds and (splits := split_names(store, path)):
+            return snapshot_of_only_split(store, path, splits)
+        return snapshot_of(contents, path)
     return Snapshot([spooled(path)]) if store.is_pipe(path) else _snapshot_of_files(logs, {path: info})
 
 
@@ -140,6 +146,8 @@ def _snapshot_of_files(logs: Logs, infos: Mapping[str, Info]) -> Snapshot:
     datasets: set[Log | None] = set()
 
     def look_up(path: str) -> DataFile:
+        if retired := look_up_retired(path):
+            return retired
         plain = without_selector(store.fs, path)
         datasets.add(dataset := logs.dataset_of(plain))
         file = logs.file(plain, infos[path], plain, dataset)
@@ -147,6 +155,10 @@ def _snapshot_of_files(logs: Logs, infos: Mapping[str, Info]) -> Snapshot:
         if not (file.entry or file.sidecar) and (is_signed or logs[posixpath.dirname(plain)].is_doubtful):
             raise ForbiddenError("")
         return file if plain == path else dataclasses.replace(file, path=path)
+
+    def look_up_retired(path: str) -> DataFile | None:
+        root, is_retired, _ = path.rpartition(f"/{RETIRED}/")
+        return retired_file(logs[root], path, infos[path]) if is_retired and logs[root].newest else None
 
     try:
         files = list(map(look_up, infos)) if store.can.lists_reliably else store.map(look_up, list(infos))
@@ -179,7 +191,7 @@ def _snapshot_of_shards(logs: Logs, shards: ShardSet) -> Snapshot:
         first = posixpath.basename(shards.shard(0))
         raise MissingFileError(f"there is no such shard set: {first!r} is missing.{hint}", path=url)
     gap = shards.gap(infos)
-    missing = [f"{url}: {gap}. Name the files that are there, or use a glob, to read those alone."]
+    missing = [f"{url}: {gap}. Name the files that are there to read those alone."]
     return dataclasses.replace(_snapshot_of_files(logs, infos), missing=missing if gap else [])
 
 
@@ -187,25 +199,23 @@ def snapshot_of(contents: Contents, base: str, pattern: str | None = None) -> Sn
     """Return the snapshot of the folder `base`, or of the glob `pattern` under it, with all its warnings."""
     store, state = contents.logs.store, contents.state
     url = store.url(pattern or base)
-    missing = []
-    if not pattern:
-        for root, gone in contents.missing.items():
-            names = listing([relative(base, path) for path in gone], 3)
-            missing.append(
-                f"{url}: its manifest lists {names}, which is missing. "
-                f"Put that back, or commit what is left with `{recovery(store, root)}`."
-            )
+    missing = [
+        f"{url}: its manifest lists {listing([relative(base, path) for path in gone], 3)}, which is missing. "
+        f"Put that back, or commit what is left with `{recovery(store, root)}`."
+        for root, gone in contents.missing.items()
+    ]
+    missing += _missing_shards(contents, pattern)
     if not (contents.files or state or missing):
         raise _no_data_error(contents, base, pattern)
     faults = []
-    gaps, remarks = _shard_set_warnings(store, [f.path for f in contents.files if f.entry is None])
+    gaps, remarks = _shard_set_warnings(store, [f for f in contents.files if f.entry is None])
     if left_out := [store.url(path) for path in contents.strays + contents.unfinished]:
         faults.append(
             f"{url}: left out {listing(left_out, 3)}, which no commit of the dataset lists: from a write "
             "that is running or died, or copied in. Remove such files, or read them by name.",
         )
     if remarks and any(path.endswith(f"/{INFO}") for path in contents.paths):
-        remarks[0] += ' This is a TFDS folder: pass split="train", or "all", which also gives its types.'
+        remarks[0] += ' It holds a TFDS folder: pass split="train", or "all", which also gives its types.'
     remarks = [] if pattern else remarks
     was_refused = any(log.is_doubtful for log in contents.logs.values())
     if was_refused and any(not (file.entry or file.sidecar) for file in contents.files):
@@ -235,12 +245,33 @@ def _no_data_error(contents: Contents, base: str, pattern: str | None) -> TFReco
     return MissingFileError(f"no data file {'matches' if pattern else 'is there'}.{hint}", path=url)
 
 
-def _shard_set_warnings(store: FileStore, paths: list[str]) -> tuple[list[str], list[str]]:
-    """Return the warnings about incomplete shard sets, and the warning if several sets are read together."""
+def _has_shard_manifest(file: DataFile) -> bool:
+    return bool(file.sidecar and posixpath.basename(file.sidecar).startswith(f"{SHARDS}."))
+
+
+def _missing_shards(contents: Contents, pattern: str | None) -> list[str]:
+    """Return a message for each of our shard sets that lacks a shard which the folder or glob would cover."""
+    messages = []
+    for shards, present in shard_sets(f.path for f in contents.files if _has_shard_manifest(f)).items():
+        if len(present) < shards.total:
+            uncovered = (
+                path
+                for path in map(shards.shard, range(shards.total))
+                if pattern and not covers(pattern, path)
+            )
+            if gap := shards.gap({*present, *uncovered}):
+                url = contents.logs.store.url(str(shards))
+                messages.append(f"{url}: {gap}. Name the files that are there to read those alone.")
+    return messages
+
+
+def _shard_set_warnings(store: FileStore, files: list[DataFile]) -> tuple[list[str], list[str]]:
+    """Return the warnings about other tools' incomplete shard sets, and about reading several sets as one."""
+    paths = [file.path for file in files]
     sets = shard_sets(paths)
     gaps = [
         f"{store.url(str(shards))}: {gap}."
-        for shards, present in sets.items()
+        for shards, present in shard_sets(f.path for f in files if not _has_shard_manifest(f)).items()
         if len(present) < shards.total and (gap := shards.gap(present))
     ]
     distinct = [store.url(name) for name in (*map(str, distinct_sets(sets)), *numbered_sets(paths))]

@@ -86,10 +86,16 @@ class History:
             self.records.append(VersionSummary(commit, time, operation, *totals, description, is_erased))
 
     def _times(self, commits: list[Manifest]) -> list[datetime.datetime | None]:
-        """Return the time of each commit. One that records none gets its file's modification time."""
+        """Return the time of each commit. Its file's time stands in for one that is absent or to come."""
+        now = datetime.datetime.now(datetime.UTC)
 
         def time_of(version: int) -> datetime.datetime | None:
-            return commits[version - 1].time or self.log.store.modified(self.log.path(commit_name(version)))
+            if (time := commits[version - 1].time) and time <= now:
+                return time
+            return min(
+                filter(None, [time, self.log.store.modified(self.log.path(commit_name(version)))]),
+                default=None,
+            )
 
         versions = range(1, len(commits) + 1)
         times = list(map(time_of, versions)) if commits[0].time else self.log.store.map(time_of, versions)
@@ -138,8 +144,8 @@ def snapshot_at(store: FileStore, root: str, version: Version) -> Snapshot:
     places = {name: find(entry) for name, entry in state.entries.items()}
     if gone := [name for name, path in places.items() if path is None]:
         raise MissingFileError(
-            f"the files of version {state.version} are gone ({listing(gone, 3)}). An overwrite deletes what "
-            "it replaces unless keep_history=True was given, and so does a vacuum. `arrow-tfr history` "
+            f"the files of version {state.version} are gone ({listing(gone, 3)}). A vacuum deletes replaced "
+            "files, and so does an overwrite with keep_history=False. `arrow-tfr history` "
             "shows which versions are readable.",
             path=store.url(root),
         )
@@ -157,3 +163,18 @@ def snapshot_at(store: FileStore, root: str, version: Version) -> Snapshot:
     ]
     origins = [(store.location(root), state.version)]
     return Snapshot(files, state.version, [] if files else [state.description], origins=origins)
+
+
+def retired_file(log: Log, path: str, info: Info) -> DataFile | None:
+    """Return a file that only older versions have, as the last of those describes it, or None if unknown."""
+    history = _history_of(log)
+    for lifetime in reversed(history.lifetimes):
+        if join(log.root, retired_name(name := lifetime.entry.path)) == path:
+            description = history.records[lifetime.last - 1].description
+            return DataFile(
+                log.store, path, info, partition_values(name), lifetime.entry, description=description
+            )
+    return None
+
+
+_history_of = functools.lru_cache(maxsize=1)(History)  # A caller looks up the files of a version one by one.

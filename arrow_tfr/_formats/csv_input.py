@@ -18,7 +18,7 @@ from arrow_tfr_errors import SchemaError, listing, plural
 
 from .._dataset.snapshot import DataFile
 from .._warnings import warn_all
-from .csv_types import TextColumn
+from .csv_types import TextColumn, unescaped
 from .inputs import Input
 
 try:
@@ -54,7 +54,11 @@ class _CsvFile:
         top = self._sniff(lambda width: source.check_width(width, file))
         self._first_data_row, header = self._find_header(top)
         self._has_space_after_delimiter = all(name.startswith(" ") for name in header[1:])
-        self._column_indexes = {name.strip(): index for index, name in enumerate(header) if name.strip()}
+        self._column_indexes = {
+            name.strip(): index
+            for index, name in enumerate(unescaped(pa.array(header)).to_pylist())
+            if name.strip()
+        }
         if len(self._column_indexes) < sum(bool(name.strip()) for name in header):
             raise SchemaError(
                 f"two columns have one name in the header {listing(header, 20)}. Rename one.", path=self.url

@@ -15,6 +15,13 @@ from .._codec.levels import plain
 from .._warnings import warn_all
 
 
+def needs_escape(texts: pa.Array) -> pa.Array:
+    """Tell whether a spreadsheet would run each text as a formula, or it looks like the escape of one."""
+    return pc.and_not(
+        pc.match_substring_regex(texts, r"^'*[=+\-@\t\r]"), pc.match_substring_regex(texts, r"^[+-]?[0-9.]*$")
+    )
+
+
 def write(
     schema: pa.Schema,
     batches: Iterable[pa.RecordBatch],
@@ -38,10 +45,7 @@ def write(
         """Put a ' before text that a spreadsheet would run as a formula, unless `keep_formulas` is set."""
         if keep_formulas or not is_text(array.type):
             return array
-        risky = pc.and_not(
-            pc.match_substring_regex(array, r"^[=+\-@\t\r]"),
-            pc.match_substring_regex(array, r"^[+-]?[0-9.]*$"),
-        )
+        risky = needs_escape(array)
         if not pc.any(risky).as_py():
             return array
         escaped[name] = None

@@ -16,10 +16,12 @@ from arrow_tfr_registry.type_text import format_type
 
 from .._codec.levels import first_failure
 from .._warnings import warn_all
+from .csv_output import needs_escape
 
 _WHOLE = r"-?(0|[1-9]\d{0,14})"  # no leading zero, and no more digits than a float64 keeps
 _NUMBER = rf"({_WHOLE}(\.\d*)?|-?\.\d+)([eE][-+]?\d+)?|(?i:-?inf(inity)?|nan)"
-_MISSING = pa.array(["na", "n/a", "#n/a", "null", "none", "nan", "-"])
+_MISSING = pa.array(["", "na", "n/a", "#n/a", "null"])
+_MISSING_IF_STATED = pa.array([*_MISSING.to_pylist(), "none", "nan", "-"])
 _DATES = (
     *(pattern.replace("/", mark) for mark in "/.-" for pattern in ("%d/%m/%Y", "%m/%d/%Y", "%Y/%m/%d")),
     *("%d %b %Y", "%d-%b-%Y", "%d %B %Y", "%b %d, %Y", "%B %d, %Y"),
@@ -142,12 +144,10 @@ class TextColumn:
         self._first_non_number: str | None = None  # kept as an example for the warning
 
     def _trimmed(self, cells: pa.Array) -> pa.Array:
-        """Strip whitespace, and make empty cells null. With a stated type, so are markers such as "NA"."""
+        """Strip whitespace, and make empty cells and markers such as "NA" null. Text keeps its cells."""
         cells = pc.utf8_trim_whitespace(cells)
-        missing = pc.equal(cells, "")
-        if self._stated is not None:
-            missing = pc.or_(missing, pc.is_in(pc.utf8_lower(cells), _MISSING))
-        return pc.if_else(missing, None, cells)
+        markers = _MISSING if self._stated is None else _MISSING_IF_STATED
+        return pc.if_else(pc.is_in(pc.ascii_lower(cells), markers), None, cells)
 
     def observe(self, cells: pa.Array) -> None:
         """Drop the parsers that reject any of these cells, and note where rival parsers disagree."""
@@ -187,7 +187,7 @@ class TextColumn:
 
     def settle(self) -> pa.DataType:
         """Return the column's type, which is text if no parser is left. Raise if it is ambiguous."""
-        if not self._cells and self._stated is None:
+        if not self._cells and self._stated is None:  # Its cells are all empty, or all such as "NA".
             self._parsers = []
         if not self._parsers:
             if (
@@ -201,7 +201,7 @@ class TextColumn:
                         f"{self._name!r} is mostly numbers, and stays text because of cells such as "
                         f"{self._first_non_number!r:.40}. Mend those, or state --types "
                         f"'{self._name}={type_}', which "
-                        "reads NA and n/a as null."
+                        "reads none and - as null."
                     ]
                 )
             return pa.string()
@@ -223,4 +223,13 @@ class TextColumn:
 
     def convert(self, cells: pa.Array) -> pa.Array:
         """Parse cells as the type that `settle` returned."""
-        return self._parsers[0].read(self._trimmed(cells)) if self._parsers else cells
+        return self._parsers[0].read(self._trimmed(cells)) if self._parsers else unescaped(cells)
+
+
+def unescaped(cells: pa.Array) -> pa.Array:
+    """Remove the ' that our own CSV output, and spreadsheets, put before text that looks like a formula."""
+    if not pc.any(pc.starts_with(cells, "'")).as_py():
+        return cells
+    return pc.if_else(
+        needs_escape(pc.utf8_slice_codeunits(cells, 1)), pc.replace_substring_regex(cells, "^'", ""), cells
+    )

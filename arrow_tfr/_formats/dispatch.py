@@ -16,6 +16,8 @@ from .._filter.predicate import Predicate
 from .._io import compression
 from .._io.upload import replacing
 from .._scan.pipeline import take_first
+from .._write.destination import refuse_existing
+from .._write.options import ERROR, IGNORE, OVERWRITE
 from .._write.result import WriteResult
 from .._write.to_file import refuse_pipe
 from .inputs import Input, expand, packing_of
@@ -105,14 +107,22 @@ def write_output(
     destination: str,
     storage_options: Mapping[str, Any] | None,
     keep_formulas: bool,
+    mode: str,
 ) -> WriteResult:
     """Write a stream as one file in a format other than TFRecord. It appears only when it is complete."""
     store, path = locate(destination, storage_options)
     info = store.info(path)
     if destination.endswith("/") or (info and info.is_folder):
         raise OptionError(f"{format_} is written as one file, and {destination!r} is a folder.")
+    url = store.location(path)
+    if mode not in (ERROR, OVERWRITE, IGNORE):
+        raise OptionError(f"--mode {mode} applies only to writing TFRecord, not {format_}.")
     if info:
         refuse_pipe(store, path)
+    if info and mode == ERROR:
+        raise refuse_existing(store.url(path), "file", '"overwrite" or "ignore"')
+    if info and mode == IGNORE:
+        return WriteResult([url], 0, 0, None, [], url)
     rows: list[int] = []
     batches = (rows.append(len(batch)) or batch for batch in reader)  # type: ignore[func-returns-value]
     zipped = path.lower().endswith(".gz") and format_ in TEXT
@@ -124,5 +134,4 @@ def write_output(
         sink = pa.PythonFile(file, "w")
         with pa.CompressedOutputStream(sink, "gzip") if zipped else sink as stream:
             _module(format_, "output").write(reader.schema, batches, stream, format_, **style)
-    url = store.location(path)
     return WriteResult([url], sum(rows), file.tell(), None, [], url)

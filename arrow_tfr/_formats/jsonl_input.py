@@ -4,6 +4,7 @@ A string is parsed as a date, or as any other type, only if its column is declar
 """
 
 import collections
+import contextlib
 import dataclasses
 import decimal
 import functools
@@ -12,6 +13,7 @@ import math
 from collections.abc import Callable, Iterator
 from typing import Any
 
+import msgspec
 import pyarrow as pa
 
 from arrow_tfr_errors import SchemaError
@@ -58,15 +60,33 @@ def _has_element_type(field: pa.Field | None, test: Callable[[pa.DataType], bool
     )
 
 
+def _objects_as_text(source: Input, file: DataFile) -> Iterator[tuple[int, str]]:
+    """Yield the line number and the text of each line of a file, or of each element if it is one array."""
+    lines = ((number, line) for number, line in enumerate(source.lines(file), 1) if line.strip())
+    for number, line in lines:
+        if line.lstrip().startswith("["):
+            with contextlib.suppress(
+                msgspec.DecodeError, RecursionError
+            ):  # The first line then gets the blame.
+                text, end, number = "".join(source.lines(file)), 0, 1
+                for element in msgspec.json.decode(text, type=list[msgspec.Raw]):
+                    start = text.index(part := bytes(element).decode(), end)
+                    number, end = number + text.count("\n", end, start), start + len(part)
+                    yield number, part
+                    number += part.count("\n")
+                return
+        yield number, line
+        break
+    yield from lines
+
+
 def _parsed_batches(source: Input) -> Iterator[_Lines]:
     """Parse all the files, and yield their objects in batches. Declared columns go through `from_json`."""
     declared = functools.cache(source.spec.declared)
     has_decimals = functools.cache(lambda name: _has_element_type(declared(name), pa.types.is_decimal))
     for file in source.files:
         lines, size, url = _Lines(file), 0, file.url
-        for number, line in enumerate(source.lines(file), 1):
-            if not line.strip():
-                continue
+        for number, line in _objects_as_text(source, file):
             item, exact = _parse(line, number, url), None
             for name, value in item.items():
                 if (field := declared(name)) is None:
@@ -96,8 +116,8 @@ def _parse(line: str, number: int, path: str) -> dict[str, Any]:
     except (ValueError, RecursionError) as error:
         raise SchemaError(f"line {number}: {error}.", path=path) from None
     raise SchemaError(
-        f"line {number} {problem}. JSON Lines has one whole object on each line, with no [ ] or commas "
-        "around them.",
+        f"line {number} {problem}. A file must have one whole object on each line, or be one array of "
+        "objects.",
         path=path,
     )
 

@@ -11,6 +11,7 @@ from arrow_tfr_storage.filesystem import FileStore
 from arrow_tfr_storage.listing import Info
 from arrow_tfr_storage.threads import ordered_map
 
+from .embedding import FileHeader
 from .entry import EDGE, FileEntry, edges_checksum
 from .handles import Handle, View
 from .remote import RangeFile, fetch_range, fetch_start, open_remote
@@ -37,6 +38,12 @@ class File:
     expected_rows: int | None = None  # how many records another tool's metadata says that it has
     # True if the sizes in that metadata show that this shard or another of its set has fewer records.
     may_be_short: bool = False
+    header: FileHeader | None = None  # what its first record says of it, if that was read
+
+    @property
+    def is_exact(self) -> bool:
+        """Whether its doubles are known to have been written without rounding."""
+        return self.entry.exact if self.entry else bool(self.header and self.header.is_exact)
 
     @property
     def total(self) -> int | None:

@@ -16,6 +16,7 @@ from arrow_tfr_errors import CorruptRecordError
 from .._wire import crc, framing
 from .._wire.framing import Stop
 from . import compression as compressions
+from .embedding import without_headers
 from .files import File, size_of
 
 HEADER, FOOTER = 12, 4
@@ -67,12 +68,19 @@ class Positions:
         """The number of each record in its file."""
         return self.first + (np.arange(len(self.starts)) if self.chosen is None else self.chosen)
 
+    def _part_of(self, index: int) -> int:
+        assert self.parts
+        return int(np.searchsorted(self.parts[2], index, side="right")) - 1
+
+    def file_at(self, index: int) -> File:
+        """Return the file of one record."""
+        return self.parts[0][self._part_of(index)] if self.parts else self.file
+
     def where(self, index: int) -> dict[str, Any]:
         """Return the path, record number and offset of one record, as keyword arguments for an error."""
         file, base, first = self.file, self.base, self.first
         if self.parts:
-            files, bases, firsts = self.parts
-            part = int(np.searchsorted(firsts, index, side="right")) - 1
+            (files, bases, firsts), part = self.parts, self._part_of(index)
             file, base, first = files[part], -int(bases[part]), -int(firsts[part])
         record = first + (index if self.chosen is None else int(self.chosen[index]))
         return {"path": file.url, "record": record, "offset": base + int(self.starts[index]) - HEADER}
@@ -133,8 +141,9 @@ class Records:
         return dataclasses.replace(intact, damage=(*self.damage, *damage)), None
 
     def payloads(self) -> Iterator[bytes]:
-        data = self.data
-        return (data[start:end].tobytes() for start, end in zip(self.starts.tolist(), self.ends.tolist()))
+        """Yield the bytes of each record, without any schema that is embedded in it."""
+        data, starts, ends = without_headers(self)
+        return (data[start:end].tobytes() for start, end in zip(starts.tolist(), ends.tolist()))
 
 
 def sniff(file: File) -> str | None:

@@ -73,12 +73,15 @@ class PickedRecords:
         owners = self.owners() if len(self.wanted) > 1 else np.zeros(1, int)
         return self.wanted[owners[0]].file if (owners == owners[0]).all() else None
 
+    def file_at(self, index: int) -> File:
+        """Return the file of one record."""
+        return self.wanted[self.owners()[index]].file
+
     def where(self, index: int) -> dict[str, Any]:
         """Return the path, record number and offset of one record, as keyword arguments for an error."""
         place = index if self.order is None else int(self.order[index])
         record = int(np.concatenate([part.numbers for part in self.wanted])[place])
-        file = self.wanted[self.owners()[index]].file
-        return {"path": file.url, "record": record, "offset": int(self.offsets[place])}
+        return {"path": self.file_at(index).url, "record": record, "offset": int(self.offsets[place])}
 
 
 def is_seekable(file: File, index: Index) -> bool:

@@ -30,11 +30,18 @@ class Upload:
     """
 
     def __init__(
-        self, store: FileStore, path: str, *, exclusive: bool = False, owner: str | None = None
+        self,
+        store: FileStore,
+        path: str,
+        *,
+        exclusive: bool = False,
+        owner: str | None = None,
+        mode: int | None = None,
     ) -> None:
         """Start an upload.
 
-        `owner` is a write id for a temporary file's name, so that a vacuum can find it.
+        `owner` is a write id for a temporary file's name, so that a vacuum can find it. `mode` has the
+        permissions of a local file.
         """
         self._owner = owner
         self.path = os.path.realpath(path) if store.is_local else path
@@ -46,6 +53,9 @@ class Upload:
         self._file: Any = io.BytesIO()
         if store.can.publish == Publish.RENAME:
             self._spill()
+        if mode is not None and store.is_local:
+            with contextlib.suppress(PermissionError):  # Some mounts cannot set permissions.
+                os.chmod(self._temporary, mode)
 
     def _spill(self) -> None:
         """Switch from the memory buffer to a temporary file or an uncommitted upload, as the store allows."""

@@ -7,11 +7,15 @@ from concurrent.futures import Executor
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
 from arrow_tfr_storage.threads import thread_pool
 
+from .._wire import framing
 from .compression import BLOCK, Deflater
+from .embedding import NO_HEADER, FileHeader
 from .entry import EntryBuilder, FileEntry
+from .frames import FOOTER, HEADER
 from .index import SMALL, IndexBuilder
 
 
@@ -20,12 +24,24 @@ class Block:
     """A run of encoded frames that is ready to be written.
 
     `bounds` holds the start of each frame in `data`, and then the end of the last. `folder` is their Hive
-    folder.
+    folder, and `header` is what a file that holds them should say of itself.
     """
 
     data: Any
     bounds: np.ndarray
     folder: str = ""
+    header: FileHeader = NO_HEADER
+
+    @classmethod
+    def of_payloads(
+        cls, data: Any, starts: Any, ends: Any, folder: str = "", header: FileHeader = NO_HEADER
+    ) -> "Block":
+        """Put each payload in a frame."""
+        frames, bounds = framing.frame(data, starts, ends, pa.allocate_buffer)
+        return cls(frames, np.frombuffer(bounds, np.int64), folder, header)
+
+    def replace(self, **changes: Any) -> "Block":
+        return dataclasses.replace(self, **changes)
 
     def __len__(self) -> int:
         return len(self.bounds) - 1
@@ -36,8 +52,8 @@ class Block:
 
     def split(self, rows: int) -> tuple["Block", "Block"]:
         """Return a block of the first `rows` frames, and a block of the rest."""
-        head = Block(self.data, self.bounds[: rows + 1], self.folder)
-        tail = Block(self.data, self.bounds[rows:], self.folder)
+        head = Block(self.data, self.bounds[: rows + 1], self.folder, self.header)
+        tail = Block(self.data, self.bounds[rows:], self.folder, self.header)
         return head, tail
 
 
@@ -66,12 +82,29 @@ class FileWriter:
         self._index_builder = IndexBuilder(BLOCK.bit_length() - 1) if packing.compression else IndexBuilder()
         self._file = file
         self._compression = packing.compression
+        self.is_exact = False
+        self._embedded = b""  # the schema that the file has so far
         self._deflater = None
         if packing.compression:
             self._deflater = Deflater(packing.compression, packing.level, packing.pool, packing.threads)
             self._emit([self._deflater.header])
 
+    def header_size(self, block: Block) -> int:
+        """Return at most how many bytes `write` will add to the block's first record."""
+        return len(block.header.schema) + 20 if block.header.schema not in (b"", self._embedded) else 0
+
     def write(self, block: Block) -> None:
+        """Write a block. If its schema is new to the file, that is embedded in its first record."""
+        self.is_exact |= block.header.is_exact
+        if len(block) and self.header_size(block):
+            header = dataclasses.replace(block.header, amends=self.entry_builder.rows > 0)
+            record = memoryview(block.data).cast("B")[block.bounds[0] + HEADER : block.bounds[1] - FOOTER]
+            record = memoryview(b"".join([record, header.section_for(record)]))
+            self._append(Block.of_payloads(record, np.array([0]), np.array([len(record)])))
+            self._embedded, block = header.schema, block.split(1)[1]
+        self._append(block)
+
+    def _append(self, block: Block) -> None:
         self._index_builder.add(block.bounds, self.entry_builder.rows, self.entry_builder.frame_bytes)
         self.entry_builder.add_frames(block.bounds)
         data = memoryview(block.data).cast("B")[block.bounds[0] : block.bounds[-1]]
@@ -81,7 +114,7 @@ class FileWriter:
         """Write any remaining data, and return the file's entry and its index. A small file has no index."""
         self._emit(self._deflater.finish() if self._deflater else [])
         blocks = self._deflater.starts if self._deflater else ()
-        entry = self.entry_builder.entry(path, self._compression, blocks)
+        entry = self.entry_builder.entry(path, self._compression, blocks).replace(exact=self.is_exact)
         if entry.bytes < SMALL:
             return entry, None
         index = self._index_builder.index(bool(self._compression), blocks)

@@ -220,34 +220,34 @@ def _encode_group(
     `solo_key` is the group's only key, if options apply to that key. `type_` is None unless the values' type
     is already settled.
     """
-    reader = CellReader()
+
     row_bytes, key_offsets, key_bytes = group.buffers()
     row_of = np.frombuffer(row_bytes, np.int64)
     keys = pa.Array.from_buffers(
         pa.large_string(), len(row_of), [None, pa.py_buffer(key_offsets), pa.py_buffer(key_bytes)]
     )
     try:
-        values = reader.read_alike(group.values)
+        values = CellReader().read_alike(group.values)
     except Mismatch as mismatch:
         key = keys[mismatch.index].as_py()
         raise SchemaError(
             mismatch.sentence(key, "a feature"), record=int(row_of[mismatch.index]), column=key
         ) from None
-    is_stated = type_ is not None or (solo_key is not None and spec.overrides.type_of(solo_key) is not None)
+
     type_ = type_ or everyday_type(values.type)
     if solo_key is not None:
         type_ = spec.overrides.apply(solo_key, type_)
     distinct = group.first_rows
-    owners, flat = _flat_values(values)
+    flat = values
+    while axes_of(flat.type)[0]:
+        flat = unwrap(flat)[1]
     if pa.types.is_signed_integer(flat.type) and (pc.min(flat).as_py() or 0) < 0:
         known.negative.update(distinct)
     for key, row in distinct.items():
         if known.get(key) != type_:
             known.add(key, type_, spec, row)
-    if reader.mixed_numbers and not is_stated:
-        diagnostics.add("mixed numbers", *distinct)
 
-    def encode(part: slice, name: str, group_diagnostics: Diagnostics) -> list[tuple[bytes, Source]]:
+    def encode(part: slice, name: str) -> list[tuple[bytes, Source]]:
         """Return the core's inputs for a slice of the group. Errors call the column `name`."""
         # A key with an encoding gets a field of its own instead of a map, as it may need several features.
         is_own_field = solo_key is not None and spec.overrides.encoding_of(solo_key) is not None
@@ -255,8 +255,9 @@ def _encode_group(
         field = _field(name, field_type, solo_key in spec.sequence, spec, dynamic=not is_own_field)
         encoder = FeatureEncoder(
             Schema([field], record_type=_record_type(spec)),
-            group_diagnostics,
+            diagnostics,
             "its type",
+            rounds=spec.float64 == "float32",
             keys_are_distinct=True,
         )
         entries = Level.of_lengths(np.bincount(row_of[part], minlength=rows))
@@ -265,31 +266,11 @@ def _encode_group(
             if is_own_field
             else map_of(entries, keys[part], values[part])
         )
-        return encoder.sources(field, array, rows)
+        return encoder.sources(field, array, rows, [])
 
-    group_diagnostics = Diagnostics()
     try:
-        sources = encode(slice(None), keys[0].as_py(), group_diagnostics)
+        return encode(slice(None), keys[0].as_py())
     except SchemaError as error:  # The error names the group's first key, so find the one at fault.
         for index in np.flatnonzero(row_of == error.record).tolist():
-            encode(slice(index, index + 1), keys[index].as_py(), group_diagnostics)
+            encode(slice(index, index + 1), keys[index].as_py())
         raise
-    if (
-        group_diagnostics.losses
-        and spec.float64 != "float32"
-        and not (is_stated and axes_of(type_)[1] == pa.float32())
-    ):
-        wide = flat.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)
-        changed = np.unique(owners[(wide.astype(np.float32) != wide) & (wide == wide)])
-        diagnostics.add("rounded", *(keys.take(changed).unique().to_pylist() or distinct))
-    return sources
-
-
-def _flat_values(values: pa.Array) -> tuple[np.ndarray, pa.Array]:
-    """Return, for each innermost value, the index of the element that holds it, and then those values."""
-    owners = np.arange(len(values))
-    while axes_of(values.type)[0]:
-        levels, values = unwrap(values)
-        for level in levels:
-            owners = np.repeat(owners, level.lengths)
-    return owners, values

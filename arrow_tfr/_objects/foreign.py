@@ -3,6 +3,7 @@
 Neither library is imported here.
 """
 
+import importlib.util
 import re
 import sys
 from collections.abc import Iterator, Mapping
@@ -63,7 +64,9 @@ def stream_of(data: Any) -> pa.RecordBatchReader:
             if found
         ]
         schema = schema.with_metadata({LAYOUT_KEY: Schema(named).to_json()})
-        tables = data.with_format("arrow").iter(1000)
+        # An Image or Audio feature may hold only the path of a file, whose bytes must go into the record.
+        embed = importlib.import_module("datasets.table").embed_table_storage
+        tables = map(embed, data.with_format("arrow").iter(1000))
     return pa.RecordBatchReader.from_batches(
         schema, (batch for table in tables for batch in table.select(schema.names).cast(schema).to_batches())
     )

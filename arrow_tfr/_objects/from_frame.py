@@ -21,6 +21,9 @@ from .._codec.metadata import TableMetadata
 from .._codec.planning import SchemaSpec
 from .._codec.tables import table_of
 from .cells import CellReader, everyday_type, numpy_to_arrow
+from .pandas_dtypes import categories_as_text, has_no_arrow_type
+
+NAN_KEY = "arrow_tfr_nan"  # in DataFrame.attrs: the float columns whose NaNs are values, and not nulls
 
 
 @dataclasses.dataclass(frozen=True)
@@ -36,13 +39,16 @@ class Frame:
 
 
 def from_frame(df: pd.DataFrame, index: bool | None, spec: SchemaSpec, diagnostics: Diagnostics) -> Frame:
-    """Convert a pandas frame to Arrow. With `index=None`, only the named levels of its index are kept."""
+    """Convert a pandas frame to Arrow. With `index=None`, unnamed levels of integers are left out."""
     text = df.attrs.get(LAYOUT_KEY)
     layout = Schema.from_json(text) if text else Schema([])
     metadata = TableMetadata()
     named: list[tuple[str, Any]] = []
     for level, label in enumerate(df.index.names):
-        if index or (index is None and label is not None):
+        is_row_number = label is None and (
+            not len(df) or df.index.get_level_values(level).inferred_type == "integer"
+        )
+        if index or (index is None and not is_row_number):
             name = f"__index_level_{level}__" if label is None else _column_name(label, metadata, diagnostics)
             if (
                 label in df.columns
@@ -62,8 +68,10 @@ def from_frame(df: pd.DataFrame, index: bool | None, spec: SchemaSpec, diagnosti
         known = declared or (layout.to_arrow().field(name) if name in layout else None)
         if known is None and name in (spec.dynamic or ()):
             known = pa.field(name, pa.map_(pa.string(), pa.null()))
+        if declared is None and name in df.attrs.get(NAN_KEY, ()) and column.dtype.kind == "f":
+            known = pa.field(name, pa.float64(), nullable=False)  # Its NaNs were read as values.
         try:
-            array, type_ = _convert_column(name, column, known, declared is not None, metadata, diagnostics)
+            array, type_ = _convert_column(name, column, known, declared is not None, metadata)
         except Mismatch as mismatch:
             message = mismatch.sentence(name, "a column")
             raise SchemaError(message, record=mismatch.index, column=name)._in_table() from None
@@ -106,7 +114,6 @@ def _convert_column(
     known: pa.Field | None,
     is_declared: bool,
     metadata: TableMetadata,
-    diagnostics: Diagnostics,
 ) -> tuple[pa.Array | pa.ChunkedArray, pa.DataType]:
     """Return a column as Arrow data, and the type that the schema should give it.
 
@@ -118,13 +125,10 @@ def _convert_column(
         metadata.backends[name] = "pyarrow"
         return pa.array(column.array), dtype.pyarrow_dtype
     if isinstance(dtype, pd.SparseDtype):
-        return _convert_column(name, pd.Series(column.to_numpy()), known, is_declared, metadata, diagnostics)
+        return _convert_column(name, pd.Series(column.to_numpy()), known, is_declared, metadata)
 
     if dtype.type is np.object_ and isinstance(dtype, np.dtype):
-        reader = CellReader()
-        array = reader.read(np.asarray(column).tolist(), known and known.type, nan_is_null=nan_is_null)
-        if reader.mixed_numbers and not is_declared:
-            diagnostics.add("mixed numbers", name)
+        array = CellReader().read(np.asarray(column).tolist(), known and known.type, nan_is_null=nan_is_null)
         type_ = everyday_type(array.type)
         # Cells cannot show that a list has a fixed size, or that a Python float was once a float32.
         if known is not None and not is_declared and _still_fits(array, known.type):
@@ -132,11 +136,15 @@ def _convert_column(
         return array, type_
 
     if isinstance(dtype, pd.CategoricalDtype):  # Older pyarrow would drop the categories' time zone.
-        codes = column.array.codes
-        array = pa.DictionaryArray.from_arrays(
-            pa.array(codes, mask=codes < 0), pa.array(dtype.categories), ordered=dtype.ordered
-        )
+        codes, categories = column.array.codes, dtype.categories
+        if has_no_arrow_type(categories.dtype):
+            metadata.dtypes[name], categories = str(categories.dtype), categories_as_text(categories)
+        values = pa.array(categories, None if len(categories) or categories.dtype != object else pa.string())
+        array = pa.DictionaryArray.from_arrays(pa.array(codes, mask=codes < 0), values, ordered=dtype.ordered)
         return array, everyday_type(array.type)
+    if has_no_arrow_type(dtype):
+        metadata.dtypes[name], array = str(dtype), pa.array(column.array).storage
+        return array, array.type
     is_numpy = isinstance(dtype, np.dtype)
     array = numpy_to_arrow(column.to_numpy(), nan_is_null=nan_is_null) if is_numpy else pa.array(column.array)
     if getattr(dtype, "na_value", None) is pd.NA:

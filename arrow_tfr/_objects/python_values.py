@@ -39,14 +39,17 @@ def python_values(array: pa.Array) -> list[Any]:
     """Return a list like `to_pylist`, with tensors in their shape, maps as dicts and times as text."""
     type_ = array.type
     if pa.types.is_struct(type_):
-        return [dict(zip(type_.names, row)) for row in zip(*map(python_values, array.flatten()))]
+        rows = zip(array.is_valid().to_pylist(), *map(python_values, array.flatten()))
+        return [dict(zip(type_.names, row)) if ok else None for ok, *row in rows]
     if pa.types.is_map(type_) or axes_of(type_)[0]:
         levels, child = unwrap(array)
         values = python_values(child)
         for level in reversed(levels):
             bounds = level.offsets.tolist()
             values = [values[a:b] if ok else None for a, b, ok in zip(bounds, bounds[1:], level.present)]
-        return [dict(pair.values() for pair in row) for row in values] if pa.types.is_map(type_) else values
+        if pa.types.is_map(type_):
+            return [None if row is None else dict(pair.values() for pair in row) for row in values]
+        return values
     array = array if type_ == pa.uuid() else plain(array)
     if pa.types.is_duration(array.type):
         return [

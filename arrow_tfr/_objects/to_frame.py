@@ -13,6 +13,7 @@ from typing import Any, TypeAlias
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from arrow_tfr_errors import SchemaError
 from arrow_tfr_registry.layout import Leaf, leaves_of
@@ -22,6 +23,8 @@ from arrow_tfr_registry.schema import LAYOUT_KEY, Schema
 from .._codec.encodings import shapes_of
 from .._codec.levels import Level, collapse, flat_view, mask_of, plain, unwrap
 from .._codec.metadata import TableMetadata
+from .from_frame import NAN_KEY
+from .pandas_dtypes import restored
 
 # How many of a column's innermost axes form one ndarray. A struct has a list, with an item for each child.
 Blocks: TypeAlias = "int | list[Blocks] | None"
@@ -50,6 +53,8 @@ def to_frame(
             converted = _convert_if_special(
                 column, backend or metadata.backends.get(name), name in nullable, blocks.get(name)
             )
+        if name in metadata.dtypes and not backend:
+            converted = restored(column, converted, metadata.dtypes[name])
         if converted is not None:
             special[name] = converted
 
@@ -59,7 +64,18 @@ def to_frame(
     if special or not parts:
         parts.append(pd.DataFrame(special, index=rows, copy=False))
     df = parts[0] if len(parts) == 1 else pd.concat(parts, axis=1)[table.column_names]
-    return _relabel(df, metadata)
+    df = _relabel(df, metadata)
+    if with_nans := [
+        name for name, column in zip(table.column_names, table.columns) if _has_only_nans(column)
+    ]:
+        df.attrs[NAN_KEY] = with_nans
+    return df
+
+
+def _has_only_nans(column: pa.ChunkedArray) -> bool:
+    """Tell whether a column has a NaN and no null, so that every NaN which pandas shows is a value."""
+    is_float = pa.types.is_float32(column.type) or pa.types.is_float64(column.type)
+    return is_float and not column.null_count and bool(pc.any(pc.is_nan(column)).as_py())
 
 
 @contextlib.contextmanager
@@ -194,7 +210,9 @@ def _cells(array: pa.Array, blocks: Blocks = None) -> Iterable[Any]:
         children = map(
             to_cells, array.flatten(), blocks if isinstance(blocks, list) else itertools.repeat(None)
         )
-        return [dict(zip(names, row)) for row in zip(*children)]
+        return [
+            dict(zip(names, row)) if ok else None for ok, *row in zip(array.is_valid().to_pylist(), *children)
+        ]
     if pa.types.is_map(type_):
         (level,), pairs = unwrap(array)
         entries = list(zip(*map(to_cells, pairs.flatten())))

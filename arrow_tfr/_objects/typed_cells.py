@@ -12,6 +12,7 @@ from .._codec.assemble import build
 from .._codec.casts import cast_losslessly, from_wire
 from .._codec.flatten import Flattener
 from .._codec.levels import Mismatch, spread
+from .._codec.null_containers import with_null_containers
 from .cells import CellReader
 
 
@@ -26,7 +27,8 @@ def cells_as(
     present = np.array([cell is not None for cell in cells], bool)
     try:
         found = CellReader().read([cell for cell in cells if cell is not None], type_, nan_is_null=False)
-        parts = list(Flattener().parts(found, type_))
+        flattener = Flattener()
+        parts = list(flattener.parts(found, type_))
         for element, part in zip(element_types(type_), parts):
             try:
                 part.values = from_wire(
@@ -34,7 +36,8 @@ def cells_as(
                 )
             except Mismatch as mismatch:
                 raise mismatch.under(part.levels) from None
-        return spread(build(type_, parts), None if present.all() else present)
+        array = with_null_containers(build(type_, parts), [""], flattener.null_containers)
+        return spread(array, None if present.all() else present)
     except Mismatch as mismatch:
         mismatch.index = int(np.flatnonzero(present)[mismatch.index])
         raise

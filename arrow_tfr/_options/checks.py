@@ -181,6 +181,12 @@ def compression(option: str, value: Any) -> str | None:
     return None if chosen == "none" else chosen
 
 
+def precision(option: str, value: Any) -> str | None:
+    """Accept a way to store doubles. "warn" means the default, which has no loss to warn of."""
+    chosen = choose(option, value, ("float32", "exact", "warn"))
+    return None if chosen == "warn" else chosen
+
+
 def compression_level(option: str, value: Any) -> int:
     if value not in range(10):
         raise invalid(option, value, "0 to 9")

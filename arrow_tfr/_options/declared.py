@@ -69,6 +69,23 @@ class Storage(TypedDict, total=False):
     ]
 
 
+class SingleWriter(TypedDict, total=False):
+    single_writer: Annotated[
+        bool,
+        Option(
+            "Promise that nobody else writes meanwhile. A store with no exclusive create, such as SFTP, "
+            "needs that.",
+            flag,
+            text.SWITCH,
+            False,
+        ),
+    ]
+
+
+class Committing(Storage, SingleWriter, total=False):
+    """The options of every call that changes a dataset."""
+
+
 class Locating(Storage, total=False):
     """The options that say how to reach a source, and which version or split of it to use."""
 
@@ -304,11 +321,11 @@ class Precision(TypedDict, total=False):
     """The option that says how doubles and decimals are stored."""
 
     float64: Annotated[
-        Literal["warn", "float32", "exact"] | None,
+        Literal["float32", "exact"] | None,
         Option(
-            'How doubles and decimals are stored: "float32" rounds them, and "exact" stores them as bytes. '
-            "By default they are rounded with a warning.",
-            checks.one_of("warn", "float32", "exact"),
+            "How doubles and decimals are stored. By default TensorFlow sees float32, and we read back every "
+            'digit. "float32" rounds them for good, and "exact" stores them as bytes.',
+            checks.precision,
             text.CHOICE,
         ),
     ]
@@ -355,7 +372,7 @@ class Output(Storage, Threads, total=False):
     ]
 
 
-class Writing(TableEncoding, Output, Compression, total=False):
+class Writing(TableEncoding, Output, Compression, SingleWriter, total=False):
     """The options of every function that writes TFRecord files."""
 
     partition_on: Annotated[
@@ -377,9 +394,21 @@ class Writing(TableEncoding, Output, Compression, total=False):
         Option("Commit only if the dataset is still at this version.", checks.from_zero, text.NUMBER),
     ]
     keep_history: Annotated[
+        bool | None,
+        Option(
+            "Whether the files that an overwrite of a dataset replaces stay until a vacuum. By default "
+            "they do.",
+            flag,
+            text.SWITCH,
+        ),
+    ]
+    embed_schema: Annotated[
         bool,
         Option(
-            "From now on, keep the files that an overwrite replaces until a vacuum.", flag, text.SWITCH, False
+            "Whether a file's first record carries the schema, if inference would not find it.",
+            flag,
+            text.SWITCH,
+            True,
         ),
     ]
 
@@ -388,7 +417,7 @@ class TfdsWriting(Types, Precision, Output, total=False):
     """The options of `write_tfds`."""
 
 
-class Upkeep(Storage, Threads, total=False):
+class Upkeep(Committing, Threads, total=False):
     """The options of `restore`, `compact` and `delete_rows`."""
 
     dry_run: Annotated[bool, Option("Say what would be done, and change nothing.", flag, text.SWITCH, False)]

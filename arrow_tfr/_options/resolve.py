@@ -43,9 +43,14 @@ def _schema_spec(values: Mapping[str, Any]) -> SchemaSpec:
         entry = registry.get(schema)
         schema, reference = entry.schema, str(entry)
     overrides = Overrides(*(values[name] or {} for name in ("types", "shapes", "encodings")))
-    derived = {"sequence": values["sequence"] or (), "float64": values["float64"] or "warn"}
+
     return _dataclass_from(
-        SchemaSpec, values, schema=schema, reference=reference, overrides=overrides, **derived
+        SchemaSpec,
+        values,
+        schema=schema,
+        reference=reference,
+        overrides=overrides,
+        sequence=values["sequence"] or (),
     )
 
 

@@ -12,7 +12,7 @@ from arrow_tfr_errors import IncompatibleSchemaError, listing
 from arrow_tfr_registry.compatibility import Strictness, problems_reading
 from arrow_tfr_registry.field import Field
 from arrow_tfr_registry.layout import Leaf, keys_of, leaves_of
-from arrow_tfr_registry.nesting import FLOAT
+from arrow_tfr_registry.nesting import FLOAT, plain_type
 from arrow_tfr_registry.record_types import has_features
 from arrow_tfr_registry.schema import Schema
 
@@ -25,9 +25,11 @@ from .._codec.leniency import Leniency
 from .._codec.levels import plain
 from .._codec.metadata import TableMetadata, category_arrays
 from .._codec.tables import batch_of, rows_where
+from .._dataset.embedded import another_schema, description_in
 from .._dataset.snapshot import DataFile
 from .._filter.predicate import Predicate, path_to
 from .._filter.syntax import Filter
+from .._io.embedding import FileHeader
 from .._io.files import File
 from .partitions import folder_values
 
@@ -35,14 +37,14 @@ _MAX_NULL_VALUES = 1 << 24
 
 
 def _is_rounded(name: str, fields: Schema, types: Mapping[str, pa.DataType]) -> bool:
-    """Tell whether the column, child or map entry of this name is stored in a FloatList."""
+    """Tell whether the column, child or map entry of this name has doubles that are stored in a FloatList."""
     found = path_to(name, types)
     if found is None or found[0][0] not in fields:
         return False
     field = fields[found[0][0]]
     key = "/".join([keys_of(field)[0], *found[0][1:]])
     leaves = (leaf for leaf in leaves_of(field) if leaf.is_map or leaf.base(leaf.key) == key)
-    return any(leaf.kind == FLOAT for leaf in leaves)
+    return pa.types.is_float64(plain_type(found[1])) and any(leaf.kind == FLOAT for leaf in leaves)
 
 
 def check_readable(schema: Schema, files: Sequence[DataFile], strictness: Strictness, authority: str) -> None:
@@ -84,6 +86,9 @@ class Conversion:
     max_columns: int = 10_000
     strictness: Strictness = Strictness.READ
     predicate: Predicate | None = None
+    # The same filter for files whose doubles were rounded, if it tests any. Its literals are rounded too.
+    rounded_predicate: Predicate | None = None
+    is_declared: bool = False  # whether the user gave the schema
     metadata: TableMetadata = dataclasses.field(default_factory=TableMetadata)
     leniency: Leniency = dataclasses.field(default_factory=Leniency)
     max_value_size: int = 1 << 30
@@ -130,12 +135,23 @@ class Conversion:
     def filtered(self, filter_: Filter | None) -> "Conversion":
         """Return the same read with this filter, which may test any column that is decoded."""
         if filter_ is None:
-            return dataclasses.replace(self, predicate=None)
+            return dataclasses.replace(self, predicate=None, rounded_predicate=None)
         types = {field.name: field.type for field in self.fields}
         if self.path_column:
             types[self.path_column] = pa.string()
         rounded = [name for name in filter_.columns if _is_rounded(name, self.fields, types)]
-        return dataclasses.replace(self, predicate=Predicate.bind(filter_, types, rounded))
+        return dataclasses.replace(
+            self,
+            predicate=Predicate.bind(filter_, types),
+            rounded_predicate=Predicate.bind(filter_, types, rounded) if rounded else None,
+        )
+
+    def predicate_for(self, batch: Batch) -> Predicate | None:
+        """Return the predicate for a batch, which depends on whether its doubles were rounded."""
+        file = batch.origin.file
+        if self.rounded_predicate is None or batch.has_corrections or (file and file.is_exact):
+            return self.predicate
+        return self.rounded_predicate
 
     def with_types(self, change: Callable[[pa.DataType], pa.DataType]) -> "Conversion":
         """Return the same read with `change` applied to each type, for another layout of the same values."""
@@ -174,6 +190,8 @@ class Conversion:
     def convert(self, batch: Batch) -> pa.RecordBatch:
         """Return the decoded rows that pass the predicate, with the result's columns."""
         file = batch.origin.file
+        for row, owner, header in batch.headers:
+            self.check_header(owner, header, batch.where(row))
         arrays, exporter, all_keys_exported = {}, self._exporter, False
         if batch.core and exporter.names and (batch.rows < 4096 or len(exporter.names) > 4):
             exported, misfits, used = exporter.export(*batch.core)
@@ -193,7 +211,24 @@ class Conversion:
         if self.path_column and file:
             arrays[self.path_column] = pa.repeat(pa.scalar(file.url), batch.rows)
         result = batch_of([arrays[name] for name in self.columns], self.schema.to_arrow(), batch.rows)
-        return rows_where(result, self.predicate.mask(arrays, batch.rows)) if self.predicate else result
+        predicate = self.predicate_for(batch)
+        return rows_where(result, predicate.mask(arrays, batch.rows)) if predicate else result
+
+    def check_header(self, file: File, header: FileHeader, where: dict[str, Any]) -> None:
+        """Raise if a record embeds a schema that the read was not planned with, and would misread."""
+        embedded = description_in(header, file.url).schema
+        if file.header and file.header.schema and embedded == description_in(file.header, file.url).schema:
+            return
+        if where["offset"] and not (header.amends or self.is_declared):
+            raise another_schema(where)
+        assert embedded is not None
+        if problems := problems_reading(self.fields, embedded, self.strictness):
+            raise IncompatibleSchemaError(
+                f"this record embeds a schema that {self.authority} would misread. Read the file alone, or "
+                "state its types with types=.",
+                problems=problems,
+                **where,
+            )
 
     def depends_on_file(self, batch: Batch, files: Iterable[File]) -> bool:
         """Tell whether a batch of records from these files needs a path or a folder's value in any row."""

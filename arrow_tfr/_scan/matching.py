@@ -23,9 +23,9 @@ class Matcher:
     """Finds the records that pass a conversion's predicate. With no predicate, all intact records do."""
 
     def __init__(self, conversion: Conversion, options: ReadOptions) -> None:
-        self._predicate, self._options = conversion.predicate, dataclasses.replace(options, limit=None)
-        tested = self._predicate.columns if self._predicate else []
-        self._reader = BatchReader(dataclasses.replace(conversion, predicate=None).project(tested))
+        self._conversion, self._options = conversion, dataclasses.replace(options, limit=None)
+        tested = conversion.predicate.columns if conversion.predicate else []
+        self._reader = BatchReader(conversion.filtered(None).project(tested))
 
     def numbers(self, file: File) -> Iterator[np.ndarray]:
         """Yield the numbers of the records that pass, in rising order."""
@@ -34,11 +34,14 @@ class Matcher:
     def _passing(self, records: Records) -> Iterator[Result[np.ndarray]]:
         """Yield the numbers of the records in one chunk that pass, a batch at a time."""
         numbers = records.positions.numbers
-        if self._predicate is None:
+        if self._conversion.predicate is None:
             yield Result(numbers, len(numbers))
             return
-        for (batch, _), rows, _ in self._reader.read(records, records.positions):
-            mask = self._predicate.mask(dict(zip(batch.schema.names, batch.columns)), rows)
+        for decoded in self._reader.decoder.batches(records, records.positions):
+            batch, rows = self._reader.convert(decoded).batch, decoded.rows
+            predicate = self._conversion.predicate_for(decoded)
+            assert predicate
+            mask = predicate.mask(dict(zip(batch.schema.names, batch.columns)), rows)
             yield Result(numbers[:rows][mask.to_numpy(zero_copy_only=False)], rows)
             numbers = numbers[rows:]
 

@@ -60,6 +60,9 @@ class Serialized:
         bounds = memoryview(array.array("q", itertools.accumulate(map(len, payloads), initial=0)))
         return cls(b"".join(payloads), bounds[:-1], bounds[1:])
 
+    def file_at(self, index: int) -> None:
+        return None
+
     def where(self, index: int) -> dict[str, Any]:
         """Return the location of one record, as keyword arguments for an error."""
         return {"path": None, "record": self.first + index, "offset": None}

@@ -10,6 +10,7 @@ from .._dataset.sources import take_snapshot
 from .._dataset.versions import Version
 from .._filter.syntax import Filter
 from .._io.frames import FrameOptions
+from .._tfds.folder import whole_split
 
 
 @dataclasses.dataclass(frozen=True)
@@ -34,6 +35,12 @@ class ReadOptions:
         return take_snapshot(
             source, self.storage_options, version=self.version, split=self.split, allow_missing=allow_missing
         )
+
+    def of_whole(self, source: Any) -> "ReadOptions":
+        """Return the options for a command that describes or copies a source, so with every TFDS split."""
+        if self.split or self.version:
+            return self
+        return dataclasses.replace(self, split=whole_split(source, self.storage_options))
 
     @property
     def settles_types(self) -> bool:

@@ -135,7 +135,7 @@ class Pipeline(Generic[T]):
             """Return a grouping key. Adjacent small files with equal true keys are decoded together."""
             file = piece.file
             can_join = self.joins_files and raises_on_damage and piece.is_all and file.size <= _SMALL
-            return can_join and (file.entry or not file.partition) and [file.partition]
+            return can_join and (file.entry or not file.partition) and [file.partition, file.is_exact]
 
         for is_small, group in itertools.groupby(pieces, join_key):
             if is_small:

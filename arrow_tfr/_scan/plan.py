@@ -15,9 +15,10 @@ from arrow_tfr_registry.schema import Schema
 
 from .._codec.batches import Batch
 from .._codec.decoder import Request
-from .._codec.inference import Observations
+from .._codec.inference import EmbeddedSchemaFound, Observations
 from .._codec.overrides import expand_globs
 from .._codec.record_formats import decoder_for
+from .._dataset.embedded import with_embedded_schemas
 from .._dataset.snapshot import Resolved, Snapshot, spread_over
 from .._filter.expressions import with_names
 from .._filter.syntax import Filter, describe_by_column
@@ -32,6 +33,7 @@ from .reader import BatchReader, read_batches
 from .resolver import Scan, resolve_schema
 from .sampling import SAMPLE_FILES, misspelt_keys, observe_sample
 from .splits import Split, cut
+from .watching import watched
 
 
 @dataclasses.dataclass(frozen=True)
@@ -85,10 +87,14 @@ class ScanPlan:
             files = prune(query, files, self.folders)
         ranges, conversion = list(map(FileRange, files)), self.conversion.project(columns)
         # Engines spend about a millisecond on each batch, so theirs are large.
-        return filter(len, read_batches(ranges, conversion, self.options, least_chunk=8 << 20))
+        return watched(
+            read_batches(ranges, conversion, self.options, least_chunk=8 << 20), self.snapshot.origins
+        )
 
     def reader(self) -> pa.RecordBatchReader:
-        return pa.RecordBatchReader.from_batches(self.schema.to_arrow(), filter(len, self.batches()))
+        return pa.RecordBatchReader.from_batches(
+            self.schema.to_arrow(), watched(self.batches(), self.snapshot.origins)
+        )
 
     def narrowed(self, options: ReadOptions, keep_index: bool = False) -> "ScanPlan":
         """Return a plan with the same types, for the columns, filter and limit of `options`."""
@@ -107,6 +113,8 @@ class ScanPlan:
         )
         snapshot = self.snapshot.with_files(prune(filter_, self.snapshot.files, self.folders))
         conversion = conversion.filtered(filter_).project(columns)
+        if conversion.rounded_predicate:  # A file's header says whether its doubles were rounded.
+            snapshot = snapshot.with_files(with_embedded_schemas(snapshot.files, self.options.frame_options))
         return ScanPlan(snapshot, conversion, options.over(self.options), self.settled)
 
     def splits(self, size: int | None) -> list[Split]:
@@ -225,7 +233,7 @@ class _Planner:
         self._keep_index = keep_index
         whole = options.snapshot_of(source)
         whole.warn()
-        whole = dataclasses.replace(whole, faults=(), gaps=(), remarks=())
+        self._whole = whole = dataclasses.replace(whole, faults=(), gaps=(), remarks=())
         self._folders = folder_types(whole.files)
         stated = {name: field.type for name in self._folders if (field := options.spec.declared(name))}
         kept = prune(options.filters, whole.files, self._folders | stated)
@@ -269,11 +277,30 @@ class _Planner:
         """Observe a sample of the records, and return whether any were left out."""
         return observe_sample(self._schema_files, request, self._options, seen)
 
+    def _resolve(self, scan: Scan) -> Conversion:
+        files, empty = self._schema_files, self._snapshot.empty
+        return resolve_schema(self._options, scan, files, empty, self._folders, self._keep_index)
+
+    def _read_headers(self) -> bool:
+        """Give the files that have no manifest their embedded schemas, and tell whether any was found."""
+        before, count = self._schema_files, len(self._snapshot.files)
+        self._schema_files = files = with_embedded_schemas(before, self._options.frame_options)
+        self._snapshot = self._snapshot.with_files(files[:count])
+        found = [file for file, old in zip(files, before) if file.description is not old.description]
+        self._folders = folder_types([*self._whole.files, *found])
+        return bool(found)
+
     def plan(self, scan: Scan) -> ScanPlan:
+        """Resolve the schema. Embedded schemas are looked for only if there is a sign that they matter."""
+        try:
+            conversion = self._resolve(scan)
+            if conversion.rounded_predicate and self._read_headers():
+                conversion = self._resolve(scan)
+        except (EmbeddedSchemaFound, SchemaError) as error:
+            if not self._read_headers() and isinstance(error, SchemaError):
+                raise
+            conversion = self._resolve(scan)
         options, files = self._options, self._schema_files
-        conversion = resolve_schema(
-            options, scan, files, self._snapshot.empty, self._folders, self._keep_index
-        )
         if (given := options.spec.schema) is not None:
             warn_all(map(LossWarning, misspelt_keys(conversion, given.names, files, options.frame_options)))
         return ScanPlan(self._snapshot, conversion, options)

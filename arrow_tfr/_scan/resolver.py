@@ -22,11 +22,12 @@ from .._codec.leniency import Leniency
 from .._codec.metadata import TableMetadata, merge_metadata, with_room_for
 from .._codec.overrides import Overrides, expand_globs, is_glob
 from .._codec.planning import SchemaSpec
-from .._codec.record_formats import RECORD_FORMATS
+from .._codec.record_formats import RECORD_FORMATS, decoder_for
 from .._dataset.manifest import Description
 from .._dataset.snapshot import DataFile
 from .._filter.expressions import Positional
 from .._filter.predicate import path_to
+from .._io.frames import read_frames
 from .._warnings import warn_all
 from .conversion import Conversion, check_readable
 from .options import ReadOptions
@@ -137,7 +138,7 @@ class _Resolver:
         # Foreign data may have keys that no stored schema describes.
         self._has_foreign_data = not self._stored or any(map(_has_no_schema, files))
         self._other_keys = {description.other_keys for description in self._descriptions}
-        self._has_foreign_data |= "inferred" in self._other_keys
+        has_other_keys = self._has_foreign_data or "inferred" in self._other_keys
 
         self.columns = options.columns
         if self.columns is None and isinstance(spec.schema, pa.Schema):
@@ -164,8 +165,8 @@ class _Resolver:
         self.needs_scan = None in self._maps.values() or (
             not self._is_explicit
             and (
-                (self._discovers_columns and (self._has_foreign_data or moves_fields_to_map))
-                or any(self._has_foreign_data or self._is_stored_key(name) for name in self._unknown)
+                (self._discovers_columns and (has_other_keys or moves_fields_to_map))
+                or any(has_other_keys or self._is_stored_key(name) for name in self._unknown)
             )
         )
 
@@ -372,7 +373,7 @@ class _Resolver:
             strictness = Strictness.OVERRIDE
         if strictness < Strictness.READ:
             check_readable(schema, self._files, strictness, authority)
-        self._warn_of_borrowed_units(used)
+        self._refuse_borrowed_units(used)
         metadata = self._metadata(schema)
         kinds = {
             leaves_of(field)[0].kind
@@ -398,6 +399,7 @@ class _Resolver:
             record_type=spec.record_type,
             max_columns=options.max_columns,
             strictness=strictness,
+            is_declared=spec.schema is not None,
             metadata=metadata,
         ).filtered(options.filters)
 
@@ -461,8 +463,8 @@ class _Resolver:
         encoding = "exact" if leaf.encoding == "text" else leaf.encoding
         return dataclasses.replace(field, type=shaped(leaf.value_type, leaf.axes), encoding=encoding)
 
-    def _warn_of_borrowed_units(self, fields: Sequence[Field]) -> None:
-        """Warn if files with no stored schema are read with a time unit that comes from other files.
+    def _refuse_borrowed_units(self, fields: Sequence[Field]) -> None:
+        """Raise if files with no stored schema would be read with a time unit that comes from other files.
 
         Any integer is a valid time, so nothing else would show that such a file meant another unit.
         """
@@ -472,16 +474,25 @@ class _Resolver:
             field.name
             for field in fields
             if self._spec.declared(field.name) is None
+            and field.name in self.fields
             and any(is_temporal(plain_type(leaf.value_type)) for leaf in leaves_of(field))
         ]
-        bare = [file.url for file in self._files if _has_no_schema(file)]
-        if names and bare:
-            warn_all(
-                [
-                    f"no schema is stored for {listing(bare, 3)}, so {listing(names)} is read there in the "
-                    "unit that the other files have. Confirm it with types= or a schema."
-                ]
+        bare = [file for file in self._files if names and file.size and _has_no_schema(file)]
+        if bare := [file for file in bare if not file.header or self._has_any_key(file, names)]:
+            raise SchemaError(
+                f"no schema is stored for this file, so the unit of its {listing(names)} is not known. If it "
+                "is that of the other files, confirm it with types= or a schema.",
+                path=bare[0].url,
+                column=names[0],
             )
+
+    def _has_any_key(self, file: DataFile, names: Sequence[str]) -> bool:
+        """Tell whether any record of a file has a key of these columns."""
+        leaves = tuple(leaf for name in names for leaf in leaves_of(self.fields[name]))
+        decoder = decoder_for(Request(leaves))
+        chunks = read_frames(file, self.options.frame_options)
+        batches = (batch for records in chunks for batch in decoder.batches(records, records.positions))
+        return any(batch.features or batch.maps for batch in batches)
 
     def _metadata(self, schema: Schema) -> TableMetadata:
         """Merge the stored table metadata, and warn of ordered categoricals whose order is not stored."""
@@ -494,7 +505,11 @@ class _Resolver:
             "Set them with .cat.set_categories, or read the column as plain values with types=."
             for name in unordered
         )
-        all_known = not self._has_foreign_data and all(file.description for file in self._files)
+        all_known = (
+            not self._has_foreign_data
+            and "inferred" not in self._other_keys
+            and all(file.description for file in self._files)
+        )
         return dataclasses.replace(
             metadata, index=self._index, complete=metadata.complete if all_known else []
         )

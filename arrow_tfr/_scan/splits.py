@@ -9,6 +9,7 @@ import pyarrow as pa
 
 from arrow_tfr_errors import TFRecordError
 
+from .._dataset.embedded import with_embedded_schemas
 from .._dataset.snapshot import DataFile, Snapshot
 from .._io.compression import CODECS
 from .._io.frames import sniff
@@ -39,7 +40,11 @@ class Split:
         files = [
             dataclasses.replace(p.file, checked=p.file.checked and not p.file.entry) for p in self.pieces
         ]
+        # A file that matched its manifest when the read was planned must still do so.
+        files = [dataclasses.replace(f, sidecar=None) if f.entry else f for f in files]
         files = list(Snapshot(files).checked(self.options.frame_options).files)
+        if conversion.rounded_predicate:
+            files = with_embedded_schemas(files, self.options.frame_options)
         check_readable(conversion.fields, files, conversion.strictness, conversion.authority)
         pieces = [piece._replace(file=file) for piece, file in zip(self.pieces, files)]
         try:

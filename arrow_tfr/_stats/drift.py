@@ -14,6 +14,9 @@ _BINS = 20
 _SIGMAS = 3.5
 
 
+_FEW_VALUES = 10  # Integers with no more distinct values than this are compared as categories.
+
+
 class Finding(NamedTuple):
     """One measure of how much a column differs between two profiles."""
 
@@ -34,6 +37,18 @@ def points_of(column: Json) -> tuple[np.ndarray, np.ndarray]:
     """
     values, weights = np.array(column["numbers"].get("points", [[], []]), np.float64)
     return values * column.get("seconds", 1), weights / max(column["count"], 1)
+
+
+def integer_categories(column: Json) -> list[list[Any]]:
+    """Return the values and counts of an integer column that has only a few, commonest first, or else []."""
+    numbers = column["numbers"]
+    values, counts = numbers.get("points", [[], []])
+    is_small = type(numbers.get("low")) is int and max(-numbers["low"], numbers["high"]) < 2**53
+    if not (is_small and len(values) <= _FEW_VALUES and column["distinct"] <= _FEW_VALUES):
+        return []
+    return sorted(
+        ([str(int(value)), round(count)] for value, count in zip(values, counts)), key=lambda p: -p[1]
+    )
 
 
 def _jensen_shannon(sides: list[Json], variance_factor: float) -> tuple[float, float]:
@@ -123,6 +138,9 @@ def findings(baseline: Json, current: Json) -> Iterator[Finding]:
             if all(map(_is_counter, sides)):
                 yield Finding(name, "counter", math.nan)
             elif kinds <= {"text", "bytes"} or kinds <= {"text", "label"}:
+                yield Finding(name, "l_infinity", *_l_infinity(sides, variance_factor))
+            elif kinds == {"number"} and all(tops := list(map(integer_categories, sides))):
+                sides = [{**side, "top": top} for side, top in zip(sides, tops)]
                 yield Finding(name, "l_infinity", *_l_infinity(sides, variance_factor))
             elif kinds <= {"number", "label"} or kinds == {"time"}:
                 yield Finding(name, "jensen_shannon", *_jensen_shannon(sides, variance_factor))

@@ -22,6 +22,7 @@ from .._codec.casts import from_wire
 from .._codec.decoder import LIST_NAMES, NotAnExampleError, Request
 from .._codec.inference import Observations
 from .._codec.record_formats import RECORD_FORMATS, decoder_for
+from .._dataset.embedded import with_embedded_schemas
 from .._dataset.snapshot import DataFile, spread_over
 from .._io.frames import Damage
 from .._objects.python_values import jsonable, media_kind, python_values
@@ -92,7 +93,7 @@ class _Survey:
             advance(len(records))
 
     def _add(self, batch: Batch) -> None:
-        self.seen.add(batch)
+        self.seen.add(dataclasses.replace(batch, headers=()))
         for place, feature in (*batch.features.items(), *batch.maps.items()):
             self.features[place].add(feature, bool(place[1]))
 
@@ -175,7 +176,7 @@ def inspect_source(source: Any, options: ReadOptions, advance: Advance) -> dict[
         source = dataclasses.replace(whole, missing=())
     everything = dataclasses.replace(options, limit=None)
     snapshot = matching_records(source, everything) if options.filters else open_snapshot(source, everything)
-    files = snapshot.files
+    files = with_embedded_schemas(snapshot.files, options.frame_options)
     survey, record_type, notes = _survey(files, options, advance)
     descriptions = [*snapshot.empty, *(file.description for file in files if file.description)]
     schemas = {description.schema for description in descriptions}

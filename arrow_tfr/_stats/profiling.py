@@ -28,6 +28,7 @@ from .._codec.tables import batch_of, by_size
 from .._objects.python_values import python_values
 from .._scan.plan import ScanPlan
 from .._scan.splits import Split
+from .drift import integer_categories
 from .tallies import Numbers, Tally
 
 FORMAT_VERSION = 1
@@ -87,6 +88,9 @@ class _Column:
             found["ends"] = span and python_values(pa.array(span, counter_type(type_)).cast(type_))
         else:
             kind = "number" if self.values.labels is None else "label"
+        summary = self.values.summary()
+        if kind == "number" and not summary["top"]:
+            summary["top"] = integer_categories(summary)
         return {
             "name": self.name,
             "key": self.leaf.key,
@@ -96,7 +100,7 @@ class _Column:
             "bytes": self.size,
             "lengths": self.lengths.summary() if self.lengths.count else None,
             **found,
-            **self.values.summary(),
+            **summary,
         }
 
 

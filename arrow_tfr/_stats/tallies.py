@@ -167,9 +167,5 @@ class Tally:
 
     def summary(self) -> dict[str, Any]:
         distinct = min(self.distinct.estimate() + int(np.count_nonzero(self.numbers.odd)), self.count)
-        return {
-            "count": self.count,
-            "distinct": distinct,
-            "numbers": self.numbers.summary(),
-            "top": self.frequent.top(_SUMMARY_LENGTH),
-        }
+        numbers, top = self.numbers.summary(), self.frequent.top(_SUMMARY_LENGTH)
+        return {"count": self.count, "distinct": distinct, "numbers": numbers, "top": top}

@@ -78,6 +78,12 @@ class TfdsFolder:
             return cls.at(store, root)  # A write has begun or ended meanwhile.
         return cls(store, root if staging else found, info, entries, staging)
 
+    @property
+    def has_splits(self) -> bool:
+        """Whether its metadata lists TFDS splits. Hugging Face has a file of that name with other content."""
+        splits = self.info.get("splits")
+        return bool(splits and isinstance(splits, list) and all("shardLengths" in split for split in splits))
+
     def splits(self) -> dict[str, TfdsSplit]:
         """Return the splits by name. Raise SchemaError if they are malformed or not stored as TFRecord."""
         info, splits = self.info, {}
@@ -160,9 +166,21 @@ def split_sizes(source: Any, storage_options: Mapping[str, Any] | None) -> dict[
             return None
         if not (INFO in store.names(root) or _staging_of_move(store, root)):
             return None
-        folder = TfdsFolder.at(store, root)
-        splits = folder.info.get("splits")  # Hugging Face has a file of the same name, with other content.
-        if not (splits and isinstance(splits, list) and all("shardLengths" in split for split in splits)):
+        if not (folder := TfdsFolder.at(store, root)).has_splits:
             return None
         sizes |= {name: sizes.get(name, 0) + sum(split.lengths) for name, split in folder.splits().items()}
     return sizes or None
+
+
+def split_names(store: FileStore, root: str) -> list[str]:
+    """Return the splits of a folder that has a dataset_info.json, or none if that is not from TFDS."""
+    try:
+        folder = TfdsFolder.at(store, root)
+    except SchemaError:
+        return []
+    return list(folder.splits()) if folder.has_splits else []
+
+
+def whole_split(source: Any, storage_options: Mapping[str, Any] | None) -> str | None:
+    """Return the `split` with which to read all of a source: "all" for TFDS folders, and otherwise None."""
+    return "all" if split_sizes(source, storage_options) else None

@@ -158,7 +158,7 @@ def _add_categories(found: dict[str, dict[Any, None]], data: pd.DataFrame | pa.T
 
 def common_schema_of(splits: Collection[SplitData], options: WriteOptions) -> Schema:
     """Return the schema, in TFDS's layout, that all the splits are written under."""
-    spec = dataclasses.replace(options.spec, prefers_ragged=True, float64="warn")
+    spec = dataclasses.replace(options.spec, prefers_ragged=True, float64=None)
     samples = [sample for split in splits for sample in split.samples]
     filled = [sample for sample in samples if len(sample)] or samples
     schema = merge([TablePayload(sample, WriteOptions(spec)).schema for sample in filled], cast=True)

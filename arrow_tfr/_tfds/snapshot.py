@@ -1,7 +1,7 @@
 """Makes a snapshot of the splits of a TensorFlow Datasets folder, or of slices of them."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 
 from arrow_tfr_errors import OptionError, listing, plural
 from arrow_tfr_registry.tfds_folder import INFO
@@ -92,3 +92,16 @@ def snapshot_of_split(store: FileStore, root: str, expression: str) -> Snapshot:
                 files.append(file)
     missing = f"{url}: its {INFO} lists {listing(absent, 3)}, which is missing. Fetch that again."
     return Snapshot(files, empty=[] if files else [description], missing=[missing] if absent else [])
+
+
+def snapshot_of_only_split(store: FileStore, root: str, splits: Sequence[str]) -> Snapshot:
+    """Return the snapshot of a folder that was read without `split`.
+
+    With several splits, that is an error.
+    """
+    if len(splits) > 1:
+        raise OptionError(
+            f'this TFDS folder has the splits {listing(splits)}. Choose with split=, which may be "all".',
+            path=store.url(root),
+        )
+    return snapshot_of_split(store, root, "all")

@@ -14,17 +14,22 @@ from .._write.result import WriteResult
 from .rewrite import Rewrite, RewriteTask, entry_of
 
 
+def _storage(entry: FileEntry) -> tuple[str | None, bool]:
+    return entry.compression, entry.exact
+
+
 def _groups(files: Sequence[DataFile], max_bytes: int) -> Iterator[list[DataFile]]:
     """Yield the groups of files to join, each of at most `max_bytes` uncompressed unless it is one file.
 
-    A group has consecutive files of one partition and one compression, so the rows keep their order.
+    A group has consecutive files of one partition, so the rows keep their order. They have one compression,
+    and their doubles are all exact or all rounded.
     """
     open_groups: dict[str, tuple[list[DataFile], int]] = {}
     for file in files:
         entry = entry_of(file)
         folder, size = posixpath.dirname(entry.path), entry.inflated or entry.bytes
         group, total = open_groups.get(folder, ([], 0))
-        if group and (total + size > max_bytes or entry_of(group[0]).compression != entry.compression):
+        if group and (total + size > max_bytes or _storage(entry_of(group[0])) != _storage(entry)):
             yield group
             group, total = [], 0
         # No separate check is needed: reading the file checks it against its manifest entry.

@@ -11,19 +11,21 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from arrow_tfr_errors import CorruptRecordError, OptionError
+from arrow_tfr_errors import CorruptRecordError, OptionError, listing
 
 from .._codec.levels import plain
 from .._codec.metadata import category_arrays
 from .._dataset.manifest import Description
 from .._dataset.operations import Operation, ReplaceFiles
 from .._dataset.snapshot import DataFile, Snapshot
+from .._filter.literals import is_missing
 from .._filter.nodes import Bounds
 from .._filter.predicate import Match, Predicate
-from .._filter.syntax import Filter
+from .._filter.syntax import Condition, Filter, Logical
 from .._io.entry import FileEntry
 from .._io.subset import RecordSubset
 from .._scan.conversion import Conversion
+from .._scan.files import count_rows
 from .._scan.matching import Matcher, plan_filter
 from .._scan.options import ReadOptions
 from .._scan.partitions import classify_files, folder_types, folder_values, folders_are_exact
@@ -95,6 +97,7 @@ def delete_rows(
         raise CorruptRecordError(
             "this file differs from its manifest, so nothing was deleted.", path=changed.url
         )
+    _refuse_ambiguous_nulls(Snapshot([*searched, *dropped.values()], empty=[description]), options)
     filtered: dict[str, _FilteredFile] = {}
 
     def search() -> None:
@@ -124,6 +127,40 @@ def delete_rows(
     return dataclasses.replace(result, num_rows=deleted)
 
 
+def _without_nulls(filter_: Filter, names: set[str]) -> Filter:
+    """Return the filter as SQL reads it, where `not in` never passes a null. Add its columns to `names`."""
+    test = filter_.operands[0] if isinstance(filter_, Logical) and filter_.operator == "not" else filter_
+    operator = "not in" if test is filter_ else "in"
+    if isinstance(test, Condition) and test.operator == operator and not any(map(is_missing, test.value)):
+        names.add(test.column)
+        return Condition(test.column, "not in", (*test.value, None))
+    if isinstance(filter_, Logical) and filter_.operator != "not":
+        return Logical(filter_.operator, tuple(_without_nulls(part, names) for part in filter_.operands))
+    return filter_
+
+
+def _refuse_ambiguous_nulls(snapshot: Snapshot, options: ReadOptions) -> None:
+    """Raise if a `not in` test would delete a row for its null, which pandas and SQL disagree about."""
+    assert options.filters
+    names: set[str] = set()
+    as_in_sql = _without_nulls(options.filters, names)
+    if not (names and snapshot.files):
+        return
+    has_null = Logical("or", tuple(Condition(name, "in", (None,)) for name in names))
+
+    def count(filter_: Filter) -> int:
+        return count_rows(snapshot, dataclasses.replace(options, filters=Logical("and", (filter_, has_null))))
+
+    if (with_nulls := count(options.filters)) and with_nulls > count(as_in_sql):
+        name = min(names)
+        raise OptionError(
+            f"this delete is ambiguous, because `not in` meets a null in {listing(sorted(names))}. To keep "
+            f"those rows, add None to the list. To delete them too, add the alternative [({name!r}, 'in', "
+            f"[None])].",
+            column=name,
+        )
+
+
 def _without_categories(
     description: Description,
     filter_: Filter,
@@ -134,10 +171,16 @@ def _without_categories(
     """Return the description without the categories that the delete removes, or None if it removes none.
 
     A category is removed if the delete removes its last row, or if the filter would match any row that had
-    it. Other unused categories stay. `left` has the rows that remain, and `replaced` the old files.
+    it. Other unused categories stay, and so do ordered ones, since a later append needs their order. `left`
+    has the rows that remain, and `replaced` the old files.
     """
     metadata = description.metadata
     known = category_arrays(metadata, description.schema) if description.schema else {}
+    known = {
+        n: values
+        for n, values in known.items()
+        if description.schema and not description.schema[n].type.ordered
+    }
     gone = {}
     for name, values in known.items():
         bounds = {name: Bounds.of_constants(values, np.ones(len(values), bool))}
@@ -159,7 +202,9 @@ def _without_categories(
         name: [v for v, goes in zip(metadata.categories[name], mask) if not goes]
         for name, mask in gone.items()
     }
-    return dataclasses.replace(description, metadata=dataclasses.replace(metadata, categories=kept))
+    return dataclasses.replace(
+        description, metadata=dataclasses.replace(metadata, categories=metadata.categories | kept)
+    )
 
 
 def _unused_categories(

@@ -18,7 +18,7 @@ def store_indexes(
 
     Return the total number of records, and for each file the URL of its index, or None if it needs none.
     """
-    files = open_snapshot(source, options).files
+    files = open_snapshot(source, options.of_whole(source)).files
     threads = options.threads if all(file.is_local for file in files) else min(requests_at_once(files), 16)
     total, urls = 0, []
     for rows, url in ordered_map(

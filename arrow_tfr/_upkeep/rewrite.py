@@ -3,7 +3,10 @@
 import contextlib
 import dataclasses
 import functools
+import operator
+import os
 import posixpath
+import stat
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeVar
 
@@ -11,13 +14,15 @@ from arrow_tfr_errors import MissingFileError, TFRecordError
 from arrow_tfr_storage.filesystem import FileStore, join
 from arrow_tfr_storage.threads import ordered_map
 
-from .._codec.encoder import frame_payloads
+from .._dataset.embedded import header_for
 from .._dataset.folders import folder_contents, recovery
+from .._dataset.manifest import Description
 from .._dataset.markers import PendingWrite
 from .._dataset.names import index_name
 from .._dataset.operations import Operation, conflict_error
 from .._dataset.snapshot import DataFile
 from .._dataset.versions import log_of
+from .._io.embedding import without_headers
 from .._io.entry import FileEntry
 from .._io.frames import FrameOptions, Records
 from .._io.ranges import FileRange
@@ -58,16 +63,20 @@ class RewriteTask:
         """
         first = entry_of(files[0])
         folder = posixpath.join(posixpath.dirname(first.path), "")
+        description = files[0].description or Description()
+        header = header_for(description.schema, description.metadata, is_exact=first.exact)
 
         def blocks_of(records: Records) -> Iterator[Result[Block]]:
             if len(records):
-                block = Block(*frame_payloads(records.data, records.starts, records.ends), folder)
+                block = Block.of_payloads(*without_headers(records), folder, header)
                 yield Result(block, len(records), block.size)
 
         pipeline = Pipeline(blocks_of, ReadOptions(frame_options=ANY_SIZE, threads=self.threads))
         with CompressionSettings.of(first.compression, None, self.threads) as packing:
             blocks = pipeline.run(list(map(FileRange, files)))
-            entries = self.transaction.write(blocks, self.number, packing, WriteOptions())
+            entries = self.transaction.write(
+                blocks, self.number, packing, WriteOptions(file_mode=strictest_mode(files))
+            )
         if [entry.rows for entry in entries] != [sum(file.count or 0 for file in files)]:
             raise TFRecordError(
                 "the files here do not hold the rows that their manifest says. `arrow-tfr verify` tells "
@@ -98,6 +107,16 @@ class RewriteTask:
         return entry.replace(path=name, matches_folders=_matches_folders_value([file]))
 
 
+def strictest_mode(files: Sequence[DataFile]) -> int | None:
+    """Return the permissions that these local files share, which a new file of their rows gets too."""
+    with contextlib.suppress(FileNotFoundError):  # The read reports it.
+        if all(file.is_local for file in files):
+            return functools.reduce(
+                operator.and_, (stat.S_IMODE(os.stat(file.path).st_mode) for file in files)
+            )
+    return None
+
+
 def _matches_folders_value(sources: Sequence[DataFile]) -> bool | None:
     """Return the `matches_folders` value for a part file that has these files' records.
 
@@ -118,8 +137,11 @@ def _run_task(work: Callable[[RewriteTask, T], R], transaction: Transaction, num
 class Rewrite:
     """A change to a dataset's files, based on its version at construction. Nothing changes until `run`."""
 
-    def __init__(self, store: FileStore, root: str, threads: int, scheduler: Any = None) -> None:
+    def __init__(
+        self, store: FileStore, root: str, threads: int, scheduler: Any = None, single_writer: bool = False
+    ) -> None:
         log_of(store, root)
+        self._single_writer = single_writer
         contents = folder_contents(store, root, for_writing=True)
         assert contents.state
         self.store, self.root, self.threads, self._scheduler = store, root, threads, scheduler
@@ -156,6 +178,7 @@ class Rewrite:
         version.
         """
         transaction = self._transaction
+        self.store.check_can_commit(self.root, self._single_writer)
         try:
             transaction.begin(PendingWrite.of_this_process(reads or self.state.version))
             try:

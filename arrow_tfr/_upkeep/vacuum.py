@@ -15,7 +15,7 @@ from arrow_tfr_errors import ForbiddenError, MissingFileError, listing
 from arrow_tfr_storage.filesystem import FileStore, join, relative
 from arrow_tfr_storage.listing import Info
 
-from .._dataset.log import PENDING, SENT, ErasedVersionError, Log, checkpoint_name, commit_name
+from .._dataset.log import ABANDONED, PENDING, SENT, ErasedVersionError, Log, checkpoint_name, commit_name
 from .._dataset.manifest import FILE, SHARDS, Description, Manifest, path_of
 from .._dataset.markers import PendingWrite
 from .._dataset.names import FOLDER, INDEXES, RETIRED, ShardSet, index_name, retired_name, writer_of
@@ -109,6 +109,9 @@ class _Vacuum:
         store, root = self._store, self._root
         if not dry_run:
             # A write cannot commit without its PENDING marker, unless it has already stored a SENT marker.
+            # An ABANDONED marker keeps the record that its files are this dataset's to erase.
+            for write_id in self._dead:
+                store.put(join(root, f"{FOLDER}/{ABANDONED}.{write_id}"), b"This write died.\n")
             store.remove(join(root, f"{FOLDER}/{PENDING}.{write_id}") for write_id in self._dead)
         current_markers = Log(store, root).markers
         history = History(log := Log(store, root))
@@ -144,7 +147,9 @@ class _Vacuum:
         erased |= self._manifests_of(
             [n for n in replaced.keys() - needed if n in erased or n not in self._listed]
         )
-        orphans = [name for name in self._own_names() - kept - erased if writer_of(name) not in (None, *busy)]
+        recorded = {owner for _, owner, _ in self._markers} | {r.commit.write_id for r in history.records}
+        ended = recorded - busy - {None}
+        orphans = [name for name in self._own_names() - kept - erased if writer_of(name) in ended]
         erased.update(
             name for name in orphans if self._is_older([name], self._keep) and not store.leaves(root, name)
         )
@@ -159,10 +164,11 @@ class _Vacuum:
             retire(store, root, [name for name in unmoved if name in needed])
             self._empty_commits(history, oldest)
             self._abort_uploads(set(self._dead) - busy)
+            with_files_left = {writer_of(name) for name in orphans if name not in erased}
             stale_markers = [
                 f"{kind}.{owner}.{number}" if number else f"{kind}.{owner}"
-                for kind, owner, number in self._markers
-                if owner not in busy and kind != PENDING
+                for kind, owner, number in {*self._markers, *((ABANDONED, owner, 0) for owner in self._dead)}
+                if owner not in busy and kind != PENDING and owner not in with_files_left
             ]
             store.remove(log.path(name) for name in stale_markers)
         size = sum(self._listed[name].size for name in erased)
@@ -221,6 +227,7 @@ class _Vacuum:
         commit = history.records[oldest - 1].commit
         if commit.origin or commit.removed:
             put(oldest, state.description, (*state.entries.values(),), False)
+            self._store.sync([log.path("")])
         self._store.remove(
             log.path(checkpoint_name(*span)) for span in log.checkpoints if span[0] <= oldest > 1
         )
@@ -229,7 +236,10 @@ class _Vacuum:
         if newest and newest.origin < newest.version and oldest > 1:
             # Store a checkpoint, so that no reader has to go back through the emptied commits.
             whole = Manifest(
-                write_id=None, files=tuple(newest.entries.values()), description=newest.description
+                write_id=None,
+                requires=newest.requires,
+                files=tuple(newest.entries.values()),
+                description=newest.description,
             )
             self._store.put(log.path(checkpoint_name(newest.origin, newest.version)), whole.to_bytes())
 

@@ -1,24 +1,28 @@
 """Verifying that stored data is intact, and copying the intact records out of damaged data."""
 
+import collections
 import dataclasses
+import functools
+import warnings
 from collections.abc import Callable
 from typing import Any
 
-from arrow_tfr_errors import SchemaError, TFRecordError
+from arrow_tfr_errors import SchemaError, TFRecordError, TFRecordWarning
 from arrow_tfr_storage.threads import ordered_map
 
 from .._codec.checking import check_rules
+from .._dataset.names import writer_of
 from .._dataset.snapshot import DataFile
 from .._io.files import requests_at_once
 from .._io.frames import Damage, FrameOptions
 from .._io.survey import survey
 from .._scan.options import ReadOptions
 from .._scan.plan import ScanPlan, plan_scan
-from .._tfds.folder import split_sizes
 from .._write.copy import CopyPayload
 from .._write.job import WriteJob
 from .._write.options import WriteOptions
 from .._write.result import WriteResult
+from .._write.tables import TablePayload
 
 
 @dataclasses.dataclass(frozen=True)
@@ -68,10 +72,7 @@ def verify(source: Any, options: ReadOptions, advance: Callable[[int], None]) ->
 
     If the options have a schema and nothing is damaged, also check the data against its types and rules.
     """
-    is_tfds = options.split is None and split_sizes(source, options.storage_options)
-    snapshot = dataclasses.replace(options, split="all" if is_tfds else options.split).snapshot_of(
-        source, allow_missing=True
-    )
+    snapshot = options.of_whole(source).snapshot_of(source, allow_missing=True)
     files = snapshot.described().files
     problems, rows = [*snapshot.missing, *snapshot.faults, *snapshot.gaps], 0
     is_all_local = not any(file.is_remote for file in files)
@@ -97,8 +98,15 @@ def repair(
     Return the write's result, the damage that was skipped, and messages about the files and records that the
     manifests list but that are missing.
     """
-    snapshot = read.snapshot_of(source, allow_missing=True)
+    snapshot = read.of_whole(source).snapshot_of(source, allow_missing=True)
     payload = CopyPayload(snapshot, read, write, advance)
-    result = WriteJob(destination, write, is_table=False).run(lambda _: payload)
+    if any(file.partition and not (file.entry and writer_of(file.path)) for file in snapshot.files):
+        # The folders' values must get into the records, so those are decoded. A first pass finds the damage.
+        collections.deque(payload.blocks(), maxlen=0)
+        with warnings.catch_warnings(action="ignore", category=TFRecordWarning):
+            reader = plan_scan(snapshot, read, infer="all").reader()
+            result = WriteJob(destination, write, is_table=True).run(functools.partial(TablePayload, reader))
+    else:
+        result = WriteJob(destination, write, is_table=False).run(lambda _: payload)
     damage = sorted(payload.damage, key=lambda skipped: (skipped.path, skipped.offset))
     return result, damage, [*snapshot.missing, *payload.shortfalls()]

@@ -8,6 +8,7 @@ class Trait(IntEnum):
     SEEN = 1
     LIST = 16
     BINARY = 32  # not UTF-8, or with a NUL
+    CORRECTED = 64  # The extension field has made doubles of some of its floats.
 
 class Form(IntEnum):
     """What a field wants of a column. These bits are added to its kind."""
@@ -44,6 +45,8 @@ class Decoded:
     num_values: int
     values: Any
     value_offsets: Any
+    doubles: Any  # `values` with their corrections applied; None if there are none
+    rests: Any  # for each value, the rest of its decimal as text, padded with NUL to one size
     is_utf8: bool
     has_nul: bool
 

@@ -10,8 +10,8 @@ from libc.string cimport memset
 from .arrow cimport ArrowArray
 from .buffer cimport new_block
 from .column cimport (
-    KEY_BYTES, KEY_OFFSETS, LIST_OFFSETS, LIST_VALIDITY, MAP_OFFSETS, OFFSETS, PARTS, VALIDITY, VALUE_OFFSETS,
-    VALUES, Blocks, Filled, fill, lay_out,
+    DOUBLES, KEY_BYTES, KEY_OFFSETS, LIST_OFFSETS, LIST_VALIDITY, MAP_OFFSETS, OFFSETS, PARTS, RESTS,
+    VALIDITY, VALUE_OFFSETS, VALUES, Blocks, Filled, fill, lay_out,
 )
 from .tags cimport BYTES, FLOAT
 
@@ -25,6 +25,7 @@ cpdef enum Trait:
     SEEN = 1  # and 1 << kind
     LIST = 16
     BINARY = 32
+    CORRECTED = 64
 
 # What a field wants of a column, above its kind.
 cpdef enum Form:
@@ -39,7 +40,7 @@ cpdef enum Form:
 cdef class Decoded:
     """One decoded column. batch.pyi describes the attributes."""
 
-    cdef readonly object validity, offsets, values, value_offsets
+    cdef readonly object validity, offsets, values, value_offsets, doubles, rests
     cdef readonly object list_validity, list_offsets, map_offsets, key_offsets, key_bytes
     cdef readonly int kind, kind_row, num_slots, num_cells, num_values, num_entries
     cdef readonly bint in_lists, is_utf8, has_nul
@@ -132,6 +133,7 @@ cdef class Columns:
         d.list_validity, d.list_offsets = self.buffer(index, LIST_VALIDITY), self.buffer(index, LIST_OFFSETS)
         d.map_offsets, d.key_offsets = self.buffer(index, MAP_OFFSETS), self.buffer(index, KEY_OFFSETS)
         d.key_bytes = self.buffer(index, KEY_BYTES)
+        d.doubles, d.rests = self.buffer(index, DOUBLES), self.buffer(index, RESTS)
         return d
 
     def kind_row(self, size_t index):
@@ -196,7 +198,7 @@ cdef class Columns:
                     memset(zeros, 0, 8 * (<size_t>self.rows + 1))
                     memset(&nothing, 0, sizeof(Filled))
                     nothing.blocks = Blocks(zeros, <int32_t*>zeros, zeros, <int32_t*>zeros, zeros,
-                                            <int32_t*>zeros, NULL, NULL, NULL)
+                                            <int32_t*>zeros, NULL, NULL, NULL, NULL, NULL)
                 f = &nothing
                 f.num_slots = 0 if form & WANTS_STEPS else self.rows
                 f.num_values = 0 if form & WANTS_LIST else f.num_slots
@@ -293,5 +295,5 @@ cdef object spread(
                     next += padded(f.sizes[part])
             fill(&columns[i], rows, &tables[f.in_lists], f)
             traits[i] = SEEN | 1 << f.kind | LIST * (f.parts >> OFFSETS & 1)
-            traits[i] |= BINARY * (f.has_nul or not f.is_utf8)
+            traits[i] |= BINARY * (f.has_nul or not f.is_utf8) | CORRECTED * (f.parts >> DOUBLES & 1)
     return batch

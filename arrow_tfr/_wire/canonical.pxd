@@ -1,3 +1,5 @@
+from libc.stdint cimport uint64_t
+
 from .buffer cimport Buffer
 from .cursor cimport Cursor
 
@@ -9,4 +11,5 @@ cdef enum Rewrite:
     OUT_OF_MEMORY
 
 
+cdef bint next_field(Cursor* c, int depth, uint64_t* tag, Cursor* value) noexcept nogil
 cdef Rewrite rewrite(Cursor record, Buffer* out, Buffer* scratch) noexcept nogil

@@ -11,6 +11,7 @@ from libc.string cimport memcmp
 
 from .buffer cimport append, push
 from .cursor cimport is_utf8, read_bytes, read_span, read_varint, remaining
+from .extension cimport EXTENSION, is_section
 from .tags cimport BYTES, CONTEXT, ENTRY, FEATURE_LISTS, FLOAT, INT64, ITEM, KEY, NO_KIND, STEP, VALUE, tag_of
 
 
@@ -217,10 +218,21 @@ cdef int by_key(const void* a, const void* b) noexcept nogil:
     return compare_keys(<Entry*>a, <Entry*>b) or by_position(a, b)
 
 
+cdef void put_sections(Writer* w, Cursor record) noexcept nogil:
+    """Copy the sections of a record's extension field."""
+    cdef uint8_t[2] tag_bytes = [0xC2, 0x3E]
+    cdef uint64_t tag = 0
+    cdef Cursor value
+    while record.at < record.end and next_field(&record, 0, &tag, &value):
+        if tag == EXTENSION and is_section(value):
+            put(w, Cursor(&tag_bytes[0], &tag_bytes[1]))
+            put_field(w, tag_bytes[1], value)
+
+
 cdef Rewrite rewrite(Cursor record, Buffer* out, Buffer* scratch) noexcept nogil:
     """Write the canonical form of a record to `out`."""
     cdef Writer w = Writer(out, False)
-    cdef Cursor features, body
+    cdef Cursor features, body, whole = record
     cdef uint64_t place = 0, tag = 0
     cdef bint has_unknown = False
     cdef Entry* entry
@@ -229,7 +241,7 @@ cdef Rewrite rewrite(Cursor record, Buffer* out, Buffer* scratch) noexcept nogil
         if not next_field(&record, 0, &place, &features):
             return MALFORMED
         if place != CONTEXT and place != FEATURE_LISTS:
-            has_unknown = True
+            has_unknown |= not (place == EXTENSION and is_section(features))
             continue
         close_field(&w, open_field(&w, place))  # An empty map still tells the record's type.
         while features.at < features.end:
@@ -258,4 +270,5 @@ cdef Rewrite rewrite(Cursor record, Buffer* out, Buffer* scratch) noexcept nogil
     for i in range(count):
         if not put_entry(&w, &entries[i]):
             return MALFORMED
+    put_sections(&w, whole)
     return OUT_OF_MEMORY if w.out_of_memory else REWRITTEN

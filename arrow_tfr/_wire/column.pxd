@@ -26,6 +26,15 @@ cdef struct Entry:
     int32_t row
     int32_t key
     int32_t slots_end
+    int32_t cells_end
+
+
+# The remainders that turn the floats of some consecutive cells into doubles. They lie in the record.
+cdef struct Correction:
+    const uint8_t* remainders
+    int32_t first_cell
+    int32_t cells
+    int32_t stride  # the bytes for each value: a remainder of 4 or 8, and then any rest of a decimal
 
 
 # What some cells hold.
@@ -48,6 +57,8 @@ cdef struct Column:
     bint is_list  # even if each cell has one value
     int32_t key  # of a column that is no map
     Buffer entries
+    Buffer corrections
+    int32_t rest_size  # that of the longest rest of a decimal among the corrections
 
 
 # The buffers of one column with Arrow's layout. batch.pyi describes them.
@@ -61,11 +72,14 @@ cdef struct Blocks:
     int32_t* map_offsets
     int32_t* key_offsets
     uint8_t* key_bytes
+    double* doubles
+    uint8_t* rests
 
 
 # Their places in that struct.
 cdef enum:
     VALIDITY, OFFSETS, VALUES, VALUE_OFFSETS, LIST_VALIDITY, LIST_OFFSETS, MAP_OFFSETS, KEY_OFFSETS, KEY_BYTES
+    DOUBLES, RESTS
     PARTS
 
 

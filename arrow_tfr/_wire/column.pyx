@@ -7,8 +7,9 @@ from .crc cimport vectors
 from .cursor cimport (
     Cursor, cursor_over, is_utf8, long_varint, low_bytes, read_field, read_varints, remaining, squeeze,
 )
+from .extension cimport corrected
 from .keys cimport key_at, key_text
-from .machine cimport copy_bytes, likely, prefetch, read_varints_wide, store64, top_bits
+from .machine cimport copy_bytes, likely, load32, load64, prefetch, read_varints_wide, store64, top_bits
 from .tags cimport INT64, NO_KIND, NO_TAG
 
 
@@ -181,6 +182,46 @@ cdef void fill_lists(const Column* c, int32_t slots, int32_t limit, Blocks* to) 
         carry_forward(to.offsets, slots)
 
 
+cdef inline const uint8_t* correct(
+    Blocks* to, size_t start, size_t count, const uint8_t* p, size_t stride, size_t rest_size
+) noexcept nogil:
+    """Apply the remainders at `p` to `count` values from `start` on, and return where they end."""
+    cdef const float* floats = <const float*>to.values + start
+    cdef double* doubles = to.doubles + start
+    cdef size_t i
+    if stride == 4:
+        for i in range(count):
+            doubles[i] = corrected(floats[i], <int32_t>load32(p + 4 * i))
+    else:
+        for i in range(count):
+            doubles[i] = corrected(floats[i], load64(p + stride * i))
+            if stride > 8:
+                copy_bytes(to.rests + (start + i) * rest_size, p + stride * i + 8, stride - 8)
+    return p + stride * count
+
+
+cdef void fill_doubles(const Column* c, int32_t count, Blocks* to) noexcept nogil:
+    """Widen a column's floats, and apply its corrections."""
+    cdef const Correction* fix = <Correction*>c.corrections.data
+    cdef const Correction* last = <Correction*>(c.corrections.data + c.corrections.size)
+    cdef const Cell* cell
+    cdef const uint8_t* p
+    cdef int32_t i, start, size
+    for i in range(count):
+        to.doubles[i] = (<const float*>to.values)[i]
+    if c.rest_size:
+        memset(to.rests, 0, <size_t>count * c.rest_size)
+    while fix < last:
+        p = fix.remainders
+        for i in range(fix.first_cell, fix.first_cell + fix.cells):
+            cell = <Cell*>c.cells.data + i
+            start, size = cell.slot, 1
+            if to.offsets != NULL:
+                start, size = to.offsets[cell.slot], max(cell.size, ~cell.size) // 4
+            p = correct(to, start, size, p, fix.stride, c.rest_size)
+        fix += 1
+
+
 cdef void fill_entries(const Column* c, int32_t rows, const KeyTable* keys, Blocks* to) noexcept nogil:
     """Build the offsets and the keys of a map, or the offsets of a feature list."""
     cdef const Entry* entries = <Entry*>c.entries.data
@@ -262,6 +303,10 @@ cdef size_t lay_out(const Column* c, int32_t rows, const KeyTable* keys, Filled*
     else:
         f.num_values = f.num_slots
     size = f.num_values
+    if c.corrections.size:
+        total += need(f, DOUBLES, 8 * size)
+        if c.rest_size:
+            total += need(f, RESTS, size * c.rest_size)
     if c.kind != BYTES:
         return total + need(f, VALUES, size * (4 if c.kind == FLOAT else 8))
     return total + need(f, VALUE_OFFSETS, 4 * (size + 1) + SLACK) + need(f, VALUES, c.amount.bytes + SLACK)
@@ -282,6 +327,8 @@ cdef void fill(const Column* c, int32_t rows, const KeyTable* keys, Filled* f) n
         fill_texts(c, f.num_slots, to)
     else:
         fill_numbers(c, f.num_slots, to)
+    if c.corrections.size:
+        fill_doubles(c, f.num_values, to)
     if c.kind == BYTES:
         memset(to.values + c.amount.bytes, 0, SLACK)
         memset(to.value_offsets + f.num_values + 1, 0, SLACK)

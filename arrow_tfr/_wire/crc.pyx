@@ -75,8 +75,8 @@ cdef uint32_t in_lanes(uint32_t crc, const uint8_t* p, size_t n) noexcept nogil:
     return crc_one_lane(crc, p, n)
 
 
-cdef uint32_t any_crc(const uint8_t* p, size_t n) noexcept nogil:
-    return in_lanes(0xFFFFFFFFU, p, n) if hardware else by_table(0xFFFFFFFFU, p, n)
+cdef uint32_t any_crc(uint32_t crc, const uint8_t* p, size_t n) noexcept nogil:
+    return in_lanes(crc, p, n) if hardware else by_table(crc, p, n)
 
 
 def checksum(const uint8_t[::1] data):

@@ -11,6 +11,7 @@ class Status(IntEnum):
     TOO_MANY_COLUMNS = 3
     TOO_LONG = 4
     NO_MEMORY = 5
+    NEWER_EXTENSION = 6
 
 class Target(IntEnum):
     SKIP = -1
@@ -51,13 +52,14 @@ class Decoder:
         max_slots: int,
         allocate: Callable[[int], Any],
         shares_blocks: bool,
-    ) -> tuple[Columns, bool, int]:
+    ) -> tuple[Columns, bool, int, dict[tuple[int, bytes], list[int]]]:
         """Decode records from `first` on, until they end or rows x columns passes `max_slots`.
 
-        Returns also whether any is a SequenceExample, and the first row with a feature list (or -1).
+        Returns also whether any is a SequenceExample, the first row with a feature list (or -1), and the rows
+        that have each section of the extension field other than corrections, by its kind and content.
         """
 
     def decode_one(
         self, payload: bytes, known_columns: int, allocate: Callable[[int], Any]
     ) -> Columns | None:
-        """Decode one Example. Return None if it fails, has feature lists, or brings a new column."""
+        """Decode one Example. Return None if it fails, has feature lists or notes, or brings a new column."""

@@ -1,7 +1,7 @@
 """Example and SequenceExample records into columns.
 
-The loop reads the canonical form alone: key then value, each key once, one kind, one packed run. On
-anything else it takes the record back, has canonical.pyx rewrite it, and reads that.
+The loop reads the canonical form alone: key then value, each key once, one kind, one packed run, and the
+extension field last. On anything else it takes the record back, has canonical.pyx rewrite it, and reads that.
 """
 
 import secrets
@@ -14,10 +14,12 @@ from . cimport canonical
 from .batch cimport spread
 from .buffer cimport Buffer, push, release, reserve
 from .column cimport Amount, Cell, Column, Entry, count_slots, forget_row, measure
+from .corrections cimport KeysByHash, Record, add_corrections, release_links
 from .cursor cimport (
     Cursor, cursor_over, is_utf8, leading_word, low_bytes, read_field, read_last_field, read_range,
     read_short_entry, read_short_step, remaining,
 )
+from .extension cimport CORRECTIONS, VERSION, content_of, is_section, read_extension
 from .keys cimport (
     Key, KeyTable, add_key, key_at, key_count, key_text, probe, probe_with_head, release_keys, resize,
 )
@@ -34,6 +36,7 @@ cpdef enum Status:
     TOO_MANY_COLUMNS = 3
     TOO_LONG = 4
     NO_MEMORY = 5
+    NEWER_EXTENSION = 6
 
 # What becomes of a key, where it is not the index of a column.
 cpdef enum Target:
@@ -50,6 +53,13 @@ cdef struct Prefix:
     int32_t target
 
 
+# A section of the extension field that is left to the caller.
+cdef struct Note:
+    int32_t row
+    int32_t kind
+    Cursor content
+
+
 cdef struct State:
     KeyTable tables[2]  # the context's keys and the feature lists'
     Buffer columns
@@ -63,6 +73,8 @@ cdef struct State:
     int32_t clash_key
     int32_t clash_kind
     Column* clash_column
+    KeysByHash keys_by_hash
+    Buffer notes
 
 
 class DecodeFailure(Exception):
@@ -219,7 +231,7 @@ cdef Status read_entry(State* s, Column* c, int32_t key, Cursor value, const Cur
     cdef Entry* entry = <Entry*>push(&c.entries, sizeof(Entry))
     if entry == NULL:
         return NO_MEMORY
-    entry[0] = Entry(s.row, key, slots)
+    entry[0] = Entry(s.row, key, slots, c.cells.size // sizeof(Cell))
     return OK
 
 
@@ -327,12 +339,38 @@ cdef Status read_map(State* s, bint in_lists, Cursor entries, const Cursor* with
         c.seen = True
         c.wire_size += entries.at - start
         if in_lists or c.is_map:
+            key.entry = c.entries.size // sizeof(Entry)
             status = read_entry(s, c, key - key_at(table, 0), value, within)
         else:
             status = read_feature(s, c, value, s.row, within)
         if unlikely(status != OK):
             s.clash_key = key - key_at(table, 0)
             return status
+
+
+cdef Status read_sections(State* s, Cursor sections, size_t record_size) noexcept nogil:
+    """Read the extension field, which is all that is left of a record."""
+    cdef Cursor rest = sections, section
+    cdef Note* note
+    while rest.at < rest.end:
+        if not (read_extension(&rest, &section) and is_section(section)):
+            return IRREGULAR
+        if section.at[0] > VERSION:
+            return NEWER_EXTENSION
+    cdef int32_t float_map = s.first_kind_map + FLOAT - BYTES
+    cdef Record record = Record(
+        &s.tables[0], <Column*>s.columns.data, float_map, BY_KIND, s.row, s.stamp, 64 + 8 * record_size
+    )
+    while read_extension(&sections, &section) and remaining(&section) >= 6:
+        if section.at[1] == CORRECTIONS:
+            if not add_corrections(&s.keys_by_hash, &record, content_of(section)):
+                return NO_MEMORY
+            continue
+        note = <Note*>push(&s.notes, sizeof(Note))
+        if note == NULL:
+            return NO_MEMORY
+        note[0] = Note(s.row, section.at[1], content_of(section))
+    return OK
 
 
 cdef inline Status read_record(State* s, Cursor record, const Cursor* within) noexcept nogil:
@@ -342,6 +380,8 @@ cdef inline Status read_record(State* s, Cursor record, const Cursor* within) no
     cdef bint in_lists
     s.stamp += 1
     while rest.at < rest.end:
+        if rest.at[0] == 0xC2:
+            return read_sections(s, rest, remaining(&record))
         in_lists = rest.at[0] == FEATURE_LISTS
         if unlikely(not read_field(&rest, FEATURE_LISTS if in_lists else CONTEXT, &entries)):
             return IRREGULAR
@@ -415,6 +455,9 @@ cdef class Decoder:
             c = <Column*>self.state.columns.data + i
             release(&c.cells)
             release(&c.entries)
+            release(&c.corrections)
+        release_links(&self.state.keys_by_hash)
+        release(&self.state.notes)
         release_keys(&self.state.tables[0])
         release_keys(&self.state.tables[1])
         release(&self.state.columns)
@@ -478,7 +521,7 @@ cdef class Decoder:
         cdef size_t i, total = 0
         for i in range(count_columns(s)):
             c = <Column*>s.columns.data + i
-            c.cells.size = c.entries.size = c.wire_size = 0
+            c.cells.size = c.entries.size = c.corrections.size = c.wire_size = c.rest_size = 0
             c.amount = Amount(0, 0, 0)
             c.kind = NO_KIND
             c.plain_tag = NO_TAG
@@ -486,7 +529,7 @@ cdef class Decoder:
         self.drop_rewritten()
         s.has_lists_field = False
         s.first_list_row = -1
-        s.row = 0
+        s.row = s.notes.size = 0
         while s.row < count:
             if not read_range(data, starts[s.row], ends[s.row], &record):
                 return IRREGULAR
@@ -528,13 +571,24 @@ cdef class Decoder:
         if status != OK:
             raise DecodeFailure(status, s.row)
         columns = spread(<Column*>s.columns.data, count_columns(s), s.row, s.tables, allocate, shares_blocks)
-        return columns, s.has_lists_field, s.first_list_row
+        return columns, s.has_lists_field, s.first_list_row, self.notes()
+
+    cdef dict notes(self):
+        """Return the rows that have each distinct section, by its kind and its content."""
+        cdef const Note* note
+        cdef size_t i
+        cdef dict rows = {}
+        for i in range(self.state.notes.size // sizeof(Note)):
+            note = <Note*>self.state.notes.data + i
+            content = (<const char*>note.content.at)[:remaining(&note.content)]
+            rows.setdefault((note.kind, content), []).append(note.row)
+        return rows
 
     def decode_one(self, bytes payload not None, size_t known_columns, allocate):
         cdef State* s = &self.state
         cdef int64_t start = 0, end = len(payload)
         if self.read_batch(cursor_over(payload, end), &start, &end, 1, 0) != OK:
             return None
-        if s.first_list_row >= 0 or count_columns(s) != known_columns:
+        if s.first_list_row >= 0 or s.notes.size or count_columns(s) != known_columns:
             return None
         return spread(<Column*>s.columns.data, known_columns, 1, s.tables, allocate, True)

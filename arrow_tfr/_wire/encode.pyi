@@ -20,18 +20,33 @@ class Source:
         map_offsets: Any = None,
         key_offsets: Any = None,
         key_bytes: Any = None,
+        doubles: Any = None,
+        rests: Any = None,
     ) -> None:
         """The levels of batch.Decoded, with int64 offsets and masks of a byte each (1 is present).
 
-        Offsets and masks must not change while the Source lives.
+        With `doubles`, the records get corrections. `rests` has a row of bytes for each. Offsets and masks
+        must not change while the Source lives.
         """
 
 class Child:
     """One column to encode that is a child of the exported batch."""
     def __init__(
-        self, index: int, key: bytes, kind: int, widths: tuple[int, ...], in_lists: bool, nullable: bool
+        self,
+        index: int,
+        key: bytes,
+        kind: int,
+        widths: tuple[int, ...],
+        in_lists: bool,
+        nullable: bool,
+        is_double: bool = False,
     ) -> None:
         """`widths` are those of each list's offsets, or ~size for a fixed one, and last of bytes values."""
+
+class Suffixes:
+    """Bytes to append to each row's record: whole fields, end to end, and their int64 offsets."""
+
+    def __init__(self, data: Any, offsets: Any) -> None: ...
 
 def encode(
     inputs: list[Source | Child],
@@ -40,6 +55,7 @@ def encode(
     framed: bool,
     allocate: Callable[[int], Any],
     export: Callable[[int], Any] | None = None,
+    suffixes: Suffixes | None = None,
 ) -> tuple[Any, Any, list[int]] | None:
     """Encode rows as records. Return their bytes, their int64 boundaries and the children that have nulls.
 

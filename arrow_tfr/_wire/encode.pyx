@@ -12,9 +12,11 @@ from libc.string cimport memset
 
 from .arrow cimport ArrowArray
 from .buffer cimport new_block
+from .extension cimport CORRECTIONS, LONGEST_REST, close_section, open_section, section_size
 from .framing cimport FOOTER, HEADER, seal
 from .machine cimport copy_bytes, likely, prefetch, store32
-from .source cimport Column, Layout, bind
+from .remainders cimport measure_corrections, put_corrections
+from .source cimport Column, Layout, bind, first, present
 from .tags cimport BYTES, CONTEXT, ENTRY, FEATURE_LISTS, FLOAT, INT64, ITEM, KEY, STEP, VALUE, tag_of
 from .varint cimport end_with_varint, put_varint, put_varints, varint_size, varints_size
 
@@ -62,7 +64,8 @@ cdef class Child(Input):
     """A column that is a child of whichever batch is given to `encode`."""
 
     def __cinit__(
-        self, int64_t index, bytes key not None, int kind, tuple widths, bint in_lists, bint nullable
+        self, int64_t index, bytes key not None, int kind, tuple widths, bint in_lists, bint nullable,
+        bint is_double=False,
     ):
         cdef int depth = len(widths) - (kind == BYTES)
         if index < 0 or not BYTES <= kind <= INT64 or not 0 <= depth - in_lists <= 1:
@@ -71,6 +74,7 @@ cdef class Child(Input):
         self.column.kind, self.column.in_lists, self.column.key_size = kind, in_lists, len(key)
         self.column.key = key
         self.layout.child, self.layout.depth, self.layout.nullable = index, depth, nullable
+        self.layout.is_double = is_double and kind == FLOAT
         for level, width in enumerate(widths):
             if width not in (4, 8) and (width >= 0 or level == depth):
                 raise ValueError("offsets have 4 or 8 bytes")
@@ -87,6 +91,7 @@ cdef class Source(Input):
         self, int64_t rows, bytes key not None, int kind, const uint8_t[::1] values not None, *,
         value_offsets=None, offsets=None, mask=None, list_offsets=None, list_mask=None,
         map_offsets=None, key_offsets=None, const uint8_t[::1] key_bytes=None,
+        const double[::1] doubles=None, const uint8_t[:, ::1] rests=None,
     ):
         cdef Column* c = &self.column
         if rows < 0 or not BYTES <= kind <= INT64 or (kind == BYTES) != (value_offsets is not None):
@@ -95,7 +100,7 @@ cdef class Source(Input):
             raise ValueError("a map needs offsets and keys")
         self.rows, self.layout.child = rows, -1
         self.owners = (key, values, value_offsets, offsets, mask, list_offsets, list_mask,
-                       map_offsets, key_offsets, key_bytes)
+                       map_offsets, key_offsets, key_bytes, doubles, rests)
         c.kind, c.in_lists, c.key_size = kind, list_offsets is not None, len(key)
         c.key = key
         c.values = &values[0]
@@ -112,14 +117,29 @@ cdef class Source(Input):
         count = checked_offsets(value_offsets, count, &c.value_offsets)
         if count > values.shape[0] // (1 if kind == BYTES else 4 if kind == FLOAT else 8):
             raise ValueError("the values lie outside their buffer")
+        if doubles is not None:
+            if kind != FLOAT or count > doubles.shape[0]:
+                raise ValueError("there must be a double for each float")
+            c.doubles = &doubles[0]
+        if rests is not None:
+            if count > rests.shape[0] or rests.shape[1] > LONGEST_REST:
+                raise ValueError("there must be a short rest for each float")
+            c.rests, c.rest_size = &rests[0, 0], rests.shape[1]
 
 
-cdef inline int64_t first(const int64_t* offsets, int64_t i) noexcept nogil:
-    return i if offsets == NULL else offsets[i]
+@cython.final
+cdef class Suffixes:
+    """Bytes to append to each row's record: whole fields, end to end, and their offsets."""
 
+    cdef const uint8_t[::1] data
+    cdef const int64_t* offsets
+    cdef object owner
+    cdef int64_t rows
 
-cdef inline bint present(const uint8_t* mask, int64_t i) noexcept nogil:
-    return mask == NULL or mask[i]
+    def __cinit__(self, const uint8_t[::1] data not None, offsets not None):
+        self.data, self.owner, self.rows = data, offsets, len(offsets) - 1
+        if self.rows < 0 or checked_offsets(offsets, self.rows, &self.offsets) > data.shape[0]:
+            raise ValueError("the suffixes lie outside their buffer")
 
 
 cdef inline size_t field_size(size_t size) noexcept nogil:
@@ -355,6 +375,9 @@ cdef struct Batch:
     bint framed
     int64_t* maps[2]  # for each row, the context's and the feature lists' size; later, their write position
     int64_t* bounds
+    int64_t* corrections[3]  # for each row, their size and later their write position; their start and end
+    const int64_t* suffix_offsets
+    const uint8_t* suffixes
 
 
 cdef int64_t lay_out(Batch* b) noexcept nogil:
@@ -363,13 +386,32 @@ cdef int64_t lay_out(Batch* b) noexcept nogil:
     cdef size_t i
     for i in range(b.num_columns):
         measure(&b.columns[i], b.rows, b.maps[b.columns[i].in_lists])
+        if b.columns[i].doubles != NULL:
+            measure_corrections(b.columns[i], b.rows, b.corrections[0])
     b.bounds[0] = 0
     for row in range(b.rows):
         size = field_size(b.maps[0][row]) + (field_size(b.maps[1][row]) if b.sequence_example else 0)
+        if b.corrections[0][row]:
+            size += section_size(b.corrections[0][row])
+        if b.suffix_offsets != NULL:
+            size += b.suffix_offsets[row + 1] - b.suffix_offsets[row]
         if size >= INT32_MAX:
             return row
         b.bounds[row + 1] = b.bounds[row] + size + (HEADER + FOOTER if b.framed else 0)
     return -1
+
+
+cdef inline void open_extension(Batch* b, int64_t row, uint8_t* out, uint8_t* p) noexcept nogil:
+    """Write a row's suffix at `p`, where its features end, and open its section of corrections."""
+    cdef int64_t size
+    if b.suffix_offsets != NULL:
+        size = b.suffix_offsets[row + 1] - b.suffix_offsets[row]
+        copy_bytes(p, b.suffixes + b.suffix_offsets[row], size)
+        p += size
+    size = b.corrections[0][row]
+    if size:
+        b.corrections[0][row] = b.corrections[1][row] = open_section(p, CORRECTIONS, size) - out
+    b.corrections[2][row] = b.corrections[0][row] + size
 
 
 cdef void put_rows(Batch* b, uint8_t* out) noexcept nogil:
@@ -385,12 +427,18 @@ cdef void put_rows(Batch* b, uint8_t* out) noexcept nogil:
             p = open_field(out + b.bounds[end] + (HEADER if b.framed else 0), CONTEXT, size)
             b.maps[0][end] = p - out
             if b.sequence_example:
-                b.maps[1][end] = open_field(p + size, FEATURE_LISTS, b.maps[1][end]) - out
+                p, size = open_field(p + size, FEATURE_LISTS, b.maps[1][end]), b.maps[1][end]
+                b.maps[1][end] = p - out
+            open_extension(b, end, out, p + size)
             end += 1
         for i in range(b.num_columns):
             put_column(b.columns[i], start, end, out, b.maps[b.columns[i].in_lists])
-        if b.framed:
-            for row in range(start, end):
+            if b.columns[i].doubles != NULL:
+                put_corrections(b.columns[i], start, end, out, b.corrections[0], b.corrections[2])
+        for row in range(start, end):
+            if b.corrections[2][row]:
+                close_section(out + b.corrections[1][row], out + b.corrections[2][row])
+            if b.framed:
                 seal(out + b.bounds[row], b.bounds[row + 1] - b.bounds[row] - HEADER - FOOTER)
         start = end
 
@@ -413,8 +461,11 @@ cdef int64_t bind_all(
     return used
 
 
-def encode(list inputs not None, int64_t rows, bint sequence_example, bint framed, allocate, export=None):
-    cdef Batch b = Batch(NULL, len(inputs), rows, sequence_example, framed, [NULL, NULL], NULL)
+def encode(
+    list inputs not None, int64_t rows, bint sequence_example, bint framed, allocate, export=None,
+    Suffixes suffixes=None,
+):
+    cdef Batch b
     cdef ArrowArray batch
     cdef Input source
     cdef uint8_t* out = NULL
@@ -424,6 +475,12 @@ def encode(list inputs not None, int64_t rows, bint sequence_example, bint frame
     if rows < 0:
         raise ValueError("a negative number of rows")
     memset(&batch, 0, sizeof(batch))
+    memset(&b, 0, sizeof(b))
+    b.num_columns, b.rows, b.sequence_example, b.framed = len(inputs), rows, sequence_example, framed
+    if suffixes is not None:
+        if suffixes.rows != rows:
+            raise ValueError("the suffixes do not belong to these records")
+        b.suffixes, b.suffix_offsets = &suffixes.data[0], suffixes.offsets
     b.columns = <Column*>calloc(b.num_columns + 1, sizeof(Column) + sizeof(Layout))
     if b.columns == NULL:
         raise MemoryError
@@ -444,15 +501,17 @@ def encode(list inputs not None, int64_t rows, bint sequence_example, bint frame
         for i in range(b.num_columns):
             slots += b.columns[i].num_slots
         bounds = new_block(allocate, 8 * (rows + 1), &b.bounds)
-        scratch = new_block(allocate, 16 * rows + bound + 4 * slots + 1, &b.maps[0])  # no-cython-lint
+        scratch = new_block(allocate, 40 * rows + bound + 4 * slots + 1, &b.maps[0])  # no-cython-lint
         b.maps[1] = b.maps[0] + rows
-        payloads = <uint32_t*>(<uint8_t*>(b.maps[1] + rows) + bound)
+        for i in range(3):
+            b.corrections[i] = b.maps[1] + (i + 1) * rows
+        payloads = <uint32_t*>(<uint8_t*>(b.corrections[2] + rows) + bound)
         for i in range(b.num_columns):
             b.columns[i].payloads = payloads
             payloads += b.columns[i].num_slots
         with nogil:
-            memset(b.maps[0], 0, 16 * rows)
-            bound = bind_all(&b, layouts, &batch, <uint8_t*>(b.maps[1] + rows))
+            memset(b.maps[0], 0, 24 * rows)
+            bound = bind_all(&b, layouts, &batch, <uint8_t*>(b.corrections[2] + rows))
             if bound >= 0:
                 too_long = lay_out(&b)
         if bound < 0:

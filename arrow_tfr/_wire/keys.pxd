@@ -15,6 +15,7 @@ cdef struct Key:
     size_t text  # where it starts in KeyTable.text
     uint32_t size
     int32_t target  # the decoder's business
+    int32_t entry  # of a feature list or a key in a map, its last Entry in its column
 
 
 cdef struct KeyTable:
@@ -108,7 +109,7 @@ cdef inline Key* add_key(KeyTable* t, Cursor text, int32_t target) noexcept nogi
     cdef Key* key = <Key*>push(&t.keys, sizeof(Key)) if append(&t.text, text.at, size) else NULL
     if key != NULL:
         key[0] = Key(leading_word(&text, &text), load64(text.end - 8) if size > 8 else 0,
-                     0, start, size, target)
+                     0, start, size, target, 0)
         probe(t, text, &text)[0] = key_count(t)
     return key
 

@@ -82,9 +82,9 @@ CRC_TARGET static inline uint32_t crc_one_lane(uint32_t start, const uint8_t *p,
 }
 
 /* For a short record, to which a call would add half. Assembly needs no target of its caller. */
-static inline uint32_t crc_inline(const uint8_t *p, size_t n) {
+static inline uint32_t crc_inline(uint32_t start, const uint8_t *p, size_t n) {
 #if defined(__x86_64__)
-    uint64_t wide = 0xFFFFFFFFU;
+    uint64_t wide = start;
     for (; n >= 8; n -= 8, p += 8) __asm__("crc32q %1, %0" : "+r"(wide) : "r"(load64(p)));
     uint32_t crc = (uint32_t)wide;
     if (n >= 4) {
@@ -94,7 +94,7 @@ static inline uint32_t crc_inline(const uint8_t *p, size_t n) {
     for (; n; n--, p++) __asm__("crc32b %1, %0" : "+r"(crc) : "q"(*p));
     return crc;
 #else
-    return crc_one_lane(0xFFFFFFFFU, p, n);
+    return crc_one_lane(start, p, n);
 #endif
 }
 

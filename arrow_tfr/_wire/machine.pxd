@@ -18,7 +18,7 @@ cdef extern from "machine.h" nogil:
     bint has_crc_instruction()
     uint32_t crc_one_lane(uint32_t crc, const uint8_t* p, size_t n)
     void crc_three_lanes(uint32_t* crc, const uint8_t* p, size_t lane)
-    uint32_t crc_inline(const uint8_t* p, size_t n)
+    uint32_t crc_inline(uint32_t crc, const uint8_t* p, size_t n)
 
 
 cdef extern from "vectors.h" nogil:

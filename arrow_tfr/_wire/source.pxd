@@ -22,6 +22,9 @@ cdef struct Column:
     const int64_t* offsets  # slots to values
     const int64_t* value_offsets
     const uint8_t* values
+    const double* doubles  # the values before they were rounded, if the record is to restore them
+    const uint8_t* rests  # for each value, `rest_size` bytes with the rest of its decimal
+    size_t rest_size
     size_t num_slots
     bint is_short  # It is a scalar, and all its entries have under 128 bytes.
     uint32_t* payloads  # for each slot, the size of its packed run or of its bytes fields
@@ -33,6 +36,25 @@ cdef struct Layout:
     int depth  # how many lists lie around its values
     int64_t widths[3]  # of each list's offsets, and last of the values'; for a fixed size, ~size
     bint nullable
+    bint is_double
+
+
+cdef inline int64_t first(const int64_t* offsets, int64_t i) noexcept nogil:
+    return i if offsets == NULL else offsets[i]
+
+
+cdef inline bint present(const uint8_t* mask, int64_t i) noexcept nogil:
+    return mask == NULL or mask[i]
+
+
+cdef inline bint round_doubles(const double* doubles, int64_t count, float* out) noexcept nogil:
+    """Round doubles to floats. Return False if one is finite and too large for that."""
+    cdef int64_t i
+    cdef int overflows = 0
+    for i in range(count):
+        out[i] = <float>doubles[i]
+        overflows |= (out[i] - out[i] != 0) & (doubles[i] - doubles[i] == 0)
+    return not overflows
 
 
 cdef inline int64_t offset_at(const ArrowArray* array, int64_t width, int64_t i) noexcept nogil:
@@ -137,5 +159,12 @@ cdef inline int64_t bind(
         start += array.offset
     if array.n_buffers != 2 or array.n_children:
         return -1
+    if layout.is_double:
+        c.doubles, c.values = <const double*>array.buffers[1] + start if count else NULL, NULL
+        if scratch != NULL:
+            c.values = scratch + used
+            if not round_doubles(c.doubles, count, <float*>(scratch + used)):
+                return -1
+        return used + 8 * ((count + 1) // 2)
     c.values = <const uint8_t*>array.buffers[1] + start * (4 if c.kind == FLOAT else 8) if count else scratch
     return used

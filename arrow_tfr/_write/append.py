@@ -2,9 +2,10 @@
 
 import dataclasses
 import functools
+import posixpath
 from collections.abc import Sequence
 
-from arrow_tfr_errors import OptionError, SchemaError
+from arrow_tfr_errors import OptionError, SchemaError, listing
 from arrow_tfr_registry.record_types import has_features
 from arrow_tfr_storage.threads import ordered_map
 
@@ -13,7 +14,7 @@ from .._codec.planning import SchemaSpec
 from .._dataset.log import Log, State
 from .._dataset.manifest import Description
 from .._dataset.names import partition_values
-from .._dataset.operations import combine
+from .._dataset.operations import check_same_name, combine
 from .._dataset.snapshot import DataFile, Snapshot
 from .._io.entry import FileEntry
 from .._io.files import requests_at_once
@@ -67,19 +68,49 @@ def inherit(
             )
         if spec.schema is None:
             spec = dataclasses.replace(spec, schema=stored.schema, reference=stored.reference, inherited=True)
-        elif not (has_features(spec.record_type) or is_table):
+        if not _is_later_version(spec.reference, stored.reference) and (
+            stored.schema._with_rules or stored.reference
+        ):
+            spec = dataclasses.replace(spec, rules_from=stored.schema)
+        if not (has_features(spec.record_type) or is_table):
             # The records will be read under the dataset's schema, so they must be checked against a schema.
             spec = dataclasses.replace(spec, record_type=None)
     options = dataclasses.replace(
         options, spec=spec, partition_on=options.partition_on or stored.partition_on
     )
     combine(stored, Description(partition_on=options.partitions))
+    check_same_name(stored.reference, spec.reference)
     if options.mode == OVERWRITE_PARTITIONS and not options.partitions:
         raise OptionError('this dataset has no partitions to overwrite. Use mode="overwrite" or "append".')
     entries = adopted or list(state.entries.values() if state else ())
     if options.compression == INFER and entries:
         options = dataclasses.replace(options, compression=entries[-1].compression)
     return stored, options
+
+
+def _is_later_version(given: str | None, stored: str | None) -> bool:
+    """Tell whether a write is under a newer registered version than the dataset, and so has its own rules."""
+    return bool(given and stored and int(given.partition(":")[2]) > int(stored.partition(":")[2]))
+
+
+def overwriting(state: State, options: WriteOptions) -> WriteOptions:
+    """Return the options of an overwrite.
+
+    It keeps a schema that is registered or has rules, unless given one.
+    """
+    stored, spec = state.description, options.spec
+    if (
+        spec.schema is not None
+        or stored.schema is None
+        or not (stored.reference or stored.schema._with_rules)
+    ):
+        return options
+    if not has_features(spec.record_type):
+        raise SchemaError(
+            f"this dataset has a schema, which {spec.record_type} records would drop. Pass schema=."
+        )
+    changes = {"schema": stored.schema, "reference": stored.reference, "rules_from": stored.schema}
+    return dataclasses.replace(options, spec=dataclasses.replace(spec, inherited=True, **changes))  # type: ignore[arg-type]
 
 
 def _with_inferred_schema(
@@ -103,15 +134,19 @@ def _with_inferred_schema(
     return dataclasses.replace(stored, schema=plan.schema, metadata=plan.conversion.metadata)
 
 
-def dropped_by_overwrite(state: State | None, new: Description, options: WriteOptions) -> list[str]:
-    """Return a warning if an overwrite drops the dataset's partitioning or registered schema.
+def check_overwrite(state: State | None, files: Sequence[FileEntry], options: WriteOptions) -> list[str]:
+    """Return a warning if an overwrite drops the dataset's partitioning without saying so.
 
-    There is no warning about a setting that the options state.
+    With `guards_partitions`, raise if it drops a partition that it does not write.
     """
-    old = state.description if state else Description()
-    dropped = []
-    if old.partition_on and options.partition_on is None:
-        dropped.append(f"its partitioning (pass partition_on={list(old.partition_on)}, or [] for none)")
-    if old.reference and options.spec.schema is None:
-        dropped.append(f"its registered schema (pass schema={old.reference!r}, or another)")
-    return [f"this overwrite drops {' and '.join(dropped)}."] if dropped else []
+    if not (state and (partition_on := list(state.description.partition_on))):
+        return []
+    written = {posixpath.dirname(entry.path) for entry in files}
+    if options.guards_partitions and (others := sorted(set(map(posixpath.dirname, state.entries)) - written)):
+        raise OptionError(
+            f"this overwrite would drop {listing(others, 3)}, and Spark does not tell a data source whether "
+            'the session wants that. Set the option partitionOverwriteMode to "static" or "dynamic".'
+        )
+    if options.partition_on is None:
+        return [f"this overwrite drops its partitioning (pass partition_on={partition_on}, or [] for none)."]
+    return []

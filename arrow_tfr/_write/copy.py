@@ -3,18 +3,19 @@
 import collections
 from collections.abc import Callable, Iterator
 
-from arrow_tfr_errors import OptionError
+from arrow_tfr_errors import OptionError, SchemaError
 from arrow_tfr_registry.union import union
 
 from .._codec.diagnostics import Diagnostics
-from .._codec.encoder import frame_payloads
+from .._codec.inference import is_inferable
 from .._codec.metadata import TableMetadata, merge_metadata
+from .._dataset.embedded import another_schema, header_for, with_embedded_schemas
 from .._dataset.snapshot import Snapshot
+from .._io.embedding import headers_in, without_headers
 from .._io.frames import Damage
 from .._io.writer import Block
 from .._scan.options import ReadOptions
 from .._scan.pipeline import verified_records
-from .._warnings import warn_all
 from .options import WriteOptions
 from .payload import Content
 
@@ -42,39 +43,44 @@ class CopyPayload:
         self._expected_rows = {file.url: file.entry.rows for file in snapshot.described().files if file.entry}
         snapshot.warn()
         snapshot = snapshot.checked(read.frame_options)
+        snapshot = snapshot.with_files(with_embedded_schemas(snapshot.files, read.frame_options))
         self._files = snapshot.files
 
         descriptions = [*snapshot.empty, *(file.description for file in self._files)]
         schemas = [d.schema for d in descriptions if d and d.schema is not None]
         self.schema = union(schemas) if schemas and len(schemas) == len(descriptions) else None
-        self._metadata = [description.metadata for description in snapshot.descriptions]
+        parts = [description.metadata for description in snapshot.descriptions]
+        self._metadata = TableMetadata() if self.schema is None else merge_metadata(parts, self.schema)
+        self._headers = {
+            is_exact: header_for(self.schema, self._metadata, is_exact=is_exact, embeds=options.embed_schema)
+            for is_exact in (False, True)
+        }
         self._other_keys = max(
             (description.other_keys or "" for description in snapshot.descriptions), default=""
         )
-        if schemas and self.schema is None:
-            warn_all(
-                [
-                    "only some of these files have a stored schema, so the copy has none and its types will "
-                    "be inferred."
-                ]
-            )
-        if self.schema is None and any(file.partition for file in self._files):
-            warn_all(
-                ["the values in the Hive folders' names are not in the records, so the copy lacks them."]
+        if self.schema is None and not all(map(is_inferable, schemas)):
+            raise SchemaError(
+                "only some of these files have a stored schema, and a copy of them all would lose its types. "
+                "Copy them apart, or give the schema."
             )
 
     def blocks(self) -> Iterator[Block]:
         for records in verified_records(self._files, self._read, on_damage=self.damage.extend):
             self._copied[records.positions.file.url] += len(records)
             self._advance(len(records))
-            yield Block(*frame_payloads(records.data, records.starts, records.ends))
+            file = records.positions.file
+            for index, header in headers_in(records) if file.header else ():
+                if file.header and header.schema != file.header.schema:
+                    raise another_schema(records.where(index))
+            yield Block.of_payloads(*without_headers(records), header=self._headers[file.is_exact])
 
     def content(self) -> Content:
         return Content(
             self.schema,
             Diagnostics(),
-            TableMetadata() if self.schema is None else merge_metadata(self._metadata, self.schema),
+            self._metadata,
             other_keys=self._other_keys or None,
+            header=self._headers[any(file.is_exact for file in self._files)],
         )
 
     def shortfalls(self) -> list[str]:

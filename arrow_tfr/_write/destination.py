@@ -9,10 +9,13 @@ from collections.abc import Iterable, Iterator, Sequence
 from arrow_tfr_errors import DestinationExistsError, TFRecordError
 
 from .._dataset.manifest import Description
+from .._io.embedding import FileHeader
 from .._io.entry import FileEntry
 from .._io.files import File
 from .._io.writer import Block, CompressionSettings
 from .options import WriteOptions
+
+Staged = tuple[Sequence[FileEntry], FileHeader]  # the files that all the tasks wrote, and their common header
 
 
 @dataclasses.dataclass
@@ -62,6 +65,9 @@ class Destination(abc.ABC):
     def check(self, description: Description) -> None:  # noqa: B027
         """Raise now if the commit would refuse data with this description."""
 
+    def depends_on(self, origins: Iterable[tuple[str, int]]) -> None:  # noqa: B027
+        """Record that the rows were read from these dataset folders and versions."""
+
     @abc.abstractmethod
     def write(
         self, blocks: Iterable[Block], task: int, packing: CompressionSettings, rows: int | None
@@ -79,7 +85,7 @@ class Destination(abc.ABC):
         """Return how many calls of `finish` are needed to make the final files. They may run anywhere."""
         return 0
 
-    def finish(self, entries: Sequence[FileEntry], step: int, packing: CompressionSettings) -> FileEntry:
+    def finish(self, staged: Staged, step: int, packing: CompressionSettings) -> FileEntry:
         """Make the final file number `step` from the files that the tasks wrote, and return its entry."""
         raise NotImplementedError
 

@@ -18,9 +18,12 @@ from arrow_tfr_registry.schema import Schema
 
 from .._codec.checking import check_rules
 from .._codec.diagnostics import Diagnostics
-from .._codec.encoder import frame_payloads
+from .._codec.exact import is_wide
+from .._codec.metadata import TableMetadata
 from .._codec.planning import SchemaSpec, plan_encoder
 from .._codec.record_formats import decoder_for, stored_schema
+from .._dataset.embedded import header_for
+from .._io.embedding import NO_HEADER, without_headers
 from .._io.writer import Block
 from .._objects.cells import CellReader, as_array, class_of, deepest_key
 from .._objects.dicts import KeyTypes, encode_dicts
@@ -33,6 +36,8 @@ from .tables import TablePayload
 
 _BATCH_BYTES = 4 << 20
 _MAX_BATCH = 16_384
+# Dicts show their types as they come. This much is held back, so that a file's first record can name them.
+_HELD_BYTES = 32 << 20
 
 
 def as_drawn(items: Iterable[Any]) -> Iterator[Any]:
@@ -87,6 +92,7 @@ class ItemPayload:
         # Appended dicts may add new keys, if every column of the dataset is a plain scalar or list.
         allows_new_keys = (
             spec.inherited
+            and not spec.reference
             and self._given_schema is not None
             and all(map(_is_plain_field, self._given_schema))
         )
@@ -94,8 +100,34 @@ class ItemPayload:
         self._diagnostics = Diagnostics()
         self._keys = KeyTypes()
         self._has_bytes = False
+        self._header, self._described = NO_HEADER, dict[str, pa.DataType]()
 
     def blocks(self) -> Iterator[Block]:
+        if self.schema is not None:
+            yield from itertools.chain.from_iterable(self._encoded())
+            return
+        held: list[Block] = []
+        size = 0
+        for blocks in itertools.chain(self._encoded(), [[]]):
+            held += blocks
+            size += sum(block.size for block in blocks)
+            if size > _HELD_BYTES or self._given_schema is not None or not (blocks and self._keys):
+                self._update_header()
+                yield from (block.replace(header=self._header) for block in held)
+                held = []
+
+    def _update_header(self) -> None:
+        """Make the header describe the keys so far, unless inference would find all that has changed."""
+        keys, spec = self._keys, self._options.spec
+        if keys == self._described or (self._has_bytes and self._given_schema is None):
+            return
+        self._described, schema = dict(keys), keys.schema(spec)
+        is_exact = spec.float64 is None and any(is_wide(axes_of(type_)[1]) for type_ in keys.values())
+        header = header_for(schema, TableMetadata(), is_exact=is_exact, embeds=self._options.embed_schema)
+        self._header = header if header.schema else dataclasses.replace(self._header, is_exact=is_exact)
+
+    def _encoded(self) -> Iterator[list[Block]]:
+        """Yield the blocks of each run of dicts or of serialized records."""
         done, count = 0, 64
         while batch := list(itertools.islice(self._items, count)):
             size = 0
@@ -111,7 +143,8 @@ class ItemPayload:
                     raise error._in_table(done) from None
                 done += len(items)
                 size += sum(block.size for block in blocks)
-                yield from blocks
+                self._header = blocks[0].header if self.schema is not None else self._header
+                yield blocks
             count = min(max(_BATCH_BYTES * len(batch) // size, 1), _MAX_BATCH)
 
     def content(self) -> Content:
@@ -123,28 +156,41 @@ class ItemPayload:
                 "records are written as they are."
             )
         if self.schema is not None or (self._has_bytes and not self._keys):
-            return Content(stored_schema(self._given_schema), self._diagnostics)
+            return Content(stored_schema(self._given_schema), self._diagnostics, header=self._header)
         has_schema = not self._has_bytes or self._given_schema is not None
-        return Content(self._keys.schema(spec) if has_schema else None, self._diagnostics, keys=self._keys)
+        return Content(
+            self._keys.schema(spec) if has_schema else None,
+            self._diagnostics,
+            keys=self._keys,
+            header=self._header,
+        )
 
     def _frame_serialized(self, items: list[Any]) -> list[Block]:
         """Frame serialized records, after checking them against the given schema if there is one."""
         if self._options.partitions:
             raise OptionError("partition_on needs dicts or a table: serialized records are not looked into.")
         payloads = Serialized.of(items)
-        self._has_bytes = True
+        self._has_bytes, is_exact = True, self._header.is_exact
         if self._given_schema is not None and stored_schema(self._given_schema) is not None:
             conversion = Conversion(
                 self._given_schema, tuple(self._given_schema.names), self._options.spec.authority, strict=True
             )
             for batch in decoder_for(conversion.request).batches(payloads, payloads):
+                is_exact |= batch.has_corrections
                 try:
                     check_rules(
                         self._given_schema._with_rules, conversion.convert(batch), conversion.authority
                     )
                 except SchemaError as error:
                     raise error._in_table(batch.first * (error._noun == "row")) from None
-        return [Block(*frame_payloads(payloads.data, payloads.starts, payloads.ends))]
+        header = header_for(
+            self._given_schema, TableMetadata(), is_exact=is_exact, embeds=self._options.embed_schema
+        )
+        is_raw = stored_schema(self._given_schema) is None
+        data, starts, ends = (
+            (payloads.data, payloads.starts, payloads.ends) if is_raw else without_headers(payloads)
+        )
+        return [Block.of_payloads(data, starts, ends, header=header)]
 
     def _encode_dicts(self, items: list[Mapping[str, Any]]) -> list[Block]:
         """Encode dicts under the schema or, if there is none, under the types that their values have."""

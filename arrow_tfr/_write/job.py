@@ -12,14 +12,16 @@ from arrow_tfr_registry.schema import Schema
 from arrow_tfr_storage.filesystem import locate
 
 from .._codec.metadata import category_arrays, with_room_for
+from .._dataset.embedded import header_for
 from .._dataset.manifest import Description
 from .._dataset.names import ShardSet
 from .._io import compression
 from .._io.entry import FileEntry
 from .._io.writer import CompressionSettings
+from .._scan.watching import watching_reads
 from .._warnings import warn_all, warn_without_failing
 from . import receipts as merging
-from .destination import Destination, Outcome
+from .destination import Destination, Outcome, Staged
 from .options import IGNORE, INFER, WriteOptions
 from .payload import Content, Payload
 from .receipts import Receipt
@@ -89,7 +91,9 @@ class WriteJob:
     def check(self, schema: Schema | None) -> None:
         """Raise, before any task has run, if the commit would refuse this schema."""
         if schema is not None:
-            self._destination.check(Description(schema, partition_on=self.options.partitions))
+            self._destination.check(
+                Description(schema, self.options.spec.reference, partition_on=self.options.partitions)
+            )
 
     def begin(self, *, commits_here: bool = True) -> None:
         """Start the write, on the client.
@@ -129,10 +133,23 @@ class WriteJob:
         """The number of `finish` calls that the destination needs before the commit."""
         return self._destination.steps()
 
-    def finish(self, entries: Sequence[FileEntry], step: int) -> FileEntry:
-        """Make the final file number `step`. `entries` are those of all the conformed receipts, in order."""
+    def staged(self, receipts: Sequence[Receipt]) -> Staged:
+        """Return what `finish` needs to know of all the conformed receipts."""
+        receipts = sorted(receipts, key=lambda receipt: receipt.task)
+        content, headers = merging.total(receipts, self.options.spec), [r.content.header for r in receipts]
+        header = header_for(
+            content.schema,
+            content.metadata,
+            is_exact=any(header.is_exact for header in headers),
+            embeds=self.options.embed_schema,
+            always=any(header.schema for header in headers),
+        )
+        return merging.entries_of(receipts), header
+
+    def finish(self, staged: Staged, step: int) -> FileEntry:
+        """Make the final file number `step`."""
         with self._compression_settings() as packing:
-            return self._destination.finish(entries, step, packing)
+            return self._destination.finish(staged, step, packing)
 
     def commit(self, receipts: Sequence[Receipt], finished: Sequence[FileEntry] | None = None) -> WriteResult:
         """Commit the tasks' files, and return the result. The job is aborted if this fails.
@@ -146,7 +163,8 @@ class WriteJob:
                 receipts = [self.conform(receipt, schema) for receipt in receipts]
             entries = merging.entries_of(receipts)
             if self.steps:
-                entries = list(finished or (self.finish(entries, step) for step in range(self.steps)))
+                staged = self.staged(receipts)
+                entries = list(finished or (self.finish(staged, step) for step in range(self.steps)))
             description, warnings = self._describe(merging.total(receipts, self.options.spec))
             try:
                 outcome = self._destination.commit(entries, description)
@@ -180,11 +198,12 @@ class WriteJob:
         """Run the whole job in this process."""
         if self.is_ignored:
             return self.ignored()
-        with self.aborted_on_error():
+        with self.aborted_on_error(), watching_reads() as origins:
             payload = make_payload(self.options)
             self.check(payload.schema)
             self.begin()
             receipt = self.write(payload)
+            self._destination.depends_on(origins)
         return self.commit([receipt])
 
     def _describe(self, content: Content) -> tuple[Description, list[str]]:
@@ -201,7 +220,7 @@ class WriteJob:
             return Description(partition_on=self.options.partitions), list(map(str, warnings))
         schema = with_room_for(content.schema, content.metadata)
         category_arrays(content.metadata, schema)  # Raises if the categories could not be read back.
-        reference = spec.reference if schema == spec.schema else None
+        reference = spec.reference if schema == spec.schema or spec.rules_from or spec.inherited else None
         description = Description(
             schema, reference, content.metadata, self.options.partitions, content.other_keys
         )

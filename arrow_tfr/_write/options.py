@@ -27,7 +27,14 @@ class WriteOptions:
     storage_options: Mapping[str, Any] | None = None
     threads: int = 1
     if_version: int | None = None
-    keep_history: bool = False
+    keep_history: bool | None = None  # None where the user has not said
+    embed_schema: bool = True
+    single_writer: bool = False
+    # Refuse an overwrite that would drop partitions which it does not write.
+    guards_partitions: bool = False
+    # The rows are a selection, so the categories that they do not use may be private.
+    drops_unused_categories: bool = False
+    file_mode: int | None = None  # the permissions of new local files, if not the default ones
 
     session: str | None = None  # the id of the Spark session that writes
     origins: tuple[tuple[str, int], ...] = ()  # the dataset folders and versions that the rows were read from
@@ -40,11 +47,14 @@ class WriteOptions:
     @property
     def needs_log(self) -> bool:
         """Whether any option is set that needs a commit log."""
-        return self.keep_history or self.if_version is not None
+        return bool(self.keep_history) or self.if_version is not None
 
     def reading(self, snapshot: Snapshot) -> "WriteOptions":
         """Return a copy that records which dataset versions the rows are read from."""
-        return dataclasses.replace(self, origins=tuple(set(snapshot.origins)))
+        is_selection = any(file.chosen for file in snapshot.files)
+        return dataclasses.replace(
+            self, origins=tuple(set(snapshot.origins)), drops_unused_categories=is_selection
+        )
 
     @property
     def partitions(self) -> tuple[str, ...]:

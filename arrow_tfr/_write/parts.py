@@ -63,8 +63,8 @@ class NewFiles:
                     raise LostUploadError(message) from error
                 raise
 
-    def open(self, name: str) -> Upload:
-        self._open[name] = Upload(self._store, join(self._root, name), owner=writer_of(name))
+    def open(self, name: str, mode: int | None = None) -> Upload:
+        self._open[name] = Upload(self._store, join(self._root, name), owner=writer_of(name), mode=mode)
         return self._open[name]
 
     def close(self, entry: FileEntry, index: bytes | None) -> None:
@@ -123,7 +123,7 @@ class PartWriter:
     ) -> None:
         self._files, self._prefix, self._write_id, self._packing = files, prefix, write_id, packing
         self._max_rows, self._max_bytes = options.max_rows_per_file, options.max_bytes_per_file
-        self._count = 0
+        self._count, self._file_mode = 0, options.file_mode
         self._open: dict[str, tuple[str, FileWriter]] = {}
 
     def write(self, blocks: Iterable[Block] | None) -> None:
@@ -156,11 +156,19 @@ class PartWriter:
         """Write a block to its folder's file, and split it wherever a file reaches a size limit."""
         while len(block):
             writer = self._writer(block.folder)
+            if writer.entry_builder.rows and writer.is_exact and not block.header.is_exact:
+                self._close(block.folder)  # Exact and rounded doubles do not share a file.
+                continue
             rows = len(block)
             if self._max_rows:
                 rows = min(rows, self._max_rows - writer.entry_builder.rows)
             if self._max_bytes:
-                limit = block.bounds[0] + self._max_bytes - writer.entry_builder.frame_bytes
+                limit = (
+                    block.bounds[0]
+                    + self._max_bytes
+                    - writer.entry_builder.frame_bytes
+                    - writer.header_size(block)
+                )
                 fitting = int(np.searchsorted(block.bounds, limit, side="right")) - 1
                 rows = min(rows, max(fitting, 0 if writer.entry_builder.rows else 1))
             head, block = block.split(rows)
@@ -176,7 +184,7 @@ class PartWriter:
                 self._close(next(reversed(self._open)))
             name = folder + part_name(self._prefix, self._count, self._write_id, self._packing.compression)
             self._count += 1
-            self._open[folder] = name, FileWriter(self._files.open(name), self._packing)
+            self._open[folder] = name, FileWriter(self._files.open(name, self._file_mode), self._packing)
         return self._open[folder][1]
 
     def _close(self, folder: str) -> None:

@@ -17,6 +17,7 @@ from .._codec.diagnostics import Diagnostics
 from .._codec.levels import flat_view
 from .._codec.metadata import TableMetadata
 from .._dataset.names import partition_folder
+from .._io.embedding import NO_HEADER, FileHeader
 from .._io.writer import Block
 from .._objects.dicts import KeyTypes
 
@@ -32,6 +33,7 @@ class Content:
     is_conformed: bool = False  # The records were written again, under the schema of all the tasks.
 
     other_keys: str | None = None  # as in a Description, for records that were copied as bytes
+    header: FileHeader = NO_HEADER  # what its files say of themselves
 
 
 class Payload(Protocol):
@@ -69,14 +71,16 @@ def check_partition_columns(schema: Schema, names: Sequence[str]) -> None:
             )
 
 
-def by_folder(data: pa.Buffer, bounds: np.ndarray, columns: dict[str, pa.Array]) -> list[Block]:
+def by_folder(
+    data: pa.Buffer, bounds: np.ndarray, columns: dict[str, pa.Array], header: FileHeader = NO_HEADER
+) -> list[Block]:
     """Group framed records into one block for each Hive folder, keeping their order within each.
 
     `bounds` has the offsets of the frames in `data`. `columns` has the values of the partition columns, as
     plain (not dictionary) arrays.
     """
     if not columns or len(bounds) == 1:
-        return [Block(data, bounds)]
+        return [Block(data, bounds, "", header)]
     texts = {name: column.cast(pa.string()) for name, column in columns.items()}
     codes = [pc.dictionary_encode(text, null_encoding="encode").indices.to_numpy() for text in texts.values()]
     order = np.lexsort(codes)
@@ -88,6 +92,6 @@ def by_folder(data: pa.Buffer, bounds: np.ndarray, columns: dict[str, pa.Array])
         data, bounds = frames.buffers()[2], flat_view(frames, np.int64, 1)
     values = zip(*(text.take(order[starts]).to_pylist() for text in texts.values()))
     return [
-        Block(data, bounds[start : end + 1], partition_folder(zip(texts, row)))
+        Block(data, bounds[start : end + 1], partition_folder(zip(texts, row)), header)
         for start, end, row in zip(starts, [*starts[1:], len(order)], values)
     ]

@@ -105,19 +105,19 @@ def rewritten(
     ]
     if not differing:
         return None
-    widened = (leaf.column for leaf in differing if pa.types.is_integer(leaf.value_type))
-    receipt.content.diagnostics.add("mixed numbers", *(name for name in widened if _is_float(schema, name)))
+
     conversion = Conversion(own, tuple(own.names), metadata=receipt.content.metadata)
     batches = read_batches(
         list(map(FileRange, files)), conversion, ReadOptions(frame_options=FrameOptions(2**62))
     )
-    spec = SchemaSpec(schema, float64="float32" if options.spec.float64 == "float32" else "warn")
+    spec = SchemaSpec(schema, float64="float32" if options.spec.float64 == "float32" else None)
     reader = pa.RecordBatchReader.from_batches(own.to_arrow(), batches)
-    return _Rewritten(TablePayload(reader, dataclasses.replace(options, spec=spec)), receipt.content)
+    again = TablePayload(reader, dataclasses.replace(options, spec=spec), metadata=receipt.content.metadata)
+    return _Rewritten(again, receipt.content)
 
 
 class _Rewritten:
-    """A task's rows, encoded a second time. Its content is that of the first pass, plus any new rounding."""
+    """A task's rows, encoded a second time. Its content is that of the first pass, with the new header."""
 
     rows: int | None = None
 
@@ -129,9 +129,7 @@ class _Rewritten:
         return self._again.blocks()
 
     def content(self) -> Content:
-        losses = self._again.diagnostics.losses
-        self._first.diagnostics.add("rounded", *(column for loss, column in losses if loss == "rounded"))
-        return dataclasses.replace(self._first, is_conformed=True)
+        return dataclasses.replace(self._first, is_conformed=True, header=self._again.content().header)
 
 
 def _same_on_the_wire(own: Leaf, common: Leaf | None) -> bool:
@@ -143,7 +141,3 @@ def _same_on_the_wire(own: Leaf, common: Leaf | None) -> bool:
     if own.is_untyped or own.value_type == common.value_type:
         return True
     return not own.encoding and widens(plain_type(own.value_type), plain_type(common.value_type))
-
-
-def _is_float(schema: Schema, column: str) -> bool:
-    return any(pa.types.is_floating(leaf.value_type) for leaf in leaves_of(schema[column]))

@@ -1,5 +1,6 @@
 """A payload of a table, a frame or an Arrow stream."""
 
+import collections
 import dataclasses
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, TypeVar
@@ -19,11 +20,14 @@ from .._codec.assemble import default_array
 from .._codec.casts import cast_losslessly
 from .._codec.checking import fields_to_check
 from .._codec.diagnostics import Diagnostics
+from .._codec.inference import is_inferable, misleads_inference
 from .._codec.levels import Mismatch, plain
 from .._codec.metadata import MAX_CATEGORIES, TableMetadata, merge_categories
 from .._codec.planning import plan_encoder
 from .._codec.record_formats import stored_schema
 from .._codec.tables import batch_bytes, batch_of
+from .._dataset.embedded import header_for
+from .._io.embedding import NO_HEADER, FileHeader
 from .._io.writer import Block
 from .._objects.foreign import check_polars_types, is_foreign_table, stream_of
 from .._objects.from_frame import from_frame
@@ -46,10 +50,11 @@ class TablePayload:
         options: WriteOptions,
         index: bool | None = None,
         diagnostics: Diagnostics | None = None,
+        metadata: TableMetadata | None = None,
     ) -> None:
         self._options = options
         self.diagnostics = diagnostics or Diagnostics()
-        self._metadata = TableMetadata()
+        self._metadata = metadata or TableMetadata()
         self.rows: int | None = None
         if isinstance(data, pd.DataFrame):
             frame = from_frame(data, index, options.spec, self.diagnostics)
@@ -73,6 +78,22 @@ class TablePayload:
         self._fields_to_check: list[Field] = []  # fields whose rules a batch so far may break
         self._dictionaries: dict[str, pa.Array] = {}  # the last dictionary seen in each column
         self._categories: dict[str, list[Any] | None] = {}  # None once there are too many
+        self._used: dict[str, set[str]] = collections.defaultdict(
+            set
+        )  # categories, as the repr of their JSON
+        self._header: FileHeader | None = None
+
+    def _header_for(self, sample: pa.Table | pa.RecordBatch) -> FileHeader:
+        """Return the files' header. `sample` is the table, or the first batch of a stream."""
+        embeds = self._options.embed_schema
+        always = (
+            embeds
+            and is_inferable(self.schema)
+            and (len(self.schema) > sample.num_columns or misleads_inference(sample))
+        )
+        return header_for(
+            self.schema, self._metadata, is_exact=self.encoder.is_exact, embeds=embeds, always=always
+        )
 
     def blocks(self) -> Iterator[Block]:
         for blocks in self._map_chunks(self._encode_blocks):
@@ -97,8 +118,14 @@ class TablePayload:
             and field.name not in self.diagnostics.with_nulls
         ]
         categories = {name: values for name, values in self._categories.items() if values is not None}
+        if self._options.drops_unused_categories:
+            categories = {
+                n: [v for v in values if repr(v) in self._used[n]] for n, values in categories.items()
+            }
         metadata = dataclasses.replace(self._metadata, categories=categories, complete=complete)
-        return Content(stored_schema(self.schema), self.diagnostics, metadata)
+        return Content(
+            stored_schema(self.schema), self.diagnostics, metadata, header=self._header or NO_HEADER
+        )
 
     def _map_chunks(self, convert: Callable[[pa.RecordBatch], T]) -> Iterator[T]:
         """Apply `convert` to each chunk of the data, on threads, and yield the results in order."""
@@ -132,7 +159,7 @@ class TablePayload:
                 batch[name] if name in batch.schema.names else absent.take(np.zeros(len(batch), np.int32))
             )
             folders[name] = cast_losslessly(plain(column), plain_type(field.type))
-        return by_folder(data, bounds, folders)
+        return by_folder(data, bounds, folders, self._header or NO_HEADER)
 
     def _chunks(self, batches: Iterable[pa.RecordBatch]) -> Iterator[_Chunk]:
         """Slice large batches and group small ones, so that chunks have about the same encoded size."""
@@ -151,8 +178,14 @@ class TablePayload:
             self._fields_to_check = [field for field in self.schema._with_rules if field.name in names]
             for name in self._categorical:
                 self._note_categories(name, batch[name].dictionary)
+                if self._options.drops_unused_categories:
+                    self._used[name].update(
+                        map(repr, values_to_json(plain(batch[name].unique()).drop_null()))
+                    )
             if not len(batch):
                 continue
+            if self._header is None:
+                self._header = self._header_for(self._data if isinstance(self._data, pa.Table) else batch)
             sizes = (
                 (key_sizes[name] + _decoded_size(array) / len(array)) * (1 - array.null_count / len(array))
                 + 4

@@ -41,7 +41,7 @@ from .._io.files import File
 from .._io.frames import begins_with_frame
 from .._io.writer import Block, CompressionSettings
 from .._warnings import warn_all
-from .append import adopt, dropped_by_overwrite, inherit
+from .append import adopt, check_overwrite, inherit, overwriting
 from .destination import Destination, Outcome, files_removed, refuse_existing
 from .options import ERROR, IGNORE, OVERWRITE, OVERWRITE_PARTITIONS, WriteOptions
 from .transaction import Transaction
@@ -65,8 +65,10 @@ class DatasetDestination(Destination):
         self._unlisted = [] if state else [relative(root, file.path) for file in data_files]
         self.holds_data = bool(data_files)
         self._check_mode(contents)
-        self._if_version = self._required_version()
-        check_version(self._if_version, self._transaction.version, self._transaction.url)
+        self._if_version = options.if_version
+        self.depends_on(options.origins)
+        if state and self._mode == OVERWRITE:
+            self.options = overwriting(state, options)
         self._stored: Description | None = None  # describes the existing data, if the write adds to it
         self._adopted: list[FileEntry] = []
         was_emptied_by_hand = bool(state and state.entries and not data_files)  # It then inherits nothing.
@@ -92,24 +94,24 @@ class DatasetDestination(Destination):
 
         return list(itertools.compress(contents.files, self._store.map(is_data, contents.files)))
 
-    def _required_version(self) -> int | None:
-        """Return the version that the dataset must still have at the commit, or None if any will do.
+    def depends_on(self, origins: Iterable[tuple[str, int]]) -> None:
+        """Require the version that was read, if the rows come from this dataset and replace it.
 
-        That is `if_version`, if given. An overwrite with rows that were read from this same dataset requires
-        the version that was read, so that it cannot undo a later write.
+        The write then cannot undo a later commit. `if_version` overrules that.
         """
-        if self.options.if_version is not None or self._mode not in (OVERWRITE, OVERWRITE_PARTITIONS):
-            return self.options.if_version
-        resolved = os.path.realpath if self._store.is_local else str
-        own = resolved(self._store.location(self._root))
-        return min(
-            (version for folder, version in self.options.origins if resolved(folder) == own), default=None
-        )
+        if self.options.if_version is None and self._mode in (OVERWRITE, OVERWRITE_PARTITIONS):
+            resolved = os.path.realpath if self._store.is_local else str
+            own = resolved(self._store.location(self._root))
+            versions = [version for folder, version in origins if resolved(folder) == own]
+            self._if_version = min(filter(None, [self._if_version, *versions]), default=None)
+        check_version(self._if_version, self._transaction.version, self._transaction.url)
 
     def _check_mode(self, contents: Contents) -> None:
         """Raise if the mode or the options do not allow a write to a folder with these contents."""
         if self.options.needs_log and not self.options.manifest:
             raise OptionError("if_version and keep_history need manifests. Leave manifest=False out.")
+        if self.options.manifest and not (self.holds_data and self._mode == IGNORE):
+            self._store.check_can_commit(self._root, self.options.single_writer)
         if contents.state and not self.options.manifest:
             raise OptionError(
                 "this dataset has manifests, so manifest=False would hide the new files.", path=self.url
@@ -172,7 +174,7 @@ class DatasetDestination(Destination):
             "name": "write" if self._mode in (ERROR, IGNORE) else self._mode,
             "files": entries,
             "description": description,
-            "keep_history": self.options.keep_history,
+            "keep_history": self.options.keep_history is not False,
             "if_version": self._if_version,
             "session": self.options.session,
         }
@@ -191,7 +193,7 @@ class DatasetDestination(Destination):
             return self._commit_without_log(operation)
 
         def check(log: Log) -> list[str]:
-            return [] if options.adds_to_data else dropped_by_overwrite(log.state, description, options)
+            return [] if options.adds_to_data else check_overwrite(log.state, entries, options)
 
         return self._transaction.commit(operation, check)
 

@@ -12,12 +12,13 @@ from arrow_tfr_storage.listing import Info
 from .._dataset import manifest
 from .._dataset.log import MOVING
 from .._dataset.manifest import FILE, SHARDS, Description, Manifest
-from .._dataset.names import ShardSet, escape_glob
+from .._dataset.names import ShardSet, escape_glob, index_name, shard_sets
+from .._io.embedding import NO_HEADER
 from .._io.entry import FileEntry
 from .._io.files import File
 from .._io.frames import FrameOptions, read_frames
 from .._io.writer import Block, CompressionSettings, write_blocks
-from .destination import Destination, Outcome, files_removed, refuse_existing
+from .destination import Destination, Outcome, Staged, files_removed, refuse_existing
 from .options import ERROR, OVERWRITE, WriteOptions
 from .parts import NewFiles, PartWriter
 from .swap import Swap, staged_index
@@ -61,13 +62,25 @@ class ShardDestination(Destination):
         paths = (join(self._root, name) for name in self._store.names(self._root))
         return [path for path in paths if ShardSet.containing(path) == self._shards]
 
+    def _other_sizes(self) -> list[str]:
+        """List the shards, manifests and indexes of the sets that have this name and another size."""
+        own, paths = self._shards, []
+        names = (join(self._root, name) for name in self._store.names(self._root))
+        for shards, present in shard_sets(names).items():
+            if shards != own == shards._replace(total=own.total):
+                paths += [*present, manifest.path_of(SHARDS, shards)]
+                paths += [join(self._root, index_name(posixpath.basename(path))) for path in present]
+        return paths
+
     def write(
         self, blocks: Iterable[Block], task: int, packing: CompressionSettings, rows: int | None
     ) -> list[FileEntry]:
         with NewFiles.under(self._store, self._staging, None if rows is None else staged_index) as files:
             if rows is None:  # `finish` divides the rows into shards once their number is known.
                 plain = dataclasses.replace(packing, compression=None)
-                PartWriter(files, f"part-{task:05d}", self._swap.write_id, plain, self.options).write(blocks)
+                PartWriter(files, f"part-{task:05d}", self._swap.write_id, plain, self.options).write(
+                    block.replace(header=NO_HEADER) for block in blocks
+                )
             else:
                 self._wrote_shards = True
                 bounds = self._first_rows(rows, range(self._shards.total + 1))
@@ -92,10 +105,12 @@ class ShardDestination(Destination):
     def steps(self) -> int:
         return 0 if self._wrote_shards else self._shards.total
 
-    def finish(self, entries: Sequence[FileEntry], step: int, packing: CompressionSettings) -> FileEntry:
+    def finish(self, staged: Staged, step: int, packing: CompressionSettings) -> FileEntry:
+        entries, header = staged
         start, end = self._first_rows(sum(entry.rows for entry in entries), range(step, step + 2))
         with NewFiles.under(self._store, self._staging, staged_index) as files:
-            self._write_shard(files, step, self._staged_rows(entries, start, end), packing)
+            blocks = (block.replace(header=header) for block in self._staged_rows(entries, start, end))
+            self._write_shard(files, step, blocks, packing)
         return files.entries[0]
 
     def _staged_rows(self, parts: Sequence[FileEntry], start: int, end: int) -> Iterator[Block]:
@@ -120,7 +135,7 @@ class ShardDestination(Destination):
         store, swap, sidecar = self._store, self._swap, manifest.path_of(SHARDS, self._shards)
         outcome = self._outcome([join(self._root, entry.path) for entry in entries])
         outcome.description = description
-        staged = swap.staged()
+        staged, others = swap.staged(), self._other_sizes() if self.options.mode == OVERWRITE else []
         names = [entry.path for entry in entries if entry.path in staged]
         if MOVING in staged:  # An earlier attempt to commit stopped while moving files.
             markers = swap.markers_if_highest()
@@ -132,6 +147,8 @@ class ShardDestination(Destination):
             stamped = tuple(entry.replace(stamp=staged[entry.path].stamp) for entry in entries)
             content = Manifest(write_id=swap.write_id, files=stamped, description=description).to_bytes()
             store.put(join(self._staging, _MANIFEST), content)
+            if self.holds_data or others:
+                store.sync([join(self._staging, name) for name in (*names, _MANIFEST)])
             markers = swap.take_turn(self.options.mode == OVERWRITE, self._existing_shards)
 
         def move_files() -> None:
@@ -144,6 +161,9 @@ class ShardDestination(Destination):
             file_manifests = {manifest.name_of(FILE, entry.path) for entry in entries}
             folder = posixpath.dirname(sidecar)
             store.remove(join(folder, name) for name in file_manifests.intersection(store.names(folder)))
+            if others:
+                store.sync([self._root, folder])
+                store.remove(others)
 
         def place_index(entry: FileEntry) -> None:
             is_staged = self.options.manifest and staged_index(entry.path) in staged

@@ -22,8 +22,17 @@ from arrow_tfr_storage.listing import Info
 from .._dataset.commits import Committer
 from .._dataset.log import ABANDONED, PENDING, Log, State
 from .._dataset.markers import PendingWrite
-from .._dataset.names import FOLDER, INDEXES, escape_glob, index_name, pattern_for, retired_name, writer_of
-from .._dataset.operations import Operation
+from .._dataset.names import (
+    FOLDER,
+    INDEXES,
+    escape_glob,
+    hive_parents,
+    index_name,
+    pattern_for,
+    retired_name,
+    writer_of,
+)
+from .._dataset.operations import Append, Operation, Overwrite
 from .._io.entry import FileEntry
 from .._io.writer import Block, CompressionSettings
 from .._warnings import warn_all
@@ -82,12 +91,14 @@ class Transaction:
         if all_files_exist:
             stamped = [entry.replace(stamp=listed[entry.path].stamp) for entry in operation.files]
             operation = dataclasses.replace(operation, files=stamped)
+            paths = [join(self.root, entry.path) for entry in operation.files]
+            self.store.sync([*paths, *{up for path in paths for up in hive_parents(posixpath.dirname(path))}])
         warnings: list[str] = []
 
         def check_attempt(log: Log) -> None:
             if not all_files_exist or (PENDING, self.write_id, 0) not in log.markers:
                 raise files_removed(self.url)
-            found = [f"{self.url}: {text}" for text in (*self.store.race_warning, *check(log))]
+            found = [f"{self.url}: {text}" for text in check(log)]
             if not warnings:
                 warnings.extend(found)
                 warn_all(found)
@@ -98,14 +109,14 @@ class Transaction:
         with outcome.despite_failure(self.url, "old files remain to be removed"):
             done.clean_up()
             listed = self.listing() if self.in_tasks else listed
-            if operation.keeps_replaced_files or (done.commit.keep_history and self.version):
+            if operation.keep_history and done.version > 1:
                 replaced = [name for name in done.commit.removed if name in listed]
                 outcome.cleanup_warnings += retire(self.store, self.root, replaced)
             else:
                 self.remove_replaced([n for n in with_indexes(done.commit.removed) if n in listed], outcome)
             if not done.commit.erased:
                 self.remove(self.own_files(listed) - set(with_indexes(done.commit.by_path)))
-        if operation.keeps_replaced_files:
+        if not isinstance(operation, Overwrite | Append):
             outcome.cleanup_warnings += self._pattern_warnings(
                 done.state, listed.keys() - set(done.commit.removed)
             )
@@ -127,9 +138,10 @@ class Transaction:
         committer, log = Committer(self.store, self.root, self.write_id), Log(self.store, self.root)
         if committer.may_land(log, self.version):
             return False
-        was_interrupted = not (self.store.is_local or isinstance(error, Exception))
-        if not log.newest and (self.in_tasks or was_interrupted or isinstance(error, LostUploadError)):
-            # The folder has no commit to list its files, so readers would treat a late upload as data.
+        was_interrupted = not (self.store.is_local or isinstance(error, Exception | None))
+        has_late_tasks = self.in_tasks and (error is not None or not log.newest)
+        if has_late_tasks or was_interrupted or isinstance(error, LostUploadError):
+            # A file may still appear. The marker lets a vacuum erase it, and hides it if there is no commit.
             text = b"This write was given up. Files that bear its id are not data.\n"
             self.store.put(self._marker(ABANDONED), text)
         self.remove(self.own_files(self.listing()))

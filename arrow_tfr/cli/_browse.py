@@ -23,6 +23,11 @@ from . import _flags as flags
 from ._output import emit, emit_json, emit_table, printable, size_text
 
 
+def _with_every_split(source: list[str], options: flags.Options) -> flags.Options:
+    """Return the options, with all the splits of a TFDS folder unless one was chosen."""
+    return options | {"split": read_options(options).of_whole(source).split}
+
+
 def shorten(value: Any, room: int) -> str:
     """Format a value for display in about `room` characters."""
     if isinstance(value, Abridged):
@@ -139,7 +144,7 @@ def count(
 
     Example: arrow-tfr count s3://bucket/train.tfrecord@1000
     """
-    total = count_records(source, **options)
+    total = count_records(source, **_with_every_split(source, options))
     if as_json:
         emit_json({"rows": total})
     else:
@@ -157,7 +162,7 @@ def ls(
 
     Example: arrow-tfr ls clicks/ --filter 'day>=2026-01-01'
     """
-    read = read_options(options)
+    read = read_options(options).of_whole(source)
     snapshot = choose_files(source, read)
     if not (long or as_json):
         if snapshot.files:

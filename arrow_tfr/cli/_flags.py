@@ -38,12 +38,12 @@ DateFormat = Annotated[
 def _parameter(name: str, declared: Option, syntax: Syntax) -> inspect.Parameter:
     """Return the parameter from which Typer makes an option's flag.
 
-    A switch that is on by default becomes `--no-NAME`.
+    A switch that is on by default becomes `--no-NAME`, and one with no default has both forms.
     """
     flag, description = name.replace("_", "-"), declared.description
     if syntax is SWITCH:
-        type_: Any = bool
-        flag = f"no-{flag}" if declared.default else flag
+        type_: Any = bool | None
+        flag = {True: f"no-{flag}", False: flag, None: f"{flag}/--no-{flag}"}[declared.default]
     else:
         type_ = list[str] | None if syntax.repeats else str | None
         if declared.default is not None:
@@ -51,8 +51,7 @@ def _parameter(name: str, declared: Option, syntax: Syntax) -> inspect.Parameter
     annotation = Annotated[
         type_, option(description, f"--{flag}", *declared.aliases, metavar=syntax.metavar or None)
     ]
-    default = False if syntax is SWITCH else None
-    return inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=default, annotation=annotation)
+    return inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation)
 
 
 def with_options(
@@ -72,7 +71,9 @@ def with_options(
             options: Options = {}
             for name, syntax in syntaxes.items():
                 given = arguments.pop(name)
-                if given is True:
+                if given is False and OPTIONS[name].default is None:
+                    options[name] = False
+                elif given is True:
                     options[name] = not OPTIONS[name].default
                 elif given not in (None, False, []):
                     options[name] = syntax.parse(name, given if syntax.repeats else [given])

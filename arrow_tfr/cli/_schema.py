@@ -12,7 +12,7 @@ from arrow_tfr_registry.feature_spec import parsing_code
 from arrow_tfr_registry.schema import Schema
 from arrow_tfr_registry.store import Entry, Registry
 
-from .._options.declared import Layout, Locating, Storage
+from .._options.declared import Committing, Layout, Locating, Storage
 from .._options.text import NAMES
 from .._warnings import warn_all
 from . import _flags as flags
@@ -40,7 +40,11 @@ FileOrData = Annotated[
 
 
 def _registry(options: flags.Options) -> Registry:
-    return Registry(options.get("registry"), storage_options=options.get("storage_options"))
+    return Registry(
+        options.get("registry"),
+        storage_options=options.get("storage_options"),
+        single_writer="single_writer" in options,
+    )
 
 
 def _load_schema(reference: str, options: flags.Options) -> tuple[Schema, Entry | None]:
@@ -79,7 +83,7 @@ def infer(
 
 
 @app.command()
-@flags.with_options(Layout, Locating, without=["schema"])
+@flags.with_options(Layout, Locating, "single_writer", without=["schema"])
 def register(
     options: flags.Options,
     name: Name,
@@ -243,7 +247,7 @@ def diff(
 
 
 @app.command()
-@flags.with_options("registry", Storage)
+@flags.with_options("registry", Committing)
 def compatibility(
     options: flags.Options,
     name: Name,

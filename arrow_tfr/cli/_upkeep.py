@@ -11,7 +11,7 @@ import typer
 from arrow_tfr_errors import plural
 
 from .._api import upkeep
-from .._options.declared import Filtering, Storage, Upkeep
+from .._options.declared import Committing, Filtering, Storage, Upkeep
 from .._upkeep import compact as compacting
 from .._write.result import WriteResult
 from . import _flags as flags
@@ -141,7 +141,7 @@ def delete(
     _run_and_report(("delete", "deleting", "deleted"), call, options, as_json)
 
 
-@flags.with_options(Storage, "dry_run")
+@flags.with_options(Committing, "dry_run")
 def vacuum(
     options: flags.Options,
     path: Folder,
@@ -168,7 +168,7 @@ def vacuum(
     )
 
 
-@flags.with_options(Storage, "dry_run")
+@flags.with_options(Committing, "dry_run")
 def recover(options: flags.Options, path: Folder, as_json: flags.Json = False) -> None:
     """Commit what is left of a dataset whose files were removed by hand, and say what was lost.
 

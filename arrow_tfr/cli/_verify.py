@@ -46,7 +46,7 @@ def verify(
         raise typer.Exit(1)
 
 
-@flags.with_options(Locating, "mode", "compression", "max_record_size")
+@flags.with_options(Locating, "mode", "compression", "max_record_size", "single_writer")
 def repair(
     options: flags.Options,
     source: flags.Sources,

@@ -25,6 +25,7 @@ from arrow_tfr_errors import (
     UnknownSchemaError,
     check_format_version,
     choose,
+    flag,
     near_matches,
 )
 from arrow_tfr_storage.filesystem import locate
@@ -76,11 +77,17 @@ class Registry:
     """Versioned schemas in a folder on any fsspec filesystem.
 
     `url` defaults to $ARROW_TFR_REGISTRY, or else to arrow-tfr/registry in the user's data folder.
+    On a store that has no exclusive create, changes need `single_writer=True`.
     """
 
     def __init__(
-        self, url: str | os.PathLike[str] | None = None, *, storage_options: Mapping[str, Any] | None = None
+        self,
+        url: str | os.PathLike[str] | None = None,
+        *,
+        storage_options: Mapping[str, Any] | None = None,
+        single_writer: bool = False,
     ) -> None:
+        self._single_writer = flag("single_writer", single_writer)
         self._store, self._root = locate(url or default_url(), storage_options)
         self.url = self._store.url(self._root)
 
@@ -178,8 +185,7 @@ class Registry:
         """Write `change` as the next file of the log. Return False if another writer took that number."""
         document = {"format_version": FORMAT_VERSION, "name": name, **change}
         text = json.dumps({**document, "sha256": _fingerprint(document)}, indent=2, ensure_ascii=False)
-        for message in self._store.race_warning:
-            warnings.warn(f"{self.url}: {message}", TFRecordWarning, stacklevel=3)
+        self._store.check_can_commit(self._root, self._single_writer)
         return self._store.create(self._path(name, log.length + 1), f"{text}\n".encode())
 
     def _read(self, name: str) -> _Log:

@@ -3,9 +3,9 @@
 import contextlib
 import dataclasses
 import datetime
-import functools
 import math
 import os
+import pathlib
 import posixpath
 import stat
 import tempfile
@@ -19,7 +19,14 @@ from fsspec import AbstractFileSystem, get_filesystem_class
 from fsspec.core import split_protocol, url_to_fs
 from fsspec.implementations.local import LocalFileSystem
 
-from arrow_tfr_errors import ForbiddenError, MissingFileError, StorageError, UnknownOutcomeError, redact
+from arrow_tfr_errors import (
+    ForbiddenError,
+    MissingFileError,
+    OptionError,
+    StorageError,
+    UnknownOutcomeError,
+    redact,
+)
 
 from . import capabilities, local
 from .capabilities import Publish, capabilities_of, is_forbidden
@@ -67,6 +74,11 @@ def join(folder: str, name: str) -> str:
 def relative(folder: str, path: str) -> str:
     """Return the part of `path` below `folder`, which must contain it."""
     return path[len(folder) :].lstrip("/")
+
+
+def _folders_above(path: str, count: int) -> list[str]:
+    """Return a file's folder and those above it, any of which may have been made for it."""
+    return [str(folder) for folder in pathlib.PurePosixPath(path).parents[:count]]
 
 
 class FileStore:
@@ -231,12 +243,18 @@ class FileStore:
             self.fs.invalidate_cache()
             self.fs.makedirs(folder, exist_ok=True)
 
+    def sync(self, paths: Iterable[str]) -> None:
+        """Wait until these local files and folders are on the disk. A remote store has done that already."""
+        for path in paths if self.is_local else ():
+            with contextlib.suppress(FileNotFoundError, PermissionError):  # It is gone, or not ours to read.
+                local.sync(path)
+
     def put(self, path: str, content: bytes) -> None:
         """Write a small file atomically, replacing any that exists."""
         self._write(path, content, exclusive=False)
 
     def create(self, path: str, content: bytes) -> bool:
-        """Create a file atomically unless it exists. Return False if it exists with other content.
+        """Create a file atomically and durably. Return False if it already exists with other content.
 
         A create that raised an error may have taken effect, or still may, and S3 reports a lost race as a
         plain OSError. So the file is read back after any failure. If it is not there, the same create is sent
@@ -285,7 +303,9 @@ class FileStore:
                 try:
                     with (open if self.is_local else self.fs.open)(temporary, "wb") as file:
                         file.write(content)
+                    self.sync([temporary] if exclusive else [])
                     self.rename(temporary, path, exclusive=exclusive)
+                    self.sync(_folders_above(path, 3) if exclusive else [])
                 except BaseException:
                     with contextlib.suppress(Exception):
                         self.remove([temporary])
@@ -382,7 +402,7 @@ class FileStore:
         """Remove the empty local folders that a failed first write has made under `root`.
 
         Those are the partition folders, any folder named `hidden`, and `root` too if `itself` is true.
-        It stops with OSError at the first of them that is not empty.
+
         """
         if not self.is_local:
             return
@@ -392,7 +412,8 @@ class FileStore:
                 or posixpath.basename(folder) == hidden
                 or (itself and folder == root)
             ):
-                os.rmdir(folder)
+                with contextlib.suppress(OSError):
+                    os.rmdir(folder)
 
     def leaves(self, root: str, name: str) -> bool:
         """Tell whether a symbolic link puts the folder of the file `name` outside `root`."""
@@ -410,14 +431,15 @@ class FileStore:
             else:
                 fs.pop_from_cache(path)
 
-    @functools.cached_property
-    def race_warning(self) -> list[str]:
-        """A list with the warning for a write that relies on `create`, or an empty list if that is atomic."""
-        text = (
-            f"{type(self.fs).__name__} has no exclusive create, so racing writers are unsafe here: two at "
-            "once can lose one's commit. Let only one write at a time."
-        )
-        return [] if self.can.exclusive_create else [text]
+    def check_can_commit(self, path: str, single_writer: bool) -> None:
+        """Raise unless racing commits are safe on this store, or the user has said that there are none."""
+        if not (self.can.exclusive_create or single_writer):
+            raise OptionError(
+                f"{type(self.fs).__name__} has no exclusive create, so two writers at once can lose a "
+                f"commit. "
+                "If only one ever writes at a time, pass single_writer=True.",
+                path=self.url(path),
+            )
 
 
 LOCAL = FileStore(LocalFileSystem())

@@ -18,10 +18,24 @@ def temporary_beside(path: str, owner: str | None = None) -> str:
     return posixpath.join(posixpath.dirname(path), f"{prefix}.{secrets.token_hex(8)}.tmp")
 
 
+def sync(path: str) -> None:
+    """Wait until a file's content, or a folder's list of names, is on the disk."""
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    except OSError as error:
+        if error.errno not in (errno.EINVAL, errno.ENOTSUP):  # Some mounts cannot sync.
+            raise
+    finally:
+        os.close(descriptor)
+
+
 def replace(temporary: str, path: str) -> None:
-    """Rename `temporary` to `path`. If that replaces a file, keep that file's permissions."""
-    with contextlib.suppress(FileNotFoundError, PermissionError):  # Some mounts cannot set permissions.
-        shutil.copymode(path, temporary)
+    """Rename `temporary` to `path`. If that replaces a file, sync first, and keep that file's permissions."""
+    if os.path.exists(path):
+        sync(temporary)
+        with contextlib.suppress(FileNotFoundError, PermissionError):  # Some mounts cannot set permissions.
+            shutil.copymode(path, temporary)
     os.replace(temporary, path)
 
 

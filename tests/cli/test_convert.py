@@ -65,7 +65,10 @@ def test_resharding_copies_records_as_they_are(cli, path):
 
 def test_a_failed_conversion_leaves_the_destination_whole(cli, path):
     Path("out.csv").write_text("old")
-    assert "'l' is list<int64>" in cli("convert", save(path, [example(l=[1, 2])]), "out.csv", status=1).err
+    assert (
+        "'l' is list<int64>"
+        in cli("convert", save(path, [example(l=[1, 2])]), "out.csv", "--mode", "overwrite", status=1).err
+    )
     assert Path("out.csv").read_text() == "old"
 
 

@@ -27,7 +27,7 @@ def test_json_lines_as_people_save_it(cli):
     ("text", "cause"),
     [
         ('{"a": 1}\n\n{"a": "x"}', "line 3: 'a'"),
-        ('[{"a": 1}]', "line 1 is not an object"),
+        ('[{"a": 1},\n 2]', "line 2 is not an object"),
         ('{"a": 1}\n{"a": ', "line 2"),
         ('{"a": 1, "a": 2}', "'a' twice"),
         ('{"a": 1e400}', "line 1: 1e400 is too large"),

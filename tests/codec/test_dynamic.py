@@ -73,8 +73,7 @@ def test_dicts_keep_their_types(path):
         {"on": True, "ids": [], "day": day, "box": {"w": 1}, "none": None},
         {"ids": (1, 2), "m": np.eye(2, dtype=np.int8), "f": 0.1},
     ]
-    with pytest.warns(tfr.PrecisionWarning, match="^'f' changed"):
-        tfr.write_records([*items, {"half": 0.5}], path)
+    tfr.write_records([*items, {"half": 0.5}], path)
     table = tfr.read_table(path)
     assert table.to_pylist()[0] == dict.fromkeys(table.column_names) | {
         "on": True,

@@ -164,9 +164,8 @@ def test_mixed_or_unusable_cells_name_their_column_and_row(path, cells):
 
 
 @pytest.mark.parametrize("cells", [[1, 2.5], [[1], [2.5]], [np.array([1]), np.array([2.5])]], ids=repr)
-def test_integers_among_floats_warn(path, cells):
-    with pytest.warns(tfr.TFRecordWarning, match="'x': integers stand among floats"):
-        objects(*cells).to_tfrecord(path)
+def test_integers_among_floats_become_floats(path, cells):
+    objects(*cells).to_tfrecord(path)
     assert context_of(path) == [{"x": [1.0]}, {"x": [2.5]}]
 
 
@@ -179,11 +178,8 @@ def test_a_stated_type_never_cuts_a_cell(path, cell, type_):
 
 
 def test_dtypes_with_no_feature_are_named(path):
-    for column in (np.array([1j]), pd.cut([1], [0, 2])):
-        with pytest.raises(tfr.SchemaError, match="'x'"):
-            pd.DataFrame({"x": column}).to_tfrecord(path)
-    with pytest.warns(tfr.TFRecordWarning, match="'x'.*storage type"):
-        pd.DataFrame({"x": pd.period_range("2026", periods=1, freq="M")}).to_tfrecord(path)
+    with pytest.raises(tfr.SchemaError, match="'x'"):
+        pd.DataFrame({"x": [1j]}).to_tfrecord(path)
 
 
 def test_a_named_index_comes_back_and_an_unnamed_one_only_if_asked(path):

@@ -117,13 +117,12 @@ def test_structs_and_maps_are_flat_keys(path):
     assert tfr.read_table(path, types=dict(zip(table.column_names, table.schema.types))).equals(table)
 
 
-def test_null_structs_and_maps_warn_and_come_back_empty(path):
+def test_null_structs_and_maps_come_back_as_null(path):
     table = pa.table(
         {"s": [{"a": 1}, None], "m": pa.array([None, [("k", 1)]], pa.map_(pa.string(), pa.int64()))}
     )
-    with pytest.warns(tfr.TFRecordWarning, match="'m', 's': a null struct or map"):
-        tfr.write_table(table, path)
-    assert tfr.read_table(path).to_pydict() == {"s": [{"a": 1}, {"a": None}], "m": [[], [("k", 1)]]}
+    tfr.write_table(table, path)
+    assert tfr.read_table(path).equals(table)
     assert tfr.read_table(path, columns=["s/a", "m/k"]).to_pydict() == {"s/a": [1, None], "m/k": [None, 1]}
 
 

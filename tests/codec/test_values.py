@@ -121,16 +121,14 @@ def test_two_columns_cannot_share_a_key():
         tfr.encode(table, dynamic="m")
 
 
-def test_rounding_warns_once_and_exact_keeps_every_bit(path):
+def test_doubles_are_rounded_only_on_request(path):
     table = pa.table(
         {"big": [16777217.0], "fits": [0.5], "d": [decimal.Decimal("123456789.01")], "l": [[0.1]]}
     )
-    with pytest.warns(tfr.PrecisionWarning, match="^'big', 'd', 'l' changed") as caught:
-        result = tfr.write_table(table, path)
-    assert result.warnings == [str(warning.message) for warning in caught]
-    assert (len(caught), caught[0].filename) == (1, __file__)
-    assert tfr.read_table(path)["big"].to_pylist() == [16777216.0]
+    tfr.write_table(table, path)
+    assert (tfr.read_table(path), context_of(path)[0]["big"]) == (table, [16777216.0])
     assert not tfr.write_table(table, path, float64="FLOAT32").warnings
+    assert tfr.read_table(path)["big"].to_pylist() == [16777216.0]
     assert not tfr.write_table(table.select(["big"]), path, schema=pa.schema({"big": pa.float32()})).warnings
     tfr.write_table(table, path, float64="exact")
     assert tfr.read_table(path).equals(table)

@@ -79,13 +79,13 @@ def test_a_rewritten_file_is_never_served_from_an_old_key(client, shared_store):
 
 def test_workers_need_no_registry_and_their_warnings_reach_the_client(client, tmp_path):
     registry = tfr.Registry("memory://only-on-the-client")
-    registry.register("s", tfr.Schema([tfr.Field("x", pa.float64())]))
-    with pytest.warns(tfr.PrecisionWarning, match="'x'") as caught:
+    registry.register("s", tfr.Schema([tfr.Field("x", pa.float64()), tfr.Field("y", pa.int64())]))
+    with pytest.warns(tfr.TFRecordWarning, match="'y'") as caught:
         result = (numbers(0, 8) / 10).to_tfrecord(tmp_path / "a", schema="s", registry=registry)
-    assert len(result.warnings) == len([w for w in caught if w.category is tfr.PrecisionWarning]) == 1
+    assert len(result.warnings) == len([w for w in caught if w.category is tfr.TFRecordWarning]) == 1
     assert len(dd.read_tfrecord(tmp_path / "a", schema="s:1", registry=registry)) == 8
-    with pytest.warns(tfr.PrecisionWarning, match="'x'"):
-        (numbers(0, 8) / 10).to_tfrecord(tmp_path / "b", compute=False).compute()
+    with pytest.warns(tfr.TFRecordWarning, match="'y'"):
+        numbers(0, 8).to_tfrecord(tmp_path / "b", schema="s", registry=registry, compute=False).compute()
 
 
 def generated(start, stop):

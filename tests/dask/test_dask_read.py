@@ -120,7 +120,7 @@ def test_every_partition_has_the_metas_dtypes(tmp_path, backend, manifest):
     values = {"n": 2**53 + 1, "b": True, "s": "a", "y": b"\xff", "l": [1, 2], "f": 0.5, "d": {"k": 1}}
     table = pa.Table.from_pylist([values, dict.fromkeys(values) | {"d": {"k": None}}])
     table = table.append_column("id", [[1, 2]]).append_column("c", [pa.array(["u", "v"]).dictionary_encode()])
-    tfr.write_table(table, tmp_path / "x@3", manifest=manifest)
+    tfr.write_table(table, tmp_path / "x@3", manifest=manifest, embed_schema=False)
     ddf = dd.read_tfrecord(tmp_path, blocksize=None, dtype_backend=backend, include_path_column=True)
     assert [part.compute().dtypes.to_dict() for part in ddf.partitions] == [ddf.dtypes.to_dict()] * 3
     assert frame_rows(ddf.compute()) == frame_rows(

@@ -46,9 +46,8 @@ def test_all_partitions_get_one_schema(tmp_path, partitions, type_, name):
     assert len(kinds) == 1
 
 
-def test_integer_partitions_among_float_ones_become_floats_with_a_warning(tmp_path):
-    with pytest.warns(tfr.TFRecordWarning, match="'x': integers stand among floats"):
-        result = of_partitions([1], [2.5]).to_tfrecord(tmp_path)
+def test_integer_partitions_among_float_ones_become_floats(tmp_path):
+    result = of_partitions([1], [2.5]).to_tfrecord(tmp_path)
     assert [parse(payload)[0]["x"] for payload in load(*result.files)] == [
         ("float_list", [1.0]),
         ("float_list", [2.5]),
@@ -67,7 +66,7 @@ def test_partitions_that_do_not_fit_leave_nothing(tmp_path, partitions):
 
 def test_cells_that_dask_has_turned_into_text_are_noticed(tmp_path):
     ddf = dd.from_pandas(pd.DataFrame({"x": [np.arange(2000)] * 2}), 2)
-    with pytest.warns(tfr.TFRecordWarning, match="'x'.*dataframe.convert-string"):
+    with pytest.raises(tfr.SchemaError, match="'x'.*dataframe.convert-string"):
         ddf.to_tfrecord(tmp_path / "a")
     for type_ in (pa.list_(pa.int64()), pa.list_(pa.string())):
         with pytest.raises(tfr.SchemaError, match="'x'.*dataframe.convert-string"):

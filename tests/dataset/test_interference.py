@@ -141,10 +141,10 @@ def test_a_file_whose_folder_cannot_be_listed_reads_with_a_warning(minio):
         assert tfr.read_table(owner.url("bucket/private")).equals(numbers(0, 3))
 
 
-def test_a_unit_taken_from_a_neighbour_warns(tmp_path):
+def test_a_unit_taken_from_a_neighbour_is_refused(tmp_path):
     tfr.write_table(moments("ms"), tmp_path / "a")
-    tfr.write_table(moments("ms"), tmp_path / "b", manifest=False)
-    with pytest.warns(tfr.TFRecordWarning, match="/b'.*'t'.*types="):
+    tfr.write_table(moments("ms"), tmp_path / "b", manifest=False, embed_schema=False)
+    with pytest.raises(tfr.SchemaError, match="/b: .*'t'.*types="):
         tfr.read_table(tmp_path)
     assert tfr.read_table(tmp_path, types={"t": pa.timestamp("ms")})["t"].unique() == moments("ms")[
         "t"

@@ -71,7 +71,7 @@ import numpy as np, pyarrow as pa, pytest
 codes = (np.arange(200_000)[:, None] * 7 + np.arange(20) * 4999) % 100_000
 keys = pa.array([f"feature_{i}" for i in range(100_000)]).take(codes.ravel())
 table = pa.table({"m": pa.MapArray.from_arrays(np.arange(200_001) * 20, keys, np.arange(4_000_000))})
-tfr.write_table(table, sys.argv[1], dynamic="m", manifest=False, threads=2)
+tfr.write_table(table, sys.argv[1], dynamic="m", manifest=False, embed_schema=False, threads=2)
 assert tfr.read_table(sys.argv[1], dynamic="m", threads=2).equals(table)
 with pytest.raises(tfr.SchemaError, match="dynamic="):
     tfr.read_table(sys.argv[1], threads=2)

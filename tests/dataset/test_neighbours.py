@@ -96,7 +96,7 @@ def test_a_dask_frame_notices_files_that_changed_after_it_was_planned(tmp_path):
     save(Path(part), load(part)[:1])
     with pytest.raises(tfr.CorruptRecordError, match="changed since"):
         lone.compute()
-    with pytest.warns(tfr.TFRecordWarning, match="differs from the manifest"):
+    with pytest.raises(tfr.CorruptRecordError, match="differs from the manifest"):
         dataset.compute()
 
 

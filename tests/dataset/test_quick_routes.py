@@ -80,8 +80,7 @@ def test_a_kept_plan_never_serves_other_options():
         for name in "xy":
             assert tfr.decode(records, columns=[name]).column_names == [name]
             assert tfr.encode(pa.table({name: [1]})).to_pylist() == [example({name: 1}).SerializeToString()]
-        with pytest.warns(tfr.PrecisionWarning):
-            tfr.encode(pa.table({"x": [0.1]}))
+        assert tfr.encode(pa.table({"x": [0.1]})) != tfr.encode(pa.table({"x": [0.1]}), float64="float32")
         assert tfr.encode(pa.table({"x": [0.5]})).to_pylist() == [example(x=0.5).SerializeToString()]
 
 

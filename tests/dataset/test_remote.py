@@ -145,7 +145,7 @@ def sftp(tmp_path):
         )
 
 
-@pytest.mark.filterwarnings("ignore:.*has no exclusive create")
+@pytest.mark.usefixtures("one_writer")
 @pytest.mark.parametrize("kind", ["ftp", "sftp"])
 def test_servers_with_one_connection(request, kind):
     url, options = request.getfixturevalue(kind)
@@ -228,7 +228,7 @@ def requests(monkeypatch):
     return made
 
 
-@pytest.mark.filterwarnings("ignore:.*has no exclusive create")
+@pytest.mark.usefixtures("one_writer")
 @pytest.mark.parametrize("name", ["d/", "s@200"])
 def test_nothing_opens_a_file_that_it_will_not_read(requests, name):
     url = f"closing://bucket/{uuid.uuid4().hex}/{name}"
@@ -245,15 +245,11 @@ def test_nothing_opens_a_file_that_it_will_not_read(requests, name):
         data = [path for method, path in requests if method == "get" and "/." not in path]
         assert (len(data), len(requests) - opened < 10) == (opened, True)
     Closing.objects.put(files[7].removeprefix("closing://"), frames([example(x=99)]))  # of the same size
-    with (
-        pytest.warns(tfr.TFRecordWarning, match="differs")
-        if name == "d/"
-        else pytest.raises(tfr.CorruptRecordError)
-    ):
+    with pytest.raises(tfr.CorruptRecordError):
         tfr.count_records(url)
 
 
-@pytest.mark.filterwarnings("ignore:.*has no exclusive create")
+@pytest.mark.usefixtures("one_writer")
 @pytest.mark.parametrize("job", ["read", "sample", "count", "write", "overwrite", "large"])
 def test_requests_overlap(monkeypatch, job):
     url, table = (

@@ -9,7 +9,7 @@ import pyarrow as pa
 import pytest
 
 import arrow_tfr as tfr
-from oracle import data_files, example, frames, load, save
+from oracle import data_files, example, frames, load, save, unframe
 
 
 def xs(source, **options):
@@ -142,7 +142,7 @@ def test_one_table_always_gives_the_same_bytes_in_one_member(tmp_path, suffix):
     assert data == (tmp_path / f"b{suffix}").read_bytes()
     if suffix:
         member = zlib.decompressobj(31 if suffix == ".gz" else 15)
-        assert member.decompress(data) == frames(tfr.encode(table).to_pylist())
+        assert unframe(member.decompress(data))[1:] == tfr.encode(table).to_pylist()[1:]
         assert (member.eof, member.unused_data) == (True, b"")
         assert tfr.write_table(table, tmp_path / f"c{suffix}", compression_level=6).num_bytes < len(data)
 
@@ -191,15 +191,17 @@ def test_types_come_back_for_a_shard_or_a_glob_and_not_for_a_replaced_file(tmp_p
     save(tmp_path / "one", [example(y=7, b=8)] * 2)  # of the very same size
     with pytest.warns(tfr.TFRecordWarning, match="one'.*differs from the manifest"):
         assert tfr.read_table(tmp_path / "one").to_pydict() == {"b": [8, 8], "y": [7, 7]}
-    tfr.write_table(table, tmp_path / "one", manifest=False)
+    tfr.write_table(table, tmp_path / "one", manifest=False, embed_schema=False)
     assert tfr.infer_schema(tmp_path / "one").to_arrow().types == [pa.int64()] * 2
 
 
 def test_a_manifest_tells_of_a_file_cut_between_records(path):
     tfr.write_table(pa.table({"x": [1, 2]}), path)
     save(path, load(path)[:1])
-    with pytest.warns(tfr.TFRecordWarning, match="differs from the manifest"):
-        assert tfr.count_records(path) == 1
+    with pytest.raises(tfr.CorruptRecordError, match="differs from the manifest"):
+        tfr.count_records(path)
+    with pytest.warns(tfr.LossWarning, match="differs from the manifest"):
+        assert tfr.count_records(path, on_corrupt="skip") == 1
 
 
 @pytest.mark.parametrize(

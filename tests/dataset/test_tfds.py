@@ -189,9 +189,10 @@ def test_an_unknown_class_is_never_imported_and_reads_as_its_raw_keys(copy):
 
 
 @needs_tfds
-def test_without_a_split_it_reads_as_files_and_the_commands_know_it(cli, tmp_path):
-    with pytest.warns(tfr.TFRecordWarning, match="split="):
-        assert len(tfr.read_table(SPLITS)) == 111
+def test_without_a_split_several_splits_are_an_error_and_the_commands_take_them_all(cli, tmp_path):
+    with pytest.raises(tfr.OptionError, match="'train', 'test'.*split="):
+        tfr.read_table(SPLITS)
+    assert cli("count", SPLITS).out.strip() == "111"
     assert len(tfr.read_table(TFDS / "splits", split="test")) == 10
     assert "splits   train 101, test 10" in cli("inspect", SPLITS).out
     assert (

@@ -36,7 +36,7 @@ def test_our_writes_store_indexes_of_under_two_percent_and_replace_them(tmp_path
     table = pa.table({"id": range(rows), "b": [os.urandom(size) for _ in range(rows)]})
     folder = tmp_path / name if name == "d/" else tmp_path
     for mode in ("error", "overwrite"):
-        result = tfr.write_table(table, f"{tmp_path}/{name}", mode=mode)
+        result = tfr.write_table(table, f"{tmp_path}/{name}", mode=mode, keep_history=False)
         assert len(index_files(folder)) == len(result.files)
     assert sum(path.stat().st_size for path in index_files(folder)) <= 0.02 * result.num_bytes
     assert (tfr.open_dataset(tmp_path / name)[rows - 1]["id"], walks) == (rows - 1, [])

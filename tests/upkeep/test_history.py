@@ -121,9 +121,9 @@ def test_every_reader_takes_a_version_with_its_schema(cli, tmp_path):
     )
 
 
-def test_overwrites_delete_until_one_write_has_asked_for_history(tmp_path):
+def test_overwrites_keep_what_they_replace_unless_told_not_to(tmp_path):
     for number in range(1, 5):
-        tfr.write_table(rows(number), tmp_path, mode="overwrite", keep_history=number == 3)
+        tfr.write_table(rows(number), tmp_path, mode="overwrite", keep_history=False if number == 2 else None)
     assert tfr.history(tmp_path)["readable"].tolist() == [False, True, True, True]
     assert (xs(tmp_path, version=3), len(data_files(tmp_path))) == ([3], 1)
     for action in (lambda: xs(tmp_path, version=1), lambda: tfr.restore(tmp_path, 1)):

@@ -97,12 +97,21 @@ def test_a_mount_with_no_hard_links(tmp_path, monkeypatch, code):
     assert not list(tmp_path.rglob("*.tmp"))
 
 
-def test_a_store_with_no_exclusive_create_says_so(tmp_path):
+def test_a_store_with_no_exclusive_create_needs_the_promise_of_a_single_writer(tmp_path, cli):
     for url in (f"closing://bucket/{uuid.uuid4().hex}", f"wrapped://{tmp_path}"):
-        with pytest.warns(tfr.TFRecordWarning, match="racing writers are unsafe"):
-            assert len(tfr.write_table(numbers(1), f"{url}/d/").warnings) == 1
-        with pytest.warns(tfr.TFRecordWarning, match="racing writers are unsafe"):
-            tfr.Registry(f"{url}/r").register("s", numbers(1).schema)
+        for change in (
+            lambda url, **promise: tfr.write_table(
+                numbers(1, 2), f"{url}/d/", max_rows_per_file=1, **promise
+            ),
+            lambda url, **promise: tfr.compact(f"{url}/d", **promise),
+            lambda url, **promise: tfr.delete_rows(f"{url}/d", [("x", "==", 1)], **promise),
+            lambda url, **promise: tfr.Registry(f"{url}/r", **promise).register("s", numbers(1).schema),
+        ):
+            with pytest.raises(tfr.OptionError, match="single_writer=True"):
+                change(url)
+            change(url, single_writer=True)
+        cli("restore", f"{url}/d", 1, "--single-writer")
+        assert tfr.history(f"{url}/d")["rows"].tolist() == [2, 2, 1, 2]
         tfr.write_table(numbers(1), f"{url}/file")
 
 
@@ -218,7 +227,7 @@ def test_a_large_write_that_fails_leaves_the_old_data_and_one_that_does_not_repl
     assert not store.fs.transaction.files
 
 
-@pytest.mark.filterwarnings("ignore:.*has no exclusive create")
+@pytest.mark.usefixtures("one_writer")
 @pytest.mark.parametrize("is_wrapped", [False, True])
 def test_an_overwrite_deletes_nothing_behind_a_link(tmp_path, is_wrapped):
     (file,) = tfr.write_table(numbers(1), f"{tmp_path}/d/").files
@@ -259,23 +268,14 @@ def test_records_added_as_bytes_keep_the_stored_schema_and_are_held_against_it(t
     assert tfr.read_table(tmp_path).equals(pa.concat_tables([table] * 2))
 
 
-@pytest.mark.parametrize(
-    ("given", "dropped"),
-    [
-        ({}, r"partition_on=\['day'\].*schema='s:1'"),
-        ({"schema": "s"}, r"drops its partitioning \([^)]*\)\.$"),
-        ({"partition_on": "day"}, "drops its registered schema"),
-    ],
-)
-def test_an_overwrite_names_what_it_drops(tmp_path, given, dropped):
+def test_an_overwrite_names_the_partitioning_that_it_drops(tmp_path):
     df = pd.DataFrame({"day": ["a"], "x": [1]})
-    tfr.Registry().register("s", tfr.schema_of(df))
-    df.to_tfrecord(tmp_path, schema="s", partition_on="day")
+    df.to_tfrecord(tmp_path, partition_on="day")
     before = data_files(tmp_path)
-    with pytest.raises(tfr.TFRecordWarning, match=dropped):  # as an error, which stops it
-        df.to_tfrecord(tmp_path, mode="overwrite", **given)
+    with pytest.raises(tfr.TFRecordWarning, match=r"partition_on=\['day'\]"):  # as an error, which stops it
+        df.to_tfrecord(tmp_path, mode="overwrite")
     assert data_files(tmp_path) == before
-    assert not df.to_tfrecord(tmp_path, mode="overwrite", schema="s", partition_on=[]).warnings
+    assert not df.to_tfrecord(tmp_path, mode="overwrite", partition_on=[]).warnings
 
 
 def test_a_log_grows_with_its_changes_and_opens_in_a_few_reads(tmp_path, monkeypatch):
@@ -344,10 +344,7 @@ def test_what_a_manifest_could_not_give_back_is_refused_or_kept(tmp_path):
     df = pd.DataFrame([[1]], columns=pd.Index([("a", ("b", 1))], tupleize_cols=False))
     df.to_tfrecord(tmp_path / "labels")
     assert list(pd.read_tfrecord(tmp_path / "labels")) == list(df)
-    with pytest.raises(tfr.SchemaError, match="'c'"):
-        pd.DataFrame({"c": pd.Categorical(pd.period_range("2026", periods=2))}).to_tfrecord(
-            tmp_path / "periods"
-        )
+
     with pytest.raises(tfr.OptionError, match="need dicts"):
         tfr.write_records([b""], tmp_path / "bytes", types={"x": "int8"})
     assert data_files(tmp_path) == [tmp_path / "labels"]

@@ -60,7 +60,7 @@ def test_limits_per_file(tmp_path):
         3,
         1,
     ]
-    result = tfr.write_table(table, tmp_path / "b", max_bytes_per_file=120)
+    result = tfr.write_table(table, tmp_path / "b", max_bytes_per_file=120, embed_schema=False)
     assert [len(load(file)) for file in result.files] == [2, 1, 3, 1]
     assert result.num_bytes == sum(path.stat().st_size for path in data_files(tmp_path / "b"))
     assert tfr.read_table(tmp_path / "b").equals(table)
@@ -78,14 +78,14 @@ def test_the_modes_of_a_folder(store):
         tfr.list_files(store.url, **store.options),
     )
     store.put("notes.txt", b"not ours")
-    write(store, numbers(6), mode="overwrite")
+    write(store, numbers(6), mode="overwrite", keep_history=False)
     with pytest.warns(tfr.TFRecordWarning, match="notes.txt.*no commit"):
         assert xs(store) == [6]
     assert len(store.data_files()) == 2
     assert len(store.fs.ls(f"{store.root}/.arrow_tfr")) == 3
 
 
-def test_shard_sets_never_touch_each_other(store):
+def test_an_overwrite_replaces_the_shard_sets_of_its_name_alone(store):
     for name in ("train@2", "train@3", "test@2"):
         write(store, numbers(1, 2, 3), name)
     with pytest.raises(FileExistsError):
@@ -96,7 +96,8 @@ def test_shard_sets_never_touch_each_other(store):
         write(store, numbers(4), "train@2", mode="append")
     assert len(write(store, numbers(4), "train@2", mode="ignore").files) == 2
     write(store, numbers(4), "train@2", mode="overwrite")
-    assert [xs(store, name) for name in ("train@2", "train@3", "test@2")] == [[4], [1, 2, 3], [1, 2, 3]]
+    assert [xs(store, name) for name in ("train@2", "train-*", "test@2")] == [[4], [4], [1, 2, 3]]
+    assert not [path for path in store.fs.find(store.root) if "@3" in path or "of-00003" in path]
 
 
 def test_a_half_replaced_shard_set_is_an_error(store, monkeypatch):

@@ -32,8 +32,7 @@ def test_the_commit_alone_conforms_the_tasks_and_cuts_the_shards(tmp_path, name)
     job = begun(tmp_path / name)
     task(job, 0, [9])  # an attempt that never reported back
     receipts = [task(job, 1, [2.5, 3.5]), task(job, 0, [1])]
-    with pytest.warns(tfr.TFRecordWarning, match="integers stand among floats"):
-        result = sent(job).commit(receipts)
+    result = sent(job).commit(receipts)
     sent(job).abort()
     assert sorted(result.files) == list(map(str, data_files(tmp_path)))
     assert tfr.read_table(tmp_path / name)["x"].to_pylist() == [1.0, 2.5, 3.5]

@@ -199,7 +199,9 @@ def test_random_schedules_of_two_or_three_writers(block):
 
 def test_it_catches_a_listing_that_is_joined_with_a_later_commit(monkeypatch):
     monkeypatch.setattr(
-        folders, "_settled", lambda store, list_files, sort_out: sort_out(list_files(), folders.Logs(store))
+        folders,
+        "_list_consistently",
+        lambda store, list_files, sort_out: sort_out(list_files(), folders.Logs(store)),
     )
     with pytest.raises(AssertionError, match="is none of"):
         for point in range(1, 9):
