@@ -1,17 +1,18 @@
 """TFRecord for Dask. Importing this adds `dd.read_tfrecord`, `ddf.to_tfrecord` and `bag.to_tfrecord`."""
 
+import dataclasses
 from collections.abc import Mapping
-from typing import Any, Unpack
+from typing import Any, Literal, Unpack
 
 import dask.bag as db
 import dask.dataframe as dd
 
 from arrow_tfr_errors import OptionError, flag
 
-from ._dask.read import read_frame
+from ._dask.read import read_frame, with_index
 from ._dask.write import write_collection
-from ._options.checks import backend_of, byte_size, index_option
-from ._options.declared import DtypeBackend, Path, Reading, Source, Writing
+from ._options.checks import backend_of, byte_size, column_names, index_option
+from ._options.declared import DtypeBackend, Names, Path, Reading, Source, Writing
 from ._options.resolve import read_options, write_options
 from ._options.signatures import spelled_out
 from ._scan.plan import plan_scan
@@ -30,6 +31,8 @@ def read_tfrecord(
     *,
     blocksize: int | str | None = "128MiB",
     dtype_backend: DtypeBackend | None = None,
+    index: Names | Literal[False] | None = None,
+    calculate_divisions: bool = False,
     **options: Unpack[Reading],
 ) -> dd.DataFrame:
     """Read TFRecord files into a Dask frame; see `arrow_tfr.read_table`.
@@ -40,11 +43,13 @@ def read_tfrecord(
     """
     size = None if blocksize is None else byte_size("blocksize", blocksize)
     backend = backend_of(dtype_backend)
-    return read_frame(
-        plan_scan(source, read_options(_with_default_threads(options)), keep_index=True, lazily=True),
-        size,
-        backend,
-    )
+    read = read_options(_with_default_threads(options))
+    names = () if index is None or index is False else column_names("index", index)
+    if read.columns is not None:
+        read = dataclasses.replace(read, columns=tuple(dict.fromkeys([*names, *read.columns])))
+    plan = plan_scan(source, read, keep_index=index is None, lazily=True)
+    plan = plan if index is None else with_index(plan, names)
+    return read_frame(plan, size, backend, flag("calculate_divisions", calculate_divisions))
 
 
 @spelled_out

@@ -108,3 +108,10 @@ def matrices():
 
 
 DICT_ROWS, SMALL_FILES, SMALL_ROWS, CALLS = 20_000, 2_000, 30, 1_000
+
+
+def events(rows):
+    """Clicks with a random `id` and a rising `ts`."""
+    random = np.random.default_rng(1)
+    ids, times = random.integers(0, 2**62, rows), 1_700_000_000_000 + random.integers(1, 1000, rows).cumsum()
+    return make("clicks", rows).append_column("id", pa.array(ids)).append_column("ts", pa.array(times))

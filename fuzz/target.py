@@ -108,7 +108,7 @@ def check(payload):
     framing.scan(exact, 0, len(exact), 1 << 30)
     turn = zlib.crc32(payload)
     decoder.SHARES_BLOCKS = bool(turn & 16)  # Shared blocks cross to Arrow at once, and hide their ends.
-    crc.use_hardware(bool(turn & 96))
+    crc.use_hardware(bool(turn & 96), 512 if turn & 32 else 256)
     tensors.split(exact, np.array([0, len(exact)], np.int32), None, 1, 4, turn >> 8 & 3, pa.allocate_buffer)
     check_picking(payload, turn)
     check_search(exact)

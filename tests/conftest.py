@@ -45,6 +45,13 @@ def path(tmp_path):
     return tmp_path / "data.tfrecord"
 
 
+@pytest.fixture
+def tiny_blocks(monkeypatch):
+    """Makes statistics describe blocks of about 64 kB, in files of any size."""
+    monkeypatch.setattr("arrow_tfr._io.statistics._LEAST_BLOCK", 1 << 16)
+    monkeypatch.setattr("arrow_tfr._io.statistics.SMALL", 0)
+
+
 @pytest.fixture(scope="session")
 def minio(tmp_path_factory, require):
     """The storage_options of a real S3 server on loopback."""

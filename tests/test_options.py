@@ -51,7 +51,7 @@ def test_a_value_that_means_nothing_is_refused_for_each_option(path, call):
     for name in set(options_of(call)) - {"scheduler"}:  # Dask judges that.
         with pytest.raises(tfr.OptionError, match=name):
             call(*arguments, **{name: 1.5})
-    for name in ("index", "drop_last", "manifest", "compute"):
+    for name in ("drop_last", "manifest", "compute", *["index"] * (call is not arrow_tfr.dask.read_tfrecord)):
         with pytest.raises(
             tfr.OptionError if name in inspect.signature(call).parameters else TypeError, match=name
         ):

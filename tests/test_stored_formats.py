@@ -97,3 +97,11 @@ def test_an_extension_field_of_version_1():
         {"id": 1, "x": 123456789.0, "l": [], "d": decimal.Decimal("1234567"), "s": {"a": None}, "m": None},
     ]
     assert df.index.name == "id"
+
+
+def test_statistics_of_format_1_are_used():
+    """The second file is damaged, and so is the second half of the first. Only statistics avoid them."""
+    folder = STORED / "statistics-1"
+    assert tfr.read_table(folder, filters=[("n", "<", 2), ("s", "<=", "001")])["f"].to_pylist() == [0, 0.1]
+    with pytest.raises(tfr.CorruptRecordError):
+        tfr.read_table(folder, filters=[("n", "<", 20)])

@@ -84,11 +84,11 @@ def encode(data: Any, *, index: bool | None = None, **options: Unpack[TableEncod
         parts, diagnostics = list(payload.records()), payload.diagnostics
     if diagnostics.losses:
         warn_all(diagnostics.warnings())
-    is_large = sum(buffer.size + bounds.nbytes for buffer, bounds in parts) >= 2**31 - 1
+    is_large = sum(part.data.size + part.bounds.nbytes for part in parts) >= 2**31 - 1
     type_, width = (pa.large_binary(), np.int64) if is_large else (pa.binary(), np.int32)
     arrays = [
-        pa.Array.from_buffers(type_, len(bounds) - 1, [None, pa.py_buffer(bounds.astype(width)), buffer])
-        for buffer, bounds in parts
+        pa.Array.from_buffers(type_, len(part), [None, pa.py_buffer(part.bounds.astype(width)), part.data])
+        for part in parts
     ]
     return arrays[0] if len(arrays) == 1 else pa.concat_arrays(arrays or [pa.array([], type_)])
 

@@ -21,6 +21,7 @@ P = TypeVar("P")
 
 _NULL, _STRING, _BINARY = pa.null(), pa.string(), pa.binary()
 _TYPES = {2: pa.float32(), 3: pa.int64()}
+_NARROW_TYPES = {-1: pa.int8(), -2: pa.int16(), -4: pa.int32(), 1: pa.uint8(), 2: pa.uint16(), 4: pa.uint32()}
 
 
 @dataclasses.dataclass(slots=True)
@@ -133,7 +134,10 @@ def _feature(column: Decoded, rows: int) -> Feature:
         )
     else:
         array = pa.Array.from_buffers(
-            _TYPES[column.kind], column.num_values, [validity, column.values], nulls
+            _NARROW_TYPES[column.width] if column.width else _TYPES[column.kind],
+            column.num_values,
+            [validity, column.values],
+            nulls,
         )
     if not is_scalar:
         array = _list_of(array, column.num_slots, column.validity, column.offsets)

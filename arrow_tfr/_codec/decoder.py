@@ -119,7 +119,7 @@ class FeatureDecoder(Decoder):
                 keys[key, not in_lists] = Target.NEW_COLUMN
         lists = (leaf for leaf in request.leaves if leaf.shape and leaf.is_direct and not leaf.is_map)
         keys |= {(key, leaf.in_lists): Target.NEW_LIST for leaf in lists for key in leaf.keys}
-        keys |= dict.fromkeys(request.keys, Target.NEW_COLUMN)
+        keys |= {key: Target.NEW_COLUMN for key in request.keys if keys.get(key) != Target.NEW_LIST}
         if request.gather or prefixes.get(("", False)) == Target.NEW_COLUMN:
             prefixes["", False] = Target.BY_KIND
 
@@ -187,6 +187,9 @@ class FeatureDecoder(Decoder):
         cached = getattr(self._local, "core", None)
         if cached is None or cached[0].num_keys > _MAX_KEYS + len(self._keys):
             core = decode.Decoder(self._keys, self._prefixes, self.request.max_columns)
+            for leaf in filter(_has_narrow_lists, self.request.leaves):
+                sign = -1 if pa.types.is_signed_integer(leaf.value_type) else 1
+                core.narrow(leaf.key.encode(), leaf.in_lists, sign * leaf.value_type.byte_width)
             cached = self._local.core = core, Directory()
         return cached
 
@@ -277,6 +280,12 @@ def _headers(
                 record = memoryview(records.data)[records.starts[first + row] : records.ends[first + row]]
                 if header := FileHeader.of_section(content, record):
                     yield row, file, header
+
+
+def _has_narrow_lists(leaf: Leaf) -> bool:
+    """Tell whether the core can decode a leaf straight to integers of under 64 bits."""
+    is_plain_list = leaf.shape and leaf.is_direct and not (leaf.is_map or leaf.aliases)
+    return bool(is_plain_list) and pa.types.is_integer(leaf.value_type) and leaf.value_type.bit_width < 64
 
 
 def two_kinds(

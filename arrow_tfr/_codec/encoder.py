@@ -18,6 +18,7 @@ from arrow_tfr_registry.nesting import BYTES, FLOAT, INT64, plain_type
 from arrow_tfr_registry.record_types import SEQUENCE_EXAMPLE
 from arrow_tfr_registry.schema import Schema
 
+from .._io.writer import Block
 from .._wire.encode import Child, RecordTooLong, Source, encode
 from . import encodings, nested
 from .assemble import default_array
@@ -57,10 +58,8 @@ class Encoder(abc.ABC):
         """Return a copy for encoding other data, with its own diagnostics that start with these losses."""
         return dataclasses.replace(self, diagnostics=Diagnostics(set(self.diagnostics.losses)))
 
-    def encode(
-        self, batch: pa.RecordBatch, *, framed: bool, ruled: Sequence[Field] | None = None
-    ) -> tuple[pa.Buffer, np.ndarray]:
-        """Check a batch against the schema's rules, and return its records end to end with their bounds.
+    def encode(self, batch: pa.RecordBatch, *, framed: bool, ruled: Sequence[Field] | None = None) -> Block:
+        """Check a batch against the schema's rules, and return its records.
 
         `ruled` has the fields whose rules are still to be checked, if that is not all of them.
         """
@@ -70,8 +69,11 @@ class Encoder(abc.ABC):
         return records
 
     @abc.abstractmethod
-    def records(self, batch: pa.RecordBatch, framed: bool) -> tuple[pa.Buffer, np.ndarray]:
-        """Return the records end to end, and their bounds. Errors count rows from the batch's first."""
+    def records(self, batch: pa.RecordBatch, framed: bool) -> Block:
+        """Return the records, which have no frames unless `framed`.
+
+        Errors count rows from the batch's first.
+        """
 
 
 @dataclasses.dataclass(frozen=True)
@@ -93,7 +95,7 @@ class FeatureEncoder(Encoder):
             known = self._bindings["last"] = _Binding.of(self.schema, types, not self.rounds)
         return known
 
-    def records(self, batch: pa.RecordBatch, framed: bool) -> tuple[pa.Buffer, np.ndarray]:
+    def records(self, batch: pa.RecordBatch, framed: bool) -> Block:
         binding = self._binding(batch.schema)
         batch.validate()
         encoded = self._encode(binding.children, binding.others, batch, framed)
@@ -102,7 +104,8 @@ class FeatureEncoder(Encoder):
             # tells the two apart.
             encoded = self._encode([], self.schema.fields, batch, framed)
         self.diagnostics.with_nulls.update(map(binding.names.__getitem__, encoded[2]))
-        return encoded[0], np.frombuffer(encoded[1], np.int64)
+        bounds, rows = np.frombuffer(encoded[1], np.int64), np.arange(len(batch)) if framed else None
+        return Block(encoded[0], bounds, columns=encoded[3], rows=rows)
 
     def _encode(
         self,
@@ -174,7 +177,7 @@ class FeatureEncoder(Encoder):
             zip(leaf.all_keys, nested.flatten(leaf, part.levels, values))
         ):
             kind = INT64 if number else leaf.kind
-            offsets, data = _value_buffers(flat, kind)
+            offsets, data = value_buffers(flat, kind)
             arguments = {"value_offsets": offsets, "offsets": level.offsets, "mask": _mask_bytes(level.mask)}
             arguments |= {} if number else exact
             sources.append((key.encode(), Source(rows, key.encode(), KIND_NUMBERS[kind], data, **arguments)))
@@ -204,7 +207,7 @@ class FeatureEncoder(Encoder):
             arguments["offsets"], arguments["mask"] = slots.offsets, _mask_bytes(slots.mask)
         else:
             arguments["mask"] = _mask_bytes(mask_of(values))
-        arguments["value_offsets"], data = _value_buffers(values, leaf.kind)
+        arguments["value_offsets"], data = value_buffers(values, leaf.kind)
         key = leaf.key.encode()
         return key, Source(rows, key, KIND_NUMBERS[leaf.kind], data, **arguments)
 
@@ -331,7 +334,7 @@ def encode_sources(
     sources: Iterable[tuple[bytes, Source]], rows: int, record_type: str, *, framed: bool
 ) -> tuple[pa.Buffer, np.ndarray]:
     """Encode (key, source) pairs as `rows` records. Return the records end to end, and their bounds."""
-    data, bounds, _ = _encode(_sorted_by_key(sources), rows, record_type, framed)
+    data, bounds, *_ = _encode(_sorted_by_key(sources), rows, record_type, framed)
     return data, np.frombuffer(bounds, np.int64)
 
 
@@ -380,7 +383,7 @@ def _mask_bytes(mask: np.ndarray | None) -> np.ndarray | None:
     return None if mask is None else mask.view(np.uint8)
 
 
-def _value_buffers(values: pa.Array, kind: str) -> tuple[np.ndarray | None, np.ndarray]:
+def value_buffers(values: pa.Array, kind: str) -> tuple[np.ndarray | None, np.ndarray]:
     """Return the offsets of the values, or None if they are numbers, and their bytes."""
     if kind == BYTES:
         return bytes_buffers(values)

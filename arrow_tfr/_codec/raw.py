@@ -40,14 +40,15 @@ class RawDecoder(Decoder):
 class RawEncoder(Encoder):
     """Writes each value of the schema's only column as one record."""
 
-    def records(self, batch: pa.RecordBatch, framed: bool) -> tuple[pa.Buffer, np.ndarray]:
+    def records(self, batch: pa.RecordBatch, framed: bool) -> Block:
         name = self.schema.fields[0].name
         payloads = plain(batch[name])
         if (mask := mask_of(payloads)) is not None:
             message = f"{name!r} is null, and a record cannot be."
             raise SchemaError(message, record=int(mask.argmin()), column=name)._in_table()
         offsets, data = bytes_buffers(payloads)
-        if not framed:
-            return pa.py_buffer(data), offsets
-        block = Block.of_payloads(data, offsets[:-1], offsets[1:])
-        return block.data, block.bounds
+        return (
+            Block.of_payloads(data, offsets[:-1], offsets[1:])
+            if framed
+            else Block(pa.py_buffer(data), offsets)
+        )

@@ -1,1 +1,1 @@
-"""Reads and writes as Dask graphs, built with Dask's public API alone."""
+"""Reads and writes as Dask graphs."""

@@ -12,7 +12,7 @@ import dask.dataframe as dd
 import pandas as pd
 import pyarrow as pa
 
-import dask
+from arrow_tfr_errors import SchemaError, near_matches
 from arrow_tfr_registry.nesting import axes_of, is_variable_list
 
 from .._objects.to_frame import rectangular_cells, to_frame
@@ -21,6 +21,8 @@ from .._scan.options import ReadOptions
 from .._scan.plan import ScanPlan
 from .._scan.splits import Split
 from .cells import CellsArray, CellsDtype, NestedArrowArray
+from .divisions import with_divisions
+from .expression import Query, frame_of
 
 _MOST_ARGUMENTS = 1000  # A longer list in a task is the user's data, and holds no reader.
 
@@ -32,33 +34,60 @@ class Partition:
         self.split = split
         self._token = split.fingerprint()
 
+    @property
+    def rows(self) -> int | None:
+        """The number of its rows, if the manifests give that."""
+        split = self.split
+        if split.conversion.predicate or split.options.limit is not None or split.options.frame_options.skip:
+            return None
+        counts = [
+            piece.count if piece.file.entry and not piece.file.may_be_short else None
+            for piece in split.pieces
+        ]
+        return None if None in counts else sum(filter(None, counts))
+
     def __dask_tokenize__(self) -> str:
         return self._token
 
 
 @dataclasses.dataclass(frozen=True)
 class PartitionReader:
-    """The function that `dd.from_map` calls to read each partition."""
+    """The function that reads each partition of a frame."""
 
     conversion: Conversion
     backend: str | None
     options: ReadOptions
     origins: Sequence[tuple[str, int]]  # the dataset folders and versions that it reads
 
-    def __call__(self, partition: Partition, columns: Sequence[object]) -> pd.DataFrame:
-        """Read the chosen columns of a partition, or all of them if `columns` is None.
+    def __call__(
+        self,
+        partition: Partition,
+        columns: Sequence[object],
+        query: Query | None = None,
+        head: int | None = None,
+    ) -> pd.DataFrame:
+        """Read the columns of a partition that have these labels.
 
-        `columns` must have no default, or Dask would not pass on an empty selection.
+        Rows that cannot pass `query`, and rows after the first `head`, may be left out.
         """
-        split = partition.split
-        if columns is not None:
-            labels = [columns] if not isinstance(columns, list) else columns
-            split = split.project(
-                [*self.conversion.metadata.index, *(self._names_by_label[label] for label in labels)]
-            )
-        return self._to_frame(
-            pa.Table.from_batches(list(split.batches()), split.conversion.schema.to_arrow())
-        )
+        index = self.conversion.metadata.index
+        split = partition.split.narrowed(query.test if query else None)
+        split = split.project([*index, *(self._names_by_label[label] for label in columns)])
+        if head is not None and split.options.limit is None:
+            split = dataclasses.replace(split, options=dataclasses.replace(split.options, limit=head))
+        df = self._to_frame(pa.Table.from_batches(list(split.batches()), split.conversion.schema.to_arrow()))
+        if split.kept_rows and not index:
+            first, *others = map(pd.RangeIndex.from_range, split.kept_rows)
+            df.index = first.append(others)[: len(df)]
+        return df
+
+    @functools.cached_property
+    def types_by_label(self) -> dict[object, pa.Field]:
+        """The field of each column whose values pandas sees as they are in Arrow."""
+        schema, special = self.conversion.schema.to_arrow(), self.conversion.metadata.dtypes
+        return {
+            label: schema.field(name) for label, name in self._names_by_label.items() if name not in special
+        }
 
     @functools.cached_property
     def meta(self) -> pd.DataFrame:
@@ -122,7 +151,9 @@ def _spoiled_by_shuffle(type_: pa.DataType) -> bool:
     return len(axes) > 1 or pa.types.is_nested(inner)
 
 
-def read_frame(plan: ScanPlan, size: int | None, backend: str | None) -> dd.DataFrame:
+def read_frame(
+    plan: ScanPlan, size: int | None, backend: str | None, calculates_divisions: bool
+) -> dd.DataFrame:
     """Return a Dask frame for a scan plan, in partitions of about `size` bytes, or one a file if None."""
     reader = PartitionReader(plan.conversion, backend, plan.options, plan.snapshot.origins)
     meta = reader.meta
@@ -135,15 +166,11 @@ def read_frame(plan: ScanPlan, size: int | None, backend: str | None) -> dd.Data
         and not (has_all_categories and names[label] in plan.conversion.metadata.categories)
     ]
     meta = dd.utils.clear_known_categories(meta, cols=unknown, index=not has_all_categories)
-    # If it were left on, this setting would turn bytes, lists and dicts into strings.
-    with dask.config.set({"dataframe.convert-string": False}):
-        return dd.from_map(
-            reader,
-            list(map(Partition, plan.splits(size))),
-            meta=meta,
-            label="read-tfrecord",
-            enforce_metadata=False,
-        )
+    splits: Sequence[Split] = plan.splits(size)
+    divisions = None
+    if calculates_divisions and len(plan.conversion.metadata.index) == 1:
+        splits, divisions = with_divisions(splits, plan.conversion.metadata.index[0])
+    return frame_of(reader, list(map(Partition, splits)), meta, divisions)
 
 
 def origins_of(graph: Mapping[Any, Any]) -> set[tuple[str, int]]:
@@ -163,3 +190,14 @@ def origins_of(graph: Mapping[Any, Any]) -> set[tuple[str, int]]:
             continue
         seen[id(item)] = item
     return origins
+
+
+def with_index(plan: ScanPlan, names: Sequence[str]) -> ScanPlan:
+    """Return a plan whose frames have these columns as their index."""
+    conversion = plan.conversion
+    if name := next((name for name in names if name not in conversion.columns), None):
+        raise SchemaError(
+            f"there is no column {name!r}. {near_matches(name, conversion.columns)}", column=name
+        )
+    metadata = dataclasses.replace(conversion.metadata, index=list(names))
+    return dataclasses.replace(plan, conversion=dataclasses.replace(conversion, metadata=metadata))

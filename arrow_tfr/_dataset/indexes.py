@@ -65,7 +65,7 @@ def _cached_path(file: File) -> str | None:
     return os.path.join(folder, "arrow-tfr", "index", key) if file.info.version else None
 
 
-def _content_checksum(file: File) -> int:
+def content_checksum(file: File) -> int:
     """Return a number that identifies a file's content better than its size and edge checksum do.
 
     It is the entry's checksum of all the bytes, or else a checksum of the store's stamp, or else
@@ -76,7 +76,7 @@ def _content_checksum(file: File) -> int:
     return crc32c.crc32c(file.info.stamp.encode()) | 1 << 32 if file.info.stamp else _NO_CHECKSUM
 
 
-def _read_if_present(store: FileStore, path: str) -> bytes | None:
+def read_if_present(store: FileStore, path: str) -> bytes | None:
     """Return a file's content, or None if it is missing or may not be read."""
     with contextlib.suppress(FileNotFoundError, NotADirectoryError, PermissionError, ForbiddenError):
         return store.read(path)
@@ -90,14 +90,14 @@ def _is_newer(path: str, file: File) -> bool:
 
 def _load_index(file: File, store: FileStore, path: str, *, is_cached: bool = False) -> Index | None:
     """Load the index at `path`, or return None if it is missing, damaged or possibly stale."""
-    if (content := _read_if_present(store, path)) is None:
+    if (content := read_if_present(store, path)) is None:
         return None
     try:
         index, size, edges, checksum = Index.from_bytes(content, store.url(path))
         if size != file.size or not (is_cached or edges == file.edges()):
             raise ValueError("it is of an earlier version of the file")
         if file.entry and (
-            index.rows != file.entry.rows or not (is_cached or checksum == _content_checksum(file))
+            index.rows != file.entry.rows or not (is_cached or checksum == content_checksum(file))
         ):
             raise ValueError("it is of an earlier version of the file")
     except ValueError as error:
@@ -109,7 +109,7 @@ def _load_index(file: File, store: FileStore, path: str, *, is_cached: bool = Fa
     # Copying a file with its index changes their times and stamps. That deserves no warning, but the index
     # can then no longer be trusted.
     is_trusted = (
-        is_cached or file.entry or (_is_newer(path, file) and _content_checksum(file) in (checksum, -1))
+        is_cached or file.entry or (_is_newer(path, file) and content_checksum(file) in (checksum, -1))
     )
     return index if is_trusted or index.blocks is not None else None
 
@@ -121,7 +121,7 @@ def _load_dali_index(file: File, store: FileStore) -> tuple[Index | None, bool]:
     """
     stem = posixpath.splitext(file.path)[0]
     for path in dict.fromkeys([f"{file.path}.idx", f"{stem}.idx", f"{file.path}.index", f"{stem}.index"]):
-        if (content := _read_if_present(store, path)) is None:
+        if (content := read_if_present(store, path)) is None:
             continue
         try:
             offsets, lengths = np.fromstring(content, np.int64, sep=" ").reshape(-1, 2).T
@@ -186,7 +186,7 @@ def store_index(file: File, frame_options: FrameOptions, *, dali: bool) -> tuple
     if not dali:
         index, path = _walked(file, frame_options), _stored_path(file)
         if file.size >= SMALL:
-            file.store.put(path, index.to_bytes(file.size, file.edges(), _content_checksum(file)))
+            file.store.put(path, index.to_bytes(file.size, file.edges(), content_checksum(file)))
         return index.rows, file.store.url(path) if file.size >= SMALL else None
     count = 0
     with replacing(file.store, f"{file.path}.idx") as text:

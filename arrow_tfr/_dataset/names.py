@@ -14,7 +14,7 @@ from typing import NamedTuple
 from arrow_tfr_errors import SchemaError, listing
 
 FOLDER = ".arrow_tfr"
-INDEXES, RETIRED = f"{FOLDER}/index", f"{FOLDER}/retired"
+INDEXES, STATISTICS, RETIRED = f"{FOLDER}/index", f"{FOLDER}/statistics", f"{FOLDER}/retired"
 NULL_PARTITION = "__HIVE_DEFAULT_PARTITION__"
 LONGEST_NAME = 255  # the limit of common filesystems, to which any dataset may later be copied
 _COMPANIONS = (
@@ -218,6 +218,19 @@ def partition_values(relative_path: str) -> dict[str, str | None]:
 def index_name(name: str) -> str:
     """Return the path of a data file's index. Both paths are relative to the folder that holds FOLDER."""
     return f"{INDEXES}/{_flat_name(name)}.index"
+
+
+def statistics_name(name: str) -> str:
+    return f"{STATISTICS}/{_flat_name(name)}.statistics"
+
+
+def companion_names(name: str) -> list[str]:
+    """Return the paths of a data file's index and statistics, which come and go with it."""
+    return [index_name(name), statistics_name(name)]
+
+
+def with_companions(names: Iterable[str]) -> list[str]:
+    return [path for name in names for path in (name, *companion_names(name))]
 
 
 def retired_name(name: str) -> str:

@@ -2,7 +2,7 @@
 
 import dataclasses
 import posixpath
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from typing import TypeVar
 
 import crc32c
@@ -34,6 +34,11 @@ class DataFile(File):
     @property
     def is_known(self) -> bool:
         return self.description is not None
+
+    @property
+    def is_alone(self) -> bool:
+        """Whether it was written singly, and not as a part of a dataset or a shard set."""
+        return bool(self.sidecar and posixpath.basename(self.sidecar).startswith(f"{manifest.FILE}."))
 
     def moved(self) -> "DataFile | None":
         if not (self.store and self.entry) or self.sidecar:
@@ -85,9 +90,10 @@ class Snapshot:
     def with_files(self, files: Sequence[DataFile]) -> "Snapshot":
         return dataclasses.replace(self, files=files)
 
-    def described(self) -> "Snapshot":
-        """Return the snapshot with all sidecar manifests loaded, without checking the files against them."""
-        return self.with_files(_with_sidecars(self.files, self.files))
+    def described(self, among: Iterable[int] | None = None) -> "Snapshot":
+        """Return the snapshot with the sidecar manifests of its files, or of some, loaded but not checked."""
+        wanted = self.files if among is None else [self.files[number] for number in among]
+        return self.with_files(_with_sidecars(self.files, wanted))
 
     def checked(self, frame_options: FrameOptions, among: Collection[int] | None = None) -> "Snapshot":
         """Return the snapshot with its files, or those at some positions, compared with their entries.
@@ -146,7 +152,7 @@ def _has_wrong_size(file: DataFile) -> bool:
 def _was_replaced(file: DataFile, frame_options: FrameOptions) -> bool:
     """Tell whether a mismatch is due to a single file having been rewritten, rather than to damage."""
     entry = file.entry
-    if not (file.sidecar and posixpath.basename(file.sidecar).startswith(f"{manifest.FILE}.")):
+    if not file.is_alone:
         return False
     if entry and file.size < entry.bytes and not (entry.compression and file.size):
         # Older manifests have no `lead`. Any shorter file then counts as truncated.

@@ -1,6 +1,7 @@
 """Parsing a Polars predicate into a filter that means the same, through Polars' public API alone."""
 
 import functools
+import itertools
 import operator
 from typing import Any
 
@@ -16,6 +17,14 @@ _COMPARISONS = {
     "<=": operator.le,
     ">": operator.gt,
     ">=": operator.ge,
+}
+
+
+_BETWEEN: dict[Any, Any] = {
+    "both": (operator.ge, operator.le),
+    "left": (operator.ge, operator.lt),
+    "right": (operator.gt, operator.le),
+    "none": (operator.gt, operator.lt),
 }
 
 
@@ -35,6 +44,11 @@ def from_polars(predicate: pl.Expr, types: pl.Schema) -> Filter:
             for left, right in ((first, second), (second, first)):
                 if found := _binary(predicate, left, right, types):
                     return found
+        case [_, _, _] as operands:
+            for column, low, high in itertools.permutations(operands):
+                for closed, (above, below) in _BETWEEN.items():
+                    if predicate.meta.eq(column.is_between(low, high, closed)):
+                        return from_polars(above(column, low) & below(column, high), types)
     columns = tuple(dict.fromkeys(predicate.meta.root_names()))
     return Function(columns, functools.partial(_evaluate, predicate, types), str(predicate))
 

@@ -6,6 +6,7 @@ read the country NO as false.
 
 import functools
 import itertools
+import os
 import re
 import statistics
 import tempfile
@@ -17,6 +18,7 @@ import pyarrow.compute as pc
 from arrow_tfr_errors import SchemaError, listing, plural
 
 from .._dataset.snapshot import DataFile
+from .._io.spill import Spill
 from .._warnings import warn_all
 from .csv_types import TextColumn, unescaped
 from .inputs import Input
@@ -43,14 +45,19 @@ class _CsvFile:
 
     def __init__(self, file: DataFile, source: Input) -> None:
         self.url = file.url
-        self._copy = tempfile.NamedTemporaryFile("w", encoding="utf-8", suffix=".csv")  # noqa: SIM115 - lives as long as self
-        for number, line in enumerate(source.lines(file, 1 << 20)):
-            # Check the number of columns before DuckDB sees the file, because its memory use grows with it.
-            if number < 100 and len(line) > source.options.max_columns:
-                unquoted = re.sub(r'"[^"]*("|$)', "", line)
-                source.check_width(max(map(unquoted.count, ",;\t|")) + 1, file)
-            self._copy.write(line)
-        self._copy.flush()
+        self._folder = tempfile.TemporaryDirectory()
+        self._copy = os.path.join(self._folder.name, "copy.csv")
+        self._has_empty_quotes = self._has_escapes = False
+        with open(self._copy, "w", encoding="utf-8", newline="") as copy:
+            for number, text in enumerate(source.texts(file, 1 << 20)):
+                self._has_empty_quotes |= '""' in text or text.endswith('"')
+                self._has_escapes |= "\\" in text
+                # Check the number of columns before DuckDB sees the file, because its memory grows with it.
+                for line in text.split("\n", 100)[:100] if number < 2 else ():
+                    if len(line) > source.options.max_columns:
+                        unquoted = re.sub(r'"[^"]*("|$)', "", line)
+                        source.check_width(max(map(unquoted.count, ",;\t|")) + 1, file)
+                copy.write(text)
         top = self._sniff(lambda width: source.check_width(width, file))
         self._first_data_row, header = self._find_header(top)
         self._has_space_after_delimiter = all(name.startswith(" ") for name in header[1:])
@@ -66,42 +73,43 @@ class _CsvFile:
 
     def _sniff(self, check_width: Callable[[int], None]) -> list[list[str | None]]:
         """Detect the dialect that most rows have, and return the first rows as it splits them."""
-        options = f"{_OPTIONS}, all_varchar=true, ignore_errors=true"
+        rows = 20_480 if self._has_escapes else 2048
+        options = f"{_OPTIONS}, all_varchar=true, ignore_errors=true, sample_size={rows}"
         query = f"SELECT Delimiter, Escape, len(Columns) FROM sniff_csv(?, {options})"
         try:
-            self.delimiter, escape, width = duckdb.connect().execute(query, [self._copy.name]).fetchone()
+            self.delimiter, escape, width = duckdb.connect().execute(query, [self._copy]).fetchone()
         except duckdb.Error as error:
             raise self._unreadable(error) from None
         check_width(width)
         self._width = width + _SPARE_COLUMNS
         self._dialect = [self.delimiter, "\\" if escape == "\\" else '"']
-        first = itertools.islice(self._cells(_NO_NULLS), 1)
+        first = itertools.islice(self._cells(_NO_NULLS, "LIMIT 100"), 1)
         return [list(row.values()) for batch in first for row in batch[:100].to_pylist()]
 
     def _unreadable(self, error: Exception) -> SchemaError:
         """Return our error for a file that DuckDB could not parse."""
-        reason = " ".join(str(error).replace(self._copy.name, self.url).splitlines()[:3])
+        reason = " ".join(str(error).replace(self._copy, self.url).splitlines()[:3])
         return SchemaError(
             f"this cannot be read as CSV. Is a quote left open, or does it need --encoding? {reason}",
             path=self.url,
         )
 
-    def _cells(self, null: str) -> Iterator[pa.RecordBatch]:
+    def _cells(self, null: str, limit: str = "") -> Iterator[pa.RecordBatch]:
         """Yield all rows, header included, as batches of text. Unquoted cells equal to `null` are null."""
         # Values are written as literals, because DuckDB does not stream a query that has parameters.
-        texts = (self._copy.name, *self._dialect, null)
+        texts = (self._copy, *self._dialect, null)
         path, delimiter, escape, null = ("'" + text.replace("'", "''") + "'" for text in texts)
         columns = ", ".join(f"column{index}: 'VARCHAR'" for index in range(self._width))
         query = (
             f"FROM read_csv({path}, {_OPTIONS}, skip=0, null_padding=true, auto_detect=false, "
             f"delim={delimiter}, escape={escape}, columns={{{columns}}}, nullstr={null}, "
-            "allow_quoted_nulls=false)"
+            f"allow_quoted_nulls=false) {limit}"
         )
         try:
             # DuckDB keeps what it has read until it nears its memory limit.
             # It also sets aside room for 2,048 cells of each column, several times over.
-            limit = f"{256 + self._width // 8}MB"
-            connection = duckdb.connect(config={"threads": 1, "memory_limit": limit, "temp_directory": ""})
+            memory = f"{256 + self._width // 8}MB"
+            connection = duckdb.connect(config={"threads": 1, "memory_limit": memory, "temp_directory": ""})
             yield from connection.sql(query).to_arrow_reader(max(min(16_384, (1 << 20) // self._width), 100))
         except (duckdb.Error, OSError, pa.ArrowInvalid) as error:
             raise self._unreadable(error) from None
@@ -138,79 +146,97 @@ class _CsvFile:
             warn_all([f"{self.url}: passed over the rows above the header, which begin {listing(above, 3)}."])
         return index + 1, [cell for cell in row if cell is not None]
 
-    def batches(self, *, checking: bool) -> Iterator[dict[str, pa.Array]]:
-        """Yield the rows below the header, by column name, without the blank rows.
+    def _rows(self) -> Iterator[tuple[int, pa.RecordBatch, pa.RecordBatch | None]]:
+        """Yield the cells below the header, each batch with the number of its first row in the file.
 
-        The first pass is made with `checking`. It raises for a row with too few or too many cells, and gives
-        empty cells as "" instead of null.
+        A cell is null only if its row is too short. The third item has the same rows with null for unquoted
+        empty cells too. It is None if the file has no quoted empty cell.
         """
-        done = blank = 0
-        for batch in self._cells(_NO_NULLS if checking else ""):
-            rows = batch.slice(max(self._first_data_row - done, 0))
+        done, nullable = 0, self._cells("") if self._has_empty_quotes else itertools.repeat(None)
+        for batch, with_nulls in zip(self._cells(_NO_NULLS), nullable):
+            skipped = min(max(self._first_data_row - done, 0), len(batch))
+            yield done + skipped + 1, batch[skipped:], with_nulls and with_nulls[skipped:]
             done += len(batch)
-            used = [
-                pc.not_equal(pc.utf8_trim_whitespace(cells), "").fill_null(False) for cells in rows.columns
-            ]
-            quoted = [] if checking else [pc.equal(cells, "").fill_null(False) for cells in rows.columns]
-            filled = functools.reduce(pc.or_, used + quoted)
-            blank += filled.false_count
-            if checking:
-                short = pc.and_(filled, rows[max(self._column_indexes.values())].is_null())
-                if (row := short.index(True).as_py()) >= 0:
-                    message = (
-                        f"row {done - len(rows) + row + 1}, which begins {rows[0][row].as_py()!r:.40}, has "
-                        "fewer cells than the header."
-                    )
-                    raise SchemaError(f"{message} Mend or remove it.", path=self.url)
-                for index in sorted(set(range(self._width)) - set(self._column_indexes.values())):
-                    if index and (row := used[index].index(True).as_py()) >= 0:
-                        message = (
-                            f"row {done - len(rows) + row + 1} has {rows[index][row].as_py()!r:.40} in "
-                            f"column {index + 1}, which the header does not name."
-                        )
-                        raise SchemaError(
-                            f"{message} Name it, or quote cells that hold the separator.", path=self.url
-                        )
-                # The first column may have values but no name, because pandas writes its index that way.
-                if 0 not in self._column_indexes.values() and pc.any(used[0]).as_py():
-                    self._column_indexes = {"column0": 0, **self._column_indexes}
-            rows = rows.filter(filled)
-            columns = {name: rows[index].cast(pa.string()) for name, index in self._column_indexes.items()}
-            if self._has_space_after_delimiter:
-                columns |= {
-                    name: pc.replace_substring_regex(cells, "^ ", "")
-                    for name, cells in columns.items()
-                    if self._column_indexes[name]
-                }
-            yield columns
-        if blank and not checking:
+
+    def _check(self, first: int, rows: pa.RecordBatch, is_filled: pa.Array) -> None:
+        """Raise for a row with too few or too many cells. `first` is the number of the first of the rows."""
+        is_short = pc.and_(is_filled, rows[max(self._column_indexes.values())].is_null())
+        if (row := is_short.index(True).as_py()) >= 0:
+            raise SchemaError(
+                f"row {first + row}, which begins {rows[0][row].as_py()!r:.40}, has fewer cells than the "
+                "header. Mend or remove it.",
+                path=self.url,
+            )
+        for index in sorted(set(range(self._width)) - set(self._column_indexes.values())):
+            if (row := _has_text(rows[index]).index(True).as_py()) < 0:
+                continue
+            if index:
+                raise SchemaError(
+                    f"row {first + row} has {rows[index][row].as_py()!r:.40} in column {index + 1}, which "
+                    f"the "
+                    "header does not name. Name it, or quote cells that hold the separator.",
+                    path=self.url,
+                )
+            # The first column may have values but no name, because pandas writes its index that way.
+            self._column_indexes = {"column0": 0, **self._column_indexes}
+
+    def _checked_rows(self) -> Iterator[pa.RecordBatch]:
+        """Yield the rows that are not blank, with null for each unquoted empty cell."""
+        blank = 0
+        for first, rows, with_nulls in self._rows():
+            is_filled = pa.repeat(False, len(rows))
+            for cells in rows.columns:
+                if is_filled.false_count:
+                    is_filled = pc.or_(is_filled, _has_text(cells))
+            self._check(first, rows, is_filled)
+            if with_nulls is None:
+                columns = [
+                    pc.if_else(pc.equal(cells, ""), None, cells) if cells.null_count < len(cells) else cells
+                    for cells in rows.columns
+                ]
+            else:
+                columns = with_nulls.columns
+                is_quoted = (pc.equal(cells, "").fill_null(False) for cells in columns)
+                is_filled = functools.reduce(pc.or_, is_quoted, is_filled)
+            rows = pa.record_batch([cells.cast(pa.string()) for cells in columns], rows.schema.names)
+            blank += is_filled.false_count
+            yield rows.filter(is_filled) if is_filled.false_count else rows
+        if blank:
             warn_all([f"{self.url}: passed over {plural(blank, 'row')} with no value in any cell."])
 
-    @property
-    def names(self) -> list[str]:
-        return list(self._column_indexes)
+    def batches(self, spill: Spill) -> list[dict[str, Callable[[], pa.RecordBatch]]]:
+        """Put the cells into a spill. Return, for each batch, a function that loads each named column."""
+        stored = []
+        for rows in self._checked_rows():
+            columns = {index: rows.select([index]) for index in {0, *self._column_indexes.values()}}
+            for index in filter(None, columns) if self._has_space_after_delimiter else ():
+                columns[index] = pa.record_batch({"": pc.replace_substring_regex(rows[index], "^ ", "")})
+            stored.append({index: spill.put(column) for index, column in columns.items()})
+        return [{name: loads[index] for name, index in self._column_indexes.items()} for loads in stored]
+
+
+def _has_text(cells: pa.Array) -> pa.Array:
+    return pc.not_equal(pc.utf8_trim_whitespace(cells), "").fill_null(False)
 
 
 def read(source: Input) -> pa.RecordBatchReader:
-    """Stream CSV files. A first pass checks the rows and infers the types, and a second converts them."""
-    tables = [_CsvFile(file, source) for file in source.files]
+    """Stream CSV files. All their cells are first split and checked, so that each column gets one type."""
+    spill, tables = Spill(), [_CsvFile(file, source) for file in source.files]
+    stored = [
+        (file, table, loads) for file, table in zip(source.files, tables) for loads in table.batches(spill)
+    ]
     columns: dict[str, TextColumn] = {}
-    for table in tables:
-        for batch in itertools.chain(
-            table.batches(checking=True), [{name: pa.array([], pa.string()) for name in table.names}]
-        ):
-            for name, cells in batch.items():
-                if name not in columns:
-                    stated = source.spec.declared(name)
-                    columns[name] = TextColumn(
-                        name, table.url, stated and stated.type, table.delimiter, source.date_format
-                    )
-                columns[name].observe(cells)
+    for _, table, loads in stored:
+        for name in loads:
+            if name not in columns:
+                stated = source.spec.declared(name)
+                chunks = [others[name] for *_, others in stored if name in others]
+                columns[name] = TextColumn(
+                    name, table.url, stated and stated.type, table.delimiter, source.date_format, chunks
+                )
     schema = pa.schema({name: column.settle() for name, column in columns.items()})
-
     batches = (
-        (file, pa.record_batch({name: columns[name].convert(cells) for name, cells in batch.items()}))
-        for file, table in zip(source.files, tables)
-        for batch in table.batches(checking=False)
+        (file, pa.record_batch({name: columns[name].convert(load()[0]) for name, load in loads.items()}))
+        for file, _, loads in stored
     )
     return source.reader(schema, batches)

@@ -3,9 +3,8 @@
 import dataclasses
 import datetime
 import functools
-import itertools
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -38,25 +37,44 @@ class _Parser:
 
     name: str
     type: pa.DataType
-    read: Callable[[pa.Array], pa.Array]
+    convert: Callable[[pa.Array], pa.Array]
+    pattern: str | None = None  # which every cell must match
     rival_group: str | None = None
 
-
-def _regex_cast(
-    pattern: str, type_: pa.DataType, drop: str = "", point: str = "."
-) -> Callable[[pa.Array], pa.Array]:
-    """Return a function that casts cells to `type_` if they all match `pattern`.
-
-    It first removes whatever matches `drop`, and reads `point` as the decimal point.
-    """
-
-    def read(cells: pa.Array) -> pa.Array:
-        if not pc.all(pc.match_substring_regex(cells, f"^({pattern})$"), min_count=0).as_py():
+    def read(self, cells: pa.Array) -> pa.Array:
+        if self.pattern and not _all_match(cells, self.pattern):
             raise ValueError
+        return self.convert(cells)
+
+    def accepts(self, chunks: Iterable[pa.Array]) -> bool:
+        try:
+            for cells in chunks:
+                self.read(cells[:1])  # Most parsers already fail on the first cell.
+                self.read(cells)
+        except (ValueError, NotImplementedError):
+            return False
+        return True
+
+
+def _all_match(cells: pa.Array, pattern: str) -> bool:
+    """Tell whether every cell matches a pattern. One search of all the cells is quicker than one of each."""
+    cells = cells.drop_null()
+    if pc.max(pc.count_substring(cells, "\n")).as_py() != 0:
+        return not len(cells)
+    lines = pc.binary_join(pa.ListArray.from_arrays([0, len(cells)], cells), "\n")
+    return pc.match_substring_regex(lines, f"^(?:{pattern})(?:\n(?:{pattern}))*$")[0].as_py()
+
+
+def _casting(
+    name: str, type_: pa.DataType, pattern: str, drop: str = "", point: str = ".", rivals: str | None = None
+) -> _Parser:
+    """Return a parser that casts cells, after removing what matches `drop`. `point` is the decimal point."""
+
+    def convert(cells: pa.Array) -> pa.Array:
         cells = pc.replace_substring_regex(cells, drop, "") if drop else cells
         return (cells if point == "." else pc.replace_substring(cells, point, ".")).cast(type_)
 
-    return read
+    return _Parser(name, type_, convert, pattern, rivals)
 
 
 def _date_parser(pattern: str) -> _Parser:
@@ -73,61 +91,56 @@ def _date_parser(pattern: str) -> _Parser:
         moments = [datetime.datetime.strptime(text.as_py(), pattern) for text in encoded.dictionary]
         return pa.array(moments, type_).take(encoded.indices)
 
-    return _Parser(pattern, type_, read, "date")
+    return _Parser(pattern, type_, read, rival_group="date")
 
 
 @functools.cache
 def _parsers(delimiter: str, date_format: str | None) -> list[_Parser]:
     """Return the parsers to try, in order of preference. The delimiter decides what a comma can mean."""
-    iso = r"\d{4}-\d\d-\d\d"
+    iso, times = (
+        r"\d{4}-\d\d-\d\d",
+        (pa.timestamp(unit, zone) for unit in ("us", "ns") for zone in (None, "UTC")),
+    )
     parsers = [
-        _Parser("integers", pa.int64(), _regex_cast(r"-?(0|[1-9]\d*)", pa.int64())),
-        _Parser("numbers", pa.float64(), _regex_cast(_NUMBER, pa.float64())),
-        _Parser("bools", pa.bool_(), _regex_cast("(?i:true|false)", pa.bool_())),
-        _Parser("dates", pa.date32(), _regex_cast(iso, pa.date32())),
-        *(
-            _Parser("times", type_, _regex_cast(f"{iso}.*", type_))
-            for type_ in (pa.timestamp(unit, zone) for unit in ("us", "ns") for zone in (None, "UTC"))
-        ),
+        _casting("integers", pa.int64(), r"-?(0|[1-9]\d*)"),
+        _casting("numbers", pa.float64(), _NUMBER),
+        _casting("bools", pa.bool_(), "(?i:true|false)"),
+        _casting("dates", pa.date32(), iso),
+        *(_casting("times", type_, f"{iso}.*") for type_ in times),
     ]
     if delimiter != ";":
         grouped = rf"{_WHOLE}|-?[1-9]\d{{0,2}}(,\d{{3}}){{1,4}}"
-        parsers += [
-            _Parser("commas between thousands", pa.int64(), _regex_cast(grouped, pa.int64(), ","), "comma"),
-            _Parser(
-                "commas between thousands",
-                pa.float64(),
-                _regex_cast(rf"({grouped})(\.\d+)?", pa.float64(), ","),
-                "comma",
-            ),
-        ]
+        for type_, pattern in ((pa.int64(), grouped), (pa.float64(), rf"({grouped})(\.\d+)?")):
+            parsers.append(_casting("commas between thousands", type_, pattern, ",", rivals="comma"))
     if delimiter != ",":
         gap = r"[. \x{a0}\x{202f}]"
         pattern = rf"({_WHOLE}|-?[1-9]\d{{0,2}}({gap}\d{{3}}){{1,4}})(,\d+)?"
-        parsers.append(
-            _Parser("a decimal comma", pa.float64(), _regex_cast(pattern, pa.float64(), gap, ","), "comma")
-        )
-    patterns = (
-        [date_format]
-        if date_format
-        else [date + time for date in _DATES for time in ("", " %H:%M", " %H:%M:%S")]
-    )
-    date_parsers = list(map(_date_parser, patterns))
+        parsers.append(_casting("a decimal comma", pa.float64(), pattern, gap, ",", "comma"))
+    usual = [date + time for date in _DATES for time in ("", " %H:%M", " %H:%M:%S")]
+    date_parsers = list(map(_date_parser, [date_format] if date_format else usual))
     return date_parsers + parsers if date_format else parsers + date_parsers
 
 
 class TextColumn:
-    """One CSV column. Pass all its cells to `observe`, call `settle` for its type, and then `convert`.
+    """One CSV column. Call `settle` for its type, and then `convert`.
 
-    `stated` is the type that the user declared, if any.
+    `stated` is the type that the user declared, if any. Each of `chunks` loads some cells, as a batch.
     """
 
     def __init__(
-        self, name: str, path: str, stated: pa.DataType | None, delimiter: str, date_format: str | None
+        self,
+        name: str,
+        path: str,
+        stated: pa.DataType | None,
+        delimiter: str,
+        date_format: str | None,
+        chunks: Sequence[Callable[[], pa.RecordBatch]],
     ) -> None:
+        self._chunks = chunks
         self._name = name
         self._path = path
         self._stated = None if stated is None else plain_type(stated)
+        self._parser: _Parser | None = None
         self._parsers = _parsers(delimiter, date_format)
         if self._stated is not None and wire_kind(self._stated) == BYTES:
             self._parsers = []
@@ -139,91 +152,90 @@ class TextColumn:
             self._parsers = (
                 [*formatted, own] if date_format and is_temporal(self._stated) else [own, *formatted]
             )
-        self._disagreements: dict[tuple[_Parser, _Parser], str] = {}
-        self._cells = self._numbers = self._integers = 0
-        self._first_non_number: str | None = None  # kept as an example for the warning
 
     def _trimmed(self, cells: pa.Array) -> pa.Array:
         """Strip whitespace, and make empty cells and markers such as "NA" null. Text keeps its cells."""
         cells = pc.utf8_trim_whitespace(cells)
         markers = _MISSING if self._stated is None else _MISSING_IF_STATED
-        return pc.if_else(pc.is_in(pc.ascii_lower(cells), markers), None, cells)
+        is_missing = pc.is_in(pc.ascii_lower(cells), markers)
+        return pc.if_else(is_missing, None, cells) if is_missing.true_count else cells
 
-    def observe(self, cells: pa.Array) -> None:
-        """Drop the parsers that reject any of these cells, and note where rival parsers disagree."""
-        cells = self._trimmed(cells).drop_null()
-        is_number = pc.match_substring_regex(cells, r"^[-+]?[\d.]+([eE][-+]?\d+)?$")
-        self._cells += len(cells)
-        self._numbers += is_number.true_count
-        self._integers += pc.match_substring_regex(cells, r"^[-+]?\d+$").true_count
-        if self._first_non_number is None and is_number.false_count:
-            self._first_non_number = cells[is_number.index(False).as_py()].as_py()
-
-        results = {}
-        for parser in self._parsers:
-            try:
-                parser.read(cells[:1])
-                results[parser] = parser.read(cells)
-            except (ValueError, NotImplementedError):
-                continue
-        if self._parsers and not results and self._stated is not None:
-            try:
-                cell = cells[first_failure(cells, self._parsers[0].read)].as_py()
-            except NotImplementedError:
-                cell = cells[0].as_py()
-            message = (
-                f"{self._name!r} holds {cell!r:.60}, which is no {format_type(self._stated)}. Mend it, or "
-                "state another type."
-            )
-            raise SchemaError(message, path=self._path, column=self._name)
-        self._parsers = list(results)
-        if not len(cells):
-            return
-        for first, second in itertools.combinations(results, 2):
-            if first.rival_group and first.rival_group == second.rival_group:
-                row = pc.not_equal(results[first], results[second]).index(True).as_py()
-                if row >= 0:
-                    self._disagreements.setdefault((first, second), cells[row].as_py())
+    def _filled(self, rows: int | None = None) -> Iterator[pa.Array]:
+        """Yield the trimmed cells that are not missing, from the first `rows` rows of each chunk."""
+        return filter(len, (self._trimmed(load()[0][:rows]).drop_null() for load in self._chunks))
 
     def settle(self) -> pa.DataType:
-        """Return the column's type, which is text if no parser is left. Raise if it is ambiguous."""
-        if not self._cells and self._stated is None:  # Its cells are all empty, or all such as "NA".
-            self._parsers = []
-        if not self._parsers:
-            if (
-                self._stated is None
-                and self._first_non_number is not None
-                and 2 * self._numbers > self._cells
-            ):
-                type_ = "int64" if self._integers == self._numbers else "float64"
-                warn_all(
-                    [
-                        f"{self._name!r} is mostly numbers, and stays text because of cells such as "
-                        f"{self._first_non_number!r:.40}. Mend those, or state --types "
-                        f"'{self._name}={type_}', which "
-                        "reads none and - as null."
-                    ]
+        """Return the column's type, which is text if no parser accepts it. Raise if it is ambiguous."""
+        sample = next(self._filled(100), None) or next(self._filled(), None)
+        if sample is None and self._stated is None:  # Its cells are all empty, or all such as "NA".
+            return pa.string()
+        candidates = (p for p in self._parsers if sample is None or p.accepts([sample]))
+        self._parser = next((parser for parser in candidates if parser.accepts(self._filled())), None)
+        if self._parser is None:
+            if self._stated is None:
+                self._warn_if_mostly_numbers()
+            elif self._parsers:
+                raise self._misfit(
+                    next(cells for cells in self._filled() if not self._parsers[0].accepts([cells]))
                 )
             return pa.string()
-        first = self._parsers[0]
-        for second in self._parsers:
-            if cell := self._disagreements.get((first, second)):
+        for rival in candidates if self._parser.rival_group else ():
+            if rival.rival_group == self._parser.rival_group and rival.accepts(self._filled()):
+                self._check_agreement(self._parser, rival)
+        return self._parser.type
+
+    def _misfit(self, cells: pa.Array) -> SchemaError:
+        """Return the error for the first of these cells that is not of the stated type."""
+        try:
+            cell = cells[first_failure(cells, self._parsers[0].read)].as_py()
+        except NotImplementedError:
+            cell = cells[0].as_py()
+        return SchemaError(
+            f"{self._name!r} holds {cell!r:.60}, which is no {format_type(self._stated)}. Mend it, or "
+            "state another type.",
+            path=self._path,
+            column=self._name,
+        )
+
+    def _warn_if_mostly_numbers(self) -> None:
+        numbers, others, example, has_fractions = 0, 0, None, False
+        most = sum(len(load()) for load in self._chunks)
+        for cells in self._filled():
+            if 2 * others >= most:
+                return
+            # Few texts are made of these characters alone, so the slow pattern sees few cells.
+            likely = cells.filter(pc.equal(pc.binary_length(pc.ascii_ltrim(cells, "-+.eE0123456789")), 0))
+            found = likely.filter(pc.match_substring_regex(likely, r"^[-+]?[\d.]+([eE][-+]?\d+)?$"))
+            numbers, others = numbers + len(found), others + len(cells) - len(found)
+            has_fractions = has_fractions or not _all_match(found, r"[-+]?\d+")
+            if example is None and len(found) < len(cells):
+                example = cells[pc.is_in(cells, found).index(False).as_py()].as_py()
+        if numbers > others > 0:
+            advice = f"--types '{self._name}={'float64' if has_fractions else 'int64'}'"
+            text = (
+                f"{self._name!r} is mostly numbers, and stays text because of cells such as {example!r:.40}."
+            )
+            warn_all([f"{text} Mend those, or state {advice}, which reads none and - as null."])
+
+    def _check_agreement(self, first: _Parser, second: _Parser) -> None:
+        """Raise if two parsers give different values for a cell."""
+        for cells in self._filled():
+            if (row := pc.not_equal(first.read(cells), second.read(cells)).index(True).as_py()) >= 0:
+                is_date = first.rival_group == "date"
                 fix = (
-                    "Say which with --date-format"
-                    if first.rival_group == "date"
-                    else "Save it without separators for thousands"
+                    "Say which with --date-format" if is_date else "Save it without separators for thousands"
                 )
                 raise SchemaError(
-                    f"{self._name!r} is ambiguous: {cell!r} can be read with {first.name} or with "
+                    f"{self._name!r} is ambiguous: {cells[row].as_py()!r} can be read with {first.name} "
+                    f"or with "
                     f"{second.name}. {fix}, or keep it as text with --types '{self._name}=string'.",
                     path=self._path,
                     column=self._name,
                 )
-        return first.type
 
     def convert(self, cells: pa.Array) -> pa.Array:
         """Parse cells as the type that `settle` returned."""
-        return self._parsers[0].read(self._trimmed(cells)) if self._parsers else unescaped(cells)
+        return self._parser.convert(self._trimmed(cells)) if self._parser else unescaped(cells)
 
 
 def unescaped(cells: pa.Array) -> pa.Array:

@@ -108,8 +108,8 @@ class Input:
             ]
         return files
 
-    def lines(self, file: DataFile, longest: int = -1) -> Iterator[str]:
-        """Yield a file's lines, decompressed and decoded. A line longer than `longest` comes in pieces."""
+    def texts(self, file: DataFile, size: int | None = None) -> Iterator[str]:
+        """Yield a file's text, decompressed and decoded, by lines or in pieces of `size` characters."""
         try:
             encoding = codecs.lookup(self.encoding or "utf-8").name
         except LookupError as error:
@@ -120,7 +120,7 @@ class Input:
             try:
                 stream = compr[infer_compression(file.path)](raw, mode="rb")
                 with io.TextIOWrapper(stream, "utf-8-sig" if encoding == "utf-8" else encoding) as text:
-                    yield from iter(lambda: text.readline(longest), "")
+                    yield from text if size is None else iter(lambda: text.read(size), "")
             except UnicodeError as error:
                 raise SchemaError(f"{error}. Name its encoding with --encoding.", path=file.url) from None
             except Exception as error:  # Each decompressor has its own error types.

@@ -1,6 +1,8 @@
 """Reading JSON Lines. One pass finds a type for each key, and a second converts.
 
 A string is parsed as a date, or as any other type, only if its column is declared to have that type.
+Arrow's parser takes each batch of lines that has only the plain types which are expected of it. Python's
+takes the others, and so settles new types and reports every error.
 """
 
 import collections
@@ -10,11 +12,13 @@ import decimal
 import functools
 import json
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import msgspec
 import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.json
 
 from arrow_tfr_errors import SchemaError
 from arrow_tfr_registry.field import Field
@@ -32,18 +36,61 @@ from .inputs import Batches, Input
 from .jsonl_values import cast_or_parse, from_json
 
 _BATCH_CHARACTERS = 2 << 20
+_GUESSED_LINES = 100
 
 
 @dataclasses.dataclass
 class _Lines:
-    """A batch of parsed objects from one file, with their line numbers."""
+    """A batch of one file's objects, as text, with their line numbers."""
 
+    source: Input
     file: DataFile
     numbers: list[int] = dataclasses.field(default_factory=list)
-    objects: list[dict[str, Any]] = dataclasses.field(default_factory=list)
+    texts: list[str] = dataclasses.field(default_factory=list)
+
+    @functools.cached_property
+    def objects(self) -> list[dict[str, Any]]:
+        """The parsed objects. Declared columns go through `from_json`."""
+        declared, url, objects = functools.cache(self.source.spec.declared), self.file.url, []
+        has_decimals = functools.cache(lambda name: _has_element_type(declared(name), pa.types.is_decimal))
+        for number, line in zip(self.numbers, self.texts):
+            item, exact = _parse(line, number, url), None
+            for name, value in item.items():
+                if (field := declared(name)) is None:
+                    continue
+                if has_decimals(name):  # Its digits must not go through a float.
+                    exact = exact or json.loads(line, parse_float=decimal.Decimal)
+                    value = exact[name]
+                item[name] = _as_declared(value, field, number, url)
+            objects.append(item)
+        return objects
 
     def cells(self, name: str) -> list[Any]:
         return [item.get(name) for item in self.objects]
+
+    def first(self, count: int) -> "_Lines":
+        return dataclasses.replace(self, numbers=self.numbers[:count], texts=self.texts[:count])
+
+    def parsed_by_arrow(self, types: Mapping[str, pa.DataType]) -> pa.RecordBatch | None:
+        """Return the lines as columns of exactly these types, or None if Python must parse them."""
+        is_plain = all(
+            _is_plain(type_) and not self.source.spec.declared(name) for name, type_ in types.items()
+        )
+        if not (types and is_plain and self.texts and all(text[0] == "{" for text in self.texts)):
+            return None
+        data = "".join(self.texts).encode(errors="surrogatepass")
+        try:
+            table = pyarrow.json.read_json(
+                pa.BufferReader(data),
+                pyarrow.json.ReadOptions(use_threads=False, block_size=len(data) + 1),
+                pyarrow.json.ParseOptions(pa.schema(types), unexpected_field_behavior="error"),
+            )
+            table.validate(full=True)
+        except (pa.ArrowException, OverflowError):
+            return None
+        if len(table) != len(self.texts) or not all(map(_has_ordinary_floats, table.columns)):
+            return None
+        return table.combine_chunks().to_batches()[0]
 
     def error(self, mismatch: Mismatch, name: str) -> SchemaError:
         """Return the error for a value that does not fit column `name`, with its line number."""
@@ -51,6 +98,17 @@ class _Lines:
         return SchemaError(
             f"line {self.numbers[mismatch.index]}: {sentence}", path=self.file.url, column=name
         )
+
+
+def _is_plain(type_: pa.DataType) -> bool:
+    element = type_.value_type if pa.types.is_list(type_) else type_
+    return type_ == pa.null() or element in (pa.bool_(), pa.int64(), pa.float64(), pa.string())
+
+
+def _has_ordinary_floats(column: pa.ChunkedArray) -> bool:
+    """Tell whether a column has no NaN, no infinity and no float that may be a rounded integer."""
+    values = pc.list_flatten(column) if pa.types.is_list(column.type) else column
+    return values.type != pa.float64() or pc.all(pc.less(pc.abs(values), 2.0**53), min_count=0).as_py()
 
 
 def _has_element_type(field: pa.Field | None, test: Callable[[pa.DataType], bool]) -> bool:
@@ -62,13 +120,13 @@ def _has_element_type(field: pa.Field | None, test: Callable[[pa.DataType], bool
 
 def _objects_as_text(source: Input, file: DataFile) -> Iterator[tuple[int, str]]:
     """Yield the line number and the text of each line of a file, or of each element if it is one array."""
-    lines = ((number, line) for number, line in enumerate(source.lines(file), 1) if line.strip())
+    lines = ((number, line) for number, line in enumerate(source.texts(file), 1) if line.strip())
     for number, line in lines:
         if line.lstrip().startswith("["):
             with contextlib.suppress(
                 msgspec.DecodeError, RecursionError
             ):  # The first line then gets the blame.
-                text, end, number = "".join(source.lines(file)), 0, 1
+                text, end, number = "".join(source.texts(file)), 0, 1
                 for element in msgspec.json.decode(text, type=list[msgspec.Raw]):
                     start = text.index(part := bytes(element).decode(), end)
                     number, end = number + text.count("\n", end, start), start + len(part)
@@ -80,27 +138,16 @@ def _objects_as_text(source: Input, file: DataFile) -> Iterator[tuple[int, str]]
     yield from lines
 
 
-def _parsed_batches(source: Input) -> Iterator[_Lines]:
-    """Parse all the files, and yield their objects in batches. Declared columns go through `from_json`."""
-    declared = functools.cache(source.spec.declared)
-    has_decimals = functools.cache(lambda name: _has_element_type(declared(name), pa.types.is_decimal))
+def _batches(source: Input) -> Iterator[_Lines]:
     for file in source.files:
-        lines, size, url = _Lines(file), 0, file.url
+        lines, size = _Lines(source, file), 0
         for number, line in _objects_as_text(source, file):
-            item, exact = _parse(line, number, url), None
-            for name, value in item.items():
-                if (field := declared(name)) is None:
-                    continue
-                if has_decimals(name):  # Its digits must not go through a float.
-                    exact = exact or json.loads(line, parse_float=decimal.Decimal)
-                    value = exact[name]
-                item[name] = _as_declared(value, field, number, url)
             lines.numbers.append(number)
-            lines.objects.append(item)
+            lines.texts.append(line)
             size += len(line)
             if size > _BATCH_CHARACTERS:
                 yield lines
-                lines, size = _Lines(file), 0
+                lines, size = _Lines(source, file), 0
         yield lines
 
 
@@ -155,42 +202,47 @@ def _as_declared(value: Any, field: Field, number: int, path: str) -> Any:
         raise SchemaError(message, path=path, column=field.name) from None
 
 
-def _infer_types(source: Input, structs: frozenset[str] = frozenset()) -> dict[str, pa.DataType]:
-    """Read all the files, and return a type for each key.
+class _Inference:
+    """The type of each key in the batches so far.
 
-    Objects in the columns that `structs` names are never inferred as maps. If a nested column's types clash
-    between batches, the pass is repeated with that column among `structs`.
+    Objects in the columns that `structs` names are never inferred as maps. `clashing` gathers the nested
+    columns whose types differ between batches, which may agree as structs.
     """
-    spec = source.spec
-    types: dict[str, pa.DataType] = {}
-    clashing: set[str] = set()
-    for lines in _parsed_batches(source):
+
+    def __init__(self, source: Input, structs: frozenset[str]) -> None:
+        self._source, self._structs = source, structs
+        self.types: dict[str, pa.DataType] = {}
+        self.clashing: set[str] = set()
+
+    def _type_of(self, lines: _Lines, name: str) -> pa.DataType:
+        spec, wanted = self._source.spec, self._source.wanted
+        stated = spec.declared(name)
+        if wanted and name not in wanted:
+            return pa.null()
+        if stated and _has_element_type(stated, is_temporal):
+            return stated.type
+        is_map = name in (spec.dynamic or ())
+        hint = stated.type if stated else pa.map_(pa.string(), pa.null()) if is_map else None
+        try:
+            cells = CellReader(maps=name not in self._structs).read(
+                lines.cells(name), hint, nan_is_null=False
+            )
+        except RecursionError:
+            raise too_deep(name) from None
+        except Mismatch as mismatch:
+            mismatch.advice = f"{mismatch.advice} --types can state one.".lstrip()
+            raise lines.error(mismatch, name) from None
+        check_depth(name, cells.type)
+        return everyday_type(cells.type)
+
+    def add(self, lines: _Lines) -> None:
         for name in dict.fromkeys(key for item in lines.objects for key in item):
-            stated = spec.declared(name)
-            if source.wanted and name not in source.wanted:
-                types[name] = pa.null()
-                continue
-            if stated and _has_element_type(stated, is_temporal):
-                types[name] = stated.type
-                continue
-            hint = None
-            if stated:
-                hint = stated.type
-            elif name in (spec.dynamic or ()):
-                hint = pa.map_(pa.string(), pa.null())
-            try:
-                cells = CellReader(maps=name not in structs).read(lines.cells(name), hint, nan_is_null=False)
-            except RecursionError:
-                raise too_deep(name) from None
-            except Mismatch as mismatch:
-                mismatch.advice = f"{mismatch.advice} --types can state one.".lstrip()
-                raise lines.error(mismatch, name) from None
-            check_depth(name, cells.type)
-            before, found = types.get(name, pa.null()), everyday_type(cells.type)
-            if (merged := common_type(before, found, cast=True)) is not None:
-                types[name] = merged
-            elif name not in structs and pa.types.is_nested(before) and pa.types.is_nested(found):
-                clashing.add(name)  # What looked like a map so far may have values of another type later.
+            found = self._type_of(lines, name)
+            before = self.types.setdefault(name, found)
+            if (merged := found if before == found else common_type(before, found, cast=True)) is not None:
+                self.types[name] = merged
+            elif name not in self._structs and pa.types.is_nested(before) and pa.types.is_nested(found):
+                self.clashing.add(name)
             else:
                 raise SchemaError(
                     f"{name!r} is {format_type(before)} before line {lines.numbers[0]} and "
@@ -198,13 +250,28 @@ def _infer_types(source: Input, structs: frozenset[str] = frozenset()) -> dict[s
                     path=lines.file.url,
                     column=name,
                 )
-        if len(types) > source.options.max_columns:
+        if len(self.types) > (limit := self._source.options.max_columns):
             raise SchemaError(
-                f"it has more than {source.options.max_columns:,} keys. Nest them under one, and name that "
-                "in --dynamic, or raise --max-columns.",
+                f"it has more than {limit:,} keys. Nest them under one, and name that in --dynamic, or raise "
+                "--max-columns.",
                 path=lines.file.url,
             )
-    return _infer_types(source, structs | clashing) if clashing else types
+
+
+def _infer_types(source: Input, structs: frozenset[str] = frozenset()) -> dict[str, pa.DataType]:
+    """Read all the files, and return a type for each key."""
+    inference = _Inference(source, structs)
+    for lines in _batches(source):
+        guess = inference
+        if not inference.types:
+            guess = _Inference(source, structs)
+            with contextlib.suppress(SchemaError):  # The whole batch will then raise it.
+                guess.add(lines.first(_GUESSED_LINES))
+        if len(guess.types) <= source.options.max_columns and lines.parsed_by_arrow(guess.types):
+            inference = guess
+        else:
+            inference.add(lines)
+    return _infer_types(source, structs | inference.clashing) if inference.clashing else inference.types
 
 
 def read(source: Input) -> pa.RecordBatchReader:
@@ -219,7 +286,10 @@ def read(source: Input) -> pa.RecordBatchReader:
     )
 
     def batches() -> Batches:
-        for lines in _parsed_batches(source):
+        for lines in _batches(source):
+            if batch := lines.parsed_by_arrow(types):
+                yield lines.file, batch
+                continue
             columns = []
             for name, type_ in types.items():
                 try:

@@ -177,7 +177,8 @@ class Inflater:
         while pending := file.read(min(step, 1 << 17)):
             piece = b""
             while pending or (stream and len(piece) == step):
-                if is_padded or not (stream or pending[0]):  # Tapes and some copiers add zeros.
+                # Tapes and some copiers add zeros. But a raw block that is not compressed begins with one.
+                if is_padded or not (stream or pending[0] or self._window_bits < 0):
                     if pending.count(0) < len(pending):
                         self.problem = f"its {compression} stream is damaged (data follows a run of zeros)"
                         return

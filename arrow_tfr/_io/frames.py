@@ -70,7 +70,10 @@ class Positions:
 
     def _part_of(self, index: int) -> int:
         assert self.parts
-        return int(np.searchsorted(self.parts[2], index, side="right")) - 1
+        return (
+            int(np.searchsorted(self.parts[2], index if self.chosen is None else self.chosen[index], "right"))
+            - 1
+        )
 
     def file_at(self, index: int) -> File:
         """Return the file of one record."""

@@ -24,6 +24,12 @@ class FileRange(NamedTuple, Generic[F]):
     start: int = 0
     stop: int | None = None
     first_record: int | None = 0  # None if `start` and `stop` may fall inside frames
+    rows: int | None = None  # how many records it has, if it is a part of its file and that is known
+
+    @property
+    def count(self) -> int | None:  # type: ignore[override]
+        """The number of its records, or None if that is not known."""
+        return self.file.count if self.stop is None else self.rows
 
     @property
     def is_all(self) -> bool:
@@ -45,7 +51,11 @@ def split(file: F, block_size: int) -> list[FileRange[F]]:
                 cuts.append(cut)
                 begun = at
         stops = [*(offset for _, offset in cuts[1:]), _END if entry.blocks else file.size]
-        return [FileRange(file, start, stop, record) for (record, start), stop in zip(cuts, stops)]
+        ends = [*(record for record, _ in cuts[1:]), entry.rows]
+        return [
+            FileRange(file, start, stop, record, end - record)
+            for (record, start), stop, end in zip(cuts, stops, ends)
+        ]
     return [FileRange(file, file.size * i // count, file.size * (i + 1) // count, None) for i in range(count)]
 
 
@@ -66,7 +76,7 @@ def read_piece(
     if file.entry and file.entry.blocks and piece.first_record is not None:
         yield from _read_blocks(piece, frame_options, chunk_size)
         return
-    if sniff(file) is not None:
+    if not (file.entry and not file.entry.compression) and sniff(file) is not None:
         # Planning opens only a few files, so it may have split a compressed one. The first range reads it.
         if not piece.start:
             yield from read_frames(file, frame_options, chunk_size=chunk_size)

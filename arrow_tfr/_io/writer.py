@@ -1,4 +1,4 @@
-"""Writing frames to a data file, and building its manifest entry and index along the way."""
+"""Writing frames to a data file, and building its manifest entry, index and statistics along the way."""
 
 import contextlib
 import dataclasses
@@ -12,11 +12,15 @@ import pyarrow as pa
 from arrow_tfr_storage.threads import thread_pool
 
 from .._wire import framing
+from .._wire.encode import BoundColumns
 from .compression import BLOCK, Deflater
 from .embedding import NO_HEADER, FileHeader
 from .entry import EntryBuilder, FileEntry
 from .frames import FOOTER, HEADER
 from .index import SMALL, IndexBuilder
+from .statistics import StatisticsBuilder
+
+Companions = tuple[bytes | None, bytes | None]  # a data file's index and statistics; a small file has neither
 
 
 @dataclasses.dataclass(frozen=True)
@@ -31,6 +35,8 @@ class Block:
     bounds: np.ndarray
     folder: str = ""
     header: FileHeader = NO_HEADER
+    columns: BoundColumns | None = None  # the values that the file's statistics are taken from
+    rows: np.ndarray | None = None  # for each frame, its row in `columns`
 
     @classmethod
     def of_payloads(
@@ -52,8 +58,9 @@ class Block:
 
     def split(self, rows: int) -> tuple["Block", "Block"]:
         """Return a block of the first `rows` frames, and a block of the rest."""
-        head = Block(self.data, self.bounds[: rows + 1], self.folder, self.header)
-        tail = Block(self.data, self.bounds[rows:], self.folder, self.header)
+        first, rest = (None, None) if self.rows is None else (self.rows[:rows], self.rows[rows:])
+        head = Block(self.data, self.bounds[: rows + 1], self.folder, self.header, self.columns, first)
+        tail = Block(self.data, self.bounds[rows:], self.folder, self.header, self.columns, rest)
         return head, tail
 
 
@@ -80,6 +87,7 @@ class FileWriter:
     def __init__(self, file: Any, packing: CompressionSettings) -> None:
         self.entry_builder = EntryBuilder()
         self._index_builder = IndexBuilder(BLOCK.bit_length() - 1) if packing.compression else IndexBuilder()
+        self._statistics_builder = StatisticsBuilder()
         self._file = file
         self._compression = packing.compression
         self.is_exact = False
@@ -100,25 +108,35 @@ class FileWriter:
             header = dataclasses.replace(block.header, amends=self.entry_builder.rows > 0)
             record = memoryview(block.data).cast("B")[block.bounds[0] + HEADER : block.bounds[1] - FOOTER]
             record = memoryview(b"".join([record, header.section_for(record)]))
-            self._append(Block.of_payloads(record, np.array([0]), np.array([len(record)])))
-            self._embedded, block = header.schema, block.split(1)[1]
+            framed, (first, block) = (
+                Block.of_payloads(record, np.array([0]), np.array([len(record)])),
+                block.split(1),
+            )
+            self._append(first.replace(data=framed.data, bounds=framed.bounds))
+            self._embedded = header.schema
         self._append(block)
 
     def _append(self, block: Block) -> None:
         self._index_builder.add(block.bounds, self.entry_builder.rows, self.entry_builder.frame_bytes)
         self.entry_builder.add_frames(block.bounds)
+        self._statistics_builder.add(block.bounds, block.columns, block.rows)
         data = memoryview(block.data).cast("B")[block.bounds[0] : block.bounds[-1]]
         self._emit(self._deflater.feed(data) if self._deflater else [data])
 
-    def finish(self, path: str) -> tuple[FileEntry, bytes | None]:
-        """Write any remaining data, and return the file's entry and its index. A small file has no index."""
+    def finish(self, path: str) -> tuple[FileEntry, Companions]:
+        """Write any remaining data, and return the file's entry and its companions."""
         self._emit(self._deflater.finish() if self._deflater else [])
         blocks = self._deflater.starts if self._deflater else ()
-        entry = self.entry_builder.entry(path, self._compression, blocks).replace(exact=self.is_exact)
+        entry = self.entry_builder.entry(path, self._compression, blocks)
+        identity = entry.bytes, entry.edges_crc32c, entry.crc32c
+        summary, statistics = self._statistics_builder.finish(identity, blocks)
+        entry = entry.replace(exact=self.is_exact, statistics=summary)
         if entry.bytes < SMALL:
-            return entry, None
-        index = self._index_builder.index(bool(self._compression), blocks)
-        return entry, index.to_bytes(entry.bytes, entry.edges_crc32c, entry.crc32c)
+            return entry, (None, None)
+        return entry, (
+            self._index_builder.index(bool(self._compression), blocks).to_bytes(*identity),
+            statistics,
+        )
 
     def _emit(self, pieces: Iterable[bytes | memoryview]) -> None:
         for piece in pieces:
@@ -128,8 +146,8 @@ class FileWriter:
 
 def write_blocks(
     file: Any, name: str, blocks: Iterable[Block], packing: CompressionSettings, *, is_alone: bool = False
-) -> tuple[FileEntry, bytes | None]:
-    """Write one whole file, and return its entry and its index.
+) -> tuple[FileEntry, Companions]:
+    """Write one whole file, and return its entry and its companions.
 
     `is_alone` says that the file is not part of a shard set or dataset. If it is uncompressed, its entry then
     records `lead`.
@@ -137,7 +155,7 @@ def write_blocks(
     writer = FileWriter(file, packing)
     for block in blocks:
         writer.write(block)
-    entry, index = writer.finish(name)
+    entry, companions = writer.finish(name)
     if is_alone and not entry.compression:
         entry = entry.replace(lead=writer.entry_builder.lead)
-    return entry, index
+    return entry, companions

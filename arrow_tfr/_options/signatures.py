@@ -7,9 +7,36 @@ import typing
 from collections.abc import Callable
 from typing import Any, TypeVar
 
+from arrow_tfr_errors import OptionError, near_matches
+
 from .declared import options_in
 
 C = TypeVar("C", bound=Callable[..., Any])
+
+
+# What to do in place of each argument of read_parquet and to_parquet that we do not have.
+_PARQUET_ARGUMENTS = {
+    "append": 'Use mode="append".',
+    "overwrite": 'Use mode="overwrite".',
+    "partition_cols": "Use partition_on=.",
+    "write_index": "Use index=.",
+    "write_metadata_file": "Use manifest=.",
+    "ignore_metadata_file": "Leave it out. To overrule the stored types, use schema= or types=.",
+    "custom_metadata": "Use metadata=.",
+    "name_function": 'Use a path such as "train@16" to choose the names, or max_rows_per_file=.',
+    "row_group_size": "Use max_rows_per_file= or max_bytes_per_file=.",
+    "filesystem": "Use a URL, with storage_options=.",
+    "categories": 'Use types=, as in types={"city": "dictionary<string>"}.',
+    "use_nullable_dtypes": "Use dtype_backend=.",
+    "compute_kwargs": "Use compute=False, and pass them to .compute().",
+    "parquet_file_extension": "Use a glob as the source.",
+    **dict.fromkeys(["split_row_groups", "aggregate_files", "metadata_task_size"], "Use blocksize=."),
+    **dict.fromkeys(["engine", "ignore_divisions"], "Leave it out."),
+}
+
+
+class UnknownArgumentError(OptionError, TypeError):
+    """A call was given a keyword that it does not take."""
 
 
 def spelled_out(call: C) -> C:
@@ -26,7 +53,10 @@ def spelled_out(call: C) -> C:
     def checked(*arguments: Any, **keywords: Any) -> Any:
         if not keywords.keys() <= known:
             unknown = min(keywords.keys() - known)
-            raise TypeError(f"{call.__name__}() got an unexpected keyword argument {unknown!r}")
+            advice = _PARQUET_ARGUMENTS.get(unknown) or near_matches(unknown, known)
+            raise UnknownArgumentError(
+                f"{call.__name__}() got an unexpected keyword argument {unknown!r}. {advice}"
+            )
         return call(*arguments, **keywords)
 
     keyword = inspect.Parameter.KEYWORD_ONLY

@@ -259,11 +259,15 @@ class Conversion:
             )
             raise self._assembler.error(message, batch, 0, absent[0].column)
 
-    def empty_table(self) -> pa.Table:
-        """Return a table with no rows. It has one chunk, so that dictionary columns have their categories."""
+    def empty_batch(self) -> pa.RecordBatch:
+        """Return a batch with no rows, whose dictionary columns have their categories."""
         nothing = Batch(0, {}, {})
-        arrays = [self._assembler.column(field, nothing) for field in self.schema]
-        return pa.Table.from_batches([batch_of(arrays, self.schema.to_arrow(), 0)])
+        return batch_of(
+            [self._assembler.column(field, nothing) for field in self.schema], self.schema.to_arrow(), 0
+        )
+
+    def empty_table(self) -> pa.Table:
+        return pa.Table.from_batches([self.empty_batch()])
 
     def _column(self, field: Field, batch: Batch, file: File | None) -> pa.Array:
         """Build one column. Records that lack a Hive column's key get the value of their file's folder."""

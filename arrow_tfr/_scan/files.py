@@ -18,6 +18,7 @@ from .partitions import folder_bounds, folder_types
 from .pipeline import Pipeline, Result
 from .plan import open_snapshot
 from .reader import read_batches
+from .skipping import Skipper
 
 
 def count_rows(source: Any, options: ReadOptions) -> int:
@@ -31,7 +32,9 @@ def count_rows(source: Any, options: ReadOptions) -> int:
         plan = plan_filter(source, options)
         is_whole = plan.classify() == Match.ALL
         files = list(itertools.compress(plan.snapshot.files, is_whole))
-        others = [FileRange(file) for file in itertools.compress(plan.snapshot.files, ~is_whole)]
+        others = Skipper.of(plan.conversion, plan.options).ranges(
+            list(itertools.compress(plan.snapshot.files, ~is_whole))
+        )
         passing = sum(map(len, read_batches(others, plan.conversion, plan.options)))
     is_known = [not (options.frame_options.skip or file.count is None or file.may_be_short) for file in files]
     pipeline = Pipeline(

@@ -9,14 +9,14 @@ import numpy as np
 from .._dataset.snapshot import Snapshot
 from .._io.files import File
 from .._io.frames import Records
-from .._io.ranges import FileRange
 from .._io.subset import RecordSubset
 from .conversion import Conversion
 from .options import ReadOptions
 from .pipeline import Pipeline, Result
 from .plan import ScanPlan, plan_scan
-from .reader import BatchReader
+from .reader import RecordTester
 from .selection import set_bits
+from .skipping import Skipper
 
 
 class Matcher:
@@ -24,26 +24,19 @@ class Matcher:
 
     def __init__(self, conversion: Conversion, options: ReadOptions) -> None:
         self._conversion, self._options = conversion, dataclasses.replace(options, limit=None)
-        tested = conversion.predicate.columns if conversion.predicate else []
-        self._reader = BatchReader(conversion.filtered(None).project(tested))
+
+        self._tester, self._skipper = RecordTester(conversion), Skipper.of(conversion, options)
 
     def numbers(self, file: File) -> Iterator[np.ndarray]:
         """Yield the numbers of the records that pass, in rising order."""
-        return Pipeline(self._passing, self._options, select=iter).run([FileRange(file)])
+        return Pipeline(self._passing, self._options, select=iter).run(self._skipper.ranges([file]))
 
     def _passing(self, records: Records) -> Iterator[Result[np.ndarray]]:
-        """Yield the numbers of the records in one chunk that pass, a batch at a time."""
+        """Yield the numbers of the records in one chunk that pass."""
         numbers = records.positions.numbers
-        if self._conversion.predicate is None:
-            yield Result(numbers, len(numbers))
-            return
-        for decoded in self._reader.decoder.batches(records, records.positions):
-            batch, rows = self._reader.convert(decoded).batch, decoded.rows
-            predicate = self._conversion.predicate_for(decoded)
-            assert predicate
-            mask = predicate.mask(dict(zip(batch.schema.names, batch.columns)), rows)
-            yield Result(numbers[:rows][mask.to_numpy(zero_copy_only=False)], rows)
-            numbers = numbers[rows:]
+        yield Result(
+            numbers[self._tester.mask(records)] if self._conversion.predicate else numbers, len(numbers)
+        )
 
 
 def plan_filter(source: Any, options: ReadOptions) -> ScanPlan:

@@ -88,7 +88,11 @@ class Pipeline(Generic[T]):
         """Yield the values that `process` gives for these file ranges, in order."""
         self._ended, rows = threading.Event(), 0
         files = [piece.file for piece in pieces]
-        fetched = fetched_ahead(files, sparingly=self.options.limit is not None)
+        is_whole = [piece.stop is None for piece in pieces]
+        whole = fetched_ahead(
+            list(itertools.compress(files, is_whole)), sparingly=self.options.limit is not None
+        )
+        fetched = (next(whole) if prefetches else file for file, prefetches in zip(files, is_whole))
         ahead = (
             piece if file is piece.file else piece._replace(file=file) for piece, file in zip(pieces, fetched)
         )
@@ -259,21 +263,29 @@ class Pipeline(Generic[T]):
         ended there.
         """
         reached, start = _Progress(), 0
+        # Python's work on each chunk holds the GIL, which matters more than the cache as threads are added.
+        least = min(self.options.threads, 3) * (3 << 20) if self.options.threads > 1 and self.keeps_all else 0
+        least = min(least, file.size // (4 * self.options.threads))
+        step = lambda: max(self.chunk_size(), least)  # noqa: E731
         while start < file.size:  # Ranges shrink towards the end, so that the threads finish together.
-            size = max(
-                min(_RANGE_BYTES, (file.size - start) // (2 * self.options.threads)), self.chunk_size()
-            )
+            size = max(min(_RANGE_BYTES, (file.size - start) // (2 * self.options.threads)), step())
             stop = start + size if start + 1.3 * size < file.size else file.size
-            yield functools.partial(self._read_range, file, pinned, start, stop, reached)
+            yield functools.partial(self._read_range, file, pinned, start, stop, reached, step)
             start = stop
 
     def _read_range(
-        self, file: File, pinned: SharedFile, start: int, stop: int, reached: "_Progress"
+        self,
+        file: File,
+        pinned: SharedFile,
+        start: int,
+        stop: int,
+        reached: "_Progress",
+        step: Callable[[], int],
     ) -> Iterable[Any]:
         """Read and process one byte range by the fast path, and return results that are confirmed lazily."""
 
         def attempt() -> Iterator[Any]:
-            for records in read_run(file, pinned, start, stop, self.options.frame_options, self.chunk_size):
+            for records in read_run(file, pinned, start, stop, self.options.frame_options, step):
                 yield _Chunk(records.positions, records.end)
                 yield from self.process(records)
 
@@ -352,11 +364,7 @@ def _drop_first(chunks: Iterable[Records], rows: int) -> Iterator[Records]:
 
 def _allows_parallel_reads(file: File) -> bool:
     """Tell whether several threads can read the file at once."""
-    return (
-        not file.handle
-        and file.store is not None
-        and (file.store.is_local or file.store.can.requests_at_once > 1)
-    )
+    return not file.handle and file.store is not None and file.store.takes_parallel_requests
 
 
 def _can_assign_whole_files(files: Sequence[File], threads: int) -> bool:

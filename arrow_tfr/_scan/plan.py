@@ -1,6 +1,7 @@
 """Planning a read: choosing and checking its files, and resolving its schema."""
 
 import collections
+import contextlib
 import dataclasses
 import functools
 import itertools
@@ -21,6 +22,7 @@ from .._codec.record_formats import decoder_for
 from .._dataset.embedded import with_embedded_schemas
 from .._dataset.snapshot import Resolved, Snapshot, spread_over
 from .._filter.expressions import with_names
+from .._filter.predicate import Match
 from .._filter.syntax import Filter, describe_by_column
 from .._io.frames import Records
 from .._io.ranges import FileRange
@@ -32,6 +34,7 @@ from .pipeline import Pipeline, Result
 from .reader import BatchReader, read_batches
 from .resolver import Scan, resolve_schema
 from .sampling import SAMPLE_FILES, misspelt_keys, observe_sample
+from .skipping import Skipper
 from .splits import Split, cut
 from .watching import watched
 
@@ -61,14 +64,16 @@ class ScanPlan:
 
     def classify(self) -> np.ndarray:
         """Return a Match for each file, which says whether none, some or all of its rows pass the filter."""
-        return classify_files(self._filter, self.snapshot.files, self.folders)
+        by_folders = classify_files(self._filter, self.snapshot.files, self.folders)
+        by_statistics = Skipper.of(self.conversion, self.options).classify(self.snapshot.files)
+        return np.where(by_folders == Match.SOME, by_statistics, by_folders)
 
     def batches(self, *, keeps_all: bool = False) -> Iterator[pa.RecordBatch]:
         """Yield the rows in order.
 
         `keeps_all` says that the caller keeps them all, so threads may run ahead.
         """
-        pieces = list(map(FileRange, self.snapshot.files))
+        pieces = Skipper.of(self.conversion, self.options).ranges(self.snapshot.files)
         return read_batches(pieces, self.conversion, self.options, keeps_all=keeps_all)
 
     @functools.cached_property
@@ -78,14 +83,14 @@ class ScanPlan:
         return folders | {name: fields[name].type for name in folders if name in fields}
 
     def for_query(self, columns: Sequence[str], query: Filter | None) -> Iterator[pa.RecordBatch]:
-        """Read some columns for an engine, and skip the files in which no row passes the engine's `query`.
+        """Read some columns for an engine, and skip the blocks in which no row passes the engine's `query`.
 
         The engine applies its query to the rows itself, after our own filter and limit.
         """
-        files = self.snapshot.files
-        if self.options.limit is None:
-            files = prune(query, files, self.folders)
-        ranges, conversion = list(map(FileRange, files)), self.conversion.project(columns)
+        query = query if self.options.limit is None else None
+        files = prune(query, self.snapshot.files, self.folders)
+        ranges = Skipper.of(self.conversion, self.options, query).ranges(files)
+        conversion = self.conversion.project(columns)
         # Engines spend about a millisecond on each batch, so theirs are large.
         return watched(
             read_batches(ranges, conversion, self.options, least_chunk=8 << 20), self.snapshot.origins
@@ -115,7 +120,9 @@ class ScanPlan:
         conversion = conversion.filtered(filter_).project(columns)
         if conversion.rounded_predicate:  # A file's header says whether its doubles were rounded.
             snapshot = snapshot.with_files(with_embedded_schemas(snapshot.files, self.options.frame_options))
-        return ScanPlan(snapshot, conversion, options.over(self.options), self.settled)
+        options = options.over(self.options)
+        snapshot = snapshot.with_files(Skipper.of(conversion, options).prune(snapshot.files))
+        return ScanPlan(snapshot, conversion, options, self.settled)
 
     def splits(self, size: int | None) -> list[Split]:
         """Divide the read into splits of about `size` bytes, or one per file if None.
@@ -190,19 +197,29 @@ def plan_scan(
 
 
 def read_whole(source: Any, options: ReadOptions, *, keep_index: bool = False) -> tuple[pa.Table, ScanPlan]:
-    """Read a source into one table. What was decoded in order to infer the schema is not decoded again."""
-    decoded: collections.deque[Batch] = collections.deque()
+    """Read a source into one table. What was decoded in order to infer the schema is not decoded again.
+
+    With a filter, the types come from a sample if the rows that pass all fit those. The other records then
+    need not be decoded.
+    """
     if options.limit is not None or options.infer == "sample" or isinstance(source, PlannedSource):
-        plan = plan_scan(source, options, keep_index=keep_index)
-    else:
-        planner = _Planner(source, options, keep_index, lazily=False)
-        plan = planner.plan(functools.partial(planner.scan_all, kept=decoded))
-    if decoded and plan.snapshot.files:
-        reader = BatchReader(plan.conversion)
-        batches = [reader.deliver(reader.convert(decoded.popleft())) for _ in range(len(decoded))]
-        reader.warn()
-    else:
-        batches = list(plan.batches(keeps_all=True))
+        return _read_planned(plan_scan(source, options, keep_index=keep_index))
+    planner = _Planner(source, options, keep_index, lazily=False)
+    if options.filters is not None and options.infer is None:
+        with contextlib.suppress(SchemaError):
+            return _read_planned(planner.plan(planner.scan_sample))
+    decoded: collections.deque[Batch] = collections.deque()
+    plan = planner.plan(functools.partial(planner.scan_all, kept=decoded))
+    if not (decoded and plan.snapshot.files):
+        return _read_planned(plan)
+    reader = BatchReader(plan.conversion)
+    batches = [reader.deliver(reader.convert(decoded.popleft())) for _ in range(len(decoded))]
+    reader.warn()
+    return pa.Table.from_batches(batches), plan
+
+
+def _read_planned(plan: ScanPlan) -> tuple[pa.Table, ScanPlan]:
+    batches = list(filter(len, plan.batches(keeps_all=True)))
     return pa.Table.from_batches(batches) if batches else plan.conversion.empty_table(), plan
 
 
@@ -239,9 +256,13 @@ class _Planner:
         kept = prune(options.filters, whole.files, self._folders | stated)
         described = kept or whole.files[:1]  # Even with no file left, the result has columns.
         snapshot = whole.with_files(described)
-        if lazily:
+        # A file that statistics may rule out is checked only after they have been consulted.
+        self._checks_later = options.filters is not None and not (lazily or options.frame_options.skip)
+        if lazily or self._checks_later:
+            among = spread_over(range(len(described)), SAMPLE_FILES) if lazily else range(len(described))
+            snapshot = snapshot.described(among)
             snapshot = snapshot.checked(
-                options.frame_options, spread_over(range(len(described)), SAMPLE_FILES)
+                options.frame_options, [n for n in among if snapshot.files[n].is_alone]
             )
         else:
             snapshot = _check_files(snapshot, options)
@@ -292,15 +313,21 @@ class _Planner:
 
     def plan(self, scan: Scan) -> ScanPlan:
         """Resolve the schema. Embedded schemas are looked for only if there is a sign that they matter."""
+        conversion = None
         try:
-            conversion = self._resolve(scan)
-            if conversion.rounded_predicate and self._read_headers():
+            with contextlib.suppress(EmbeddedSchemaFound):
                 conversion = self._resolve(scan)
-        except (EmbeddedSchemaFound, SchemaError) as error:
-            if not self._read_headers() and isinstance(error, SchemaError):
+        except SchemaError:
+            if not self._read_headers():
                 raise
+        if ((conversion is None or conversion.rounded_predicate) and self._read_headers()) or not conversion:
             conversion = self._resolve(scan)
         options, files = self._options, self._schema_files
         if (given := options.spec.schema) is not None:
             warn_all(map(LossWarning, misspelt_keys(conversion, given.names, files, options.frame_options)))
-        return ScanPlan(self._snapshot, conversion, options)
+        snapshot = self._snapshot.with_files(Skipper.of(conversion, options).prune(self._snapshot.files))
+        if not snapshot.files:
+            snapshot = dataclasses.replace(snapshot, empty=self._snapshot.descriptions)
+        return ScanPlan(
+            snapshot.checked(options.frame_options) if self._checks_later else snapshot, conversion, options
+        )

@@ -24,12 +24,35 @@ from .conversion import Conversion
 from .options import ReadOptions
 from .pipeline import Pipeline, Result, Select, take_first
 
+_MOST_PASSING = 0.7  # If a greater share of the records pass, it is quicker to decode them all at once.
+
 
 class Rows(NamedTuple):
     """A record batch, and how many values of each column were read as null because they did not fit."""
 
     batch: pa.RecordBatch
     nulled: Mapping[str, int]
+
+
+class RecordTester:
+    """Finds the records that pass a conversion's predicate, by decoding only the columns that it tests."""
+
+    def __init__(self, conversion: Conversion) -> None:
+        self._whole = conversion
+        self._tested = conversion.filtered(None).project(
+            conversion.predicate.columns if conversion.predicate else []
+        )
+        self._decoder = decoder_for(self._tested.request)
+
+    def mask(self, records: Records) -> np.ndarray:
+        masks = [np.zeros(0, bool)]
+        for decoded in self._decoder.batches(records, records.positions):
+            batch, predicate = self._tested.convert(decoded), self._whole.predicate_for(decoded)
+            assert predicate
+            masks.append(
+                predicate.mask(dict(zip(batch.schema.names, batch.columns)), decoded.rows).to_numpy(False)
+            )
+        return np.concatenate(masks)
 
 
 class BatchReader:
@@ -39,11 +62,39 @@ class BatchReader:
         self.conversion = conversion
         self.decoder = decoder_for(conversion.request)
         self._nulled: collections.deque[Mapping[str, int]] = collections.deque()
+        predicate = conversion.predicate
+        tests_first = predicate and len(conversion.fields) > len(predicate.columns)
+        self._tester = RecordTester(conversion) if tests_first else None
+        self._unfiltered = conversion.filtered(None) if tests_first else conversion
+        self._passing_share = 0.0  # of the last chunk
 
-    def read(self, records: Payloads, origin: Origin) -> Iterator[Result[Rows]]:
-        """Yield the rows of the records that pass the conversion's predicate."""
-        for decoded in self.decoder.batches(records, origin):
-            yield Result(self.convert(decoded), decoded.rows, self.decoder.size_of(decoded, records))
+    @functools.cached_property
+    def _no_rows(self) -> Rows:
+        return Rows(self.conversion.empty_batch(), {})
+
+    def read(self, records: Records) -> Iterator[Result[Rows]]:
+        """Yield the rows of the records that pass the predicate.
+
+        If few do, only those are decoded in full.
+        """
+        conversion, total, ends = self.conversion, len(records), None
+        if self._tester and self._passing_share < _MOST_PASSING:
+            chosen = np.flatnonzero(self._tester.mask(records))
+            records, conversion = records[chosen], self._unfiltered
+            ends = np.append(chosen[1:], total)
+        done = passed = 0
+        for decoded in self.decoder.batches(records, records.positions):
+            rows = Rows(conversion.convert(decoded), decoded.nulled)
+            passed += len(rows.batch)
+            # A result also stands for the records that were passed over, so that a read can resume after it.
+            end = (
+                decoded.first + decoded.rows if ends is None else int(ends[decoded.first + decoded.rows - 1])
+            )
+            yield Result(rows, end - done, self.decoder.size_of(decoded, records))
+            done = end
+        if done < total:
+            yield Result(self._no_rows, total - done)
+        self._passing_share = passed / max(total, 1)
 
     def convert(self, decoded: Batch) -> Rows:
         return Rows(self.conversion.convert(decoded), decoded.nulled)
@@ -101,8 +152,8 @@ def read_batches(
 
     def read(records: Records) -> Iterator[Result[Rows]]:
         if options.limit is None:
-            return reader.read(records, records.positions)
-        return _up_to_first_error(lambda part: reader.read(part, part.positions), records)
+            return reader.read(records)
+        return _up_to_first_error(reader.read, records)
 
     def chunk_size() -> int:
         return max(reader.decoder.chunk_size(), least_chunk)

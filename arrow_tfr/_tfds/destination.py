@@ -17,7 +17,7 @@ from arrow_tfr_storage.listing import Info
 
 from .._dataset.log import Log
 from .._dataset.manifest import Description, Manifest
-from .._dataset.names import FOLDER, LONGEST_NAME, escape_glob
+from .._dataset.names import FOLDER, LONGEST_NAME, escape_glob, with_companions
 from .._dataset.snapshot import DataFile
 from .._io.entry import FileEntry
 from .._io.writer import Block, CompressionSettings
@@ -28,8 +28,7 @@ from .._write.job import result_of
 from .._write.options import IGNORE, OVERWRITE
 from .._write.parts import NewFiles, PartWriter
 from .._write.result import WriteResult
-from .._write.swap import Swap, staged_index
-from .._write.transaction import with_indexes
+from .._write.swap import Swap, staged_companions
 from .features import FeatureSurvey, feature_files
 from .folder import MANIFEST, STAGED_NAMES, TEMPLATE, TfdsFolder, payload_bytes, shard_name
 
@@ -45,9 +44,9 @@ class SplitDestination(Destination):
         self.files: list[DataFile] = []
 
     def write(
-        self, blocks: Iterable[Block] | None, task: int, packing: CompressionSettings, rows: int | None
+        self, blocks: Iterable[Block] | None, task: int, packing: CompressionSettings
     ) -> list[FileEntry]:
-        with NewFiles.under(self._swap.store, self._swap.staging, staged_index) as files:
+        with NewFiles.under(self._swap.store, self._swap.staging, staged_companions) as files:
             PartWriter(files, f"part-{task:05d}", self._prefix, packing, self.options).write(blocks)
         return files.entries
 
@@ -56,7 +55,7 @@ class SplitDestination(Destination):
 
     def commit(self, entries: Sequence[FileEntry], description: Description) -> Outcome:
         with CompressionSettings.of(None, None, 1) as packing:
-            entries = entries or self.write(None, 0, packing, None)
+            entries = entries or self.write(None, 0, packing)
         self.files = [
             dataclasses.replace(self.written_file(entry), entry=entry, checked=True, description=description)
             for entry in entries
@@ -201,7 +200,7 @@ class TfdsDestination:
             stale = [
                 n for n in old if n.endswith(".labels.txt") or ".tfrecord-" in n or n in self._old_shards
             ]
-            store.remove(join(self._root, name) for name in with_indexes(stale))
+            store.remove(join(self._root, name) for name in with_companions(stale))
             # After a race, an earlier write's copy may still land. The manifest lets readers notice that.
             if len(markers) > 1:
                 publish(MANIFEST, join(self._root, FOLDER))
@@ -213,15 +212,12 @@ class TfdsDestination:
             store.map(publish, list(texts))
             publish(INFO)
 
-        def place_index(name: str) -> None:
-            """Move a shard's staged index into place, or remove the index of the shard that it replaced."""
-            index = staged_index(sources[name])
-            if index in staged or name in self._old_shards:
-                swap.place_index(index if index in staged else None, name)
-
         markers = swap.take_turn(self._mode == OVERWRITE, lambda: store.info(join(self._root, INFO)))
         swap.move(markers, move_files)
         with outcome.despite_failure(self.url, "its indexes are not up to date. Run `arrow-tfr index`"):
-            store.map(place_index, [*sources])
+            store.map(
+                lambda name: swap.place_companions(sources[name], name, staged, name in self._old_shards),
+                [*sources],
+            )
         swap.finish(markers, outcome)
         return result_of(outcome, entries, warnings)

@@ -92,7 +92,9 @@ def delete_rows(
     conversion: Any = None
     if searched or description.schema:  # Planning also raises if the filter is invalid.
         plan = plan_filter(Snapshot(searched, empty=[description]), options)
-        searched, conversion = list(plan.snapshot.files), plan.conversion
+        is_whole, conversion = plan.classify() == Match.ALL, plan.conversion
+        dropped |= {file.path: file for file in itertools.compress(plan.snapshot.files, is_whole)}
+        searched = list(itertools.compress(plan.snapshot.files, ~is_whole))
     if changed := next((file for file in searched if not file.entry), None):
         raise CorruptRecordError(
             "this file differs from its manifest, so nothing was deleted.", path=changed.url

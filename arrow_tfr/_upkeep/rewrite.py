@@ -14,11 +14,12 @@ from arrow_tfr_errors import MissingFileError, TFRecordError
 from arrow_tfr_storage.filesystem import FileStore, join
 from arrow_tfr_storage.threads import ordered_map
 
+from .._codec.survey import Surveyor
 from .._dataset.embedded import header_for
 from .._dataset.folders import folder_contents, recovery
 from .._dataset.manifest import Description
 from .._dataset.markers import PendingWrite
-from .._dataset.names import index_name
+from .._dataset.names import companion_names
 from .._dataset.operations import Operation, conflict_error
 from .._dataset.snapshot import DataFile
 from .._dataset.versions import log_of
@@ -65,10 +66,11 @@ class RewriteTask:
         folder = posixpath.join(posixpath.dirname(first.path), "")
         description = files[0].description or Description()
         header = header_for(description.schema, description.metadata, is_exact=first.exact)
+        surveyor = Surveyor(description.schema)
 
         def blocks_of(records: Records) -> Iterator[Result[Block]]:
             if len(records):
-                block = Block.of_payloads(*without_headers(records), folder, header)
+                block = surveyor.surveyed(Block.of_payloads(*without_headers(records), folder, header))
                 yield Result(block, len(records), block.size)
 
         pipeline = Pipeline(blocks_of, ReadOptions(frame_options=ANY_SIZE, threads=self.threads))
@@ -86,7 +88,7 @@ class RewriteTask:
         return entries[0].replace(place=first.place, matches_folders=_matches_folders_value(files))
 
     def copy_file(self, file: DataFile) -> FileEntry:
-        """Copy a file and its index under a new name, and return the new entry.
+        """Copy a file and its companions under a new name, and return the new entry.
 
         The old name is not reused, because a delayed move by an earlier write could still take that file
         away.
@@ -102,8 +104,9 @@ class RewriteTask:
             if not (moved := file.moved()):
                 raise file.gone() from None
             store.copy(moved.path, join(root, name))
-        if index := store.read_if_there(join(root, index_name(entry.path))):
-            store.put(join(root, index_name(name)), index)
+        for old, new in zip(companion_names(entry.path), companion_names(name)):
+            if content := store.read_if_there(join(root, old)):
+                store.put(join(root, new), content)
         return entry.replace(path=name, matches_folders=_matches_folders_value([file]))
 
 

@@ -18,7 +18,17 @@ from arrow_tfr_storage.listing import Info
 from .._dataset.log import ABANDONED, PENDING, SENT, ErasedVersionError, Log, checkpoint_name, commit_name
 from .._dataset.manifest import FILE, SHARDS, Description, Manifest, path_of
 from .._dataset.markers import PendingWrite
-from .._dataset.names import FOLDER, INDEXES, RETIRED, ShardSet, index_name, retired_name, writer_of
+from .._dataset.names import (
+    FOLDER,
+    INDEXES,
+    RETIRED,
+    STATISTICS,
+    ShardSet,
+    companion_names,
+    retired_name,
+    with_companions,
+    writer_of,
+)
 from .._dataset.versions import History, log_of
 from .._io.entry import FileEntry
 from .._io.files import File
@@ -101,7 +111,7 @@ class _Vacuum:
         return {
             name
             for name in self._listed
-            if name.startswith(INDEXES)
+            if name.startswith((INDEXES, STATISTICS))
             or (all("=" in folder for folder in name.split("/")[:-1]) and not name.startswith(others))
         }
 
@@ -129,7 +139,7 @@ class _Vacuum:
             *state.entries,
             *(lifetime.entry.path for lifetime in history.lifetimes if lifetime.last >= oldest),
         }
-        kept = {name for path in needed for name in (path, index_name(path), retired_name(path))}
+        kept = {*with_companions(needed), *map(retired_name, needed)}
         replaced = {
             lifetime.entry.path: lifetime.entry
             for lifetime in history.lifetimes
@@ -143,7 +153,12 @@ class _Vacuum:
         ]
         erased = {name for name in unmoved if name not in needed}
         erased |= {name for name in self._listed if name.startswith(RETIRED) and name not in kept}
-        erased |= {name for path in replaced.keys() - needed if (name := index_name(path)) in self._listed}
+        erased |= {
+            name
+            for path in replaced.keys() - needed
+            for name in companion_names(path)
+            if name in self._listed
+        }
         erased |= self._manifests_of(
             [n for n in replaced.keys() - needed if n in erased or n not in self._listed]
         )

@@ -43,6 +43,7 @@ class Decoded:
     offsets: Any  # slots to values; None where every cell has one value, which then lies at its slot
 
     num_values: int
+    width: int  # of integers in under 8 bytes each, that size, negative if they are signed; otherwise 0
     values: Any
     value_offsets: Any
     doubles: Any  # `values` with their corrections applied; None if there are none

@@ -42,7 +42,7 @@ cdef class Decoded:
 
     cdef readonly object validity, offsets, values, value_offsets, doubles, rests
     cdef readonly object list_validity, list_offsets, map_offsets, key_offsets, key_bytes
-    cdef readonly int kind, kind_row, num_slots, num_cells, num_values, num_entries
+    cdef readonly int kind, kind_row, num_slots, num_cells, num_values, num_entries, width
     cdef readonly bint in_lists, is_utf8, has_nul
     cdef readonly size_t wire_size
 
@@ -126,7 +126,7 @@ cdef class Columns:
         cdef Filled* f = &self.filled[index]
         cdef Decoded d = Decoded.__new__(Decoded)
         d.kind, d.kind_row, d.in_lists, d.wire_size = f.kind, f.kind_row, f.in_lists, f.wire_size
-        d.num_slots, d.num_cells = f.num_slots, f.num_cells
+        d.num_slots, d.num_cells, d.width = f.num_slots, f.num_cells, f.width
         d.num_values, d.num_entries, d.is_utf8, d.has_nul = f.num_values, f.num_entries, f.is_utf8, f.has_nul
         d.validity, d.offsets = self.buffer(index, VALIDITY), self.buffer(index, OFFSETS)
         d.values, d.value_offsets = self.buffer(index, VALUES), self.buffer(index, VALUE_OFFSETS)
@@ -145,7 +145,7 @@ cdef class Columns:
     cdef inline bint fits(self, const Filled* f, int form) noexcept:
         """Return whether a column already has the form that its field wants."""
         return not (
-            f.parts >> MAP_OFFSETS & 1 or f.kind != form & 3
+            f.parts >> MAP_OFFSETS & 1 or f.kind != form & 3 or f.width
             or f.in_lists != <bint>(form & WANTS_STEPS != 0)
             or f.parts >> OFFSETS & 1 != (form & WANTS_LIST != 0)
             or (form & WANTS_TEXT and not f.is_utf8)
@@ -296,4 +296,8 @@ cdef object spread(
             fill(&columns[i], rows, &tables[f.in_lists], f)
             traits[i] = SEEN | 1 << f.kind | LIST * (f.parts >> OFFSETS & 1)
             traits[i] |= BINARY * (f.has_nul or not f.is_utf8) | CORRECTED * (f.parts >> DOUBLES & 1)
+    for i in range(count):
+        if batch.filled[i].overflows:  # The caller gets all 64 bits, and can then name the value.
+            columns[i].width = 0
+            return spread(columns, count, rows, tables, allocate, shares_blocks)
     return batch

@@ -55,6 +55,7 @@ cdef struct Column:
     bint seen
     bint in_lists
     bint is_list  # even if each cell has one value
+    int width  # of a list of integers that is wanted in under 8 bytes each, that size, negative if signed
     int32_t key  # of a column that is no map
     Buffer entries
     Buffer corrections
@@ -89,7 +90,8 @@ cdef struct Filled:
     int parts  # a bit for each buffer that it has
     int own_parts  # and for each that has a block to itself
     int32_t kind, kind_row, num_slots, num_cells, num_values, num_entries
-    bint seen, in_lists, is_utf8, has_nul
+    int width
+    bint seen, in_lists, is_utf8, has_nul, overflows
     size_t wire_size
 
 

@@ -1,6 +1,7 @@
 """Gathered columns, spread over their rows in exactly sized buffers with Arrow's layout."""
 
-from libc.stdint cimport int32_t, uint8_t, uint32_t, uint64_t, uintptr_t
+from libc.stdint cimport int32_t, uint8_t, uint16_t, uint32_t, uint64_t, uintptr_t
+from libc.stdlib cimport abs
 from libc.string cimport memchr, memset
 
 from .crc cimport vectors
@@ -145,6 +146,57 @@ cdef void fill_numbers(const Column* c, int32_t slots, Blocks* to) noexcept nogi
         cell += 1
 
 
+cdef inline uint64_t* decode_run(Cursor run, uint64_t* out, const uint64_t* limit) noexcept nogil:
+    if vectors and remaining(&run) > 16:
+        out = read_varints_wide(vectors, &run.at, run.end, out, limit)
+    return read_varints(run, out, limit)
+
+
+cdef inline uint64_t narrow(const uint64_t* wide, size_t count, int width, uint8_t* out) noexcept nogil:
+    """Copy integers in fewer bytes each. Return bits that are all zero only if every value fits."""
+    cdef int bits = 8 * abs(width)
+    cdef uint64_t spilled = 0, bias = <uint64_t>(width < 0) << (bits - 1)
+    cdef size_t i
+    if bits == 32:
+        for i in range(count):
+            (<uint32_t*>out)[i] = wide[i]
+            spilled |= wide[i] + bias
+    elif bits == 16:
+        for i in range(count):
+            (<uint16_t*>out)[i] = wide[i]
+            spilled |= wide[i] + bias
+    else:
+        for i in range(count):
+            out[i] = wide[i]
+            spilled |= wide[i] + bias
+    return spilled >> bits
+
+
+cdef bint fill_narrow_lists(const Column* c, int32_t slots, int32_t limit, Blocks* to) noexcept nogil:
+    """Decode lists of integers to the column's width, a piece at a time. Return whether any does not fit."""
+    cdef const Cell* cell = <Cell*>c.cells.data
+    cdef const Cell* last = <Cell*>(c.cells.data + c.cells.size)
+    cdef uint64_t wide[2048]
+    cdef uint64_t spilled = 0
+    cdef size_t size, count = 0
+    cdef Cursor span, piece
+    memset(to.offsets, 0, 4 * (<size_t>slots + 1))
+    while cell < last:
+        fetch_ahead(cell, last)
+        span = span_of(cell)
+        while span.at < span.end:
+            piece = cursor_over(span.at, min(remaining(&span), <size_t>1984))
+            while piece.end < span.end and remaining(&piece) < 2000 and piece.end[-1] >= 128:
+                piece.end += 1
+            size = min(<size_t>(decode_run(piece, wide, wide + 2048) - wide), limit - count)
+            spilled |= narrow(wide, size, c.width, to.values + count * abs(c.width))
+            span.at, count = piece.end, count + size
+        to.offsets[cell.slot + 1] = count
+        cell += 1
+    carry_forward(to.offsets, slots)
+    return spilled != 0
+
+
 cdef void fill_lists(const Column* c, int32_t slots, int32_t limit, Blocks* to) noexcept nogil:
     """Copy the cells' values end to end. `limit` is the number that they had when they were measured."""
     cdef const Cell* cell = <Cell*>c.cells.data
@@ -159,9 +211,7 @@ cdef void fill_lists(const Column* c, int32_t slots, int32_t limit, Blocks* to) 
         fetch_ahead(cell, last)
         span = span_of(cell)
         if c.kind == INT64:
-            if vectors and remaining(&span) > 16:
-                count = read_varints_wide(&span.at, span.end, integers + count, integers + limit) - integers
-            count = read_varints(span, integers + count, integers + limit) - integers
+            count = decode_run(span, integers + count, integers + limit) - integers
         elif c.kind == FLOAT:
             copy_bytes(to.values + 4 * <size_t>count, span.at, remaining(&span))
             count += remaining(&span) // 4
@@ -308,7 +358,8 @@ cdef size_t lay_out(const Column* c, int32_t rows, const KeyTable* keys, Filled*
         if c.rest_size:
             total += need(f, RESTS, size * c.rest_size)
     if c.kind != BYTES:
-        return total + need(f, VALUES, size * (4 if c.kind == FLOAT else 8))
+        f.width = c.width if c.kind == INT64 else 0
+        return total + need(f, VALUES, size * (4 if c.kind == FLOAT else abs(f.width) or 8))
     return total + need(f, VALUE_OFFSETS, 4 * (size + 1) + SLACK) + need(f, VALUES, c.amount.bytes + SLACK)
 
 
@@ -321,7 +372,9 @@ cdef void fill(const Column* c, int32_t rows, const KeyTable* keys, Filled* f) n
         return
     if f.num_cells < f.num_slots:
         fill_validity(<Cell*>c.cells.data, f.num_cells, f.num_slots, to.validity)
-    if c.amount.runs or c.is_list:
+    if f.width:
+        f.overflows = fill_narrow_lists(c, f.num_slots, f.num_values, to)
+    elif c.amount.runs or c.is_list:
         fill_lists(c, f.num_slots, f.num_values, to)
     elif c.kind == BYTES:
         fill_texts(c, f.num_slots, to)

@@ -2,8 +2,8 @@ from libc.stdint cimport uint8_t, uint32_t
 
 from .machine cimport crc_inline
 
-# Whether the processor's own instructions are in use: that for CRC-32C, and those of vectors.h.
-cdef bint hardware, vectors
+cdef bint hardware  # whether the processor's own instruction for CRC-32C is in use
+cdef int vectors  # the width in bits of the vectors that are in use, or 0
 
 cdef uint32_t any_crc(uint32_t crc, const uint8_t* p, size_t n) noexcept nogil
 

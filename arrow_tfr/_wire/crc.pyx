@@ -2,7 +2,7 @@
 
 from libc.stdint cimport uint8_t, uint32_t, uint64_t
 
-from .machine cimport crc_one_lane, crc_three_lanes, has_crc_instruction, has_vectors, load64
+from .machine cimport crc_one_lane, crc_three_lanes, has_crc_instruction, load64, vector_bits
 
 
 # Advances a CRC over `size` zero bytes, which is how the results of parallel lanes are joined.
@@ -84,10 +84,10 @@ def checksum(const uint8_t[::1] data):
     return masked_crc(&data[0], data.shape[0])
 
 
-def use_hardware(bint wanted):
+def use_hardware(bint wanted, int widest=512):
     """Turn the processor's own instructions on or off, for tests. Return whether they are now in use."""
     global hardware, vectors
-    hardware, vectors = wanted and has_crc_instruction(), wanted and has_vectors()
+    hardware, vectors = wanted and has_crc_instruction(), min(vector_bits(), widest) if wanted else 0
     return hardware
 
 

@@ -39,6 +39,8 @@ class Decoder:
 
     @property
     def num_keys(self) -> int: ...
+    def narrow(self, key: bytes, in_lists: bool, width: int) -> None:
+        """Decode a key's lists of integers to `width` bytes each, negative for signed, as long as all fit."""
     def places(self, first: int) -> list[tuple[str, bool] | None]:
         """Return each column's key from `first` on, and whether it is a feature list. A map has None."""
 

@@ -23,7 +23,7 @@ from .extension cimport CORRECTIONS, VERSION, content_of, is_section, read_exten
 from .keys cimport (
     Key, KeyTable, add_key, key_at, key_count, key_text, probe, probe_with_head, release_keys, resize,
 )
-from .machine cimport likely, load64, prefetch, unlikely
+from .machine cimport likely, load32, load64, prefetch, unlikely
 from .tags cimport (
     BYTES, CONTEXT, ENTRY, FEATURE_LISTS, FLOAT, INT64, ITEM, KEY, NO_KIND, NO_TAG, STEP, VALUE, tag_of,
 )
@@ -73,6 +73,8 @@ cdef struct State:
     int32_t clash_key
     int32_t clash_kind
     Column* clash_column
+    bint skims  # Only listed keys are wanted, so `may_be_wanted` can rule the others out.
+    uint8_t may_be_wanted[256]  # by `key_mark`
     KeysByHash keys_by_hash
     Buffer notes
 
@@ -243,6 +245,27 @@ cdef Status add_run(
     return add_cell(c, Cursor(start, stop), slot, &within)
 
 
+cdef inline uint8_t key_mark(size_t size, uint8_t last_byte) noexcept nogil:
+    return last_byte + 37 * size
+
+
+cdef inline const uint8_t* skim(
+    const uint8_t* may_be_wanted, const uint8_t* at, const uint8_t* stop, const uint8_t* limit
+) noexcept nogil:
+    """Step over short entries whose keys cannot be wanted, and return where the next entry begins."""
+    cdef size_t size, key_size
+    cdef uint32_t after_key
+    while at < stop and limit - at >= 264:
+        size, key_size = at[1], at[3]
+        after_key = load32(at + 3 + key_size)
+        if (load32(at) & 0x80FF80FFU != 0x000A000AU or at + 2 + size > stop
+                or after_key >> 8 & 0xFFFF != VALUE + ((size - key_size - 4) << 8)
+                or may_be_wanted[key_mark(key_size, after_key)]):
+            break
+        at += 2 + size
+    return at
+
+
 cdef const uint8_t* read_short_features(
     State* s, const uint8_t* start, const uint8_t* stop, const uint8_t* limit
 ) noexcept nogil:
@@ -261,7 +284,12 @@ cdef const uint8_t* read_short_features(
     cdef const Test* test
     cdef Key* key
     cdef Column* c
-    while rest.at < stop and read_short_entry(&rest, &within, &text, &item, &tag):
+    cdef bint skims = s.skims
+    while True:
+        if skims:
+            start = rest.at = skim(s.may_be_wanted, rest.at, stop, limit)
+        if not (rest.at < stop and read_short_entry(&rest, &within, &text, &item, &tag)):
+            break
         prefetch(rest.at, 512)
         found = probe_with_head(&table, text, load64(text.at) & HEAD_MASKS[remaining(&text)])[0]
         if unlikely(not found):
@@ -417,7 +445,10 @@ cdef class Decoder:
             s.tables[in_lists].seed = secrets.randbits(64) | 1
             if not resize(&s.tables[in_lists], 8):
                 raise MemoryError
+        s.skims = True
         for text, in_lists, target in keys:
+            if target != SKIP and not in_lists:
+                s.may_be_wanted[key_mark(len(text), text[len(text) - 1] if text else 0)] = True
             span = cursor_over(text, len(text))
             if probe(&s.tables[in_lists], span, &span)[0] or target == BY_KIND:
                 raise ValueError(f"the key {text!r} is given twice or has no valid target")
@@ -425,6 +456,7 @@ cdef class Decoder:
                 raise MemoryError
         self.prefix_texts = []
         for text, in_lists, target, is_map in prefixes:
+            s.skims = s.skims and (in_lists or target == SKIP)
             if target == BY_KIND and not in_lists:
                 s.first_kind_map = count_columns(s)
                 for _ in range(3):
@@ -437,6 +469,17 @@ cdef class Decoder:
             self.prefix_texts.append(text)
             prefix[0] = Prefix(text, len(text), in_lists, target)
         s.max_columns = count_columns(s) + max_new_columns
+        s.skims = s.skims and count_columns(s) <= 24  # With more, too few entries would be ruled out.
+
+    def narrow(self, bytes text not None, bint in_lists, int width):
+        cdef KeyTable* table = &self.state.tables[in_lists]
+        cdef Cursor span = cursor_over(text, len(text))
+        cdef uint32_t found = probe(table, span, &span)[0]
+        cdef int32_t target = key_at(table, found - 1).target if found else SKIP
+        cdef Column* columns = <Column*>self.state.columns.data
+        if target < 0 or abs(width) not in (1, 2, 4) or not columns[target].is_list:
+            raise ValueError("only a column of lists can be narrowed, to 1, 2 or 4 bytes")
+        columns[target].width = width
 
     cdef int32_t resolve(self, int32_t target, bint in_lists, bint is_map) except -9:
         """Create the column that a target asks for and return its index, or SKIP."""

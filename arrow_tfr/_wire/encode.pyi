@@ -48,6 +48,15 @@ class Suffixes:
 
     def __init__(self, data: Any, offsets: Any) -> None: ...
 
+class BoundColumns:
+    """The inputs of one batch with their buffers, which stay valid as long as this lives."""
+
+    def __init__(self, inputs: list[Source], rows: int) -> None: ...
+    def scalar_keys(self) -> tuple[tuple[bytes, int], ...]:
+        """Return the key and the kind of each scalar column."""
+    def fold(self, zones: Any, places: Any, rows: Any) -> None:
+        """Add some rising rows of each scalar column to the zone at its place."""
+
 def encode(
     inputs: list[Source | Child],
     rows: int,
@@ -56,8 +65,8 @@ def encode(
     allocate: Callable[[int], Any],
     export: Callable[[int], Any] | None = None,
     suffixes: Suffixes | None = None,
-) -> tuple[Any, Any, list[int]] | None:
-    """Encode rows as records. Return their bytes, their int64 boundaries and the children that have nulls.
+) -> tuple[Any, Any, list[int], BoundColumns] | None:
+    """Encode rows. Return the records, their int64 boundaries, the children with nulls, and the columns.
 
     `export` puts a validated batch, of the types that the children describe, into the ArrowArray at an
     address. The result is None if a child has a null where it may not.

@@ -19,6 +19,7 @@ from .remainders cimport measure_corrections, put_corrections
 from .source cimport Column, Layout, bind, first, present
 from .tags cimport BYTES, CONTEXT, ENTRY, FEATURE_LISTS, FLOAT, INT64, ITEM, KEY, STEP, VALUE, tag_of
 from .varint cimport end_with_varint, put_varint, put_varints, varint_size, varints_size
+from .zones cimport Zone, fold
 
 
 cdef enum:
@@ -461,71 +462,123 @@ cdef int64_t bind_all(
     return used
 
 
+@cython.final
+@cython.no_gc
+cdef class BoundColumns:
+    """The inputs of one batch with their buffers, which stay valid as long as this lives."""
+
+    cdef Column* columns
+    cdef Layout* layouts
+    cdef ArrowArray batch
+    cdef int64_t rows
+    cdef tuple inputs
+    cdef object scratch
+
+    def __cinit__(self, inputs, int64_t rows):
+        cdef Input source
+        cdef size_t i
+        self.inputs, self.rows = tuple(inputs), rows
+        self.columns = <Column*>calloc(len(self.inputs) + 1, sizeof(Column) + sizeof(Layout))
+        if self.columns == NULL:
+            raise MemoryError
+        self.layouts = <Layout*>(self.columns + len(self.inputs))
+        for i, source in enumerate(self.inputs):
+            if not (type(source) is Child or (type(source) is Source and (<Source>source).rows == rows)):
+                raise ValueError("a column does not belong to these records")
+            self.columns[i], self.layouts[i] = source.column, source.layout
+
+    def __dealloc__(self):
+        free(self.columns)
+        if self.batch.release != NULL:
+            self.batch.release(&self.batch)
+
+    cdef inline bint has_scalars(self, size_t i) noexcept nogil:
+        return is_scalar(&self.columns[i]) and self.columns[i].num_slots == <size_t>self.rows
+
+    def scalar_keys(self):
+        return tuple([
+            ((<const char*>self.columns[i].key)[:self.columns[i].key_size], self.columns[i].kind)
+            for i in range(len(self.inputs)) if self.has_scalars(i)
+        ])
+
+    def fold(self, uint8_t[::1] zones not None, const int64_t[::1] places, const int64_t[::1] rows):
+        cdef Py_ssize_t i, start, stop, used = 0, count = len(self.inputs), size = rows.shape[0]
+        cdef bint is_run = size and rows[size - 1] - rows[0] == size - 1
+        cdef bint fits = True
+        cdef Zone* zone
+        with nogil:
+            for i in range(size):
+                fits &= 0 <= rows[i] < self.rows
+            for i in range(places.shape[0]):
+                fits &= places[i] < <int64_t>(zones.shape[0] // sizeof(Zone))
+            for i in range(count if fits else 0):
+                if not self.has_scalars(i) or used == places.shape[0]:
+                    continue
+                used += 1
+                if places[used - 1] < 0:
+                    continue
+                zone, start = <Zone*>&zones[0] + places[used - 1], 0
+                while start < size:
+                    stop = size if is_run else start + 1
+                    fold(&self.columns[i], rows[start], rows[stop - 1] + 1, zone)
+                    start = stop
+        if not fits:
+            raise ValueError("these rows and zones do not belong to these columns")
+
+
 def encode(
     list inputs not None, int64_t rows, bint sequence_example, bint framed, allocate, export=None,
     Suffixes suffixes=None,
 ):
     cdef Batch b
-    cdef ArrowArray batch
-    cdef Input source
+    cdef BoundColumns columns = BoundColumns(inputs, rows)
+    cdef Layout* layouts = columns.layouts
     cdef uint8_t* out = NULL
     cdef uint32_t* payloads = NULL
     cdef int64_t bound, too_long = -1
     cdef size_t i, slots = 0
     if rows < 0:
         raise ValueError("a negative number of rows")
-    memset(&batch, 0, sizeof(batch))
+
     memset(&b, 0, sizeof(b))
     b.num_columns, b.rows, b.sequence_example, b.framed = len(inputs), rows, sequence_example, framed
     if suffixes is not None:
         if suffixes.rows != rows:
             raise ValueError("the suffixes do not belong to these records")
         b.suffixes, b.suffix_offsets = &suffixes.data[0], suffixes.offsets
-    b.columns = <Column*>calloc(b.num_columns + 1, sizeof(Column) + sizeof(Layout))
-    if b.columns == NULL:
-        raise MemoryError
-    cdef Layout* layouts = <Layout*>(b.columns + b.num_columns)
-    try:
-        for i in range(b.num_columns):
-            source = inputs[i]
-            if not (type(source) is Child or (type(source) is Source and (<Source>source).rows == rows)) or (
-                source.column.in_lists > sequence_example
-            ):
-                raise ValueError("a column does not belong to these records")
-            b.columns[i], layouts[i] = source.column, source.layout
-        if export is not None:
-            export(<uintptr_t>&batch)
-        bound = bind_all(&b, layouts, &batch, NULL)
-        if bound < 0:
-            return None
-        for i in range(b.num_columns):
-            slots += b.columns[i].num_slots
-        bounds = new_block(allocate, 8 * (rows + 1), &b.bounds)
-        scratch = new_block(allocate, 40 * rows + bound + 4 * slots + 1, &b.maps[0])  # no-cython-lint
-        b.maps[1] = b.maps[0] + rows
-        for i in range(3):
-            b.corrections[i] = b.maps[1] + (i + 1) * rows
-        payloads = <uint32_t*>(<uint8_t*>(b.corrections[2] + rows) + bound)
-        for i in range(b.num_columns):
-            b.columns[i].payloads = payloads
-            payloads += b.columns[i].num_slots
-        with nogil:
-            memset(b.maps[0], 0, 24 * rows)
-            bound = bind_all(&b, layouts, &batch, <uint8_t*>(b.corrections[2] + rows))
-            if bound >= 0:
-                too_long = lay_out(&b)
-        if bound < 0:
-            return None
-        if too_long >= 0:
-            raise RecordTooLong(too_long)
-        data = new_block(allocate, b.bounds[rows], &out)
-        with nogil:
-            put_rows(&b, out)
-        return data, bounds, [
-            layouts[i].child for i in range(b.num_columns)
-            if layouts[i].child >= 0 and (b.columns[i].mask != NULL or b.columns[i].list_mask != NULL)
-        ]
-    finally:
-        free(b.columns)
-        if batch.release != NULL:
-            batch.release(&batch)
+    b.columns = columns.columns
+    for i in range(b.num_columns):
+        if b.columns[i].in_lists > sequence_example:
+            raise ValueError("a feature list does not belong to an Example")
+    if export is not None:
+        export(<uintptr_t>&columns.batch)
+    bound = bind_all(&b, layouts, &columns.batch, NULL)
+    if bound < 0:
+        return None
+    for i in range(b.num_columns):
+        slots += b.columns[i].num_slots
+    bounds = new_block(allocate, 8 * (rows + 1), &b.bounds)
+    columns.scratch = new_block(allocate, 40 * rows + bound + 4 * slots + 1, &b.maps[0])
+    b.maps[1] = b.maps[0] + rows
+    for i in range(3):
+        b.corrections[i] = b.maps[1] + (i + 1) * rows
+    payloads = <uint32_t*>(<uint8_t*>(b.corrections[2] + rows) + bound)
+    for i in range(b.num_columns):
+        b.columns[i].payloads = payloads
+        payloads += b.columns[i].num_slots
+    with nogil:
+        memset(b.maps[0], 0, 24 * rows)
+        bound = bind_all(&b, layouts, &columns.batch, <uint8_t*>(b.corrections[2] + rows))
+        if bound >= 0:
+            too_long = lay_out(&b)
+    if bound < 0:
+        return None
+    if too_long >= 0:
+        raise RecordTooLong(too_long)
+    data = new_block(allocate, b.bounds[rows], &out)
+    with nogil:
+        put_rows(&b, out)
+    return data, bounds, [
+        layouts[i].child for i in range(b.num_columns)
+        if layouts[i].child >= 0 and (b.columns[i].mask != NULL or b.columns[i].list_mask != NULL)
+    ], columns

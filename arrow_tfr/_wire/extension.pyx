@@ -45,7 +45,7 @@ def find_schemas(const uint8_t[::1] data, const int64_t[::1] starts, const int64
 
 
 def features_checksum(const uint8_t[::1] record):
-    """Return 3 bytes that depend on a record's features but not on their order, or None if it is malformed."""
+    """Return 3 bytes that depend on a record's features but not their order, or None if it is malformed."""
     cdef Cursor rest = cursor_over(&record[0], record.shape[0]), entries, entry
     cdef uint64_t place = 0, tag = 0
     cdef uint32_t total = 0

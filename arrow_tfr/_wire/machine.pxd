@@ -11,6 +11,7 @@ cdef extern from "machine.h" nogil:
     uint64_t top_bits(const uint8_t* p)
     int lowest_bit "__builtin_ctzll"(uint64_t nonzero)
     int leading_zeros "__builtin_clzll"(uint64_t nonzero)
+    uint64_t swap_bytes "__builtin_bswap64"(uint64_t word)
     int count_bits(uint64_t word)
     bint likely(bint condition)
     bint unlikely(bint condition)
@@ -22,7 +23,9 @@ cdef extern from "machine.h" nogil:
 
 
 cdef extern from "vectors.h" nogil:
-    bint has_vectors()
-    uint64_t* read_varints_wide(const uint8_t** at, const uint8_t* end, uint64_t* out, const uint64_t* limit)
-    size_t varints_size_wide(const uint64_t* values, size_t count)
-    size_t put_varints_wide(uint8_t** at, const uint8_t* end, const uint64_t* values, size_t count)
+    int vector_bits()
+    uint64_t* read_varints_wide(
+        int bits, const uint8_t** at, const uint8_t* end, uint64_t* out, const uint64_t* limit
+    )
+    size_t varints_size_wide(int bits, const uint64_t* values, size_t count)
+    size_t put_varints_wide(int bits, uint8_t** at, const uint8_t* end, const uint64_t* values, size_t count)

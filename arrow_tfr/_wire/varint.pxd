@@ -27,7 +27,7 @@ cdef inline size_t varints_size(const uint64_t* values, size_t count) noexcept n
     cdef size_t i, size = 0
     cdef uint64_t bits, seventh, fourteenth
     if count >= 8 and vectors:
-        size = varints_size_wide(values, count)
+        size = varints_size_wide(vectors, values, count)
         values, count = values + (count & ~<size_t>7), count & 7
     while count >= 8:
         bits = union_of_eight(values)
@@ -79,7 +79,7 @@ cdef inline void put_varints(uint8_t* p, uint8_t* end, const uint64_t* values, s
     cdef uint64_t bits, value, second, third
     cdef size_t i
     if count >= 8 and vectors:
-        i = put_varints_wide(&p, end, values, count)
+        i = put_varints_wide(vectors, &p, end, values, count)
         values, count = values + i, count - i
     while count >= 8 and end - p >= 80:
         bits = union_of_eight(values)

@@ -1,4 +1,4 @@
-/* Runs of varints with AVX-512. Each function does what it can, and leaves the rest to portable code. */
+/* Runs of varints with AVX2 or AVX-512. Each function does what it can, and leaves the rest to portable code. */
 #ifndef ARROW_TFR_VECTORS_H
 #define ARROW_TFR_VECTORS_H
 
@@ -9,12 +9,14 @@
 #define VECTOR_TARGET \
     __attribute__((target("avx512f,avx512bw,avx512cd,avx512vbmi,avx512vbmi2,bmi2,popcnt")))
 
-static inline int has_vectors(void) {
-    return __builtin_cpu_supports("avx512vbmi2") && __builtin_cpu_supports("avx512vbmi");
+/* The widest vectors that the processor has all the needed instructions for, or 0. */
+static inline int vector_bits(void) {
+    if (__builtin_cpu_supports("avx512vbmi2") && __builtin_cpu_supports("avx512vbmi")) return 512;
+    return __builtin_cpu_supports("avx2") && __builtin_cpu_supports("bmi") ? 256 : 0;
 }
 
 /* Those of up to 8 bytes, from *at on and into out..limit. Returns the end of what it wrote. */
-VECTOR_TARGET static inline uint64_t *read_varints_wide(
+VECTOR_TARGET static inline uint64_t *read_varints_512(
     const uint8_t **at, const uint8_t *end, uint64_t *out, const uint64_t *limit
 ) {
     const __m512i within = _mm512_set1_epi64(0x0706050403020100LL);
@@ -55,7 +57,7 @@ VECTOR_TARGET static inline uint64_t *read_varints_wide(
 }
 
 /* Of count / 8 * 8 values. */
-VECTOR_TARGET static inline size_t varints_size_wide(const uint64_t *values, size_t count) {
+VECTOR_TARGET static inline size_t varints_size_512(const uint64_t *values, size_t count) {
     __m512i total = _mm512_setzero_si512();
     for (; count >= 8; count -= 8, values += 8) {
         prefetch((const uint8_t *)values, 2048);
@@ -67,7 +69,7 @@ VECTOR_TARGET static inline size_t varints_size_wide(const uint64_t *values, siz
 }
 
 /* Values under 2^56, eight at a time, into *at..end. Returns how many it wrote. */
-VECTOR_TARGET static inline size_t put_varints_wide(
+VECTOR_TARGET static inline size_t put_varints_512(
     uint8_t **at, const uint8_t *end, const uint64_t *values, size_t count
 ) {
     uint8_t *p = *at;
@@ -97,11 +99,112 @@ VECTOR_TARGET static inline size_t put_varints_wide(
     *at = p;
     return done;
 }
+#define AVX2_TARGET __attribute__((target("avx2,bmi")))
+#define LOAD_256(p) _mm256_loadu_si256((const __m256i *)(p))
+#define STORE_256(p, v) _mm256_storeu_si256((__m256i *)(p), v)
+
+/* Decode those of up to 4 bytes, eight at a time: find where each begins, load it as a word, and squeeze. */
+AVX2_TARGET static inline uint64_t *read_varints_256(
+    const uint8_t **at, const uint8_t *end, uint64_t *out, const uint64_t *limit
+) {
+    const uint8_t *p = *at;
+    while (end - p >= 36 && limit - out >= 32) {
+        uint32_t more = (uint32_t)_mm256_movemask_epi8(LOAD_256(p)), ends = ~more, long_ones = more & more >> 1;
+        if (long_ones & long_ones >> 2) break;
+        if (!more) {
+            for (int i = 0; i < 32; i += 4)
+                STORE_256(out + i, _mm256_cvtepu8_epi64(_mm_cvtsi32_si128((int)load32(p + i))));
+            out += 32, p += 32;
+            continue;
+        }
+        int words[8];
+        uint32_t start = 0; /* 32 bytes hold at least eight of them. */
+        for (int i = 0; i < 8; i++, ends &= ends - 1) {
+            words[i] = (int)load32(p + start);
+            start = _tzcnt_u32(ends) + 1;
+        }
+        __m256i v = _mm256_setr_epi32(words[0], words[1], words[2], words[3], words[4], words[5], words[6], words[7]);
+        __m256i lasts = _mm256_andnot_si256(v, _mm256_set1_epi8(-128));
+        __m256i own = _mm256_xor_si256(lasts, _mm256_sub_epi32(lasts, _mm256_set1_epi32(1)));
+        v = _mm256_and_si256(_mm256_and_si256(v, own), _mm256_set1_epi8(127));
+        v = _mm256_maddubs_epi16(_mm256_set1_epi16((short)0x8001), v);
+        v = _mm256_madd_epi16(v, _mm256_set1_epi32(0x40000001));
+        STORE_256(out, _mm256_cvtepu32_epi64(_mm256_castsi256_si128(v)));
+        STORE_256(out + 4, _mm256_cvtepu32_epi64(_mm256_extracti128_si256(v, 1)));
+        out += 8, p += start;
+    }
+    *at = p;
+    return out;
+}
+
+/* Pack eight values into 32 bits each, in their order. Returns 0 unless all are under 2^28. */
+AVX2_TARGET static inline int narrow_256(const uint64_t *values, __m256i *packed) {
+    __m256i a = LOAD_256(values), b = LOAD_256(values + 4);
+    __m256i mixed = _mm256_or_si256(a, _mm256_slli_epi64(b, 32));
+    *packed = _mm256_permutevar8x32_epi32(mixed, _mm256_setr_epi32(0, 2, 4, 6, 1, 3, 5, 7));
+    return _mm256_testz_si256(_mm256_or_si256(a, b), _mm256_set1_epi64x(-(1LL << 28)));
+}
+
+/* All ones in the lanes that need more than `bytes` bytes. */
+#define LONGER_THAN(v, bytes) _mm256_cmpgt_epi32(v, _mm256_set1_epi32((1 << 7 * (bytes)) - 1))
+
+AVX2_TARGET static inline size_t varints_size_256(const uint64_t *values, size_t count) {
+    __m256i v, fewer = _mm256_setzero_si256();
+    size_t size = 0;
+    for (; count >= 8; count -= 8, values += 8) {
+        prefetch((const uint8_t *)values, 2048);
+        if (narrow_256(values, &v)) {
+            fewer = _mm256_add_epi32(_mm256_add_epi32(fewer, LONGER_THAN(v, 1)), LONGER_THAN(v, 2));
+            fewer = _mm256_add_epi32(fewer, LONGER_THAN(v, 3));
+            size += 8;
+        } else {
+            for (int i = 0; i < 8; i++) size += (size_t)((63 ^ __builtin_clzll(values[i] | 1)) * 9 + 73) >> 6;
+        }
+    }
+    int32_t lanes[8];
+    STORE_256(lanes, fewer);
+    for (int i = 0; i < 8; i++) size += 0U - (uint32_t)lanes[i];
+    return size;
+}
+
+/* Encode values under 2^28 in their lanes, and store each lane where the one before it ended. */
+AVX2_TARGET static inline size_t put_varints_256(
+    uint8_t **at, const uint8_t *end, const uint64_t *values, size_t count
+) {
+    uint8_t *p = *at;
+    size_t done = 0;
+    __m256i v;
+    for (; count - done >= 8 && end - p >= 32 && narrow_256(values + done, &v); done += 8) {
+        __m256i second = LONGER_THAN(v, 1), third = LONGER_THAN(v, 2), fourth = LONGER_THAN(v, 3);
+        if (_mm256_testz_si256(second, second)) {
+            __m128i halves = _mm_packus_epi32(_mm256_castsi256_si128(v), _mm256_extracti128_si256(v, 1));
+            _mm_storel_epi64((__m128i *)p, _mm_packus_epi16(halves, halves));
+            p += 8;
+            continue;
+        }
+        for (int bit = 7; bit < 24; bit += 8)
+            v = _mm256_add_epi32(v, _mm256_and_si256(v, _mm256_set1_epi32(-(1 << bit))));
+        v = _mm256_or_si256(v, _mm256_and_si256(second, _mm256_set1_epi32(0x80)));
+        v = _mm256_or_si256(v, _mm256_and_si256(third, _mm256_set1_epi32(0x8000)));
+        v = _mm256_or_si256(v, _mm256_and_si256(fourth, _mm256_set1_epi32(0x800000)));
+        uint32_t words[8], sizes[8];
+        STORE_256(words, v);
+        STORE_256(sizes, _mm256_sub_epi32(_mm256_set1_epi32(1), _mm256_add_epi32(_mm256_add_epi32(second, third), fourth)));
+        for (int i = 0; i < 8; p += sizes[i++]) store32(p, words[i]);
+    }
+    *at = p;
+    return done;
+}
+
+#define read_varints_wide(bits, ...) ((bits) == 512 ? read_varints_512(__VA_ARGS__) : read_varints_256(__VA_ARGS__))
+#define varints_size_wide(bits, ...) ((bits) == 512 ? varints_size_512(__VA_ARGS__) : varints_size_256(__VA_ARGS__))
+#define put_varints_wide(bits, ...) ((bits) == 512 ? put_varints_512(__VA_ARGS__) : put_varints_256(__VA_ARGS__))
+
 #else
-static inline int has_vectors(void) { return 0; }
-#define read_varints_wide(at, end, out, limit) (out)
-#define varints_size_wide(values, count) 0
-#define put_varints_wide(at, end, values, count) 0
+static inline int vector_bits(void) { return 0; }
+#define read_varints_wide(bits, at, end, out, limit) (out)
+#define varints_size_wide(bits, values, count) 0
+#define put_varints_wide(bits, at, end, values, count) 0
 #endif
 
 #endif

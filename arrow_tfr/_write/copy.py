@@ -9,6 +9,7 @@ from arrow_tfr_registry.union import union
 from .._codec.diagnostics import Diagnostics
 from .._codec.inference import is_inferable
 from .._codec.metadata import TableMetadata, merge_metadata
+from .._codec.survey import Surveyor
 from .._dataset.embedded import another_schema, header_for, with_embedded_schemas
 from .._dataset.snapshot import Snapshot
 from .._io.embedding import headers_in, without_headers
@@ -26,8 +27,6 @@ class CopyPayload:
     The copy has a schema only if every source file has a stored one. `advance` is called with the number of
     records in each chunk, to report progress. `damage` collects the corrupt parts that were skipped.
     """
-
-    rows: int | None = None
 
     def __init__(
         self, snapshot: Snapshot, read: ReadOptions, options: WriteOptions, advance: Callable[[int], None]
@@ -65,6 +64,7 @@ class CopyPayload:
             )
 
     def blocks(self) -> Iterator[Block]:
+        surveyor = Surveyor(self.schema)
         for records in verified_records(self._files, self._read, on_damage=self.damage.extend):
             self._copied[records.positions.file.url] += len(records)
             self._advance(len(records))
@@ -72,7 +72,9 @@ class CopyPayload:
             for index, header in headers_in(records) if file.header else ():
                 if file.header and header.schema != file.header.schema:
                     raise another_schema(records.where(index))
-            yield Block.of_payloads(*without_headers(records), header=self._headers[file.is_exact])
+            yield surveyor.surveyed(
+                Block.of_payloads(*without_headers(records), header=self._headers[file.is_exact])
+            )
 
     def content(self) -> Content:
         return Content(

@@ -7,6 +7,8 @@ import secrets
 from collections.abc import Iterable, Iterator, Sequence
 
 from arrow_tfr_errors import DestinationExistsError, TFRecordError
+from arrow_tfr_registry.schema import Schema
+from arrow_tfr_storage.filesystem import FileStore
 
 from .._dataset.manifest import Description
 from .._io.embedding import FileHeader
@@ -15,7 +17,8 @@ from .._io.files import File
 from .._io.writer import Block, CompressionSettings
 from .options import WriteOptions
 
-Staged = tuple[Sequence[FileEntry], FileHeader]  # the files that all the tasks wrote, and their common header
+# The files that all the tasks wrote, with their common schema and header.
+Staged = tuple[Sequence[FileEntry], Schema | None, FileHeader]
 
 
 @dataclasses.dataclass
@@ -54,6 +57,7 @@ class Destination(abc.ABC):
 
     url: str | None
     options: WriteOptions  # with the compression, and what an append inherits, filled in
+    files_at_once = 1  # how many of the files that `divide` plans are written at the same time
     holds_data = False  # whether it had data when the write was planned
 
     def begin(self, commits_here: bool) -> None:  # noqa: B027 - Most destinations need nothing.
@@ -69,13 +73,22 @@ class Destination(abc.ABC):
         """Record that the rows were read from these dataset folders and versions."""
 
     @abc.abstractmethod
-    def write(
-        self, blocks: Iterable[Block], task: int, packing: CompressionSettings, rows: int | None
-    ) -> list[FileEntry]:
-        """Write blocks to new files, and return their entries. Any task may call this, any number of times.
+    def write(self, blocks: Iterable[Block], task: int, packing: CompressionSettings) -> list[FileEntry]:
+        """Write blocks to new files, and return their entries.
 
-        `rows` is the number of rows if these blocks are all of the data and that number is known.
+        Any task may call this, any number of times.
         """
+
+    def divide(self, rows: int) -> Sequence[int] | None:
+        """Return the first row of each file and then `rows`, if the files of all the data can be told now.
+
+        They are then written at the same time, by `write_file` instead of `write`.
+        """
+        return None
+
+    def write_file(self, blocks: Iterable[Block], number: int, packing: CompressionSettings) -> FileEntry:
+        """Write one of the files that `divide` has planned, and return its entry."""
+        raise NotImplementedError
 
     def written_file(self, entry: FileEntry) -> File:
         """Return a file that `write` made, so that it can be read back before the commit."""
@@ -119,3 +132,8 @@ def files_removed(url: str | None) -> TFRecordError:
         "this write's files were removed before its commit, as they are after a failure. Write again.",
         path=url,
     )
+
+
+def files_at_once(store: FileStore, threads: int) -> int:
+    """Return how many files to write at once. On a remote store, most of them are waiting for an answer."""
+    return threads if store.is_local else min(max(threads, 16), store.can.requests_at_once)

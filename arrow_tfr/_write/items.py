@@ -22,13 +22,14 @@ from .._codec.exact import is_wide
 from .._codec.metadata import TableMetadata
 from .._codec.planning import SchemaSpec, plan_encoder
 from .._codec.record_formats import decoder_for, stored_schema
+from .._codec.serialized import Serialized, serialize_if_message
+from .._codec.survey import Surveyor
 from .._dataset.embedded import header_for
 from .._io.embedding import NO_HEADER, without_headers
 from .._io.writer import Block
 from .._objects.cells import CellReader, as_array, class_of, deepest_key
 from .._objects.dicts import KeyTypes, encode_dicts
 from .._scan.conversion import Conversion
-from .._scan.memory import Serialized, serialize_if_message
 from .._wire.objects import copy_flat
 from .options import WriteOptions
 from .payload import Content, by_folder, check_partition_columns
@@ -79,8 +80,6 @@ def _copy(value: Any) -> Any:
 class ItemPayload:
     """Serialized records, protobuf messages or dicts, encoded in batches as they are iterated over."""
 
-    rows: int | None = None
-
     def __init__(self, items: Iterable[Any], options: WriteOptions) -> None:
         spec = options.spec
         self._items = as_drawn(items)
@@ -99,7 +98,7 @@ class ItemPayload:
         self.schema: Schema | None = None if allows_new_keys else self._given_schema
         self._diagnostics = Diagnostics()
         self._keys = KeyTypes()
-        self._has_bytes = False
+        self._has_bytes, self._surveyor = False, Surveyor(self.schema)
         self._header, self._described = NO_HEADER, dict[str, pa.DataType]()
 
     def blocks(self) -> Iterator[Block]:
@@ -190,7 +189,8 @@ class ItemPayload:
         data, starts, ends = (
             (payloads.data, payloads.starts, payloads.ends) if is_raw else without_headers(payloads)
         )
-        return [Block.of_payloads(data, starts, ends, header=header)]
+        block = Block.of_payloads(data, starts, ends, header=header)
+        return [block if is_raw else self._surveyor.surveyed(block)]
 
     def _encode_dicts(self, items: list[Mapping[str, Any]]) -> list[Block]:
         """Encode dicts under the schema or, if there is none, under the types that their values have."""
@@ -210,7 +210,7 @@ class ItemPayload:
         check_partition_columns(
             Schema(pa.schema({name: c.type for name, c in folders.items()})), list(folders)
         )
-        return by_folder(data, bounds, folders)
+        return by_folder(self._surveyor.surveyed(Block(data, bounds)), folders)
 
 
 def _is_plain_field(field: Field) -> bool:

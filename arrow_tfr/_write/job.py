@@ -1,15 +1,18 @@
 """The write job: `begin` on the client, `write` in any task, and then `commit` or `abort`."""
 
+import concurrent.futures
 import contextlib
 import dataclasses
 import os
 import posixpath
+import threading
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from arrow_tfr_errors import ConflictError, DestinationExistsError, OptionError, TFRecordError
 from arrow_tfr_registry.schema import Schema
 from arrow_tfr_storage.filesystem import locate
+from arrow_tfr_storage.threads import ordered_map
 
 from .._codec.metadata import category_arrays, with_room_for
 from .._dataset.embedded import header_for
@@ -17,7 +20,7 @@ from .._dataset.manifest import Description
 from .._dataset.names import ShardSet
 from .._io import compression
 from .._io.entry import FileEntry
-from .._io.writer import CompressionSettings
+from .._io.writer import Block, CompressionSettings
 from .._scan.watching import watching_reads
 from .._warnings import warn_all, warn_without_failing
 from . import receipts as merging
@@ -26,6 +29,7 @@ from .options import IGNORE, INFER, WriteOptions
 from .payload import Content, Payload
 from .receipts import Receipt
 from .result import WriteResult
+from .tables import TablePayload
 from .to_dataset import DatasetDestination
 from .to_file import FileDestination, StreamDestination
 from .to_shards import ShardDestination
@@ -114,10 +118,37 @@ class WriteJob:
         Only the receipts that are passed to `commit` count, so it is safe to run a task twice.
         """
         with self._compression_settings() as packing:
-            rows = None if self._in_tasks else payload.rows
-            return Receipt(
-                task, self._destination.write(payload.blocks(), task, packing, rows), payload.content()
+            if (
+                isinstance(payload, TablePayload)
+                and payload.rows
+                and not self._in_tasks
+                and (bounds := self._destination.divide(payload.rows))
+            ):
+                entries = self._write_files(payload, bounds, packing)
+            else:
+                entries = self._destination.write(payload.blocks(), task, packing)
+            return Receipt(task, entries, payload.content())
+
+    def _write_files(
+        self, payload: TablePayload, bounds: Sequence[int], packing: CompressionSettings
+    ) -> list[FileEntry]:
+        """Write the files that begin at these rows of a table, each on a thread of its own."""
+        count, threads, stopped = len(bounds) - 1, self.options.threads, threading.Event()
+        at_once = min(count, self._destination.files_at_once)
+
+        def blocks(number: int) -> Iterator[Block]:
+            for block in payload.blocks_between(bounds[number], bounds[number + 1], -(-threads // at_once)):
+                if stopped.is_set():
+                    raise concurrent.futures.CancelledError
+                yield block
+
+        try:
+            write = self._destination.write_file
+            return list(
+                ordered_map(lambda n: write(blocks(n), n, packing), range(count), at_once, waits=True)
             )
+        finally:
+            stopped.set()
 
     def conform(self, receipt: Receipt, schema: Schema | None) -> Receipt:
         """Return a receipt whose records fit `schema`, the common schema of all the tasks.
@@ -144,7 +175,7 @@ class WriteJob:
             embeds=self.options.embed_schema,
             always=any(header.schema for header in headers),
         )
-        return merging.entries_of(receipts), header
+        return merging.entries_of(receipts), content.schema, header
 
     def finish(self, staged: Staged, step: int) -> FileEntry:
         """Make the final file number `step`."""

@@ -16,10 +16,10 @@ from .._dataset.names import writer_of
 from .._io.compression import suffix_of
 from .._io.entry import FileEntry
 from .._io.upload import Upload
-from .._io.writer import Block, CompressionSettings, FileWriter
+from .._io.writer import Block, Companions, CompressionSettings, FileWriter
 from .options import WriteOptions
 
-Namer = Callable[[str], str]  # gives the name of an index from that of its data file
+Namer = Callable[[str], list[str]]  # gives the names of a data file's index and statistics
 _MAX_OPEN_FILES = 64
 # Partitioned rows are buffered, so that interleaved partitions do not end up in many tiny files.
 _MAX_BUFFERED_BYTES = 128 << 20
@@ -34,10 +34,10 @@ class NewFiles:
     """New files under one folder. Each is uploaded while the next is being written."""
 
     def __init__(
-        self, store: FileStore, root: str, submit: Callable[..., Future[None]], name_index: Namer | None
+        self, store: FileStore, root: str, submit: Callable[..., Future[None]], name_companions: Namer | None
     ) -> None:
         self.entries: list[FileEntry] = []
-        self._name_index = name_index
+        self._name_companions = name_companions
         self._closed: list[str] = []
         self._store, self._root, self._submit = store, root, submit
         self._open: dict[str, Upload] = {}
@@ -45,13 +45,13 @@ class NewFiles:
 
     @classmethod
     @contextlib.contextmanager
-    def under(cls, store: FileStore, root: str, name_index: Namer | None = None) -> Iterator["NewFiles"]:
+    def under(cls, store: FileStore, root: str, name_companions: Namer | None = None) -> Iterator["NewFiles"]:
         """Yield a `NewFiles` for `root`. When the block ends all its files exist or, after an error, none.
 
-        `name_index` gives the name of a data file's index. Without it, no indexes are stored.
+        `name_companions` gives the names of a data file's companions. Without it, none are stored.
         """
         with thread_pool(store.can.requests_at_once) as pool:
-            files = cls(store, root, pool.submit, name_index)
+            files = cls(store, root, pool.submit, name_companions)
             try:
                 yield files
                 while files._sending:
@@ -67,13 +67,15 @@ class NewFiles:
         self._open[name] = Upload(self._store, join(self._root, name), owner=writer_of(name), mode=mode)
         return self._open[name]
 
-    def close(self, entry: FileEntry, index: bytes | None) -> None:
-        """Record a finished file's entry, and start to upload the file and its index."""
+    def close(self, entry: FileEntry, companions: Companions, mode: int | None = None) -> None:
+        """Record a finished file's entry, and start to upload the file and its companions."""
         self.entries.append(entry)
         self._send(entry.path)
-        if index and self._name_index:
-            self.open(name := self._name_index(entry.path)).write(index)
-            self._send(name)
+        if self._name_companions and any(companions):
+            for name, content in zip(self._name_companions(entry.path), companions):
+                if content:
+                    self.open(name, mode).write(content)
+                    self._send(name)
 
     def _send(self, name: str) -> None:
         """Publish a file, in the background if the store allows it. Wait if too much is being uploaded."""
@@ -119,11 +121,17 @@ class PartWriter:
     """
 
     def __init__(
-        self, files: NewFiles, prefix: str, write_id: str, packing: CompressionSettings, options: WriteOptions
+        self,
+        files: NewFiles,
+        prefix: str,
+        write_id: str,
+        packing: CompressionSettings,
+        options: WriteOptions,
+        first: int = 0,
     ) -> None:
         self._files, self._prefix, self._write_id, self._packing = files, prefix, write_id, packing
         self._max_rows, self._max_bytes = options.max_rows_per_file, options.max_bytes_per_file
-        self._count, self._file_mode = 0, options.file_mode
+        self._count, self._file_mode = first, options.file_mode
         self._open: dict[str, tuple[str, FileWriter]] = {}
 
     def write(self, blocks: Iterable[Block] | None) -> None:
@@ -138,7 +146,7 @@ class PartWriter:
                 self._write(block)
                 continue
             buffered.setdefault(block.folder, []).append(block)
-            size += block.size + 500
+            size += 2 * block.size + 500  # It also keeps the columns that it was encoded from.
             if size > _MAX_BUFFERED_BYTES:
                 self._flush(buffered)
                 size = 0
@@ -189,4 +197,4 @@ class PartWriter:
 
     def _close(self, folder: str) -> None:
         name, writer = self._open.pop(folder)
-        self._files.close(*writer.finish(name))
+        self._files.close(*writer.finish(name), self._file_mode)

@@ -39,8 +39,6 @@ class Content:
 class Payload(Protocol):
     """Data that is being written. `blocks` encodes it, and `content` describes it afterwards."""
 
-    rows: int | None  # the number of rows, if it is known before encoding
-
     @property
     def schema(self) -> Schema | None:
         """The schema, if it is known before encoding."""
@@ -71,16 +69,14 @@ def check_partition_columns(schema: Schema, names: Sequence[str]) -> None:
             )
 
 
-def by_folder(
-    data: pa.Buffer, bounds: np.ndarray, columns: dict[str, pa.Array], header: FileHeader = NO_HEADER
-) -> list[Block]:
+def by_folder(block: Block, columns: dict[str, pa.Array]) -> list[Block]:
     """Group framed records into one block for each Hive folder, keeping their order within each.
 
-    `bounds` has the offsets of the frames in `data`. `columns` has the values of the partition columns, as
-    plain (not dictionary) arrays.
+    `columns` has the values of the partition columns, as plain (not dictionary) arrays.
     """
-    if not columns or len(bounds) == 1:
-        return [Block(data, bounds, "", header)]
+    if not (columns and len(block)):
+        return [block]
+    data, bounds = block.data, block.bounds
     texts = {name: column.cast(pa.string()) for name, column in columns.items()}
     codes = [pc.dictionary_encode(text, null_encoding="encode").indices.to_numpy() for text in texts.values()]
     order = np.lexsort(codes)
@@ -92,6 +88,13 @@ def by_folder(
         data, bounds = frames.buffers()[2], flat_view(frames, np.int64, 1)
     values = zip(*(text.take(order[starts]).to_pylist() for text in texts.values()))
     return [
-        Block(data, bounds[start : end + 1], partition_folder(zip(texts, row)), header)
+        Block(
+            data,
+            bounds[start : end + 1],
+            partition_folder(zip(texts, row)),
+            block.header,
+            block.columns,
+            order[start:end],
+        )
         for start, end, row in zip(starts, [*starts[1:], len(order)], values)
     ]

@@ -119,8 +119,6 @@ def rewritten(
 class _Rewritten:
     """A task's rows, encoded a second time. Its content is that of the first pass, with the new header."""
 
-    rows: int | None = None
-
     def __init__(self, again: TablePayload, first: Content) -> None:
         self.schema = again.schema
         self._again, self._first = again, first

@@ -18,7 +18,7 @@ import dataclasses
 import posixpath
 import re
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 
 from arrow_tfr_errors import ConflictError, UnknownOutcomeError
 from arrow_tfr_storage.filesystem import FileStore, join
@@ -26,7 +26,7 @@ from arrow_tfr_storage.listing import Info
 
 from .._dataset import manifest
 from .._dataset.log import MOVING, PENDING, Log, marker_owner
-from .._dataset.names import FOLDER, index_name
+from .._dataset.names import FOLDER, companion_names
 from .._dataset.operations import conflict_error
 from .destination import Outcome, new_write_id
 
@@ -160,16 +160,20 @@ class Swap:
                 self.store.fs.rmdir(staging)
         self.store.remove_empty_folders(self.root, [FOLDER])
 
-    def place_index(self, staged_name: str | None, name: str) -> None:
-        """Move a data file's staged index into place. With no staged one, remove the old file's index."""
-        path = join(self.root, index_name(name))
-        if staged_name:
-            self.store.make_parent(path)
-            self.store.rename(join(self.staging, staged_name), path)
-        else:
-            self.store.remove([path])
+    def place_companions(self, source: str, name: str, staged: Collection[str], replaces: bool) -> None:
+        """Move the companions of the staged file `source` into place, for the data file `name`.
+
+        `staged` lists the staging folder. If the file `replaces` another, that one's other companions go.
+        """
+        for staged_name, companion in zip(staged_companions(source), companion_names(name)):
+            path = join(self.root, companion)
+            if staged_name in staged:
+                self.store.make_parent(path)
+                self.store.rename(join(self.staging, staged_name), path)
+            elif replaces:
+                self.store.remove([path])
 
 
-def staged_index(name: str) -> str:
-    """Return the name that a data file's index has while it is staged."""
-    return posixpath.basename(index_name(name))
+def staged_companions(name: str) -> list[str]:
+    """Return the names that a data file's index and statistics have while they are staged."""
+    return list(map(posixpath.basename, companion_names(name)))

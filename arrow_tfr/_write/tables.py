@@ -2,6 +2,8 @@
 
 import collections
 import dataclasses
+import functools
+import threading
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, TypeVar
 
@@ -82,28 +84,79 @@ class TablePayload:
             set
         )  # categories, as the repr of their JSON
         self._header: FileHeader | None = None
+        self._key_bytes = 0.0  # about what keys and the encoder's scratch space add to each row
+        self._lock = threading.Lock()
 
-    def _header_for(self, sample: pa.Table | pa.RecordBatch) -> FileHeader:
-        """Return the files' header. `sample` is the table, or the first batch of a stream."""
+    def _plan_from(self, sample: pa.Table | pa.RecordBatch) -> None:
+        """Settle the files' header and the size of a row's keys, from the table or a stream's first batch."""
         embeds = self._options.embed_schema
-        always = (
-            embeds
-            and is_inferable(self.schema)
-            and (len(self.schema) > sample.num_columns or misleads_inference(sample))
-        )
-        return header_for(
+        is_partial = len(self.schema) > sample.num_columns
+        always = embeds and is_inferable(self.schema) and (is_partial or misleads_inference(sample))
+        self._header = header_for(
             self.schema, self._metadata, is_exact=self.encoder.is_exact, embeds=embeds, always=always
         )
+        self._key_bytes = 16 + sum(
+            4
+            + sum(len(leaf.key) + 10 for leaf in leaves_of(self.schema[name]))
+            * (1 - column.null_count / len(column))
+            for name, column in zip(sample.schema.names, sample.columns)
+        )
+
+    def _observe(self, batch: pa.RecordBatch) -> None:
+        """Note a batch's categories, and which rules it may break. One test of it all costs least."""
+        names = {
+            field.name for field in (*self._fields_to_check, *fields_to_check(self.schema._with_rules, batch))
+        }
+        self._fields_to_check = [field for field in self.schema._with_rules if field.name in names]
+        for name in self._categorical:
+            self._note_categories(name, batch[name].dictionary)
+            if self._options.drops_unused_categories:
+                self._used[name].update(map(repr, values_to_json(plain(batch[name].unique()).drop_null())))
+
+    @functools.cached_property
+    def _table(self) -> pa.Table:
+        """The data, if it is a table, once all of it has been observed."""
+        if self._categorical or self.schema._with_rules:
+            for batch in self._data.to_batches():
+                self._observe(batch)
+        if len(self._data):
+            self._plan_from(self._data)
+        return self._data
+
+    def _observed(self) -> Iterator[pa.RecordBatch]:
+        """Yield the data's batches, after observing them."""
+        if self.rows is not None:
+            yield from self._table.to_batches()
+            return
+        for batch in self._data:
+            self._observe(batch)
+            if self._header is None and len(batch):
+                self._plan_from(batch)
+            yield batch
 
     def blocks(self) -> Iterator[Block]:
-        for blocks in self._map_chunks(self._encode_blocks):
+        for blocks in self._map_chunks(self._encode_blocks, self._observed(), self._threads):
             yield from blocks
 
-    def records(self) -> Iterator[tuple[pa.Buffer, np.ndarray]]:
-        """Yield the serialized records of each chunk, without framing, as a buffer and its offsets."""
-        return self._map_chunks(
-            lambda batch: self.encoder.encode(batch, framed=False, ruled=self._fields_to_check)
-        )
+    def blocks_between(self, start: int, stop: int, threads: int) -> Iterator[Block]:
+        """Yield the blocks of some rows of a table. Several threads may call this at once."""
+        with self._lock:
+            batches = self._table.slice(start, stop - start).to_batches()
+        for blocks in self._map_chunks(self._encode_blocks, batches, min(threads, self._threads), start):
+            yield from blocks
+
+    @functools.cached_property
+    def _threads(self) -> int:
+        is_small = self.rows is not None and self._data.get_total_buffer_size() < 1 << 18
+        return 1 if is_small else self._options.threads
+
+    def records(self) -> Iterator[Block]:
+        """Yield the serialized records of each chunk, without frames."""
+
+        def encode(batch: pa.RecordBatch) -> Block:
+            return self.encoder.encode(batch, framed=False, ruled=self._fields_to_check).replace(columns=None)
+
+        return self._map_chunks(encode, self._observed(), self._threads)
 
     def content(self) -> Content:
         if isinstance(self._data, pa.Table):  # A table with no rows has no batches, and still has categories.
@@ -127,30 +180,27 @@ class TablePayload:
             stored_schema(self.schema), self.diagnostics, metadata, header=self._header or NO_HEADER
         )
 
-    def _map_chunks(self, convert: Callable[[pa.RecordBatch], T]) -> Iterator[T]:
-        """Apply `convert` to each chunk of the data, on threads, and yield the results in order."""
+    def _map_chunks(
+        self,
+        convert: Callable[[pa.RecordBatch], T],
+        batches: Iterable[pa.RecordBatch],
+        threads: int,
+        first: int = 0,
+    ) -> Iterator[T]:
+        """Apply `convert` to chunks of batches that begin at row `first`, and yield its results."""
 
         def work(item: _Chunk) -> T:
             first_row, slices = item
-            batch = slices[0]
-            if len(slices) > 1:
-                columns = [
-                    pa.concat_arrays([plain(s.column(i)) for s in slices]) for i in range(batch.num_columns)
-                ]
-                types = pa.schema(zip(batch.schema.names, (column.type for column in columns)))
-                batch = batch_of(columns, types, sum(map(len, slices)))
             try:
-                return convert(batch)
+                return convert(_joined(slices))
             except SchemaError as error:
                 raise error._in_table(first_row) from None
 
-        is_table = isinstance(self._data, pa.Table)
-        threads = 1 if is_table and self._data.get_total_buffer_size() < 1 << 18 else self._options.threads
-        return ordered_map(work, self._chunks(self._data.to_batches() if is_table else self._data), threads)
+        return ordered_map(work, self._chunks(batches, first), threads)
 
     def _encode_blocks(self, batch: pa.RecordBatch) -> list[Block]:
         """Encode a batch as framed records, in one block for each Hive folder."""
-        data, bounds = self.encoder.encode(batch, framed=True, ruled=self._fields_to_check)
+        block = self.encoder.encode(batch, framed=True, ruled=self._fields_to_check)
         folders = {}
         for name in self._options.partitions:
             field = self.schema[name]
@@ -159,42 +209,17 @@ class TablePayload:
                 batch[name] if name in batch.schema.names else absent.take(np.zeros(len(batch), np.int32))
             )
             folders[name] = cast_losslessly(plain(column), plain_type(field.type))
-        return by_folder(data, bounds, folders, self._header or NO_HEADER)
+        return by_folder(block.replace(header=self._header), folders)
 
-    def _chunks(self, batches: Iterable[pa.RecordBatch]) -> Iterator[_Chunk]:
+    def _chunks(self, batches: Iterable[pa.RecordBatch], first_row: int) -> Iterator[_Chunk]:
         """Slice large batches and group small ones, so that chunks have about the same encoded size."""
-        target = batch_bytes(len(self.schema))
-        key_sizes = {
-            field.name: sum(len(leaf.key) + 10 for leaf in leaves_of(field)) for field in self.schema
-        }
-        first_row, size = 0, 0.0
+        target, size = batch_bytes(len(self.schema)), 0.0
         slices: list[pa.RecordBatch] = []
-        for batch in batches:
-            # One test of a whole batch costs less than one of each slice.
-            names = {
-                field.name
-                for field in (*self._fields_to_check, *fields_to_check(self.schema._with_rules, batch))
-            }
-            self._fields_to_check = [field for field in self.schema._with_rules if field.name in names]
-            for name in self._categorical:
-                self._note_categories(name, batch[name].dictionary)
-                if self._options.drops_unused_categories:
-                    self._used[name].update(
-                        map(repr, values_to_json(plain(batch[name].unique()).drop_null()))
-                    )
-            if not len(batch):
-                continue
-            if self._header is None:
-                self._header = self._header_for(self._data if isinstance(self._data, pa.Table) else batch)
-            sizes = (
-                (key_sizes[name] + _decoded_size(array) / len(array)) * (1 - array.null_count / len(array))
-                + 4
-                for name, array in zip(batch.schema.names, batch.columns)
-            )
-            row_size = 16 + sum(sizes)  # estimated bytes of output and of the encoder's scratch space
+        for batch in filter(len, batches):
+            row_size = self._key_bytes + self._value_bytes(batch) / len(batch)
             step = max(int(target / row_size), 1)
             for start in range(0, len(batch), step):
-                part = batch.slice(start, min(step, len(batch) - start))
+                part = batch.slice(start, min(step, len(batch) - start)) if step < len(batch) else batch
                 if slices and size + len(part) * row_size > target / 4:
                     yield first_row, slices
                     first_row, size, slices = first_row + sum(map(len, slices)), 0.0, []
@@ -202,6 +227,16 @@ class TablePayload:
                 size += len(part) * row_size
         if slices:
             yield first_row, slices
+
+    def _value_bytes(self, batch: pa.RecordBatch) -> float:
+        """Estimate the size of a batch's values. Only encoded and view types need a look at each column."""
+        return sum(map(_decoded_size, batch.columns)) if self._has_encoded_types else batch.nbytes
+
+    @functools.cached_property
+    def _has_encoded_types(self) -> bool:
+        return any(
+            word in str(type_) for type_ in set(self._data.schema.types) for word in ("dictionary", "_view")
+        )
 
     def _note_categories(self, name: str, dictionary: pa.Array) -> None:
         """Add a dictionary's values to the categories that the manifest will store for a column."""
@@ -216,6 +251,18 @@ class TablePayload:
             except Mismatch:  # The encoder raises for such a value, if a row uses it.
                 return
             self._categories[name] = merge_categories(name, [known, values_to_json(values)], type_.ordered)
+
+
+def _joined(slices: list[pa.RecordBatch]) -> pa.RecordBatch:
+    """Concatenate batches. Dictionaries are decoded first, since those of the batches may differ."""
+    batch = slices[0]
+    if len(slices) == 1:
+        return batch
+    if batch.num_columns and all(type(type_) in (pa.DataType, pa.ListType) for type_ in batch.schema.types):
+        return pa.concat_batches(slices)
+    columns = [pa.concat_arrays([plain(part.column(i)) for part in slices]) for i in range(batch.num_columns)]
+    types = pa.schema(zip(batch.schema.names, (column.type for column in columns)))
+    return batch_of(columns, types, sum(map(len, slices)))
 
 
 def is_table(data: Any) -> bool:

@@ -42,7 +42,7 @@ from .._io.frames import begins_with_frame
 from .._io.writer import Block, CompressionSettings
 from .._warnings import warn_all
 from .append import adopt, check_overwrite, inherit, overwriting
-from .destination import Destination, Outcome, files_removed, refuse_existing
+from .destination import Destination, Outcome, files_at_once, files_removed, refuse_existing
 from .options import ERROR, IGNORE, OVERWRITE, OVERWRITE_PARTITIONS, WriteOptions
 from .transaction import Transaction
 
@@ -55,7 +55,7 @@ class DatasetDestination(Destination):
     ) -> None:
         self.url, self.options = store.url(root), options
         self._store, self._root = store, root
-        self._mode = options.mode or ERROR
+        self._mode, self.files_at_once = options.mode or ERROR, files_at_once(store, options.threads)
         self._is_new = store.is_local and store.info(root) is None
         contents = folder_contents(store, root, for_writing=True)
         state = contents.state
@@ -160,10 +160,18 @@ class DatasetDestination(Destination):
         if self._stored:
             combine(self._stored, description)
 
-    def write(
-        self, blocks: Iterable[Block], task: int, packing: CompressionSettings, rows: int | None
-    ) -> list[FileEntry]:
+    def write(self, blocks: Iterable[Block], task: int, packing: CompressionSettings) -> list[FileEntry]:
         return self._transaction.write(blocks, task, packing, self.options)
+
+    def divide(self, rows: int) -> Sequence[int] | None:
+        options = self.options
+        # Small files are better cut from larger chunks.
+        if (options.max_rows_per_file or 0) < 1000 or options.partitions or options.max_bytes_per_file:
+            return None
+        return [*range(0, rows, options.max_rows_per_file or rows), rows]
+
+    def write_file(self, blocks: Iterable[Block], number: int, packing: CompressionSettings) -> FileEntry:
+        return self._transaction.write(blocks, 0, packing, self.options, number)[0]
 
     def written_file(self, entry: FileEntry) -> File:
         return File(self._store, join(self._root, entry.path), Info(entry.bytes))

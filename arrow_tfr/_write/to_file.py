@@ -9,11 +9,11 @@ from arrow_tfr_storage.filesystem import FileStore, join
 
 from .._dataset import manifest
 from .._dataset.manifest import FILE, Description, Manifest
-from .._dataset.names import escape_glob, index_name
+from .._dataset.names import companion_names, escape_glob
 from .._dataset.operations import conflict_error
 from .._io.entry import FileEntry
 from .._io.upload import Upload
-from .._io.writer import Block, CompressionSettings, write_blocks
+from .._io.writer import Block, Companions, CompressionSettings, write_blocks
 from .destination import Destination, Outcome, refuse_existing
 from .options import ERROR, IGNORE, WriteOptions
 
@@ -33,7 +33,7 @@ class FileDestination(Destination):
         self.url, self.options, self.holds_data = store.url(path), options, exists
         self._store, self._path = store, path
         self._uploads: list[Upload] = []
-        self._index: bytes | None = None
+        self._companions: Companions = None, None
         if exists:
             refuse_pipe(store, path)
         if exists and options.mode == ERROR:
@@ -49,12 +49,10 @@ class FileDestination(Destination):
         self._uploads.append(Upload(self._store, path, exclusive=exclusive))
         return self._uploads[-1]
 
-    def write(
-        self, blocks: Iterable[Block], task: int, packing: CompressionSettings, rows: int | None
-    ) -> list[FileEntry]:
+    def write(self, blocks: Iterable[Block], task: int, packing: CompressionSettings) -> list[FileEntry]:
         must_be_new = self.options.mode in (ERROR, IGNORE) or self.options.adds_to_data
         upload = self._upload(self._path, exclusive=must_be_new)
-        entry, self._index = write_blocks(
+        entry, self._companions = write_blocks(
             upload, posixpath.basename(self._path), blocks, packing, is_alone=True
         )
         upload.close()
@@ -86,11 +84,12 @@ class FileDestination(Destination):
                 self._store.remove([sidecar])  # The old manifest might be taken to describe the new file.
                 raise
         with outcome.despite_failure(str(self.url), "its index is not up to date. Run `arrow-tfr index`"):
-            path = join(posixpath.dirname(self._path), index_name(entries[0].path))
-            if self._index and self.options.manifest:
-                self._store.put(path, self._index)
-            elif self.holds_data:
-                self._store.remove([path])
+            for name, content in zip(companion_names(entries[0].path), self._companions):
+                path = join(posixpath.dirname(self._path), name)
+                if content and self.options.manifest:
+                    self._store.put(path, content)
+                elif self.holds_data:
+                    self._store.remove([path])
         return outcome
 
     def abort(self, error: BaseException | None) -> None:
@@ -112,9 +111,7 @@ class StreamDestination(Destination):
             )
         self.url, self.options, self._file = None, options, file
 
-    def write(
-        self, blocks: Iterable[Block], task: int, packing: CompressionSettings, rows: int | None
-    ) -> list[FileEntry]:
+    def write(self, blocks: Iterable[Block], task: int, packing: CompressionSettings) -> list[FileEntry]:
         return [write_blocks(self._file, "", blocks, packing)[0]]
 
     def commit(self, entries: Sequence[FileEntry], description: Description) -> Outcome:

@@ -1,7 +1,6 @@
 """A write to a shard set, `name@N`. Readers refuse the set while it is half replaced."""
 
 import dataclasses
-import itertools
 import posixpath
 from collections.abc import Iterable, Iterator, Sequence
 
@@ -9,19 +8,19 @@ from arrow_tfr_errors import OptionError
 from arrow_tfr_storage.filesystem import FileStore, join
 from arrow_tfr_storage.listing import Info
 
+from .._codec.survey import Surveyor
 from .._dataset import manifest
 from .._dataset.log import MOVING
 from .._dataset.manifest import FILE, SHARDS, Description, Manifest
-from .._dataset.names import ShardSet, escape_glob, index_name, shard_sets
-from .._io.embedding import NO_HEADER
+from .._dataset.names import ShardSet, companion_names, escape_glob, shard_sets
 from .._io.entry import FileEntry
 from .._io.files import File
 from .._io.frames import FrameOptions, read_frames
 from .._io.writer import Block, CompressionSettings, write_blocks
-from .destination import Destination, Outcome, Staged, files_removed, refuse_existing
+from .destination import Destination, Outcome, Staged, files_at_once, files_removed, refuse_existing
 from .options import ERROR, OVERWRITE, WriteOptions
 from .parts import NewFiles, PartWriter
-from .swap import Swap, staged_index
+from .swap import Swap, staged_companions
 
 MAX_SHARDS = 99_999
 _MANIFEST = "manifest"  # the manifest's name in the staging folder
@@ -30,7 +29,7 @@ _MANIFEST = "manifest"  # the manifest's name in the staging folder
 class ShardDestination(Destination):
     """A fixed number of shard files, which are staged and then moved into place by a `Swap`.
 
-    If the number of rows is known, `write` makes the shards directly. Otherwise it makes uncompressed part
+    If the number of rows is known, the shards are written directly. Otherwise `write` makes uncompressed part
     files, and `finish` makes each shard from those.
     """
 
@@ -39,8 +38,9 @@ class ShardDestination(Destination):
         self._store, self._shards = store, shards
         self._root = posixpath.dirname(shards.stem)
         self._swap = Swap(store, str(shards), self.url)
-        self._wrote_shards = False  # whether `write` made the final shards, and not part files
+        self._wrote_shards = False  # whether the final shards were written, and not part files
         self._staging = self._swap.staging
+        self.files_at_once = files_at_once(store, options.threads)
         if options.needs_folder:
             raise OptionError(
                 f"{shards} fixes the files, so partition_on, max_*_per_file, if_version and keep_history "
@@ -69,35 +69,34 @@ class ShardDestination(Destination):
         for shards, present in shard_sets(names).items():
             if shards != own == shards._replace(total=own.total):
                 paths += [*present, manifest.path_of(SHARDS, shards)]
-                paths += [join(self._root, index_name(posixpath.basename(path))) for path in present]
+                paths += [
+                    join(self._root, name)
+                    for path in present
+                    for name in companion_names(posixpath.basename(path))
+                ]
         return paths
 
-    def write(
-        self, blocks: Iterable[Block], task: int, packing: CompressionSettings, rows: int | None
-    ) -> list[FileEntry]:
-        with NewFiles.under(self._store, self._staging, None if rows is None else staged_index) as files:
-            if rows is None:  # `finish` divides the rows into shards once their number is known.
-                plain = dataclasses.replace(packing, compression=None)
-                PartWriter(files, f"part-{task:05d}", self._swap.write_id, plain, self.options).write(
-                    block.replace(header=NO_HEADER) for block in blocks
-                )
-            else:
-                self._wrote_shards = True
-                bounds = self._first_rows(rows, range(self._shards.total + 1))
-                for index, shard_blocks in enumerate(_split_at_rows(blocks, bounds)):
-                    self._write_shard(files, index, shard_blocks, packing)
+    def write(self, blocks: Iterable[Block], task: int, packing: CompressionSettings) -> list[FileEntry]:
+        plain, prefix = dataclasses.replace(packing, compression=None), f"part-{task:05d}"
+        with NewFiles.under(self._store, self._staging) as files:
+            writer = PartWriter(files, prefix, self._swap.write_id, plain, self.options)
+            writer.write(Block(block.data, block.bounds) for block in blocks)
         return files.entries
+
+    def divide(self, rows: int) -> Sequence[int] | None:
+        self._wrote_shards = True
+        return self._first_rows(rows, range(self._shards.total + 1))
+
+    def write_file(self, blocks: Iterable[Block], number: int, packing: CompressionSettings) -> FileEntry:
+        name = posixpath.basename(self._shards.shard(number))
+        with NewFiles.under(self._store, self._staging, staged_companions) as files:
+            files.close(*write_blocks(files.open(name), name, blocks, packing))
+        return files.entries[0]
 
     def _first_rows(self, rows: int, indexes: range) -> list[int]:
         """Return the first row number of each of these shards. Their sizes differ by at most one row."""
         size, extra = divmod(rows, self._shards.total)
         return [index * size + min(index, extra) for index in indexes]
-
-    def _write_shard(
-        self, files: NewFiles, index: int, blocks: Iterable[Block], packing: CompressionSettings
-    ) -> None:
-        name = posixpath.basename(self._shards.shard(index))
-        files.close(*write_blocks(files.open(name), name, blocks, packing))
 
     def written_file(self, entry: FileEntry) -> File:
         return File(self._store, join(self._staging, entry.path), Info(entry.bytes))
@@ -106,12 +105,10 @@ class ShardDestination(Destination):
         return 0 if self._wrote_shards else self._shards.total
 
     def finish(self, staged: Staged, step: int, packing: CompressionSettings) -> FileEntry:
-        entries, header = staged
+        entries, schema, header = staged
         start, end = self._first_rows(sum(entry.rows for entry in entries), range(step, step + 2))
-        with NewFiles.under(self._store, self._staging, staged_index) as files:
-            blocks = (block.replace(header=header) for block in self._staged_rows(entries, start, end))
-            self._write_shard(files, step, blocks, packing)
-        return files.entries[0]
+        blocks = (block.replace(header=header) for block in self._staged_rows(entries, start, end))
+        return self.write_file(map(Surveyor(schema).surveyed, blocks), step, packing)
 
     def _staged_rows(self, parts: Sequence[FileEntry], start: int, end: int) -> Iterator[Block]:
         """Yield the rows from `start` up to `end`, numbered across all the staged part files."""
@@ -165,14 +162,14 @@ class ShardDestination(Destination):
                 store.sync([self._root, folder])
                 store.remove(others)
 
-        def place_index(entry: FileEntry) -> None:
-            is_staged = self.options.manifest and staged_index(entry.path) in staged
-            if is_staged or self.holds_data:
-                swap.place_index(staged_index(entry.path) if is_staged else None, entry.path)
+        def place_companions(entry: FileEntry) -> None:
+            swap.place_companions(
+                entry.path, entry.path, staged if self.options.manifest else (), self.holds_data
+            )
 
         swap.move(markers, move_files, can_withdraw=len(names) == len(entries))
         with outcome.despite_failure(swap.url, "its indexes are not up to date. Run `arrow-tfr index`"):
-            store.map(place_index, entries)
+            store.map(place_companions, entries)
         swap.finish(markers, outcome)
         return outcome
 
@@ -186,23 +183,3 @@ class ShardDestination(Destination):
 
     def as_it_is(self) -> Outcome:
         return self._outcome(self._existing_shards())
-
-
-def _split_at_rows(blocks: Iterable[Block], bounds: list[int]) -> Iterator[Iterator[Block]]:
-    """Split blocks at these row numbers, and yield an iterator of blocks for each range.
-
-    Each iterator must be exhausted before the next one is used.
-    """
-    stream = iter(blocks)
-    rest: list[Block] = []
-
-    def take(count: int) -> Iterator[Block]:
-        while count:
-            block = rest.pop() if rest else next(stream)
-            head, tail = block.split(min(count, len(block)))
-            if len(tail):
-                rest.append(tail)
-            count -= len(head)
-            yield head
-
-    return (take(end - start) for start, end in itertools.pairwise(bounds))

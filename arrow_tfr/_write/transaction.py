@@ -25,11 +25,13 @@ from .._dataset.markers import PendingWrite
 from .._dataset.names import (
     FOLDER,
     INDEXES,
+    STATISTICS,
+    companion_names,
     escape_glob,
     hive_parents,
-    index_name,
     pattern_for,
     retired_name,
+    with_companions,
     writer_of,
 )
 from .._dataset.operations import Append, Operation, Overwrite
@@ -72,13 +74,17 @@ class Transaction:
         task: int,
         compression: CompressionSettings,
         options: WriteOptions,
+        first: int = 0,
     ) -> list[FileEntry]:
-        """Write blocks as part files, and return their entries. None writes one file with no rows."""
-        with NewFiles.under(self.store, self.root, index_name if options.manifest else None) as files:
-            PartWriter(files, self.prefix(task), self.write_id, compression, options).write(blocks)
+        """Write blocks as part files, and return their entries. None writes one file with no rows.
+
+        `first` is the number of the first file among those of its task.
+        """
+        with NewFiles.under(self.store, self.root, companion_names if options.manifest else None) as files:
+            PartWriter(files, self.prefix(task), self.write_id, compression, options, first).write(blocks)
         if blocks and self.in_tasks and options.manifest and not self.store.info(self._marker(PENDING)):
             # The write was committed or given up while this task ran, so these files are not part of it.
-            self.remove(with_indexes(entry.path for entry in files.entries))
+            self.remove(with_companions(entry.path for entry in files.entries))
         return sorted(files.entries, key=lambda entry: entry.path)
 
     def commit(self, operation: Operation, check: Callable[[Log], list[str]] = lambda _: []) -> Outcome:
@@ -113,9 +119,11 @@ class Transaction:
                 replaced = [name for name in done.commit.removed if name in listed]
                 outcome.cleanup_warnings += retire(self.store, self.root, replaced)
             else:
-                self.remove_replaced([n for n in with_indexes(done.commit.removed) if n in listed], outcome)
+                self.remove_replaced(
+                    [n for n in with_companions(done.commit.removed) if n in listed], outcome
+                )
             if not done.commit.erased:
-                self.remove(self.own_files(listed) - set(with_indexes(done.commit.by_path)))
+                self.remove(self.own_files(listed) - set(with_companions(done.commit.by_path)))
         if not isinstance(operation, Overwrite | Append):
             outcome.cleanup_warnings += self._pattern_warnings(
                 done.state, listed.keys() - set(done.commit.removed)
@@ -159,7 +167,8 @@ class Transaction:
         return {
             name
             for name in names
-            if self.write_id in name and (name.startswith(INDEXES) or not name.startswith(f"{FOLDER}/"))
+            if self.write_id in name
+            and (name.startswith((INDEXES, STATISTICS)) or not name.startswith(f"{FOLDER}/"))
         }
 
     def remove(self, names: Collection[str]) -> None:
@@ -209,8 +218,3 @@ def retire(store: FileStore, root: str, names: Sequence[str]) -> list[str]:
         store.map(move, inside)
         store.remove_empty_folders(root, map(posixpath.dirname, inside))
     return warnings
-
-
-def with_indexes(names: Iterable[str]) -> list[str]:
-    """Return each data file's name, followed by the name of its index."""
-    return [path for name in names for path in (name, index_name(name))]

@@ -20,7 +20,7 @@ def index(
     ] = False,
     as_json: flags.Json = False,
 ) -> None:
-    """Store an index for each file that has none, so that random access needs no scan first.
+    """Store an index and statistics for each file, so that random access and filters need no whole scan.
 
     Example: arrow-tfr index s3://bucket/train.tfrecord@1000
     """

@@ -117,6 +117,11 @@ class FileStore:
             fs = fs.fs
         return fs
 
+    @property
+    def takes_parallel_requests(self) -> bool:
+        """Whether several threads may read or write here at once."""
+        return self.is_local or self.can.requests_at_once > 1
+
     def location(self, path: str) -> str:
         """Return a URL or local path that opens `path`. It may contain secrets, so messages use `url`."""
         if self.address:

@@ -81,7 +81,7 @@ def test_text_stays_text_in_a_spreadsheet(cli, path):
         "'@x",
         "007",
     ]
-    assert cli("convert", path, "out.csv", "--keep-formulas").err == ""
+    assert cli("convert", path, "kept.csv", "--keep-formulas").err == ""
 
 
 ROWS = [
@@ -127,7 +127,7 @@ SAVED = {
 def from_csv(cli, text, *flags, encoding="utf-8", status=0):
     pytest.importorskip("duckdb")
     Path("in [1]'s.CSV").write_bytes(text.encode(encoding))
-    outcome = cli("convert", "in [1]'s.CSV", "out", *flags, status=status)
+    outcome = cli("convert", "in [1]'s.CSV", "out", "--mode=overwrite", *flags, status=status)
     return outcome.err if status else tfr.read_table("out").to_pylist()
 
 
@@ -185,7 +185,7 @@ def test_apostrophes_are_no_quotes_and_dropped_rows_are_counted(cli):
     assert "passed over 1 row with no value" in cli("convert", "gaps.csv", "out").err
     assert tfr.read_table("out").to_pydict() == {"a": [1, None], "b": ["x", ""]}
     Path("ids.csv").write_text("id\n16777217\n123456789\nNA\n")
-    assert "id=int64" in cli("convert", "ids.csv", "out").err
+    assert "id=int64" in cli("convert", "ids.csv", "ids").err
 
 
 def test_a_filter_rounds_its_value_as_the_column_was_rounded(cli, path):

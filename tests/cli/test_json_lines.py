@@ -5,6 +5,7 @@ import os
 import uuid
 from pathlib import Path
 
+import numpy as np
 import pyarrow as pa
 import pytest
 
@@ -178,3 +179,44 @@ def test_a_folders_value_fills_each_row_that_has_none(cli):
     assert tfr.read_table("out").to_pydict() == {"x": [1, 2, 3], "day": [7, 1, 1]}
     cli("convert", "k", "out", "--columns", "x")
     assert tfr.read_table("out").to_pydict() == {"x": [1, 2, 3]}
+
+
+def test_output_is_spelled_as_pythons_json_spells_it(cli):
+    chance = np.random.default_rng(0)
+    floats = [
+        *(chance.standard_normal(60) * 10.0 ** np.arange(-30, 30)),
+        0.0,
+        -0.0,
+        1e15,
+        1e16,
+        1e-4,
+        3.0,
+        None,
+    ]
+    texts = (["plain", 'a "b"', "\\", "é\n\x00\x7f", "", None] * 12)[: len(floats)]
+    table = pa.table(
+        {
+            "f": floats,
+            'a"b': texts,
+            "l": [[f or 1.0, 0.5] for f in floats],
+            "g": pa.array(floats, pa.float32()),
+        }
+    )
+    tfr.write_table(table, "in.tfrecord")
+    cli("convert", "in.tfrecord", "out.jsonl")
+    expected = "".join(json.dumps(row, ensure_ascii=False) + "\n" for row in table.to_pylist())
+    assert Path("out.jsonl").read_bytes().decode() == expected
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ('{"a": 1.5, "a": 2.5}', "line 201: it has the key 'a' twice"),
+        ('{"a": 1.5}{"a": 2.5}', "line 201 is not valid JSON"),
+        ('{"a": Inf}', "line 201 is not valid JSON"),
+        ('{"a": 9007199254740993}', "line 201"),
+    ],
+)
+def test_a_fault_after_many_plain_lines_is_found(cli, line, message):
+    Path("in.jsonl").write_text('{"a": 0.5}\n' * 200 + line + "\n")
+    assert message in cli("convert", "in.jsonl", "out.tfrecord", status=1).err

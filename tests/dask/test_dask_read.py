@@ -86,7 +86,7 @@ def test_planning_opens_a_bounded_number_of_files(tmp_path, monkeypatch, writer)
             File, "open", lambda file, *rest, **more: opened.add(file.path) or real(file, *rest, **more)
         )
         ddf = dd.read_tfrecord(tmp_path)
-    assert 0 < len(opened) <= 32
+    assert len(opened) <= 32
     assert ddf["x"].compute().tolist() == list(range(300))
 
 

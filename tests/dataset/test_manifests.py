@@ -37,6 +37,7 @@ def test_any_wrong_value_is_our_error_and_names_the_manifest(tmp_path, name):
             if (key, holder[key]) in [
                 ("path", WRONG[2]),
                 ("keep_history", True),
+                ("statistics", WRONG[2]),
                 *((key, WRONG[4]) for key in ("notes", "labels", "categories")),
             ]:
                 continue  # These can be.

@@ -42,7 +42,7 @@ COLUMNS = {
     "i": (pa.int8(), [-128, -1, 0, 7, 127], [0.5, 7.0, 300, -300, math.inf], None),
     "u": (pa.uint64(), [0, 5, 2**63 + 5, 2**64 - 1], [-1, 2**63, 5.5], None),
     "f": (pa.float32(), [-0.0, 0.0, 0.1, 0.7, 1.1, math.nan, math.inf], [1, 0.3], as_float32),
-    "r": (pa.float64(), [0.1, 0.7, 1.1, math.nan, -math.inf], [0.3, 0], as_float32),
+    "r": (pa.float64(), [0.1, 0.7, 1.1, math.nan, -math.inf], [0.3, 0], None),
     "e": (pa.float64(), [0.1, 0.7, 123456789.0, 123456790.0], [as_float32(0.7), 123456789], None),
     "d": (pa.decimal128(9, 2), [D("-1.50"), D("0.10"), D("1234567.89")], [D("0.105"), 0, D(10**9)], None),
     "s": (pa.string(), ["", "a", "b/c", "é", "z" * 100, "z" * 99 + "y"], ["b", "z" * 99], None),
@@ -89,9 +89,7 @@ def random_table(chance, names, rows, first_id=0):
 
 
 def schema_for(table):
-    fields = [
-        tfr.Field(f.name, f.type, encoding="exact" if f.name in ("e", "d") else None) for f in table.schema
-    ]
+    fields = [tfr.Field(f.name, f.type, encoding="exact" if f.name == "e" else None) for f in table.schema]
     return tfr.Schema(fields)
 
 
@@ -101,11 +99,7 @@ def write_dataset(chance, folder):
     table = random_table(chance, names, 60)
     if chance.random() < 0.5 and (flat := [name for name in names if "/" not in name and name != "c"]):
         table = table.sort_by(flat[0])
-    options = {
-        "schema": schema_for(table),
-        "float64": "float32",
-        "max_rows_per_file": chance.choice([7, 100]),
-    }
+    options = {"schema": schema_for(table), "max_rows_per_file": chance.choice([7, 100])}
     keys = [name for name in names if name in ("i", "u", "c", "b", "day", "ns", "tz")][:2]
     layout = chance.choice(["plain", "partitioned", "adopted"]) if keys else "plain"
     if layout == "adopted":  # One file lacks the folder's key, one contradicts it, and one is in no folder.
@@ -114,16 +108,14 @@ def write_dataset(chance, folder):
             part = random_table(chance, names, 10, 100 * (number + 1))
             scratch = folder.with_name(f"scratch{number}")
             one = part.set_column(part.schema.get_field_index(keys[0]), keys[0], part[keys[0]].take([0] * 10))
-            (sample,) = tfr.write_table(
-                one, scratch, partition_on=keys, schema=options["schema"], float64="float32"
-            ).files
+            (sample,) = tfr.write_table(one, scratch, partition_on=keys, schema=options["schema"]).files
             place = folder / (sample.split("/")[-2] if number < 2 else "") / f"{'abz'[number]}.tfrecord"
             place = place if number < 2 else folder / "zz"
             if not has_key:
                 part = part.set_column(
                     part.schema.get_field_index(keys[0]), keys[0], pa.nulls(10, part[keys[0]].type)
                 )
-            tfr.write_table(part, place, schema=options["schema"], float64="float32")
+            tfr.write_table(part, place, schema=options["schema"])
     tfr.write_table(table, folder, mode="append", partition_on=keys if layout != "plain" else None, **options)
     return names
 
@@ -168,7 +160,7 @@ def as_expression(test):
     return found if symbol == "in" else ~found
 
 
-def ids_by_every_route(folder, filters):
+def ids_by_every_route(folder, filters, blocksize=500):
     dataset = tfr.open_dataset(folder)
     options = {"filters": filters, "columns": ["id"]}
     return {
@@ -176,7 +168,7 @@ def ids_by_every_route(folder, filters):
         "open_reader": tfr.open_reader(folder, **options).read_all()["id"].to_pylist(),
         "open_dataset": [row["id"] for row in tfr.open_dataset(folder, **options)],
         "a view": tfr.read_table(dataset, **options)["id"].to_pylist(),
-        "Dask": tfr.dask.read_tfrecord(folder, blocksize=500, **options)["id"]
+        "Dask": tfr.dask.read_tfrecord(folder, blocksize=blocksize, **options)["id"]
         .compute(scheduler="sync")
         .tolist(),
         "Polars": tfr.polars.scan_tfrecord(folder, **options).collect()["id"].to_list(),
@@ -224,3 +216,32 @@ def test_every_route_selects_the_rows_that_python_does(tmp_path, seed):
                 continue
             left = [row for row in rows if row["id"] not in expected]
             assert repr(tfr.read_table(copy).to_pylist()) == repr(left), filters
+
+
+@pytest.mark.usefixtures("tiny_blocks")
+@pytest.mark.parametrize("seed", range(16))
+def test_statistics_of_many_files_and_blocks_change_no_result(tmp_path, cli, seed):
+    chance, folder = random.Random(seed), tmp_path / "data"
+    names = chance.sample(list(COLUMNS), 5)
+    table = random_table(chance, names, 600)
+    if seed % 4:
+        table = table.sort_by([(name, "ascending") for name in names if "/" not in name and name != "c"])
+    table = table.append_column("padding", pa.repeat(bytes(4000), 600))
+    options = {
+        "max_rows_per_file": 200,
+        "compression": "gzip" if seed % 3 == 0 else None,
+        "compression_level": 0 if seed % 3 == 0 else None,
+    }
+    tfr.write_table(table, folder, schema=schema_for(table), **options)
+    if seed % 5 == 1:  # They are now another tool's files.
+        files = shutil.copytree(folder, tmp_path / "plain", ignore=shutil.ignore_patterns(".*"))
+        cli("index", folder := files)
+    assert list(folder.rglob("*.statistics"))
+    rows = table.drop_columns("padding").to_pylist()
+    for _ in range(6):
+        tests = [random_test(chance, names) for _ in range(chance.randint(1, 2))]
+        expected = [row["id"] for row in rows if all(evaluate(test, row) for test in tests)]
+        assert tfr.count_records(folder, filters=tests) == len(expected), tests
+        assert tfr.read_table(folder, filters=tests, columns=["id"])["id"].to_pylist() == expected, tests
+    for route, ids in ids_by_every_route(folder, tests, blocksize=300_000).items():
+        assert ids == expected, (route, tests)

@@ -22,3 +22,10 @@ def torch(framework):
     module = framework("torch")
     importlib.import_module("arrow_tfr.torch")
     return module
+
+
+@pytest.fixture(scope="session")
+def tfds(framework, tf):
+    module = framework("tensorflow_datasets")
+    assert framework("tensorflow_datasets.core.utils.gcs_utils")._is_gcs_disabled
+    return module

@@ -16,13 +16,6 @@ from arrow_tfr_registry.feature_spec import parsing_code
 from oracle import TFDS_FOLDERS, frame_rows
 
 
-@pytest.fixture(scope="session")
-def tfds(framework, tf):
-    module = framework("tensorflow_datasets")
-    assert framework("tensorflow_datasets.core.utils.gcs_utils")._is_gcs_disabled
-    return module
-
-
 def plain(value, tf):
     if isinstance(value, dict):
         return {key: plain(item, tf) for key, item in value.items()}

@@ -70,13 +70,18 @@ def test_a_shift_of_one_standard_deviation_is_found(profile, seed, draw):
 def test_the_measures_are_as_defined(profile):
     before = profile(
         pa.table(
-            {"n": [0] * 500 + [1] * 500, "s": ["a"] * 500 + ["b"] * 500, "gone": [1] * 1000, "t": [1] * 1000}
+            {
+                "n": [0.0] * 500 + [1.0] * 500,
+                "s": ["a"] * 500 + ["b"] * 500,
+                "gone": [1] * 1000,
+                "t": [1] * 1000,
+            }
         )
     )
     after = profile(
         pa.table(
             {
-                "n": [0] * 900 + [1] * 100,
+                "n": [0.0] * 900 + [1.0] * 100,
                 "s": ["a"] * 600 + [None] * 400,
                 "new": [1] * 1000,
                 "t": ["1"] * 1000,

@@ -40,7 +40,7 @@ def test_our_writes_store_indexes_of_under_two_percent_and_replace_them(tmp_path
         assert len(index_files(folder)) == len(result.files)
     assert sum(path.stat().st_size for path in index_files(folder)) <= 0.02 * result.num_bytes
     assert (tfr.open_dataset(tmp_path / name)[rows - 1]["id"], walks) == (rows - 1, [])
-    tfr.write_table(table[:2], f"{tmp_path}/{name}", mode="overwrite")
+    tfr.write_table(table[:2], f"{tmp_path}/{name}", mode="overwrite", keep_history=False)
     assert index_files(folder) == []
 
 

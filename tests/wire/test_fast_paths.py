@@ -9,9 +9,9 @@ from arrow_tfr._wire import crc
 from oracle import example, parse, sequence_example
 
 
-@pytest.fixture(params=["hardware", "portable"], autouse=True)
+@pytest.fixture(params=[512, 256, 0], ids=["avx512", "avx2", "portable"], autouse=True)
 def instructions(request):
-    crc.use_hardware(request.param == "hardware")
+    crc.use_hardware(bool(request.param), request.param)
     yield
     crc.use_hardware(True)
 
@@ -61,3 +61,16 @@ def test_steps_of_every_size():
     table = pa.table({"f": pa.array(floats, pa.list_(pa.list_(pa.float32()))), "i": integers})
     messages = [sequence_example({}, row) for row in table.to_pylist()]
     assert_both_ways(table, messages, record_type="SequenceExample")
+
+
+@pytest.mark.parametrize("type_", ["int8", "uint8", "int16", "uint16", "int32", "uint32"])
+def test_lists_of_narrow_integers_keep_their_values_and_refuse_what_does_not_fit(type_):
+    limits, chance = np.iinfo(type_), np.random.default_rng(0)
+    lists = [chance.integers(limits.min, limits.max, n, endpoint=True).tolist() for n in (0, 1, 7, 64, 300)]
+    lists += [[1] * 200, [limits.min, limits.max]]
+    types = {"x": f"list<{type_}>"}
+    records = [example(x=values).SerializeToString() for values in lists[1:]]
+    assert tfr.decode(records, types=types)["x"].to_pylist() == lists[1:]
+    for wrong in (limits.min - 1, limits.max + 1):
+        with pytest.raises(tfr.SchemaError, match=str(wrong)):
+            tfr.decode([*records, example(x=[1] * 100 + [wrong]).SerializeToString()], types=types)
