@@ -6,7 +6,7 @@ BIN := $(VENV)/bin
 CORE := pyproject.toml setup.py $(wildcard arrow_tfr/_wire/*.pyx arrow_tfr/_wire/*.pxd arrow_tfr/_wire/*.h)
 
 .PHONY: demo test lint interop frameworks fuzz
-.PHONY: bench bench-scale bench-remote bench-upkeep bench-stats bench-training bench-engines
+.PHONY: bench bench-scale bench-remote bench-queries bench-upkeep bench-stats bench-training bench-engines
 
 demo: $(VENV)/.installed
 	$(BIN)/python examples/demo.py
@@ -40,7 +40,8 @@ bench-scale: $(VENV)/.test
 bench-remote: $(VENV)/.test
 	PYTHONPATH=tests $(BIN)/python benchmarks/remote.py $(ARGS)
 
-bench-upkeep bench-stats: bench-%: $(VENV)/.test
+bench-queries bench-upkeep bench-stats: bench-%: $(VENV)/.test
+	$(BIN)/pip install -q deltalake
 	$(BIN)/python benchmarks/$*.py
 
 bench-training bench-engines: bench-%: frameworks

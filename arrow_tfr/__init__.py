@@ -42,7 +42,7 @@ from ._api.reading import (
     read_table,
 )
 from ._api.tfds import write_tfds
-from ._api.upkeep import compact, delete_rows, history, restore, vacuum
+from ._api.upkeep import add_columns, compact, delete_rows, drop_columns, history, restore, tag, untag, vacuum
 from ._api.writing import encode, schema_of, write_records, write_table
 from ._objects.arrays import Ragged
 from ._upkeep.vacuum import VacuumResult
@@ -77,11 +77,13 @@ __all__ = [
     "UnknownSchemaError",
     "VacuumResult",
     "WriteResult",
+    "add_columns",
     "compact",
     "count_records",
     "decode",
     "delete_rows",
     "drift",
+    "drop_columns",
     "encode",
     "history",
     "infer_schema",
@@ -96,7 +98,9 @@ __all__ = [
     "read_tfrecord",
     "restore",
     "schema_of",
+    "tag",
     "to_tfrecord",
+    "untag",
     "vacuum",
     "write_records",
     "write_table",

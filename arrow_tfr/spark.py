@@ -233,7 +233,12 @@ class _Source(DataSource):
         plan, self._plan = self._plan or self.plan(schema), None
         bytes_per_task = sum(file.size for file in plan.snapshot.files) // self.parallelism + (1 << 20)
         size = byte_size("blocksize", given.get("blocksize", min(max(bytes_per_task, 4 << 20), _BLOCK_SIZE)))
-        return _Reader(self, schema, plan.splits(size), None if "version" in given else plan.snapshot.version)
+        return _Reader(
+            self,
+            schema,
+            plan.splits(size),
+            None if given.keys() & {"version", "since_version"} else plan.snapshot.version,
+        )
 
     def writer(self, schema: StructType, overwrite: bool) -> _Writer:
         paths, given, on_loss = self._options(*options_in(Writing), "partition_overwrite_mode")

@@ -142,7 +142,7 @@ def test_each_flag_of_convert_changes_its_result_or_is_refused(tmp_path, monkeyp
         ".jsonl": lambda: table.to_pandas().to_json(source, orient="records", lines=True),
         ".csv": lambda: table.to_pandas().to_csv(source, index=False),
         ".parquet": lambda: pq.write_table(table, source),
-        ".tfrecord": lambda: tfr.write_table(table, source, manifest=False),
+        ".tfrecord": lambda: tfr.write_table(table, source, manifest=False, embed_schema=False),
     }[source.suffix]()
 
     def convert(*flags):

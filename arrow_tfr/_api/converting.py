@@ -24,6 +24,7 @@ from .._formats.dispatch import (
 from .._formats.inputs import Input
 from .._options.declared import Layout, Reading, TfdsWriting, Types, Typing, Writing, options_in
 from .._options.resolve import checked, read_options, write_options
+from .._scan.changes import resolve_source
 from .._scan.options import ReadOptions
 from .._scan.pipeline import report
 from .._scan.plan import plan_scan
@@ -83,7 +84,7 @@ class _Conversion:
             ({"name", "as_split"}, "writing TFDS", writes, [TFDS]),
             ({"keep_formulas"}, "writing CSV", writes, ["csv"]),
             (
-                {"on_corrupt", "max_record_size", "version", "split", "on_mismatch"},
+                {"on_corrupt", "max_record_size", "version", "since_version", "split", "on_mismatch"},
                 "reading TFRecord",
                 reads,
                 [TFRECORD],
@@ -112,7 +113,7 @@ class _Conversion:
             splits = split_sizes(self.source, read.storage_options)
             if splits:
                 return self._copy_splits(splits, read)
-        snapshot = read.of_whole(self.source).snapshot_of(self.source)
+        snapshot = resolve_source(self.source, read.of_whole(self.source))
         write = write_options(self._given_in(_WRITING)).reading(snapshot)
         is_changed = read.limit is not None or any(self._given_in(_CHANGES_RECORDS).values())
         if self.destination_format == TFRECORD and not (

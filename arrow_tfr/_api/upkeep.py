@@ -8,22 +8,28 @@ from typing import Any, Unpack
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
 from arrow_tfr_errors import OptionError, flag, plural
+from arrow_tfr_registry.schema import Schema
+from arrow_tfr_registry.store import Registry
 from arrow_tfr_storage.filesystem import FileStore, locate
 
 from .._dataset.manifest import Description
 from .._dataset.versions import History, log_of, place_of
-from .._options.checks import byte_size, duration, scheduler_of, version_of
-from .._options.declared import Committing, Filters, Path, Storage, Upkeep
+from .._options import checks
+from .._options.checks import byte_size, column_names, duration, scheduler_of, version_of
+from .._options.declared import ColumnEditing, Committing, Filters, Names, Path, Storage, Upkeep, Vacuuming
 from .._options.resolve import checked, read_options
 from .._options.signatures import spelled_out
+from .._upkeep import columns as editing
 from .._upkeep import compact as compacting
 from .._upkeep import delete as deleting
+from .._upkeep import tags as tagging
 from .._upkeep import vacuum as vacuuming
-from .._upkeep.rewrite import Rewrite
 from .._upkeep.vacuum import VacuumResult
 from .._write.result import WriteResult
+from .._write.rewrite import Rewrite
 
 
 def _locate_folder(path: Any, options: Mapping[str, Any]) -> tuple[FileStore, str]:
@@ -36,7 +42,11 @@ def rewrite_of(path: Any, options: Mapping[str, Any], scheduler: Any = None) -> 
     """Return the `Rewrite` through which a maintenance operation changes the dataset at `path`."""
     values = checked(options)
     return Rewrite(
-        *_locate_folder(path, options), values["threads"], scheduler_of(scheduler), values["single_writer"]
+        *_locate_folder(path, options),
+        values["threads"],
+        scheduler_of(scheduler),
+        values["single_writer"],
+        values["metadata"],
     )
 
 
@@ -58,7 +68,8 @@ def history(path: Path, **options: Unpack[Storage]) -> pd.DataFrame:
     """Return a frame with a row for each version of a dataset folder, oldest first.
 
     `rows` and `files` count what the version held. `schema` is the registered name, or else a short
-    fingerprint. `readable` is False if the version was vacuumed or any of its files is missing.
+    fingerprint. `readable` is False if the version was vacuumed or any of its files is missing. `metadata` is
+    what the commit was given, and `tags` lists the version's tags.
     """
     store, root = _locate_folder(path, options)
     replayed = History(log_of(store, root))
@@ -68,6 +79,9 @@ def history(path: Path, **options: Unpack[Storage]) -> pd.DataFrame:
     for lifetime in replayed.lifetimes:
         if place_of(root, lifetime.entry, listed) is None:
             missing_delta[[lifetime.first - 1, lifetime.last]] += (1, -1)
+    tags: list[list[str]] = [[] for _ in records]
+    for name, version in replayed.log.tags.items():
+        tags[version - 1].append(name)
     return pd.DataFrame(
         {
             "version": range(1, len(records) + 1),
@@ -77,13 +91,15 @@ def history(path: Path, **options: Unpack[Storage]) -> pd.DataFrame:
             },
             "schema": [_schema_text(record.description) for record in records],
             "readable": (missing_delta.cumsum()[:-1] == 0) & [not record.is_erased for record in records],
+            "metadata": [record.commit.metadata for record in records],
+            "tags": tags,
         }
     )
 
 
 @spelled_out
 def restore(path: Path, version: int | str | datetime.date, **options: Unpack[Upkeep]) -> WriteResult:
-    """Commit a new version that has the rows and the schema of an earlier one, given by number or time.
+    """Commit a new version that has the rows and the schema of an earlier one, given by number, tag or time.
 
     The result's `num_rows` is the number of rows restored.
     """
@@ -98,6 +114,7 @@ def compact(
     max_bytes_per_file: int | str = "256MB",
     filters: Filters | None = None,
     *,
+    sort_by: Names | None = None,
     scheduler: Any = None,
     **options: Unpack[Upkeep],
 ) -> WriteResult:
@@ -109,7 +126,11 @@ def compact(
     max_bytes = byte_size("max_bytes_per_file", max_bytes_per_file)
     read = read_options({**options, "filters": filters})
     return compacting.compact(
-        rewrite_of(path, options, scheduler), max_bytes, read, *_dry_run_and_progress(options)
+        rewrite_of(path, options, scheduler),
+        max_bytes,
+        column_names("sort_by", sort_by or ()),
+        read,
+        *_dry_run_and_progress(options),
     )
 
 
@@ -126,8 +147,51 @@ def delete_rows(
 
 
 @spelled_out
+def add_columns(
+    path: Path,
+    function: Callable[[pa.RecordBatch], Any],
+    columns: Names | None = None,
+    schema: Schema | pa.Schema | str | None = None,
+    *,
+    registry: Registry | Path | None = None,
+    scheduler: Any = None,
+    **options: Unpack[Upkeep],
+) -> WriteResult:
+    """Compute new columns for every row of a dataset folder, or replace columns of the same names."""
+    read = read_options({**options, "columns": columns, "schema": schema, "registry": registry})
+    rewrite = rewrite_of(path, options, scheduler)
+    return editing.add_columns(
+        rewrite, checks.function("function", function), read, *_dry_run_and_progress(options)
+    )
+
+
+@spelled_out
+def drop_columns(
+    path: Path, columns: Names, *, scheduler: Any = None, **options: Unpack[ColumnEditing]
+) -> WriteResult:
+    """Remove columns from every record of a dataset folder. Older versions keep them until `vacuum`."""
+    read = read_options({**options, "columns": columns})
+    return editing.drop_columns(rewrite_of(path, options, scheduler), read, *_dry_run_and_progress(options))
+
+
+@spelled_out
+def tag(
+    path: Path, name: str, version: int | str | datetime.date | None = None, **options: Unpack[Committing]
+) -> WriteResult:
+    """Give a version a name. It can then be read as `version=name`, and no vacuum erases it."""
+    wanted = None if version is None else version_of("version", version)
+    return tagging.tag(rewrite_of(path, options), checks.tag_name("name", name), wanted)
+
+
+@spelled_out
+def untag(path: Path, name: str, **options: Unpack[Committing]) -> WriteResult:
+    """Remove a tag, so that a vacuum may erase its version."""
+    return tagging.untag(rewrite_of(path, options), checks.tag_name("name", name))
+
+
+@spelled_out
 def vacuum(
-    path: Path, keep: str | datetime.timedelta = "7d", dry_run: bool = False, **options: Unpack[Committing]
+    path: Path, keep: str | datetime.timedelta = "7d", dry_run: bool = False, **options: Unpack[Vacuuming]
 ) -> VacuumResult:
     """Permanently delete the files that only old versions need, and those that failed writes left behind.
 

@@ -1,7 +1,7 @@
 """What a manifest keeps beside the schema: facts about the data as it was written."""
 
 import dataclasses
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from typing import Any, Literal
 
 import numpy as np
@@ -32,6 +32,17 @@ class TableMetadata:
     def __post_init__(self) -> None:
         if not all(map(_is_label, self.labels.values())):
             raise ValueError("labels cannot hold an object")
+
+    def without(self, names: Collection[str], keeps_index: Collection[str] = ()) -> "TableMetadata":
+        """Return the metadata with nothing on some columns. Those in `keeps_index` stay in the index."""
+        kept: dict[str, Any] = {
+            key: {n: v for n, v in value.items() if n not in names}
+            if isinstance(value, dict)
+            else [n for n in value if n not in names]
+            for key, value in vars(self).items()
+        }
+        kept["index"] = [n for n in self.index if n not in names or n in keeps_index]
+        return TableMetadata(**kept)
 
     def to_json(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if value}

@@ -1,12 +1,13 @@
 """Choosing the schema to write data under, from its types, the options and the layout it was read with."""
 
 import collections
+import contextlib
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 import pyarrow as pa
 
-from arrow_tfr_errors import OptionError, SchemaError, listing, near_matches
+from arrow_tfr_errors import OptionError, SchemaError, UnknownSchemaError, listing, near_matches
 from arrow_tfr_registry.field import Field
 from arrow_tfr_registry.layout import Leaf, leaves_of
 from arrow_tfr_registry.nesting import (
@@ -24,6 +25,7 @@ from arrow_tfr_registry.nesting import (
 from arrow_tfr_registry.record_types import EXAMPLE, SEQUENCE_EXAMPLE, has_features
 from arrow_tfr_registry.rules import tightenings
 from arrow_tfr_registry.schema import Schema, layout_of
+from arrow_tfr_registry.store import Registry
 from arrow_tfr_registry.type_text import format_type
 from arrow_tfr_registry.union import common_type
 
@@ -49,6 +51,16 @@ class SchemaSpec:
     rules_from: Schema | None = None
     prefers_ragged: bool = False  # Lists of lists get the ragged encoding, unless they have another.
     inherited: bool = False  # The schema is that of the dataset being appended to, not the user's.
+    open_registry: Callable[[], Registry] = dataclasses.field(default=Registry, compare=False)
+
+    def check_registered(self, reference: str | None, schema: Schema | None = None) -> None:
+        """Raise if a write under a registered version is refused, for a yank or by a consumer.
+
+        A dataset may name a version of another registry than the one at hand, which is then not checked.
+        """
+        if reference:
+            with contextlib.suppress(UnknownSchemaError):
+                self.open_registry()._check_write(reference, schema)
 
     @property
     def authority(self) -> str:
@@ -244,6 +256,8 @@ def _derive_field(
         labels=previous.labels if previous and has_same_type and declared is None else None,
         doc=previous.doc if previous else None,
         tfds=previous.tfds if previous and has_same_type else None,
+        parse_as=previous.parse_as if previous and has_same_type else None,
+        padding=previous.padding if previous and has_same_type else None,
     )
     if (
         previous

@@ -9,7 +9,7 @@ from arrow_tfr_errors import UnknownOutcomeError
 from arrow_tfr_storage.filesystem import FileStore, join
 
 from .log import PENDING, SENT, Log, State, commit_name
-from .manifest import EXACT_VALUES, Manifest
+from .manifest import EXACT_VALUES, MAX_KEYS, TAGS, Manifest
 from .names import FOLDER
 from .operations import Operation
 
@@ -70,6 +70,8 @@ class Committer:
         entries = {entry.path: entry for entry in sorted([*kept, *added], key=lambda entry: entry.place)}
         time, requires = self._time_after(before), {*(before.requires if before else ())}
         requires.update(EXACT_VALUES for entry in added if entry.exact)
+        tags_at = (before.tags_at if before else 0) if change.tags is None else version * bool(change.tags)
+        requires = requires | {TAGS} if tags_at else requires - {TAGS}
         has_same_description = base is not None and base.description.as_json == change.description.as_json
         commit = Manifest(
             write_id=self.write_id,
@@ -79,13 +81,22 @@ class Committer:
             session=operation.session,
             origin=base.origin if base else None,
             totals=(sum(entry.rows for entry in entries.values()), len(entries)),
+            metadata=operation.metadata,
+            keys=(*change.keys, *filter(None, [operation.key])),
+            written=sum(entry.rows for entry in added if entry.written == version),
+            on=operation.on,
+            tags=change.tags,
+            tags_at=tags_at,
             keep_history=operation.keep_history,
             removed=tuple(change.removed),
             files=tuple(added),
             description=None if has_same_description else change.description,
         )
         origin = base.origin if base else version
-        return commit, State(version, origin, change.description, entries, time, commit.requires)
+        keys = (*(base.keys if base else ()), *commit.keys)[-MAX_KEYS:]
+        return commit, State(
+            version, origin, change.description, entries, time, commit.requires, keys, tags_at
+        )
 
     def _time_after(self, before: State | None) -> datetime.datetime:
         """Return the time of a commit that follows a state.

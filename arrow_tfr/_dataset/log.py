@@ -44,6 +44,8 @@ class State:
     entries: Mapping[str, FileEntry]  # by path, in reading order
     time: datetime.datetime | None = None
     requires: tuple[str, ...] = ()
+    keys: tuple[str, ...] = ()  # the digests of the idempotency keys that it remembers
+    tags_at: int = 0
 
 
 # A cache of recent states, so that opening a dataset's files one by one does not rebuild the state each time.
@@ -54,21 +56,24 @@ def combined(changes: Sequence[Manifest]) -> Manifest:
     """Merge consecutive changes into one change with the same effect."""
     files: dict[str, FileEntry] = {}
     removed: dict[str, None] = {}
+    keys: list[str] = []
     description, erased = None, False
     for change in changes:
         if change.origin is None:
-            files, removed, erased = {}, {}, change.erased
+            files, removed, keys, erased = {}, {}, [], change.erased
         if change.origin:
             for path in change.removed:
                 if files.pop(path, None) is None:
                     removed[path] = None
         files |= change.by_path
+        keys += change.keys
         description = change.description or description
     origin = changes[-1].origin if all(change.origin for change in changes) else None
     return changes[-1].replace(
         description=description,
         files=(*files.values(),),
         removed=(*removed,),
+        keys=(*keys[-manifest.MAX_KEYS :],),
         origin=origin,
         erased=erased,
     )
@@ -229,6 +234,12 @@ class Log:
                 _RECENT[identity] = self._state
         return self._state
 
+    @property
+    def tags(self) -> Mapping[str, int]:
+        """The version that each tag names, as of the newest commit."""
+        holder = self.newest and self.commits([self.newest])[0].tags_at
+        return (holder and self.commits([holder])[0].tags) or {}
+
     def _cache_key(self) -> Hashable:
         """Return a cache key for the newest commit's file, or None if it cannot be identified reliably.
 
@@ -266,7 +277,9 @@ class Log:
             url = self.store.url(self.path(commit_name(version)))
             raise manifest.damaged("the commits up to it do not add up to its totals", url)
         entries = {entry.path: entry for entry in sorted(whole.files, key=lambda entry: entry.place)}
-        return State(version, origin, whole.description, entries, last.time, last.requires)
+        return State(
+            version, origin, whole.description, entries, last.time, last.requires, whole.keys, last.tags_at
+        )
 
     def save_checkpoint(self, commit: Manifest) -> None:
         """Write a checkpoint if one is due. `commit` is the one just created, as version `newest + 1`."""

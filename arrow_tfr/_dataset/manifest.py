@@ -27,8 +27,9 @@ from .names import FOLDER, ShardSet
 FORMAT_VERSION = 2
 FILE, SHARDS = "file", "shards"  # what a manifest outside a log describes; its name begins with this
 # What a dataset can list under "requires". A release that does not know one of them refuses the dataset.
-EXACT_VALUES = "exact_values"
-_UNDERSTOOD = frozenset([EXACT_VALUES])
+EXACT_VALUES, TAGS = "exact_values", "tags"
+_UNDERSTOOD = frozenset([EXACT_VALUES, TAGS])
+MAX_KEYS = 10_000  # how many idempotency keys a dataset remembers
 
 
 _Word = Annotated[str, msgspec.Meta(pattern=r"^[\w.-]{1,200}\Z")]
@@ -89,6 +90,12 @@ class Manifest(msgspec.Struct, frozen=True, omit_defaults=True, dict=True, kw_on
     session: _Word | None = None  # the Spark session that made the commit, whose views then show it
     origin: Count | None = None  # the newest version that began from nothing; None where this one does
     totals: tuple[Count, Count] | None = None  # the rows and the files of the dataset afterwards
+    metadata: dict[str, Any] | None = None  # the user's own
+    keys: tuple[_Word, ...] = ()  # the digests of the idempotency keys that it adds, oldest first
+    written: Count | None = None  # how many rows it wrote that were not copied from other files
+    on: tuple[str, ...] = ()  # the key columns of an upsert
+    tags: dict[_Word, Count] | None = None  # all the dataset's tags, if it changes any
+    tags_at: Count = 0  # the newest commit that has `tags`, unless there are none
     keep_history: bool = False
     erased: bool = False  # A vacuum has left only what `history` shows.
     removed: tuple[str, ...] = ()

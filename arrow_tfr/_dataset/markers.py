@@ -42,10 +42,11 @@ class PendingWrite(msgspec.Struct, frozen=True):
     machine: str | None = None
     process: Annotated[str, msgspec.Meta(pattern=r"^\d{1,9}\.")] | None = None
     reads: int | None = None  # the oldest version of the dataset that the write reads
+    erases: int = 0  # A vacuum's own marker says that it may erase any version before this.
 
     @classmethod
-    def of_this_process(cls, reads: int | None) -> "PendingWrite":
-        return cls(_machine(), _process_id(os.getpid()), reads)
+    def of_this_process(cls, reads: int | None, erases: int = 0) -> "PendingWrite":
+        return cls(_machine(), _process_id(os.getpid()), reads, erases)
 
     def to_bytes(self) -> bytes:
         return msgspec.json.encode({"format_version": 2, **msgspec.structs.asdict(self)})

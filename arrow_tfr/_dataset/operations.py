@@ -8,7 +8,7 @@ import abc
 import contextlib
 import dataclasses
 import functools
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any
 
 import pyarrow as pa
@@ -32,6 +32,12 @@ class Change:
     added: Sequence[FileEntry]  # with their places in the dataset's order
     removed: Sequence[str] = ()
     begins_anew: bool = False  # True if the new version holds only the added files.
+    keys: Sequence[str] = ()  # the idempotency keys that it remembers all the same
+    tags: dict[str, int] | None = None  # all the tags, if they change
+
+
+class AlreadyCommittedError(ConflictError):
+    """The dataset has a commit with this write's idempotency key."""
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -44,9 +50,14 @@ class Operation(abc.ABC):
     if_version: int | None = None  # It commits only if this is still the newest version.
 
     session: str | None = None  # the id of the Spark session that commits it
+    metadata: dict[str, Any] | None = None
+    key: str | None = None  # the digest of its idempotency key
+    on: tuple[str, ...] = ()  # the key columns of an upsert
 
     def validate(self, state: State | None, since: Sequence[Manifest], url: str) -> None:
         """Raise ConflictError unless it may follow the commits that were made `since` it was planned."""
+        if state and self.key in state.keys:
+            raise AlreadyCommittedError("a write with this idempotency_key has been committed.", path=url)
         check_version(self.if_version, state.version if state else 0, url)
         if state and since and self.conflicts(state, since):
             raise conflict_error(url)
@@ -69,7 +80,7 @@ class Overwrite(Operation):
 
     def apply(self, state: State | None) -> Change:
         removed = list(state.entries) if state else self.foreign
-        return Change(self.description, list(placed_from(0, self.files)), removed, begins_anew=True)
+        return Change(self.description, _newly_written(self.files, 0, state), removed, begins_anew=True)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -100,9 +111,10 @@ class Append(Operation):
         description, removed = combine(stored, self.description), self.replaced(held)
         if state is None:
             kept = [entry for entry in self.adopted if entry.path not in set(removed)]
-            return Change(description, list(placed_from(0, [*kept, *self.files])), removed, begins_anew=True)
-        end = max((entry.place for entry in state.entries.values()), default=-1) + 1
-        return Change(description, list(placed_from(end, self.files)), removed)
+            return Change(
+                description, _newly_written([*kept, *self.files], 0, state), removed, begins_anew=True
+            )
+        return Change(description, _newly_written(self.files, _end_of(state), state), removed)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -135,6 +147,32 @@ class OverwritePartitions(Append):
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
+class Upsert(Append):
+    """Appends rows, and replaces the files that held their keys with copies that lack those rows.
+
+    Among `files`, the copies are those in `copies`.
+    """
+
+    searched: int  # the version whose files were searched for the keys
+    removed: Sequence[str]
+    copies: Collection[str]
+
+    def conflicts(self, state: State, since: Sequence[Manifest]) -> bool:
+        return state.version > self.searched or super().conflicts(state, since)
+
+    def replaced(self, paths: Sequence[str]) -> list[str]:
+        return list(self.removed)
+
+    def apply(self, state: State | None) -> Change:
+        new = [entry for entry in self.files if entry.path not in self.copies]
+        change = Append.apply(dataclasses.replace(self, files=new), state)
+        copies = [entry for entry in self.files if entry.path in self.copies]
+        if state is None:  # The adopted files have only now been given their places.
+            copies = list(placed_from(len(change.added), copies))
+        return dataclasses.replace(change, added=[*change.added, *copies])
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
 class ReplaceFiles(Operation):
     """Puts new files in the places of old ones, as compacting and deleting do. Racing appends are kept."""
 
@@ -142,14 +180,32 @@ class ReplaceFiles(Operation):
     # A new description, if it changes. It is valid only for the files seen when planning, so any concurrent
     # commit then conflicts.
     description: Description | None = None
+    at_end: bool = False  # The new files come after all the others, and not in the places of the old ones.
 
     def conflicts(self, state: State, since: Sequence[Manifest]) -> bool:
-        began_anew = any(commit.origin is None for commit in since)
-        return began_anew or self.description is not None or not state.entries.keys() >= set(self.removed)
+        changes = [commit for commit in since if commit.tags is None]
+        is_outdated = any(self.description is not None or commit.origin is None for commit in changes)
+        return is_outdated or not state.entries.keys() >= set(self.removed)
 
     def apply(self, state: State | None) -> Change:
         assert state
-        return Change(self.description or state.description, self.files, self.removed)
+        files = list(placed_from(_end_of(state), self.files)) if self.at_end else self.files
+        return Change(self.description or state.description, files, self.removed)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class SetTags(Operation):
+    """Changes the tags, and no row."""
+
+    tags: dict[str, int]
+
+    def conflicts(self, state: State, since: Sequence[Manifest]) -> bool:
+        """Another change of tags conflicts, and so does a commit that has deleted the files it replaced."""
+        return any(commit.tags is not None or not commit.keep_history for commit in since)
+
+    def apply(self, state: State | None) -> Change:
+        assert state
+        return Change(state.description, (), tags=self.tags)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -161,12 +217,23 @@ class Restore(Operation):
 
     description: Description
     kept: Sequence[FileEntry]  # the files that both versions have
+    keys: Sequence[str]  # the idempotency keys of the earlier version
 
     def apply(self, state: State | None) -> Change:
         assert state
         kept = {entry.path for entry in self.kept}
         removed = [path for path in state.entries if path not in kept]
-        return Change(self.description, [*self.kept, *self.files], removed, begins_anew=True)
+        return Change(self.description, [*self.kept, *self.files], removed, begins_anew=True, keys=self.keys)
+
+
+def _end_of(state: State) -> int:
+    """Return the place after those of all the files."""
+    return max((entry.place for entry in state.entries.values()), default=-1) + 1
+
+
+def _newly_written(files: Sequence[FileEntry], place: int, before: State | None) -> list[FileEntry]:
+    """Give files of new rows consecutive places, and the number of the version that follows a state."""
+    return [entry.replace(written=before.version + 1 if before else 1) for entry in placed_from(place, files)]
 
 
 def combine(stored: Description, added: Description) -> Description:

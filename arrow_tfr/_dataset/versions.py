@@ -3,9 +3,9 @@
 import dataclasses
 import datetime
 import functools
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
-from arrow_tfr_errors import MissingFileError, OptionError, listing
+from arrow_tfr_errors import MissingFileError, OptionError, listing, near_matches
 from arrow_tfr_storage.filesystem import FileStore, join
 from arrow_tfr_storage.listing import Info
 
@@ -15,7 +15,7 @@ from .manifest import Description, Manifest
 from .names import partition_values, retired_name
 from .snapshot import DataFile, Snapshot
 
-Version = int | datetime.datetime
+Version = int | datetime.datetime | str  # a number, a time or a tag
 
 
 def log_of(store: FileStore, root: str) -> Log:
@@ -109,9 +109,15 @@ class History:
         return sum(record.time is not None and record.time <= time for record in self.records)
 
 
-def state_of(log: Log, version: Version) -> State:
-    """Return the dataset at a version, which is given as a number or a time."""
+def number_of(log: Log, version: Version) -> int:
+    """Return the number of a version that is given as a number, a time or a tag."""
     url = log.store.url(log.root)
+    if isinstance(version, str):
+        if version not in log.tags:
+            raise OptionError(
+                f"this dataset has no tag {version!r}. {near_matches(version, log.tags)}", path=url
+            )
+        return log.tags[version]
     if isinstance(version, datetime.datetime):
         time, history = version, History(log)
         version = history.version_at(time)
@@ -121,7 +127,7 @@ def state_of(log: Log, version: Version) -> State:
             raise OptionError(f"this dataset did not exist at {time.isoformat()}: {began}.", path=url)
     if version > log.newest:
         raise OptionError(f"there is no version {version}. This dataset has 1 to {log.newest}.", path=url)
-    return log.state_at(version)
+    return version
 
 
 def place_of(root: str, entry: FileEntry, listed: Mapping[str, Info]) -> str | None:
@@ -135,34 +141,43 @@ def place_of(root: str, entry: FileEntry, listed: Mapping[str, Info]) -> str | N
 
 def snapshot_at(store: FileStore, root: str, version: Version) -> Snapshot:
     """Return the snapshot of a dataset at a version, or raise if that version's files are gone."""
-    state = state_of(log_of(store, root), version)
+    log = log_of(store, root)
+    state = log.state_at(number_of(log, version))
+    return snapshot_with(log, state, list(state.entries.values()), f"version {state.version}")
+
+
+def snapshot_with(log: Log, state: State, entries: Sequence[FileEntry], subject: str) -> Snapshot:
+    """Return a snapshot of some files of any version, as `state` describes them.
+
+    `subject` says in an error whose files they are.
+    """
+    store, root = log.store, log.root
     listed = store.files_under(root)
     find = functools.partial(place_of, root, listed=listed)
-    if unseen := [retired_name(name) for name, entry in state.entries.items() if not find(entry)]:
+    if unseen := [retired_name(entry.path) for entry in entries if not find(entry)]:
         paths = [join(root, name) for name in unseen]  # A listing can miss a file that is being moved.
         listed |= {path: info for path, info in zip(paths, store.map(store.info, paths)) if info}
-    places = {name: find(entry) for name, entry in state.entries.items()}
-    if gone := [name for name, path in places.items() if path is None]:
-        raise MissingFileError(
-            f"the files of version {state.version} are gone ({listing(gone, 3)}). A vacuum deletes replaced "
-            "files, and so does an overwrite with keep_history=False. `arrow-tfr history` "
-            "shows which versions are readable.",
-            path=store.url(root),
-        )
+    places = list(map(find, entries))
+    if gone := [entry.path for entry, path in zip(entries, places) if path is None]:
+        raise files_gone(f"{subject} are gone ({listing(gone, 3)})", store.url(root))
     files = [
         DataFile(
-            store,
-            path,
-            listed[path],
-            partition_values(name),
-            state.entries[name],
-            description=state.description,
+            store, path, listed[path], partition_values(entry.path), entry, description=state.description
         )
-        for name, path in places.items()
+        for entry, path in zip(entries, places)
         if path
     ]
     origins = [(store.location(root), state.version)]
     return Snapshot(files, state.version, [] if files else [state.description], origins=origins)
+
+
+def files_gone(which: str, url: str) -> MissingFileError:
+    """Return the error that begins "the files of" and goes on with `which`."""
+    return MissingFileError(
+        f"the files of {which}. A vacuum deletes replaced files, and so does an overwrite with "
+        "keep_history=False. `arrow-tfr history` shows which versions are readable.",
+        path=url,
+    )
 
 
 def retired_file(log: Log, path: str, info: Info) -> DataFile | None:

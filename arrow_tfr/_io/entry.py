@@ -34,6 +34,7 @@ class FileEntry(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
     lead: tuple[Count, Count] | None = None  # the size and CRC-32C of its first frame, or of EDGE bytes of it
     matches_folders: bool | None = None  # whether its records agree with its Hive folders, if it was adopted
     exact: bool = False  # whether it has doubles or decimals, and they were written without rounding
+    written: Count = 0  # the version that wrote its rows, if they were not copied from other files
     statistics: str | None = None  # those of some of its columns, in base64
 
     def replace(self, **changes: Any) -> Self:

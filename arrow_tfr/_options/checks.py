@@ -6,6 +6,8 @@ Most checks take an option's name and value. They return the value in its normal
 import contextlib
 import datetime
 import functools
+import hashlib
+import json
 import numbers
 import os
 import re
@@ -27,6 +29,9 @@ from arrow_tfr_registry.type_text import parse_type
 from .._dataset.versions import Version
 from .._io.compression import CODECS
 from .._write.options import INFER
+
+_TAG = re.compile(r"(?![\d._eETZW-]+$)\w[\w.-]{0,199}|[eETZW][\w.-]{0,199}", re.ASCII)
+_MAX_METADATA = 16_384
 
 
 def invalid(option: str, value: Any, advice: str) -> OptionError:
@@ -70,21 +75,50 @@ def byte_size(option: str, value: Any) -> int:
     return whole_number(option, value)
 
 
-def version_of(option: str, value: Any) -> Version:
-    """Accept a dataset version, as a number or a time. A time with no zone is taken to be in UTC."""
+def version_of(option: str, value: Any, least: int = 1) -> Version:
+    """Accept a dataset version, as a number, a time or a tag. A time with no zone is taken to be in UTC."""
     if isinstance(value, str) and value.strip().isdecimal():
         value = int(value)
     if not isinstance(value, str | datetime.date | np.datetime64):
-        return whole_number(option, value)
-    try:  # Text must be in ISO format, since a date such as 01/02/2026 is ambiguous.
+        return whole_number(option, value, least)
+    with contextlib.suppress(ValueError):  # Text must be in ISO format, since 01/02/2026 is ambiguous.
         time = pd.Timestamp(
             datetime.datetime.fromisoformat(value.strip()) if isinstance(value, str) else value
         )
         if time is not pd.NaT:
             return (time if time.tzinfo else time.tz_localize("UTC")).to_pydatetime(warn=False)
-    except ValueError:
-        pass
-    raise OptionError(f'{option}={value!r} is not valid. Use a number, or a time such as "2026-01-31 18:00".')
+    if isinstance(value, str) and _TAG.fullmatch(value):
+        return value
+    raise invalid(option, value, 'a number, a tag, or a time such as "2026-01-31 18:00"')
+
+
+def tag_name(option: str, value: Any) -> str:
+    """Accept a name for a version, which cannot be taken for a number or a time."""
+    if not (isinstance(value, str) and _TAG.fullmatch(value) and version_of(option, value) == value):
+        raise invalid(
+            option,
+            value,
+            "up to 200 letters, digits, '_', '-' and '.' that look like neither a number nor a time",
+        )
+    return value
+
+
+def metadata(option: str, value: Any) -> dict[str, Any]:
+    """Accept a small dict of JSON values."""
+    try:
+        text = json.dumps(dict(value), allow_nan=False) if isinstance(value, Mapping) else None
+    except (TypeError, ValueError, RecursionError) as error:
+        raise OptionError(f"{option}= is not JSON: {error}.") from None
+    if text is None or len(text) > _MAX_METADATA:
+        raise invalid(option, value, f"a dict that takes at most {_MAX_METADATA:,} characters as JSON")
+    return json.loads(text)
+
+
+def key_digest(option: str, value: Any) -> str:
+    """Accept an idempotency key, and return the digest that is stored in its place."""
+    if not (isinstance(value, str) and value):
+        raise invalid(option, value, 'text such as "load-2026-01-03"')
+    return hashlib.sha256(value.encode(errors="surrogatepass")).hexdigest()[:24]
 
 
 def duration(option: str, value: Any) -> datetime.timedelta:

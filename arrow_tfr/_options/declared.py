@@ -6,6 +6,7 @@ Spark options are all generated from these declarations.
 
 import dataclasses
 import datetime
+import functools
 import os
 from collections.abc import Callable, Mapping, Sequence
 from typing import Annotated, Any, BinaryIO, Literal, TypeAlias, TypedDict
@@ -83,7 +84,20 @@ class SingleWriter(TypedDict, total=False):
 
 
 class Committing(Storage, SingleWriter, total=False):
-    """The options of every call that changes a dataset."""
+    """The options of every call that commits to a dataset."""
+
+    metadata: Annotated[
+        Mapping[str, Any] | None,
+        Option(
+            "A little JSON to store with the commit, such as a job id. `history` shows it.",
+            checks.metadata,
+            text.SETTINGS,
+        ),
+    ]
+
+
+class Vacuuming(Storage, SingleWriter, total=False):
+    """The options of `vacuum`."""
 
 
 class Locating(Storage, total=False):
@@ -92,9 +106,18 @@ class Locating(Storage, total=False):
     version: Annotated[
         int | str | datetime.date | None,
         Option(
-            "The version of a dataset folder to read, as a number or a time. A time with no zone is in UTC. "
+            "The version of a dataset folder to read, as a number, a tag or a time. A time with no zone "
+            "is in UTC. "
             "The default is the newest.",
             checks.version_of,
+            text.Syntax("WHEN"),
+        ),
+    ]
+    since_version: Annotated[
+        int | str | datetime.date | None,
+        Option(
+            "Read only the rows that appends and upserts wrote after this version.",
+            functools.partial(checks.version_of, least=0),
             text.Syntax("WHEN"),
         ),
     ]
@@ -108,8 +131,8 @@ class Locating(Storage, total=False):
     ]
 
 
-class Types(TypedDict, total=False):
-    """The options that give the schema, or the types of some columns."""
+class Registered(TypedDict, total=False):
+    """The options that give the schema."""
 
     schema: Annotated[
         Schema | pa.Schema | str | None,
@@ -129,6 +152,11 @@ class Types(TypedDict, total=False):
             text.Syntax("URL"),
         ),
     ]
+
+
+class Types(Registered, total=False):
+    """The options that give the schema, or the types of some columns."""
+
     types: Annotated[
         Mapping[str, pa.DataType | str] | None,
         Option(
@@ -352,9 +380,9 @@ class Output(Storage, Threads, total=False):
     """The options for the destination that both TFRecord and TFDS writes take."""
 
     mode: Annotated[
-        Literal["error", "overwrite", "append", "overwrite_partitions", "ignore"] | None,
+        Literal["error", "overwrite", "append", "overwrite_partitions", "upsert", "ignore"] | None,
         Option(
-            'What to do if the destination holds data: "error", "overwrite", "append", '
+            'What to do if the destination holds data: "error", "overwrite", "append", "upsert", '
             '"overwrite_partitions" or "ignore". By default one file is replaced, and anything else is '
             "refused.",
             checks.one_of(*MODES),
@@ -372,8 +400,19 @@ class Output(Storage, Threads, total=False):
     ]
 
 
-class Writing(TableEncoding, Output, Compression, SingleWriter, total=False):
+class Writing(TableEncoding, Output, Compression, Committing, total=False):
     """The options of every function that writes TFRecord files."""
+
+    on: Annotated[Names | None, Option('The key columns for mode="upsert".', checks.column_names, text.NAMES)]
+    idempotency_key: Annotated[
+        str | None,
+        Option(
+            "A name for this write. Another write to the dataset with the same key commits nothing, so a "
+            "retry is safe.",
+            checks.key_digest,
+            text.Syntax("KEY"),
+        ),
+    ]
 
     partition_on: Annotated[
         Names | None, Option("The columns whose values name Hive folders.", checks.column_names, text.NAMES)
@@ -418,7 +457,7 @@ class TfdsWriting(Types, Precision, Output, total=False):
 
 
 class Upkeep(Committing, Threads, total=False):
-    """The options of `restore`, `compact` and `delete_rows`."""
+    """The options of the calls that rewrite a dataset's files."""
 
     dry_run: Annotated[bool, Option("Say what would be done, and change nothing.", flag, text.SWITCH, False)]
     progress: Annotated[
@@ -429,6 +468,10 @@ class Upkeep(Committing, Threads, total=False):
             None,
         ),
     ]
+
+
+class ColumnEditing(Upkeep, Registered, total=False):
+    """The options of `add_columns` and `drop_columns`."""
 
 
 def options_in(*groups: Any) -> dict[str, Option]:

@@ -1,5 +1,6 @@
 """Checking a function's keyword options once, and packing them into the dataclasses used internally."""
 
+import functools
 from collections.abc import Mapping
 from typing import Any, TypeVar
 
@@ -31,16 +32,23 @@ def _dataclass_from(class_: type[T], values: Mapping[str, Any], **derived: Any) 
     return class_(**{name: values[name] for name in names} | derived)
 
 
+def _registry_at(place: Any, storage_options: Mapping[str, Any] | None) -> Registry:
+    return (
+        place
+        if isinstance(place, Registry)
+        else Registry(place, storage_options=storage_options if place else None)
+    )
+
+
 def _schema_spec(values: Mapping[str, Any]) -> SchemaSpec:
     """Gather the options that affect the schema.
 
     A registered name is looked up here, so that distributed tasks do not need the registry.
     """
     schema, registry, reference = values["schema"], values["registry"], None
+    open_registry = functools.partial(_registry_at, registry, values["storage_options"])
     if isinstance(schema, str):
-        if not isinstance(registry, Registry):
-            registry = Registry(registry, storage_options=values["storage_options"] if registry else None)
-        entry = registry.get(schema)
+        entry = open_registry().get(schema)
         schema, reference = entry.schema, str(entry)
     overrides = Overrides(*(values[name] or {} for name in ("types", "shapes", "encodings")))
 
@@ -49,6 +57,7 @@ def _schema_spec(values: Mapping[str, Any]) -> SchemaSpec:
         values,
         schema=schema,
         reference=reference,
+        open_registry=open_registry,
         overrides=overrides,
         sequence=values["sequence"] or (),
     )

@@ -1,5 +1,6 @@
 """Counting a source's rows, choosing its files and detecting their compression."""
 
+import dataclasses
 import itertools
 from collections.abc import Sequence
 from typing import Any
@@ -12,13 +13,27 @@ from .._filter.predicate import Match, Predicate
 from .._io.files import requests_at_once
 from .._io.frames import sniff
 from .._io.ranges import FileRange
-from .matching import plan_filter
+from .changes import resolve_source
+from .matching import Matcher
 from .options import ReadOptions
 from .partitions import folder_bounds, folder_types
 from .pipeline import Pipeline, Result
-from .plan import open_snapshot
+from .plan import ScanPlan, open_snapshot, plan_scan
 from .reader import read_batches
 from .skipping import Skipper
+
+
+def plan_filter(source: Any, options: ReadOptions) -> ScanPlan:
+    """Plan a scan that decodes only the columns which the filter tests."""
+    return plan_scan(source, dataclasses.replace(options, columns=()), infer="all")
+
+
+def matching_records(source: Any, options: ReadOptions) -> Snapshot:
+    """Return a snapshot of just the records that pass the filter, for a caller that needs no schema."""
+    plan = plan_filter(source, options)
+    return plan.snapshot.with_files(
+        list(map(Matcher(plan.conversion, plan.options).passing, plan.snapshot.files))
+    )
 
 
 def count_rows(source: Any, options: ReadOptions) -> int:
@@ -46,7 +61,7 @@ def count_rows(source: Any, options: ReadOptions) -> int:
 
 def choose_files(source: Any, options: ReadOptions) -> Snapshot:
     """Return the files whose Hive folders pass the filter, which may test nothing else."""
-    snapshot = options.snapshot_of(source)
+    snapshot = resolve_source(source, options)
     snapshot.warn()
     if options.filters is None or not snapshot.files:
         return snapshot

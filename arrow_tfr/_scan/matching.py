@@ -2,18 +2,15 @@
 
 import dataclasses
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
 
-from .._dataset.snapshot import Snapshot
-from .._io.files import File
+from .._io.files import F, File
 from .._io.frames import Records
 from .._io.subset import RecordSubset
 from .conversion import Conversion
 from .options import ReadOptions
 from .pipeline import Pipeline, Result
-from .plan import ScanPlan, plan_scan
 from .reader import RecordTester
 from .selection import set_bits
 from .skipping import Skipper
@@ -31,27 +28,24 @@ class Matcher:
         """Yield the numbers of the records that pass, in rising order."""
         return Pipeline(self._passing, self._options, select=iter).run(self._skipper.ranges([file]))
 
+    def passing(self, file: F, *, is_inverted: bool = False) -> F:
+        """Return the file with only the records that pass chosen or, with `is_inverted`, only the others."""
+        bits, count, stop = np.zeros((file.total or 0) // 8 + 1, np.uint8), 0, file.total or 0
+        for numbers in filter(len, self.numbers(file)):
+            if file.entry and numbers[-1] >= file.entry.rows:
+                raise file.changed()
+            count, stop = count + len(numbers), max(stop, int(numbers[-1]) + 1)
+            if stop // 8 >= len(bits):
+                bits = np.concatenate([bits, np.zeros(stop // 8 + 1, np.uint8)])
+            set_bits(bits, numbers)
+        if is_inverted and not count:
+            return file
+        bits, count = (~bits, stop - count) if is_inverted else (bits, count)
+        return dataclasses.replace(file, chosen=RecordSubset(0, stop, count, bits.tobytes()))
+
     def _passing(self, records: Records) -> Iterator[Result[np.ndarray]]:
         """Yield the numbers of the records in one chunk that pass."""
         numbers = records.positions.numbers
         yield Result(
             numbers[self._tester.mask(records)] if self._conversion.predicate else numbers, len(numbers)
         )
-
-
-def plan_filter(source: Any, options: ReadOptions) -> ScanPlan:
-    """Plan a scan that decodes only the columns which the filter tests."""
-    return plan_scan(source, dataclasses.replace(options, columns=()), infer="all")
-
-
-def matching_records(source: Any, options: ReadOptions) -> Snapshot:
-    """Return a snapshot of just the records that pass the filter, for a caller that needs no schema."""
-    plan = plan_filter(source, options)
-    matcher, files = Matcher(plan.conversion, plan.options), []
-    for file in plan.snapshot.files:
-        numbers = np.concatenate([np.zeros(0, np.int64), *matcher.numbers(file)])
-        stop = int(numbers[-1]) + 1 if len(numbers) else 0
-        bits = np.zeros(stop // 8 + 1, np.uint8)
-        set_bits(bits, numbers)
-        files.append(dataclasses.replace(file, chosen=RecordSubset(0, stop, len(numbers), bits.tobytes())))
-    return plan.snapshot.with_files(files)

@@ -5,8 +5,6 @@ from collections.abc import Mapping
 from typing import Any
 
 from .._codec.planning import SchemaSpec
-from .._dataset.snapshot import Snapshot
-from .._dataset.sources import take_snapshot
 from .._dataset.versions import Version
 from .._filter.syntax import Filter
 from .._io.frames import FrameOptions
@@ -28,25 +26,23 @@ class ReadOptions:
     storage_options: Mapping[str, Any] | None = None
     threads: int = 1
     version: Version | None = None
+    since_version: Version | None = None
     split: str | None = None
     nulls_mismatches: bool = False  # whether a value that does not fit its type is read as null
 
-    def snapshot_of(self, source: Any, *, allow_missing: bool = False) -> Snapshot:
-        return take_snapshot(
-            source, self.storage_options, version=self.version, split=self.split, allow_missing=allow_missing
-        )
-
     def of_whole(self, source: Any) -> "ReadOptions":
         """Return the options for a command that describes or copies a source, so with every TFDS split."""
-        if self.split or self.version:
+        if self.split or self.version or self.since_version is not None:
             return self
         return dataclasses.replace(self, split=whole_split(source, self.storage_options))
 
     @property
     def settles_types(self) -> bool:
         """Whether any option other than the choice of columns can affect the schema."""
-        return self.spec != SchemaSpec() or bool(
-            self.infer or self.path_column or self.version or self.split or self.nulls_mismatches
+        return (
+            self.spec != SchemaSpec()
+            or self.since_version is not None
+            or bool(self.infer or self.path_column or self.version or self.split or self.nulls_mismatches)
         )
 
     @property

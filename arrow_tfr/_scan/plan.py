@@ -27,6 +27,7 @@ from .._filter.syntax import Filter, describe_by_column
 from .._io.frames import Records
 from .._io.ranges import FileRange
 from .._warnings import warn_all
+from .changes import resolve_source
 from .conversion import Conversion
 from .options import ReadOptions
 from .partitions import classify_files, folder_types, prune
@@ -168,7 +169,7 @@ def _inherit_source_options(source: Any, options: ReadOptions) -> ReadOptions:
 
 def open_snapshot(source: Any, options: ReadOptions) -> Snapshot:
     """Return a source's snapshot with its files checked and its warnings issued, but resolve no schema."""
-    snapshot = options.snapshot_of(source)
+    snapshot = resolve_source(source, options)
     snapshot.warn()
     return _check_files(snapshot, options)
 
@@ -248,7 +249,7 @@ class _Planner:
     def __init__(self, source: Any, options: ReadOptions, keep_index: bool, lazily: bool) -> None:
         self._options = options = _inherit_source_options(source, options)
         self._keep_index = keep_index
-        whole = options.snapshot_of(source)
+        whole = resolve_source(source, options)
         whole.warn()
         self._whole = whole = dataclasses.replace(whole, faults=(), gaps=(), remarks=())
         self._folders = folder_types(whole.files)

@@ -26,8 +26,8 @@ from .._dataset.embedded import with_embedded_schemas
 from .._dataset.snapshot import DataFile, spread_over
 from .._io.frames import Damage
 from .._objects.python_values import jsonable, media_kind, python_values
-from .._scan.files import compressions_of
-from .._scan.matching import matching_records
+from .._scan.changes import resolve_source
+from .._scan.files import compressions_of, matching_records
 from .._scan.options import ReadOptions
 from .._scan.pipeline import verified_records
 from .._scan.plan import open_snapshot
@@ -171,7 +171,7 @@ def inspect_source(source: Any, options: ReadOptions, advance: Advance) -> dict[
     """
     splits = split_sizes(source, options.storage_options)
     if splits and options.split is None:
-        whole = dataclasses.replace(options, split="all").snapshot_of(source, allow_missing=True)
+        whole = resolve_source(source, dataclasses.replace(options, split="all"), allow_missing=True)
         warn_all(whole.missing)
         source = dataclasses.replace(whole, missing=())
     everything = dataclasses.replace(options, limit=None)

@@ -94,6 +94,7 @@ class _Column:
         return {
             "name": self.name,
             "key": self.leaf.key,
+            **({"in_lists": True} if self.leaf.in_lists else {}),
             "type": self.leaf.describe() if self.lengths.count else format_type(self.leaf.value_type),
             "kind": kind,
             "nulls": self.nulls,

@@ -6,6 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from arrow_tfr_registry.record_types import SEQUENCE_STEP
+
 try:
     from tensorflow_metadata.proto.v0 import statistics_pb2
 except ImportError as error:
@@ -18,7 +20,7 @@ def to_tfmd(profile: Mapping[str, Any]) -> Any:
     dataset = result.datasets.add(num_examples=profile["rows"])
     for column in profile["columns"]:
         feature, numbers = dataset.features.add(), column["numbers"]
-        feature.path.step.append(column["key"] or column["name"])
+        feature.path.step.extend([*[SEQUENCE_STEP] * ("in_lists" in column), column["key"] or column["name"]])
         if column["kind"] == "text":
             feature.type, stats = feature.STRING, feature.string_stats
             stats.unique, stats.avg_length = column["distinct"], numbers.get("mean", 0)

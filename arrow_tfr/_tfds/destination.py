@@ -23,8 +23,7 @@ from .._io.entry import FileEntry
 from .._io.writer import Block, CompressionSettings
 from .._scan.options import ReadOptions
 from .._warnings import warn_all
-from .._write.destination import Destination, Outcome, files_removed, new_write_id, refuse_existing
-from .._write.job import result_of
+from .._write.destination import Destination, Outcome, files_removed, new_write_id, refuse_existing, result_of
 from .._write.options import IGNORE, OVERWRITE
 from .._write.parts import NewFiles, PartWriter
 from .._write.result import WriteResult

@@ -1,17 +1,22 @@
 """Compacting small files, restoring a version, and recovering a dataset that has lost files."""
 
 import dataclasses
+import functools
+import itertools
 import posixpath
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
+from .._dataset.log import Log
 from .._dataset.operations import Operation, ReplaceFiles, Restore
 from .._dataset.snapshot import DataFile, Snapshot
 from .._dataset.versions import Version, snapshot_at
 from .._io.entry import FileEntry
 from .._scan.files import choose_files
+from .._scan.keys import check_key_columns
 from .._scan.options import ReadOptions
 from .._write.result import WriteResult
-from .rewrite import Rewrite, RewriteTask, entry_of
+from .._write.rewrite import Rewrite, RewriteTask, entry_of, folder_of
+from .sorting import write_sorted
 
 
 def _storage(entry: FileEntry) -> tuple[str | None, bool]:
@@ -38,15 +43,32 @@ def _groups(files: Sequence[DataFile], max_bytes: int) -> Iterator[list[DataFile
     yield from (group for group, _ in open_groups.values())
 
 
+def _partitions(files: Sequence[DataFile]) -> list[list[DataFile]]:
+    groups: dict[str, list[DataFile]] = {}
+    for file in files:
+        groups.setdefault(folder_of(file), []).append(dataclasses.replace(file, checked=True))
+    return list(groups.values())
+
+
 def compact(
-    rewrite: Rewrite, max_bytes: int, options: ReadOptions, dry_run: bool, advance: Callable[[int], None]
+    rewrite: Rewrite,
+    max_bytes: int,
+    sort_by: Sequence[str],
+    options: ReadOptions,
+    dry_run: bool,
+    advance: Callable[[int], None],
 ) -> WriteResult:
-    """Join each partition's small files into files of at most `max_bytes`, measured uncompressed."""
+    """Join each partition's small files into files of at most `max_bytes`, measured uncompressed.
+
+    With `sort_by`, all of a partition's files are written again, in the order of those columns.
+    """
+    check_key_columns(rewrite.state.description.schema, sort_by, "sort_by")
     rewrite.check_whole()
     files = choose_files(Snapshot(rewrite.files), options).files
-    groups = [
-        group for group in _groups(files, max_bytes) if len(group) > 1 and any(file.count for file in group)
-    ]
+    groups = (
+        _partitions(files) if sort_by else [group for group in _groups(files, max_bytes) if len(group) > 1]
+    )
+    groups = [group for group in groups if any(file.count for file in group)]
     replaced = [entry_of(file) for group in groups for file in group]
     if dry_run or not groups:
         return rewrite.unchanged(
@@ -54,8 +76,15 @@ def compact(
         )
 
     def prepare() -> Operation:
-        files = _with_progress(rewrite.map(RewriteTask.join_files, groups), advance)
-        return ReplaceFiles(name="compact", files=files, removed=[entry.path for entry in replaced])
+        if sort_by:
+            work = functools.partial(write_sorted, sort_by=sort_by, max_bytes=max_bytes)
+            entries: Iterable[FileEntry] = itertools.chain.from_iterable(rewrite.map(work, groups, at_most=1))
+        else:
+            entries = rewrite.map(RewriteTask.join_files, groups)
+        removed = [entry.path for entry in replaced]
+        return ReplaceFiles(
+            name="compact", files=_with_progress(entries, advance), removed=removed, at_end=bool(sort_by)
+        )
 
     return rewrite.run(prepare)
 
@@ -81,7 +110,10 @@ def restore(rewrite: Rewrite, version: Version, dry_run: bool, advance: Callable
 
     def prepare() -> Operation:
         files = _with_progress(rewrite.map(RewriteTask.copy_file, gone), advance)
-        return Restore(name="restore", files=files, kept=kept, description=snapshot.descriptions[0])
+        keys = Log(rewrite.store, rewrite.root).state_at(snapshot.version or 0).keys
+        return Restore(
+            name="restore", files=files, kept=kept, description=snapshot.descriptions[0], keys=keys
+        )
 
     return dataclasses.replace(rewrite.run(prepare, snapshot.version), num_rows=rows, num_bytes=size)
 

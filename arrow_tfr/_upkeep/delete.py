@@ -5,7 +5,7 @@ import dataclasses
 import functools
 import itertools
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -22,47 +22,15 @@ from .._filter.literals import is_missing
 from .._filter.nodes import Bounds
 from .._filter.predicate import Match, Predicate
 from .._filter.syntax import Condition, Filter, Logical
-from .._io.entry import FileEntry
-from .._io.subset import RecordSubset
-from .._scan.conversion import Conversion
-from .._scan.files import count_rows
-from .._scan.matching import Matcher, plan_filter
+from .._scan.files import count_rows, plan_filter
 from .._scan.options import ReadOptions
 from .._scan.partitions import classify_files, folder_types, folder_values, folders_are_exact
 from .._scan.plan import plan_scan
-from .._scan.selection import set_bits
 from .._write.result import WriteResult
-from .rewrite import ANY_SIZE, Rewrite, RewriteTask, entry_of
+from .._write.rewrite import ANY_SIZE, FilteredFile, Rewrite, RewriteTask, entry_of
+from .tags import with_tag_warning
 
 _TASK_BYTES = 64 << 20
-
-
-class _FilteredFile(NamedTuple):
-    """A file that held matching rows."""
-
-    file: DataFile  # with only the rows that do not match selected
-    replacement: FileEntry | None  # the new file with those rows; None if none remain, or in a dry run
-
-
-def _without_matches(
-    conversion: Conversion, dry_run: bool, task: RewriteTask, files: list[DataFile]
-) -> list[_FilteredFile]:
-    """Search the files, and copy each one that holds a matching row without those rows."""
-    matcher, filtered = Matcher(conversion, ReadOptions(frame_options=ANY_SIZE, threads=task.threads)), []
-    for file in files:
-        rows = entry_of(file).rows
-        bits, count = np.zeros(rows // 8 + 1, np.uint8), 0
-        for numbers in filter(len, matcher.numbers(file)):
-            if numbers[-1] >= rows:
-                raise file.changed()
-            set_bits(bits, numbers)
-            count += len(numbers)
-        if count:
-            left = dataclasses.replace(file, chosen=RecordSubset(0, rows, rows - count, (~bits).tobytes()))
-            filtered.append(
-                _FilteredFile(left, task.join_files([left]) if left.count and not dry_run else None)
-            )
-    return filtered
 
 
 def _group_into_tasks(files: Sequence[DataFile]) -> list[list[DataFile]]:
@@ -100,10 +68,13 @@ def delete_rows(
             "this file differs from its manifest, so nothing was deleted.", path=changed.url
         )
     _refuse_ambiguous_nulls(Snapshot([*searched, *dropped.values()], empty=[description]), options)
-    filtered: dict[str, _FilteredFile] = {}
+    filtered: dict[str, FilteredFile] = {}
 
     def search() -> None:
-        tasks, work = _group_into_tasks(searched), functools.partial(_without_matches, conversion, dry_run)
+        tasks, work = (
+            _group_into_tasks(searched),
+            functools.partial(RewriteTask.without_matches, conversion=conversion, dry_run=dry_run),
+        )
         for files, found in zip(tasks, rewrite.map(work, tasks)):
             filtered.update((result.file.path, result) for result in found)
             advance(sum(file.count or 0 for file in files))
@@ -126,7 +97,8 @@ def delete_rows(
     result = rewrite.unchanged() if dry_run else rewrite.run(prepare)
     deleted = sum(entry_of(file).rows for file in dropped.values())
     deleted += sum(entry_of(file).rows - (file.count or 0) for file, _ in filtered.values())
-    return dataclasses.replace(result, num_rows=deleted)
+    result = dataclasses.replace(result, num_rows=deleted)
+    return with_tag_warning(result, rewrite, "rows", lambda snapshot: count_rows(snapshot, options) > 0)
 
 
 def _without_nulls(filter_: Filter, names: set[str]) -> Filter:

@@ -9,13 +9,22 @@ import dataclasses
 import datetime
 import posixpath
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 
 from arrow_tfr_errors import ForbiddenError, MissingFileError, listing
 from arrow_tfr_storage.filesystem import FileStore, join, relative
 from arrow_tfr_storage.listing import Info
 
-from .._dataset.log import ABANDONED, PENDING, SENT, ErasedVersionError, Log, checkpoint_name, commit_name
+from .._dataset.log import (
+    ABANDONED,
+    PENDING,
+    SENT,
+    ErasedVersionError,
+    Log,
+    State,
+    checkpoint_name,
+    commit_name,
+)
 from .._dataset.manifest import FILE, SHARDS, Description, Manifest, path_of
 from .._dataset.markers import PendingWrite
 from .._dataset.names import (
@@ -33,7 +42,9 @@ from .._dataset.versions import History, log_of
 from .._io.entry import FileEntry
 from .._io.files import File
 from .._warnings import warn_without_failing
+from .._write.destination import new_write_id
 from .._write.transaction import retire
+from .tags import held_warning
 
 # A write whose process cannot be seen from here counts as dead only after it has been idle this long.
 _MIN_IDLE_TIME = datetime.timedelta(days=1)
@@ -46,20 +57,22 @@ class VacuumResult:
     Attributes:
         files: The data files, indexes and orphans.
         num_bytes: Their size.
-        oldest_version: The oldest version that can still be read. The log no longer lists older ones' files.
+        oldest_version: The version from which all can still be read. Of older ones, only tagged ones can.
+        tags: The tags that keep rows or columns which have since been deleted.
     """
 
     files: list[str]
     num_bytes: int
     oldest_version: int
+    tags: list[str] = dataclasses.field(default_factory=list)
 
 
 class _Vacuum:
     """One run of a vacuum. The constructor lists the folder, and finds which writes are still running."""
 
-    def __init__(self, store: FileStore, root: str, keep: datetime.timedelta) -> None:
-        log_of(store, root)
-        self._store, self._root, self._keep = store, root, keep
+    def __init__(self, store: FileStore, root: str, keep: datetime.timedelta, newest: int) -> None:
+        """It erases no version from `newest` on."""
+        self._store, self._root, self._keep, self._newest = store, root, keep, newest
         self._now = datetime.datetime.now(datetime.UTC)
         self._listed: Mapping[str, Info] = {
             relative(root, path): info for path, info in store.files_under(root).items()
@@ -129,14 +142,15 @@ class _Vacuum:
             owner for kind, owner, number in current_markers if kind == SENT and number > log.newest
         }
         oldest = self._oldest_to_keep(history)
+        tags = {
+            name: n for name, n in log.tags.items() if n < oldest and not history.records[n - 1].is_erased
+        }
         try:
-            state = log.state_at(oldest)
-        except ErasedVersionError:
-            return _Vacuum(store, root, self._keep).run(
-                dry_run
-            )  # Another vacuum has just erased that version.
+            states = [log.state_at(version) for version in sorted({*tags.values(), oldest})]
+        except ErasedVersionError:  # Another vacuum has just erased that version.
+            return _Vacuum(store, root, self._keep, self._newest).run(dry_run)
         needed = {
-            *state.entries,
+            *(path for state in states for path in state.entries),
             *(lifetime.entry.path for lifetime in history.lifetimes if lifetime.last >= oldest),
         }
         kept = {*with_companions(needed), *map(retired_name, needed)}
@@ -177,7 +191,7 @@ class _Vacuum:
                 root, {posixpath.dirname(name) for name in erased if not name.startswith(FOLDER)}
             )
             retire(store, root, [name for name in unmoved if name in needed])
-            self._empty_commits(history, oldest)
+            self._empty_commits(history, states)
             self._abort_uploads(set(self._dead) - busy)
             with_files_left = {writer_of(name) for name in orphans if name not in erased}
             stale_markers = [
@@ -187,7 +201,15 @@ class _Vacuum:
             ]
             store.remove(log.path(name) for name in stale_markers)
         size = sum(self._listed[name].size for name in erased)
-        return VacuumResult([store.location(join(root, name)) for name in sorted(erased)], size, oldest)
+        deletions = (
+            n for n, record in enumerate(history.records, 1) if record.operation in ("delete", "drop_columns")
+        )
+        last_deletion = max(deletions, default=0)
+        holding = [name for name, version in log.tags.items() if version < last_deletion]
+        held_warning(store.url(root), holding, "rows or columns")
+        return VacuumResult(
+            [store.location(join(root, name)) for name in sorted(erased)], size, oldest, holding
+        )
 
     def _abort_uploads(self, dead: Collection[str]) -> None:
         """Abort the unfinished uploads of dead writes, which hold rows but are in no listing."""
@@ -206,6 +228,7 @@ class _Vacuum:
         That is the one that was current `keep` ago, or an earlier one that a running write reads.
         """
         wanted = history.version_at(self._now - self._keep) if self._keep else history.log.newest
+        wanted = min(wanted, self._newest)
         readers = {write_id: marker.reads for write_id, marker in self._running.items() if marker.reads}
         oldest = min(wanted, *readers.values()) if readers else wanted
         if oldest < wanted:
@@ -218,16 +241,17 @@ class _Vacuum:
         erased = (version for version, record in enumerate(history.records, 1) if record.is_erased)
         return max(oldest, max(erased, default=0) + 1)
 
-    def _empty_commits(self, history: History, oldest: int) -> None:
-        """Empty the commits before `oldest`, after rewriting that one so that it does not depend on them."""
-        log, state = history.log, history.log.state_at(oldest)
+    def _empty_commits(self, history: History, kept: Sequence[State]) -> None:
+        """Empty the commits before the last of the `kept` versions, once those no longer depend on them."""
+        log, oldest = history.log, kept[-1].version
 
-        def put(version: int, description: Description, files: tuple[FileEntry, ...], erased: bool) -> None:
+        def put(version: int, state: State | None = None) -> None:
             record = history.records[version - 1]
             commit = record.commit.replace(
-                description=description,
-                files=files,
-                erased=erased,
+                description=state.description if state else Description(None, record.description.reference),
+                files=(*state.entries.values(),) if state else (),
+                keys=state.keys if state else (),
+                erased=state is None,
                 origin=None,
                 removed=(),
                 time=record.time,
@@ -236,23 +260,23 @@ class _Vacuum:
             )
             self._store.put(log.path(commit_name(version)), commit.to_bytes())
 
-        def erase(version: int) -> None:
-            put(version, Description(None, history.records[version - 1].description.reference), (), True)
-
-        commit = history.records[oldest - 1].commit
-        if commit.origin or commit.removed:
-            put(oldest, state.description, (*state.entries.values(),), False)
-            self._store.sync([log.path("")])
+        for state in kept:
+            commit = history.records[state.version - 1].commit
+            if commit.origin or commit.removed:
+                put(state.version, state)
+                self._store.sync([log.path("")])
         self._store.remove(
             log.path(checkpoint_name(*span)) for span in log.checkpoints if span[0] <= oldest > 1
         )
-        self._store.map(erase, [n for n in range(1, oldest) if not history.records[n - 1].commit.erased])
+        unused = set(range(1, oldest)) - {state.version for state in kept}
+        self._store.map(put, [n for n in sorted(unused) if not history.records[n - 1].commit.erased])
         newest = log.state
         if newest and newest.origin < newest.version and oldest > 1:
             # Store a checkpoint, so that no reader has to go back through the emptied commits.
             whole = Manifest(
                 write_id=None,
                 requires=newest.requires,
+                keys=newest.keys,
                 files=tuple(newest.entries.values()),
                 description=newest.description,
             )
@@ -261,4 +285,12 @@ class _Vacuum:
 
 def vacuum(store: FileStore, root: str, keep: datetime.timedelta, dry_run: bool) -> VacuumResult:
     """Delete a dataset's orphans, and the files that no version of the last `keep` period needs."""
-    return _Vacuum(store, root, keep).run(dry_run)
+    log = log_of(store, root)
+    if dry_run:
+        return _Vacuum(store, root, keep, log.newest).run(dry_run)
+    marker = log.path(f"{PENDING}.{new_write_id()}")  # It keeps others from tagging what is about to go.
+    try:
+        store.put(marker, PendingWrite.of_this_process(None, erases=log.newest).to_bytes())
+        return _Vacuum(store, root, keep, log.newest).run(dry_run)
+    finally:
+        store.remove([marker])

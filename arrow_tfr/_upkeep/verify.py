@@ -16,6 +16,7 @@ from .._dataset.snapshot import DataFile
 from .._io.files import requests_at_once
 from .._io.frames import Damage, FrameOptions
 from .._io.survey import survey
+from .._scan.changes import resolve_source
 from .._scan.options import ReadOptions
 from .._scan.plan import ScanPlan, plan_scan
 from .._write.copy import CopyPayload
@@ -72,7 +73,7 @@ def verify(source: Any, options: ReadOptions, advance: Callable[[int], None]) ->
 
     If the options have a schema and nothing is damaged, also check the data against its types and rules.
     """
-    snapshot = options.of_whole(source).snapshot_of(source, allow_missing=True)
+    snapshot = resolve_source(source, options.of_whole(source), allow_missing=True)
     files = snapshot.described().files
     problems, rows = [*snapshot.missing, *snapshot.faults, *snapshot.gaps], 0
     is_all_local = not any(file.is_remote for file in files)
@@ -98,7 +99,7 @@ def repair(
     Return the write's result, the damage that was skipped, and messages about the files and records that the
     manifests list but that are missing.
     """
-    snapshot = read.of_whole(source).snapshot_of(source, allow_missing=True)
+    snapshot = resolve_source(source, read.of_whole(source), allow_missing=True)
     payload = CopyPayload(snapshot, read, write, advance)
     if any(file.partition and not (file.entry and writer_of(file.path)) for file in snapshot.files):
         # The folders' values must get into the records, so those are decoded. A first pass finds the damage.

@@ -15,7 +15,9 @@ from .._io.embedding import FileHeader
 from .._io.entry import FileEntry
 from .._io.files import File
 from .._io.writer import Block, CompressionSettings
+from .._warnings import warn_without_failing
 from .options import WriteOptions
+from .result import WriteResult
 
 # The files that all the tasks wrote, with their common schema and header.
 Staged = tuple[Sequence[FileEntry], Schema | None, FileHeader]
@@ -58,6 +60,7 @@ class Destination(abc.ABC):
     url: str | None
     options: WriteOptions  # with the compression, and what an append inherits, filled in
     files_at_once = 1  # how many of the files that `divide` plans are written at the same time
+    has_key = False  # whether a write with the same idempotency key had been committed then
     holds_data = False  # whether it had data when the write was planned
 
     def begin(self, commits_here: bool) -> None:  # noqa: B027 - Most destinations need nothing.
@@ -137,3 +140,13 @@ def files_removed(url: str | None) -> TFRecordError:
 def files_at_once(store: FileStore, threads: int) -> int:
     """Return how many files to write at once. On a remote store, most of them are waiting for an answer."""
     return threads if store.is_local else min(max(threads, 16), store.can.requests_at_once)
+
+
+def result_of(outcome: Outcome, added: Sequence[FileEntry], warnings: Sequence[str] = ()) -> WriteResult:
+    """Return the result of a write that added these files, and warn of any clean-up that failed."""
+    warn_without_failing(outcome.cleanup_warnings)
+    rows, size = sum(entry.rows for entry in added), sum(entry.bytes for entry in added)
+    warnings = [*warnings, *outcome.warnings, *outcome.cleanup_warnings]
+    return WriteResult(
+        outcome.files, rows, size, outcome.description.schema, warnings, outcome.pattern, outcome.version
+    )

@@ -18,13 +18,14 @@ from .._codec.metadata import category_arrays, with_room_for
 from .._dataset.embedded import header_for
 from .._dataset.manifest import Description
 from .._dataset.names import ShardSet
+from .._dataset.operations import AlreadyCommittedError
 from .._io import compression
 from .._io.entry import FileEntry
 from .._io.writer import Block, CompressionSettings
 from .._scan.watching import watching_reads
-from .._warnings import warn_all, warn_without_failing
+from .._warnings import warn_all
 from . import receipts as merging
-from .destination import Destination, Outcome, Staged
+from .destination import Destination, Staged, result_of
 from .options import IGNORE, INFER, WriteOptions
 from .payload import Content, Payload
 from .receipts import Receipt
@@ -74,6 +75,7 @@ class WriteJob:
         self._destination, names = _destination(place, options, is_table, in_tasks)
         self._in_tasks = in_tasks
         options = self._destination.options
+        options.spec.check_registered(None if self.is_ignored else options.spec.reference)
         if options.compression == INFER:
             options = dataclasses.replace(options, compression=compression.from_suffix(*names))
         if options.compression_level is not None and options.compression is None:
@@ -84,8 +86,10 @@ class WriteJob:
 
     @property
     def is_ignored(self) -> bool:
-        """Whether the write is to be skipped, because its mode is "ignore" and there already is data."""
-        return self.options.mode == IGNORE and self._destination.holds_data
+        """Whether the write is to be skipped, for its idempotency key or for the mode "ignore"."""
+        return self._destination.has_key or (
+            self._destination.options.mode == IGNORE and self._destination.holds_data
+        )
 
     def ignored(self) -> WriteResult:
         """Return the result of a skipped write: the existing files, with no rows added."""
@@ -200,7 +204,7 @@ class WriteJob:
             try:
                 outcome = self._destination.commit(entries, description)
             except ConflictError as error:
-                if self.options.mode != IGNORE:
+                if self.options.mode != IGNORE and not isinstance(error, AlreadyCommittedError):
                     raise
                 self.abort(error)
                 return self.ignored()
@@ -256,13 +260,3 @@ class WriteJob:
             schema, reference, content.metadata, self.options.partitions, content.other_keys
         )
         return description, list(map(str, warnings))
-
-
-def result_of(outcome: Outcome, added: Sequence[FileEntry], warnings: Sequence[str] = ()) -> WriteResult:
-    """Return the result of a write that added these files, and warn of any clean-up that failed."""
-    warn_without_failing(outcome.cleanup_warnings)
-    rows, size = sum(entry.rows for entry in added), sum(entry.bytes for entry in added)
-    warnings = [*warnings, *outcome.warnings, *outcome.cleanup_warnings]
-    return WriteResult(
-        outcome.files, rows, size, outcome.description.schema, warnings, outcome.pattern, outcome.version
-    )

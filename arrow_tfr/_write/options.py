@@ -4,12 +4,14 @@ import dataclasses
 from collections.abc import Mapping
 from typing import Any
 
+from arrow_tfr_errors import OptionError
+
 from .._codec.planning import SchemaSpec
 from .._dataset.snapshot import Snapshot
 
 INFER = "infer"
-MODES = ("error", "overwrite", "append", "overwrite_partitions", "ignore")
-ERROR, OVERWRITE, APPEND, OVERWRITE_PARTITIONS, IGNORE = MODES
+MODES = ("error", "overwrite", "append", "overwrite_partitions", "upsert", "ignore")
+ERROR, OVERWRITE, APPEND, OVERWRITE_PARTITIONS, UPSERT, IGNORE = MODES
 
 
 @dataclasses.dataclass(frozen=True)
@@ -28,6 +30,9 @@ class WriteOptions:
     threads: int = 1
     if_version: int | None = None
     keep_history: bool | None = None  # None where the user has not said
+    on: tuple[str, ...] | None = None
+    metadata: dict[str, Any] | None = None
+    idempotency_key: str | None = None  # as its digest
     embed_schema: bool = True
     single_writer: bool = False
     # Refuse an overwrite that would drop partitions which it does not write.
@@ -39,6 +44,10 @@ class WriteOptions:
     session: str | None = None  # the id of the Spark session that writes
     origins: tuple[tuple[str, int], ...] = ()  # the dataset folders and versions that the rows were read from
 
+    def __post_init__(self) -> None:
+        if (self.mode == UPSERT) != bool(self.on):
+            raise OptionError('mode="upsert" and on= go together, as in mode="upsert", on=["id"].')
+
     @property
     def needs_folder(self) -> bool:
         """Whether any option is set that only a dataset folder supports."""
@@ -47,7 +56,9 @@ class WriteOptions:
     @property
     def needs_log(self) -> bool:
         """Whether any option is set that needs a commit log."""
-        return bool(self.keep_history) or self.if_version is not None
+        return any(
+            [self.keep_history, self.on, self.metadata, self.idempotency_key, self.if_version is not None]
+        )
 
     def reading(self, snapshot: Snapshot) -> "WriteOptions":
         """Return a copy that records which dataset versions the rows are read from."""
@@ -64,4 +75,4 @@ class WriteOptions:
     @property
     def adds_to_data(self) -> bool:
         """Whether the mode keeps existing data and adds to it."""
-        return self.mode in (APPEND, OVERWRITE_PARTITIONS)
+        return self.mode in (APPEND, OVERWRITE_PARTITIONS, UPSERT)

@@ -35,6 +35,7 @@ from .._objects.foreign import check_polars_types, is_foreign_table, stream_of
 from .._objects.from_frame import from_frame
 from .options import WriteOptions
 from .payload import Content, by_folder, check_partition_columns
+from .upsert import check_upserted_columns
 
 T = TypeVar("T")
 _Chunk = tuple[int, list[pa.RecordBatch]]  # the number of its first row, and the slices to encode together
@@ -70,6 +71,8 @@ class TablePayload:
         self.encoder = plan_encoder(types, options.spec, self.diagnostics)
         self.schema = self.encoder.schema
         check_partition_columns(self.schema, options.partitions)
+        if options.on:
+            check_upserted_columns(self.schema, types.names, options.on)
 
         self._categorical = [
             name

@@ -43,8 +43,9 @@ from .._io.writer import Block, CompressionSettings
 from .._warnings import warn_all
 from .append import adopt, check_overwrite, inherit, overwriting
 from .destination import Destination, Outcome, files_at_once, files_removed, refuse_existing
-from .options import ERROR, IGNORE, OVERWRITE, OVERWRITE_PARTITIONS, WriteOptions
+from .options import ERROR, IGNORE, OVERWRITE, OVERWRITE_PARTITIONS, UPSERT, WriteOptions
 from .transaction import Transaction
+from .upsert import commit_upsert
 
 
 class DatasetDestination(Destination):
@@ -64,6 +65,9 @@ class DatasetDestination(Destination):
         # The names of the data files in a folder that has no commit.
         self._unlisted = [] if state else [relative(root, file.path) for file in data_files]
         self.holds_data = bool(data_files)
+        self.has_key = bool(state and options.idempotency_key in state.keys)
+        if self.has_key:
+            return
         self._check_mode(contents)
         self._if_version = options.if_version
         self.depends_on(options.origins)
@@ -99,7 +103,7 @@ class DatasetDestination(Destination):
 
         The write then cannot undo a later commit. `if_version` overrules that.
         """
-        if self.options.if_version is None and self._mode in (OVERWRITE, OVERWRITE_PARTITIONS):
+        if self.options.if_version is None and self._mode in (OVERWRITE, OVERWRITE_PARTITIONS, UPSERT):
             resolved = os.path.realpath if self._store.is_local else str
             own = resolved(self._store.location(self._root))
             versions = [version for folder, version in origins if resolved(folder) == own]
@@ -109,7 +113,10 @@ class DatasetDestination(Destination):
     def _check_mode(self, contents: Contents) -> None:
         """Raise if the mode or the options do not allow a write to a folder with these contents."""
         if self.options.needs_log and not self.options.manifest:
-            raise OptionError("if_version and keep_history need manifests. Leave manifest=False out.")
+            raise OptionError(
+                "manifest=False makes no commit, so it takes no if_version, keep_history, metadata, "
+                "idempotency_key or upsert."
+            )
         if self.options.manifest and not (self.holds_data and self._mode == IGNORE):
             self._store.check_can_commit(self._root, self.options.single_writer)
         if contents.state and not self.options.manifest:
@@ -118,7 +125,7 @@ class DatasetDestination(Destination):
             )
         if self.holds_data and self._mode == ERROR:
             raise refuse_existing(
-                self.url, "folder", '"overwrite", "append", "overwrite_partitions" or "ignore"'
+                self.url, "folder", '"overwrite", "append", "upsert", "overwrite_partitions" or "ignore"'
             )
         if not contents.state and self._mode != IGNORE:
             self._check_one_dataset(contents.paths)
@@ -185,6 +192,9 @@ class DatasetDestination(Destination):
             "keep_history": self.options.keep_history is not False,
             "if_version": self._if_version,
             "session": self.options.session,
+            "metadata": self.options.metadata,
+            "key": self.options.idempotency_key,
+            "on": self.options.on or (),
         }
         if not self.options.adds_to_data:
             return Overwrite(foreign=self._unlisted, **common)
@@ -199,6 +209,9 @@ class DatasetDestination(Destination):
         operation = self._operation(entries, description)
         if not options.manifest:
             return self._commit_without_log(operation)
+
+        if options.on and isinstance(operation, Append):
+            return commit_upsert(self._transaction, operation, options.threads)
 
         def check(log: Log) -> list[str]:
             return [] if options.adds_to_data else check_overwrite(log.state, entries, options)

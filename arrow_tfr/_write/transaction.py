@@ -19,7 +19,7 @@ from arrow_tfr_errors import listing
 from arrow_tfr_storage.filesystem import FileStore, join, relative
 from arrow_tfr_storage.listing import Info
 
-from .._dataset.commits import Committer
+from .._dataset.commits import Committed, Committer
 from .._dataset.log import ABANDONED, PENDING, Log, State
 from .._dataset.markers import PendingWrite
 from .._dataset.names import (
@@ -34,7 +34,7 @@ from .._dataset.names import (
     with_companions,
     writer_of,
 )
-from .._dataset.operations import Append, Operation, Overwrite
+from .._dataset.operations import Append, Operation, Overwrite, Upsert
 from .._io.entry import FileEntry
 from .._io.writer import Block, CompressionSettings
 from .._warnings import warn_all
@@ -115,20 +115,26 @@ class Transaction:
         with outcome.despite_failure(self.url, "old files remain to be removed"):
             done.clean_up()
             listed = self.listing() if self.in_tasks else listed
-            if operation.keep_history and done.version > 1:
-                replaced = [name for name in done.commit.removed if name in listed]
-                outcome.cleanup_warnings += retire(self.store, self.root, replaced)
-            else:
-                self.remove_replaced(
-                    [n for n in with_companions(done.commit.removed) if n in listed], outcome
-                )
+            replaced = set(done.commit.removed)
+            kept = replaced if operation.keep_history and done.version > 1 else replaced & self._tagged(done)
+            outcome.cleanup_warnings += retire(self.store, self.root, sorted(kept & listed.keys()))
+            self.remove_replaced(
+                [n for n in with_companions(sorted(replaced - kept)) if n in listed], outcome
+            )
             if not done.commit.erased:
                 self.remove(self.own_files(listed) - set(with_companions(done.commit.by_path)))
-        if not isinstance(operation, Overwrite | Append):
+        if isinstance(operation, Upsert) or not isinstance(operation, Overwrite | Append):
             outcome.cleanup_warnings += self._pattern_warnings(
                 done.state, listed.keys() - set(done.commit.removed)
             )
         return outcome
+
+    def _tagged(self, done: Committed) -> set[str]:
+        """Return the files of the versions that had a tag at a commit."""
+        if not done.commit.tags_at:
+            return set()
+        log = Log(self.store, self.root)
+        return {path for version in set(log.tags.values()) for path in log.state_at(version).entries}
 
     def _pattern_warnings(self, state: State, names: Iterable[str]) -> list[str]:
         """Return a warning if the result's pattern also matches files that are not the dataset's."""

@@ -38,6 +38,10 @@ for _command in (
     _upkeep.restore,
     _upkeep.compact,
     _upkeep.delete,
+    _upkeep.add_columns,
+    _upkeep.drop_columns,
+    _upkeep.tag,
+    _upkeep.untag,
     _upkeep.vacuum,
     _upkeep.recover,
 ):

@@ -70,7 +70,7 @@ def head(
     Example: arrow-tfr head train.tfrecord.gz -n 3 --columns label,image
     """
     splits = None
-    if not options.keys() & {"split", "version"}:
+    if not options.keys() & {"split", "version", "since_version"}:
         splits = split_sizes(source, options.get("storage_options"))
     if splits:
         options["split"] = "train" if "train" in splits else next(iter(splits))

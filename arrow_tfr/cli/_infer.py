@@ -1,6 +1,7 @@
 """Getting a schema for the `schema` commands, from a schema file or from data."""
 
 import warnings
+from collections.abc import Mapping
 
 from arrow_tfr_errors import OptionError
 from arrow_tfr_registry.schema import Schema
@@ -16,6 +17,7 @@ from .._stats.profiling import Profiler, profile_plan
 from .._stats.strict import strict_schema
 from .._tfds.folder import split_sizes
 from . import _flags as flags
+from ._objects import import_object
 from ._schema_files import is_schema_file, read_schema_file
 
 
@@ -31,6 +33,11 @@ def schema_from(
     With `strict`, the schema also gets the fixed sizes, required fields and rules that the data satisfies.
     """
     storage_options = options.get("storage_options")
+    if len(sources) == 1 and sources[0].lower().endswith((".avsc", ".avro", ".proto")):
+        raise OptionError(
+            "Avro and protobuf schemas cannot be imported. Give schema JSON, TFMD, data or --object.",
+            path=sources[0],
+        )
     if len(sources) == 1 and is_schema_file(sources[0]):
         if strict:
             raise OptionError("--strict needs data, not a schema file.")
@@ -57,3 +64,13 @@ def schema_from(
         tables = (decode(encode(batch, schema=schema), schema=schema) for batch in open_input(source))
         batches = (batch for table in tables for batch in table.to_batches())
         return strict_schema(schema, Profiler(schema).run(batches).document())
+
+
+def schema_of_object(name: str) -> Schema:
+    """Return the schema of a Python class, of a parse spec, or of a (context, sequence) pair of specs."""
+    found = import_object("--object", name)
+    if isinstance(found, Schema):
+        return found
+    if isinstance(found, Mapping | tuple):
+        return Schema.from_feature_spec(*(found if isinstance(found, tuple) else [found]))
+    return Schema.from_class(found)

@@ -12,11 +12,12 @@ import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
+from .._options.declared import OPTIONS
+
 _MAX_LINES = 20
 # This matches a keyword argument in one of the library's messages, so that it can be shown as a flag.
 _ARGUMENT = re.compile(
-    r"""(?<![\w'"/])(record_type|on_corrupt|infer|mode|float64|columns|sequence|dynamic|max_record_size"""
-    r"""|compression|partition_on|filters|split|on_mismatch|encodings|if_version|version|types|shapes|storage_options)=(?:"(\w+)"|(?=[\s.,]|$))"""
+    rf"""(?<![\w'"/])({"|".join(OPTIONS)}|sort_by)=(?:"(\w+)"|(\d+)\b|True|(?=[\s.,]|$))"""
 )
 
 
@@ -42,7 +43,7 @@ def emit_json(value: Any) -> None:
 
 def complain(level: str, message: str) -> None:
     """Print an error or a warning to stderr, with the library's keyword arguments rewritten as flags."""
-    message = _ARGUMENT.sub(lambda m: f"--{m[1].replace('_', '-')} {m[2] or ''}".rstrip(), message)
+    message = _ARGUMENT.sub(lambda m: f"--{m[1].replace('_', '-')} {m[2] or m[3] or ''}".rstrip(), message)
     lines = map(printable, message.split("\n  - "))
     print(f"{level}: " + "\n  - ".join(lines), file=sys.stderr)
 

@@ -2,22 +2,24 @@
 
 import itertools
 import json
+import os
+import warnings
 from typing import Annotated, Any
 
 import typer
 
-from arrow_tfr_errors import choose, plural
+from arrow_tfr_errors import MissingFileError, OptionError, choose, plural
 from arrow_tfr_registry.evolution import differences
-from arrow_tfr_registry.feature_spec import parsing_code
+from arrow_tfr_registry.parser_code import parsing_code
 from arrow_tfr_registry.schema import Schema
 from arrow_tfr_registry.store import Entry, Registry
 
-from .._options.declared import Committing, Layout, Locating, Storage
+from .._options.declared import Layout, Locating, SingleWriter, Storage
 from .._options.text import NAMES
 from .._warnings import warn_all
 from . import _flags as flags
-from ._infer import schema_from
-from ._output import emit, emit_json, emit_table, printable
+from ._infer import schema_from, schema_of_object
+from ._output import emit, emit_json, emit_some, emit_table, printable
 from ._schema_files import is_schema_file, read_schema_file
 
 app = typer.Typer(
@@ -31,20 +33,49 @@ app = typer.Typer(
 )
 Name = Annotated[str, typer.Argument(metavar="NAME", help="The schema's name in the registry.")]
 Reference = Annotated[str, typer.Argument(metavar="REF", help="NAME, NAME:VERSION, or a schema file.")]
+Object = Annotated[
+    str | None,
+    flags.option("A class or a tf.io parse spec, in place of a file.", "--object", metavar="MODULE:NAME"),
+]
+Consumer = Annotated[str, typer.Argument(metavar="JOB", help="The name of the job that reads the data.")]
 FileOrData = Annotated[
-    list[str],
+    list[str] | None,
     typer.Argument(
-        metavar="FILE_OR_DATA...", help="Schema JSON, TFMD (.pbtxt, .pb), or data that convert reads."
+        metavar="[FILE_OR_DATA]...", help="Schema JSON, TFMD (.pbtxt, .pb), or data that convert reads."
     ),
 ]
 
 
-def _registry(options: flags.Options) -> Registry:
-    return Registry(
+def _registry(options: flags.Options, *, may_create: bool = False) -> Registry:
+    """Return the registry. Unless the command may create it, one that was named must exist."""
+    registry = Registry(
         options.get("registry"),
         storage_options=options.get("storage_options"),
         single_writer="single_writer" in options,
     )
+    is_named = options.get("registry") or os.environ.get("ARROW_TFR_REGISTRY")
+    if is_named and not (may_create or registry.exists()):
+        raise MissingFileError(
+            "there is no such registry. Check its name, or register a schema to create it.", path=registry.url
+        )
+    return registry
+
+
+def _given_schema(
+    source: list[str] | None, object_: str | None, options: flags.Options, *more: Any
+) -> Schema:
+    """Return the schema of the files or of --object. `more` is passed on to `schema_from`."""
+    if bool(source) == bool(object_):
+        raise OptionError("give either a schema file or data, or --object.")
+    return schema_of_object(object_) if object_ else schema_from(source or [], options, *more)
+
+
+def _consumer_text(job: dict[str, Any]) -> str:
+    return f"{job['name']} parses {', '.join(job['columns'] or ['all columns'])} of version {job['version']}"
+
+
+def _consumers_of(registry: Registry, entry: Entry) -> list[dict[str, Any]]:
+    return [job for job in registry.consumers(entry.name) if job["version"] == entry.version]
 
 
 def _load_schema(reference: str, options: flags.Options) -> tuple[Schema, Entry | None]:
@@ -66,7 +97,8 @@ def _emit_schema_json(schema: Schema) -> None:
 @flags.with_options(Layout, Locating, without=["schema", "registry"])
 def infer(
     options: flags.Options,
-    source: flags.Sources,
+    source: FileOrData = None,
+    object_: Object = None,
     encoding: flags.TextEncoding = None,
     date_format: flags.DateFormat = None,
     strict: Annotated[
@@ -79,7 +111,7 @@ def infer(
 
     Example: arrow-tfr schema infer train.tfrecord@16 > clicks.json
     """
-    _emit_schema_json(schema_from(source, options, encoding, date_format, strict))
+    _emit_schema_json(_given_schema(source, object_, options, encoding, date_format, strict))
 
 
 @app.command()
@@ -87,7 +119,8 @@ def infer(
 def register(
     options: flags.Options,
     name: Name,
-    source: FileOrData,
+    source: FileOrData = None,
+    object_: Object = None,
     encoding: flags.TextEncoding = None,
     date_format: flags.DateFormat = None,
     as_json: flags.Json = False,
@@ -96,8 +129,8 @@ def register(
 
     Example: arrow-tfr schema register clicks clicks.json
     """
-    schema = schema_from(source, options, encoding, date_format)
-    entry = _registry(options).register(name, schema)
+    schema = _given_schema(source, object_, options, encoding, date_format)
+    entry = _registry(options, may_create=True).register(name, schema)
     if as_json:
         emit_json({"name": entry.name, "version": entry.version})
     else:
@@ -109,23 +142,36 @@ def register(
 def check(
     options: flags.Options,
     name: Name,
-    source: FileOrData,
+    source: FileOrData = None,
+    object_: Object = None,
     encoding: flags.TextEncoding = None,
     date_format: flags.DateFormat = None,
+    strict: Annotated[
+        bool, flags.option("Also fail on a warning, or on a name that is not registered.", "--strict")
+    ] = False,
     as_json: flags.Json = False,
 ) -> None:
     """Say whether register would accept a schema, and change nothing. Exits with 1 if it would not.
 
     Example: arrow-tfr schema check clicks clicks.json
     """
-    schema = schema_from(source, options, encoding, date_format)
+    schema = _given_schema(source, object_, options, encoding, date_format)
     store = _registry(options)
-    problems = store.check(name, schema)
+    with warnings.catch_warnings(record=True, action="always") as caught:
+        problems = store.check(name, schema)
+    warn_all(texts := [str(warning.message) for warning in caught])
     mode = store.get_compatibility(name)
     is_new = name not in store.names()
     if as_json:
         emit_json(
-            {"name": name, "compatible": not problems, "mode": mode, "new": is_new, "problems": problems}
+            {
+                "name": name,
+                "compatible": not problems,
+                "mode": mode,
+                "new": is_new,
+                "problems": problems,
+                "warnings": texts,
+            }
         )
     elif is_new:
         emit(f"compatible: {printable(store.url)} has no {name} yet, so this would be its version 1")
@@ -133,29 +179,44 @@ def check(
         emit(f"{'incompatible' if problems else 'compatible'} with {name} under {mode}")
         for problem in problems:
             emit(f"  - {printable(problem)}")
-    if problems:
+    if problems or (strict and (texts or is_new)):
         raise typer.Exit(1)
 
 
 @app.command("list")
 @flags.with_options("registry", Storage)
-def list_(
-    options: flags.Options,
-    as_json: flags.Json = False,
-) -> None:
-    """List the registry's names, each with its newest version and its compatibility mode.
+def list_(options: flags.Options, as_json: flags.Json = False) -> None:
+    """List the registry's names, each with its newest version, its mode, its consumers and its yanks.
 
     Example: arrow-tfr schema list --registry s3://team/schemas
     """
     store = _registry(options)
-    rows = [
-        {"name": n, "version": store.get(n).version, "compatibility": store.get_compatibility(n)}
-        for n in store.names()
-    ]
+    rows: list[dict[str, Any]] = []
+    for name in store.names():
+        entries = store.history(name)
+        rows.append(
+            {
+                "name": name,
+                "version": max((entry.version for entry in entries if entry.yanked is None), default=None),
+                "compatibility": store.get_compatibility(name),
+                "consumers": store.consumers(name),
+                "yanked": [entry.version for entry in entries if entry.yanked],
+            }
+        )
     if as_json:
         emit_json(rows)
-    else:
-        emit_table(["name", "version", "compatibility"], [list(row.values()) for row in rows])
+        return
+    cells = [
+        (
+            r["name"],
+            r["version"] or "",
+            r["compatibility"],
+            ", ".join(job["name"] for job in r["consumers"]),
+            ", ".join(map(str, r["yanked"])),
+        )
+        for r in rows
+    ]
+    emit_table(["name", "version", "compatibility", "consumers", "yanked"], cells)
 
 
 def _field_details(field: dict[str, Any]) -> str:
@@ -181,11 +242,15 @@ def show(
     Example: arrow-tfr schema show clicks:2
     """
     schema, entry = _load_schema(reference, options)
+    jobs = _registry(options).consumers(entry.name) if entry else []
     if as_json:
-        about = {"name": entry.name, "version": entry.version, "created": entry.created} if entry else {}
+        about = vars(entry) | {"consumers": jobs} if entry else {}
         emit_json(about | {"schema": schema._to_dict()})
         return
-    emit(f"{printable(str(entry or reference))}: {schema.record_type}, {plural(len(schema), 'field')}\n")
+    emit(f"{printable(str(entry or reference))}: {schema.record_type}, {plural(len(schema), 'field')}")
+    emit_some(
+        [*([f"yanked: {entry.yanked}"] if entry and entry.yanked else []), *map(_consumer_text, jobs), ""]
+    )
     emit_table(
         ["field", "type", "details"],
         [(f["name"], f["type"], _field_details(f)) for f in schema._to_dict()["fields"]],
@@ -203,11 +268,20 @@ def history(
 
     Example: arrow-tfr schema history clicks
     """
-    entries = _registry(options).history(name)
+    entries = (store := _registry(options)).history(name)
     changes = [[], *(differences(old.schema, new.schema) for old, new in itertools.pairwise(entries))]
     if as_json:
         emit_json(
-            [{"version": e.version, "created": e.created, "changes": c} for e, c in zip(entries, changes)]
+            [
+                {
+                    "version": e.version,
+                    "created": e.created,
+                    "changes": c,
+                    "yanked": e.yanked,
+                    "consumers": _consumers_of(store, e),
+                }
+                for e, c in zip(entries, changes)
+            ]
         )
         return
     summaries = [
@@ -218,6 +292,75 @@ def history(
         for e, summary in zip(entries, summaries)
     ]
     emit_table(["version", "created", "changes"], rows)
+    emit_some(
+        [
+            *(f"version {e.version} is yanked: {e.yanked}" for e in entries if e.yanked),
+            *map(_consumer_text, store.consumers(name)),
+        ]
+    )
+
+
+@app.command()
+@flags.with_options("registry", "columns", Storage, SingleWriter)
+def add_consumer(
+    options: flags.Options, reference: Reference, consumer: Consumer, as_json: flags.Json = False
+) -> None:
+    """Record that a job parses a version with TensorFlow, so that changes which break it are refused.
+
+    Example: arrow-tfr schema add-consumer clicks:3 ranker --columns label,price
+    """
+    _registry(options).add_consumer(reference, consumer, options.get("columns"))
+    _emit_consumers(options, reference.partition(":")[0], as_json)
+
+
+@app.command()
+@flags.with_options("registry", Storage, SingleWriter)
+def remove_consumer(
+    options: flags.Options, name: Name, consumer: Consumer, as_json: flags.Json = False
+) -> None:
+    """Forget a job that no longer reads the data.
+
+    Example: arrow-tfr schema remove-consumer clicks ranker
+    """
+    _registry(options).remove_consumer(name, consumer)
+    _emit_consumers(options, name.partition(":")[0], as_json)
+
+
+@app.command()
+@flags.with_options("registry", Storage)
+def consumers(options: flags.Options, name: Name, as_json: flags.Json = False) -> None:
+    """List the jobs that read the data of NAME.
+
+    Example: arrow-tfr schema consumers clicks
+    """
+    _emit_consumers(options, name, as_json)
+
+
+def _emit_consumers(options: flags.Options, name: str, as_json: bool) -> None:
+    jobs = _registry(options).consumers(name)
+    if as_json:
+        emit_json(jobs)
+    else:
+        emit_some(list(map(_consumer_text, jobs)) or [f"{name} has no consumers"])
+
+
+@app.command()
+@flags.with_options("registry", Storage, SingleWriter)
+def yank(
+    options: flags.Options,
+    reference: Annotated[str, typer.Argument(metavar="NAME:VERSION", help="The version to withdraw.")],
+    reason: Annotated[str, typer.Argument(metavar="REASON", help="Why, for those who still use it.")],
+    as_json: flags.Json = False,
+) -> None:
+    """Withdraw a version. Its data still reads, but it takes no writes and is left out of checks.
+
+    Example: arrow-tfr schema yank clicks:2 'price has the wrong type'
+    """
+    _registry(options).yank(reference, reason)
+    if as_json:
+        emit_json({"yanked": reference, "reason": reason})
+    else:
+        emit(f"yanked {reference}")
 
 
 @app.command()
@@ -247,7 +390,7 @@ def diff(
 
 
 @app.command()
-@flags.with_options("registry", Committing)
+@flags.with_options("registry", Storage, SingleWriter)
 def compatibility(
     options: flags.Options,
     name: Name,
@@ -261,7 +404,7 @@ def compatibility(
 
     Example: arrow-tfr schema compatibility clicks FULL
     """
-    store = _registry(options)
+    store = _registry(options, may_create=mode is not None)
     if mode is not None:
         store.set_compatibility(name, mode)
     current = store.get_compatibility(name)

@@ -1,4 +1,4 @@
-"""The commands that maintain a dataset folder: history, restore, compact, delete, vacuum and recover."""
+"""The commands that maintain a dataset folder: its history, its tags, its rows, its columns and its files."""
 
 import dataclasses
 import functools
@@ -11,14 +11,17 @@ import typer
 from arrow_tfr_errors import plural
 
 from .._api import upkeep
-from .._options.declared import Committing, Filtering, Storage, Upkeep
+from .._options.declared import ColumnEditing, Committing, Filtering, Storage, Upkeep, Vacuuming
+from .._options.text import NAMES
 from .._upkeep import compact as compacting
 from .._write.result import WriteResult
 from . import _flags as flags
 from ._flags import option
+from ._objects import import_object
 from ._output import emit, emit_json, emit_some, emit_table, progress, size_text
 
 Folder = Annotated[str, typer.Argument(metavar="DATASET", help="A dataset folder; local, or any fsspec URL.")]
+TagName = Annotated[str, typer.Argument(metavar="NAME", help="The tag, such as model-7.")]
 Scheduler = Annotated[
     str | None,
     option("Run on Dask: threads, processes, or a scheduler's address.", "--scheduler", metavar="WHICH"),
@@ -48,7 +51,14 @@ def history(options: flags.Options, path: Folder, as_json: flags.Json = False) -
         )
         for r in rows
     ]
-    emit_table(list(frame.columns), cells, right=["version", "time", "rows", "files"])
+    emit_table(list(frame.columns[:-2]), cells, right=["version", "time", "rows", "files"])
+    for row in rows:
+        notes = [
+            *(f"tag {name}" for name in row["tags"]),
+            *filter(None, [row["metadata"] and json.dumps(row["metadata"])]),
+        ]
+        if notes:
+            emit(f"version {row['version']}: {', '.join(notes)}")
 
 
 def _run_and_report(
@@ -94,7 +104,7 @@ def restore(
     options: flags.Options,
     path: Folder,
     version: Annotated[
-        str, typer.Argument(metavar="VERSION", help="A number, or a time such as 2026-01-31T18:00.")
+        str, typer.Argument(metavar="VERSION", help="A number, a tag, or a time such as 2026-01-31T18:00.")
     ],
     as_json: flags.Json = False,
 ) -> None:
@@ -113,6 +123,9 @@ def compact(
     max_bytes_per_file: Annotated[
         str, option("Join files up to this size. Default: 256MB.", metavar="SIZE")
     ] = "256MB",
+    sort_by: Annotated[
+        list[str] | None, option("Also sort each partition by these columns.", metavar="A,B")
+    ] = None,
     scheduler: Scheduler = None,
     as_json: flags.Json = False,
 ) -> None:
@@ -120,7 +133,13 @@ def compact(
 
     Example: arrow-tfr compact clicks/ --filter 'day<2026-02-01'
     """
-    call = functools.partial(upkeep.compact, path, max_bytes_per_file, scheduler=_scheduler(scheduler))
+    call = functools.partial(
+        upkeep.compact,
+        path,
+        max_bytes_per_file,
+        sort_by=NAMES.parse("sort_by", sort_by or []),
+        scheduler=_scheduler(scheduler),
+    )
     _run_and_report(("compact", "compacting", "compacted"), call, options, as_json)
 
 
@@ -141,7 +160,65 @@ def delete(
     _run_and_report(("delete", "deleting", "deleted"), call, options, as_json)
 
 
-@flags.with_options(Committing, "dry_run")
+@flags.with_options(ColumnEditing, "columns")
+def add_columns(
+    options: flags.Options,
+    path: Folder,
+    function: Annotated[
+        str, typer.Argument(metavar="FUNCTION", help="As package.module:name. It is given record batches.")
+    ],
+    scheduler: Scheduler = None,
+    as_json: flags.Json = False,
+) -> None:
+    """Add or replace the columns that a Python function computes from --columns.
+
+    Example: arrow-tfr add-columns clicks/ features:price_bucket --columns price
+    """
+    call = functools.partial(
+        upkeep.add_columns, path, import_object("FUNCTION", function), scheduler=_scheduler(scheduler)
+    )
+    _run_and_report(("rewrite", "rewriting", "rewrote"), call, options, as_json)
+
+
+@flags.with_options(ColumnEditing)
+def drop_columns(
+    options: flags.Options,
+    path: Folder,
+    columns: Annotated[list[str], typer.Argument(metavar="COLUMN...", help="Names or globs.")],
+    scheduler: Scheduler = None,
+    as_json: flags.Json = False,
+) -> None:
+    """Remove columns from every record. Older versions keep them until a vacuum.
+
+    Example: arrow-tfr drop-columns clicks/ email phone
+    """
+    call = functools.partial(
+        upkeep.drop_columns, path, NAMES.parse("columns", columns), scheduler=_scheduler(scheduler)
+    )
+    _run_and_report(("rewrite", "rewriting", "rewrote"), call, options, as_json)
+
+
+@flags.with_options(Committing, "version")
+def tag(options: flags.Options, path: Folder, name: TagName, as_json: flags.Json = False) -> None:
+    """Name a version, so that it reads with --version NAME and no vacuum erases it.
+
+    Example: arrow-tfr tag clicks/ model-7 --version 12
+    """
+    result = upkeep.tag(path, name, **options)
+    emit_json({"tag": name, "version": result.version}) if as_json else emit(f"added the tag {name}")
+
+
+@flags.with_options(Committing)
+def untag(options: flags.Options, path: Folder, name: TagName, as_json: flags.Json = False) -> None:
+    """Remove a tag, so that a vacuum may erase its version.
+
+    Example: arrow-tfr untag clicks/ model-7
+    """
+    result = upkeep.untag(path, name, **options)
+    emit_json({"tag": name, "version": result.version}) if as_json else emit(f"removed the tag {name}")
+
+
+@flags.with_options(Vacuuming, "dry_run")
 def vacuum(
     options: flags.Options,
     path: Folder,

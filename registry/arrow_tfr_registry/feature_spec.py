@@ -1,9 +1,12 @@
-"""Exports a schema as TensorFlow's parse spec, either as objects or as Python code that builds them."""
+"""Exports a schema as TensorFlow's parse spec.
+
+Each entry is made as Python code, which also builds the objects.
+"""
 
 import dataclasses
 import math
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -13,75 +16,31 @@ from arrow_tfr_errors import OptionError, SchemaError, TFRecordWarning, listing,
 
 from .encodings import ENCODINGS
 from .field import Field, Fields
-from .layout import Leaf, leaves_of
+from .layout import Leaf, keys_of, leaves_of
 from .nesting import BYTES, FLOAT, INT64, VARIABLE, counter_type, plain_type
-from .record_types import EXAMPLE, has_features
+from .record_types import EXAMPLE, SEQUENCE_EXAMPLE
 
 _DTYPES = {INT64: "int64", FLOAT: "float32", BYTES: "string"}
 
 
-@dataclasses.dataclass(frozen=True)
-class _Feature:
-    """One entry of a parse spec, described without importing TensorFlow."""
-
-    class_name: str
-    dtype: str
-    shape: list[int]  # for a RaggedFeature, the fixed inner axes
-    default: Any = None
-    keys: Sequence[str] = ()  # for a RaggedFeature, the key of its values and then those of its row lengths
-
-    def build(self, tf: Any) -> Any:
-        """Return the `tf.io` object for this entry. `tf` is the TensorFlow module."""
-        dtype = getattr(tf, self.dtype)
-        if self.class_name == "RaggedFeature":
-            partitions = [tf.io.RaggedFeature.UniformRowLength(size) for size in self.shape]
-            lengths = list(map(tf.io.RaggedFeature.RowLengths, self.keys[1:]))
-            return tf.io.RaggedFeature(
-                dtype, *self.keys[:1], partitions=lengths + partitions, validate=bool(lengths)
-            )
-        if self.class_name == "FixedLenFeature":
-            return tf.io.FixedLenFeature(self.shape, dtype, default_value=self.default)
-        return tf.io.FixedLenSequenceFeature(self.shape, dtype)
-
-    def code(self) -> str:
-        """Return the Python expression that builds this entry."""
-        if self.class_name == "RaggedFeature":
-            parts = [
-                *(f"RowLengths({key!a})" for key in self.keys[1:]),
-                *map("UniformRowLength({})".format, self.shape),
-            ]
-            partitions = ", ".join(f"tf.io.RaggedFeature.{part}" for part in parts)
-            more = f", value_key={self.keys[0]!a}, validate=True" if self.keys else ""
-            if partitions:
-                more = f", partitions=[{partitions}]{more}"
-            return f"tf.io.RaggedFeature(tf.{self.dtype}{more})"
-        default = "" if self.default is None else f", default_value={_literal(self.default)}"
-        return f"tf.io.{self.class_name}({self.shape}, tf.{self.dtype}{default})"
-
-
-def _literal(value: Any) -> str:
+def literal(value: Any) -> str:
     """Return Python source for a value, which may hold nested lists, NaN and infinities."""
     if isinstance(value, list):
-        return f"[{', '.join(map(_literal, value))}]"
+        return f"[{', '.join(map(literal, value))}]"
     return f"float('{value}')" if isinstance(value, float) and not math.isfinite(value) else ascii(value)
 
 
-def _features(schema: Fields, required: bool | Sequence[str]) -> tuple[dict[str, _Feature], ...]:
-    """Return the spec's entries by key, in one dict for the context and one for the feature lists."""
-    if not has_features(schema.record_type):
+def parsed_leaves(schema: Fields, required: bool | Sequence[str]) -> list[tuple[Leaf, Field]]:
+    """Return each leaf that TensorFlow can parse, with its field. The `required` ones are marked as such."""
+    if schema.record_type not in (EXAMPLE, SEQUENCE_EXAMPLE):
         raise SchemaError(f"{schema.record_type} records are not Examples, so they have no parse spec.")
-    names: Sequence[str]
-    if isinstance(required, str):
-        names = [required]
-    elif required is True:
-        names = schema.names
-    else:
-        names = required or []
-    for name in names:
-        if name not in schema:
-            raise OptionError(
-                f"required= names {name!r}, which is not a field. {near_matches(name, schema.names)}"
-            )
+    names = (
+        {required} if isinstance(required, str) else set(schema.names if required is True else required or ())
+    )
+    if name := min(names - set(schema.names), default=None):
+        raise OptionError(
+            f"required= names {name!r}, which is not a field. {near_matches(name, schema.names)}"
+        )
     if maps := [leaf.column for leaf in leaves_of(schema) if leaf.is_map]:
         warnings.warn(
             f"the parse spec leaves out the map {listing(maps)}: TensorFlow parses only keys that it is "
@@ -89,42 +48,87 @@ def _features(schema: Fields, required: bool | Sequence[str]) -> tuple[dict[str,
             TFRecordWarning,
             stacklevel=4,
         )
-    places: tuple[dict[str, _Feature], ...] = ({}, {})
-    present = set(names)
-    for leaf in leaves_of(schema):
-        if leaf.nesting is not None:
-            places[0].update(_nested_features(leaf))
-        elif not leaf.is_map:
-            places[leaf.in_lists][leaf.key] = _feature(leaf, schema[leaf.column], leaf.column in present)
-    return places
+    return [
+        (dataclasses.replace(leaf, required=leaf.required or leaf.column in names), schema[leaf.column])
+        for leaf in leaves_of(schema)
+        if not leaf.is_map
+    ]
 
 
-def _nested_features(leaf: Leaf) -> Iterator[tuple[str, _Feature]]:
-    """Yield the name and entry for a leaf in TFDS's layout, and for its shapes if those are stored.
+def is_dense(leaf: Leaf) -> bool:
+    """Tell whether a leaf's features are always there and of one size, and so make a dense tensor."""
+    is_fixed = leaf.nesting is None and (leaf.is_packed or VARIABLE not in leaf.shape)
+    return leaf.required and is_fixed and not (leaf.is_untyped and not leaf.axes)
 
-    The names are the ones that TFDS uses.
+
+def _ragged(kind: str, inner: Sequence[int], keys: Sequence[str] = ()) -> str:
+    """Return a RaggedFeature. `keys` has the key of its values, and then those of its row lengths."""
+    parts = [*(f"RowLengths({key!a})" for key in keys[1:]), *map("UniformRowLength({})".format, inner)]
+    partitions = ", ".join(f"tf.io.RaggedFeature.{part}" for part in parts)
+    more = (f", partitions=[{partitions}]" if parts else "") + (f", value_key={keys[0]!a}" if keys else "")
+    return f"tf.io.RaggedFeature(tf.{_DTYPES[kind]}{more}{', validate=True' if keys[1:] else ''})"
+
+
+def ragged_entries(leaf: Leaf, key: str) -> dict[str, str]:
+    """Return the entry that parses one of a leaf's keys as a ragged tensor, and one for its shapes if stored.
+
+    In TFDS's layout, their names are the ones that TFDS uses.
     """
-    cell = [] if leaf.is_packed or VARIABLE in leaf.cell else list(leaf.cell)
-    for suffixes, dtype, shape in zip(leaf.suffixes, (_DTYPES[leaf.kind], "int64"), (cell, [len(leaf.cell)])):
-        keys = [leaf.base(leaf.key) + suffix for suffix in suffixes]
-        yield (
-            keys[0].removesuffix("/ragged_flat_values"),
-            _Feature("RaggedFeature", dtype, shape, keys=keys if keys[1:] else ()),
-        )
+    if leaf.nesting is None:
+        return {key: _ragged(leaf.kind, () if leaf.is_packed else leaf.shape[1:])}
+    entries, cell = {}, () if leaf.is_packed or VARIABLE in leaf.cell else leaf.cell
+    for suffixes, kind, inner in zip(leaf.suffixes, (leaf.kind, INT64), (cell, [len(leaf.cell)])):
+        keys = [leaf.base(key) + suffix for suffix in suffixes]
+        entries[keys[0].removesuffix("/ragged_flat_values")] = _ragged(kind, inner, keys if keys[1:] else ())
+    return entries
 
 
-def _feature(leaf: Leaf, field: Field, present: bool) -> _Feature:
-    """Return the entry for an ordinary leaf. With `present`, a nullable leaf is treated as required."""
-    shape = [] if leaf.is_packed else list(leaf.shape)
-    dtype = _DTYPES[leaf.kind]
-    if VARIABLE in shape or not (leaf.required or present) or (leaf.is_untyped and not leaf.axes):
-        return _Feature("RaggedFeature", dtype, shape[1:])
+def entries_of(leaf: Leaf, field: Field) -> dict[str, str]:
+    """Return the source of a leaf's entries in the spec, by name."""
+    dtype, shape = f"tf.{_DTYPES[leaf.kind]}", [] if leaf.is_packed else list(leaf.shape)
+    if field.parse_as == "ragged":
+        keys = [leaf.base(leaf.key) + suffix for suffix in leaf.suffixes[0]]
+        return {name_of(leaf, field): _ragged(leaf.kind, [size for size in shape if size != VARIABLE], keys)}
+    if field.parse_as == "sparse":
+        return {leaf.key: f"tf.io.VarLenFeature({dtype})"}
+    if field.parse_as == "padded":
+        padding = "" if field.padding is None else f", default_value={literal(field.padding)}"
+        step = shape if leaf.in_lists else shape[1:]
+        return {leaf.key: f"tf.io.FixedLenSequenceFeature({step}, {dtype}, allow_missing=True{padding})"}
+    if not is_dense(leaf):
+        return ragged_entries(leaf, leaf.key)
     if leaf.in_lists:
-        return _Feature("FixedLenSequenceFeature", dtype, shape)
-    return _Feature("FixedLenFeature", dtype, shape, None if field.default is None else _wire_default(field))
+        return {leaf.key: f"tf.io.FixedLenSequenceFeature({shape}, {dtype})"}
+    default = "" if field.default is None else f", default_value={literal(wire_default(field))}"
+    return {leaf.key: f"tf.io.FixedLenFeature({shape}, {dtype}{default})"}
 
 
-def _wire_default(field: Field) -> Any:
+def name_of(leaf: Leaf, field: Field) -> str:
+    """Return a leaf's column name, followed by its path if it lies in a struct, as in "user/age"."""
+    return field.name + leaf.base(leaf.key)[len(keys_of(field)[0]) :]
+
+
+def feature_spec(schema: Fields, required: bool | Sequence[str], aliases: bool) -> Any:
+    """Return the parse spec: a dict for an Example, or a (context, sequence) pair for a SequenceExample."""
+    if aliases and (field := next((field for field in schema if field.aliases), None)):
+        raise SchemaError(
+            f"{field.name!r} has the key {field.aliases[0]!r} in older files, and a parse spec cannot "
+            f"follow that. "
+            "Use to_parser(), or pass aliases=False if you read no such file.",
+            column=field.name,
+        )
+    leaves = parsed_leaves(schema, required)
+    import tensorflow as tf
+
+    places: tuple[dict[str, Any], ...] = ({}, {})
+    for leaf, field in leaves:  # Keys and defaults are in the code only as literals.
+        places[leaf.in_lists].update(
+            {name: eval(code, {"tf": tf}) for name, code in entries_of(leaf, field).items()}
+        )
+    return places[0] if schema.record_type == EXAMPLE else places
+
+
+def wire_default(field: Field) -> Any:
     """Return the field's default as it would be stored in a record, which is the form a parse spec takes."""
     (leaf,), (values, shape) = leaves_of(field), field._default
     values = values.cast(counter_type(plain_type(values.type)))
@@ -135,32 +139,3 @@ def _wire_default(field: Field) -> Any:
     else:
         values = values.cast(pa.float32() if leaf.kind == FLOAT else pa.int64(), safe=False)
     return np.array(values.to_pylist(), dtype=object).reshape(shape).tolist()
-
-
-def feature_spec(schema: Fields, required: bool | Sequence[str]) -> Any:
-    """Return the parse spec: a dict for an Example, or a (context, sequence) pair for a SequenceExample."""
-    places = _features(schema, required)
-    import tensorflow as tf
-
-    context, lists = ({key: feature.build(tf) for key, feature in place.items()} for place in places)
-    return context if schema.record_type == EXAMPLE else (context, lists)
-
-
-def parsing_code(schema: Fields, required: bool | Sequence[str] = False) -> str:
-    """Return the source of a Python module that has the parse spec and a `parse(batch)` function.
-
-    Keys appear in it only as string literals, so a key cannot inject code.
-    """
-    context, lists = (
-        "{\n" + "".join(f"    {key!a}: {feature.code()},\n" for key, feature in place.items()) + "}"
-        for place in _features(schema, required)
-    )
-    if schema.record_type == EXAMPLE:
-        specs, call = f"FEATURES = {context}", "tf.io.parse_example(batch, FEATURES)"
-    else:
-        specs = f"CONTEXT = {context}\nSEQUENCE = {lists}"
-        call = "tf.io.parse_sequence_example(batch, CONTEXT, SEQUENCE)[:2]"
-    return (
-        f"import tensorflow as tf\n\n{specs}\n\n\ndef parse(batch):\n"
-        f'    """Use as tf.data.TFRecordDataset(files).batch(256).map(parse)."""\n    return {call}\n'
-    )

@@ -46,6 +46,9 @@ class Field:
         values: All the values that a write accepts.
         length: The least and the greatest length of a list, or of text or bytes that are not in a list.
         tfds: Its TFDS feature description, if that says more than its type, such as that it is an image.
+        parse_as: The tensor that TensorFlow makes of a list, if not the usual one: "sparse", "padded", or
+            "ragged" under the field's name.
+        padding: What a "padded" tensor is filled with, if not zero or empty bytes.
     """
 
     name: str
@@ -64,6 +67,8 @@ class Field:
     values: Sequence[Any] | None = None
     length: tuple[int | None, int | None] | None = None
     tfds: Mapping[str, Any] | None = None
+    parse_as: str | None = None
+    padding: float | str | None = None
 
     def __post_init__(self) -> None:
         normalize = functools.partial(object.__setattr__, self)
@@ -113,6 +118,8 @@ class Field:
     @property
     def _format_version(self) -> int:
         """The oldest version of the schema JSON format that can express this field."""
+        if self.parse_as:
+            return 3
         needs_version_2 = self.labels or self.doc or self.tfds or self._rules
         return 2 if needs_version_2 or self.encoding not in (None, "raw", "tensor", "exact") else 1
 
@@ -127,6 +134,7 @@ class Field:
             and self.nullable is True
             and self.sequence is self.dynamic is False
             and self.default is self.encoding is self.labels is self.doc is self.tfds is None
+            and self.parse_as is self.padding is None
             and self.range is self.values is self.length is None
             and type(self.aliases) is tuple
             and not self.aliases
@@ -143,6 +151,12 @@ class Field:
             problem = "nullable, sequence and dynamic must be true or false"
         elif not isinstance(self.doc, str | None) or not isinstance(self.tfds, dict | None):
             problem = "its doc must be text, and its tfds an object"
+        elif self.parse_as not in (None, "sparse", "padded", "ragged"):
+            problem = 'parse_as must be "sparse", "padded" or "ragged"'
+        elif self.padding is not None and not (
+            self.parse_as == "padded" and isinstance(self.padding, float | int | str)
+        ):
+            problem = 'padding is a number or text, and needs parse_as="padded"'
         elif self.dynamic and (not pa.types.is_map(self.type) or self.aliases or self.key is not None):
             problem = f"it is {format_type(self.type)}, and only a map with no key or alias can be dynamic"
         elif len(set(keys_of(self))) <= len(self.aliases):
@@ -198,6 +212,8 @@ class Field:
             **rules,
             "labels": labels,
             "tfds": self.tfds,
+            "parse_as": self.parse_as,
+            "padding": self.padding,
         }
         return result | {name: value for name, value in more.items() if value}
 
@@ -259,6 +275,8 @@ def _nest(values: list[Any], shape: tuple[int, ...], container: type) -> Any:
 def field_from_dict(arguments: dict[str, Any]) -> Field:
     """Build a Field from its JSON form. Raise SchemaError if that has an unknown property."""
     known = [field.name for field in dataclasses.fields(Field)]
+    if absent := [name for name in ("name", "type") if name not in arguments]:
+        raise SchemaError(f"the field {arguments!r:.100} has no {absent[0]!r}.")
     for name in arguments:
         if name not in known:
             raise SchemaError(

@@ -12,6 +12,7 @@ class RecordType:
 
 
 EXAMPLE, SEQUENCE_EXAMPLE, RAW = "Example", "SequenceExample", "raw"
+SEQUENCE_STEP = "##SEQUENCE##"  # In TensorFlow Metadata, the STRUCT feature that holds the feature lists.
 RECORD_TYPES = {
     EXAMPLE: RecordType(has_features=True),
     SEQUENCE_EXAMPLE: RecordType(has_features=True, has_feature_lists=True),

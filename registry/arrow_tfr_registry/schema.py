@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 import json
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import pyarrow as pa
@@ -18,7 +18,7 @@ from .record_types import EXAMPLE, RAW, RECORD_TYPES, SEQUENCE_EXAMPLE, has_feat
 from .tfds_folder import find_folder, read_fields
 from .type_text import format_type
 
-FORMAT_VERSION = 2  # A schema that uses nothing new in version 2 is written as version 1.
+FORMAT_VERSION = 3  # A schema is written in the oldest version that can express it.
 LAYOUT_KEY = "arrow_tfr"  # in Arrow metadata and in DataFrame.attrs; its value is the schema's JSON
 
 
@@ -170,15 +170,65 @@ class Schema:
         store, path = locate(folder, storage_options)
         return cls(read_fields(store, *find_folder(store, path))[0])
 
-    def to_feature_spec(self, required: bool | Sequence[str] = False) -> Any:
-        """Return the spec for `tf.io.parse_example`, or a (context, sequence) pair for a SequenceExample.
+    @classmethod
+    def from_feature_spec(
+        cls, spec: Mapping[str, Any], sequence_spec: Mapping[str, Any] | None = None
+    ) -> "Schema":
+        """Build a schema from a `tf.io` parse spec. This does not import TensorFlow.
 
-        `required` names nullable fields to treat as always present; True means all of them. This imports
-        TensorFlow.
+        Args:
+            spec: The features of an Example, or the context of a SequenceExample, by key. They may be
+                `FixedLenFeature`, `VarLenFeature`, `RaggedFeature` and `FixedLenSequenceFeature`.
+            sequence_spec: The feature lists of a SequenceExample.
+
+        Raises:
+            SchemaError: An entry has no equivalent.
+        """
+        from .spec_import import fields_of_spec
+
+        fields = [*fields_of_spec(spec, in_lists=False), *fields_of_spec(sequence_spec or {}, in_lists=True)]
+        return cls(fields, record_type=EXAMPLE if sequence_spec is None else SEQUENCE_EXAMPLE)
+
+    @classmethod
+    def from_class(cls, class_: type) -> "Schema":
+        """Build a schema from the annotations of a dataclass, a `TypedDict` or a pydantic model.
+
+        A field is required unless it is optional or has a default. `Annotated[int, pa.int8()]` chooses
+        an Arrow type, and `Annotated[int, "text"]` describes the field.
+
+        Raises:
+            SchemaError: An annotation has no equivalent.
+        """
+        from .class_import import fields_of_class
+
+        return cls(fields_of_class(class_))
+
+    def to_feature_spec(self, required: bool | Sequence[str] = False, *, aliases: bool = True) -> Any:
+        """Return the spec for `tf.io.parse_example`, or a (context, sequence) pair. This imports TensorFlow.
+
+        Args:
+            required: Nullable fields to treat as always present, or True for all of them.
+            aliases: Pass False to leave out the keys that fields had in older files.
+
+        Raises:
+            SchemaError: A field has aliases, which a spec cannot follow. `to_parser` can.
         """
         from .feature_spec import feature_spec
 
-        return feature_spec(self, required)
+        return feature_spec(self, required, flag("aliases", aliases))
+
+    def to_parser(self, required: bool | Sequence[str] = False) -> Callable[[Any], Any]:
+        """Return a TensorFlow function from serialized records to tensors. This imports TensorFlow.
+
+        The function follows aliases and undoes encodings. It returns a dict by column name or, for a
+        SequenceExample, one for the context and one for the feature lists.
+
+        Args:
+            required: Nullable fields to treat as always present, or True for all of them.
+        """
+        from .parser_code import parser
+
+        return parser(self, required)
 
 
 @functools.lru_cache(maxsize=64)

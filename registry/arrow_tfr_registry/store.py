@@ -1,6 +1,6 @@
 """The registry, which keeps a numbered log of immutable JSON files for each schema name.
 
-New versions and changes of compatibility mode share the log. A writer reads the log, checks its change
+Versions, compatibility modes, consumers and yanks share the log. A writer reads the log, checks its change
 against it, and creates the next numbered file exclusively. If another writer has taken that number, it reads
 and checks again, so no change is ever checked against an outdated log.
 """
@@ -12,7 +12,7 @@ import json
 import os
 import re
 import warnings
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import pyarrow as pa
@@ -26,26 +26,32 @@ from arrow_tfr_errors import (
     check_format_version,
     choose,
     flag,
+    listing,
     near_matches,
 )
 from arrow_tfr_storage.filesystem import locate
 
+from .consumers import problems_parsing
 from .evolution import COMPATIBILITY_MODES, DEFAULT_MODE, differences, parser_hazards, problems_evolving
 from .schema import Schema
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # Only consumers and yanks need version 2. Other entries are written as version 1.
 _NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,199}")
 _LOG_FILE = re.compile(r"\d{6}\.json")
 
 
 @dataclasses.dataclass(frozen=True)
 class Entry:
-    """One version of a named schema. `created` is an ISO 8601 time in UTC."""
+    """One version of a named schema. `created` is an ISO 8601 time in UTC.
+
+    `yanked` is the reason why it was withdrawn, or None.
+    """
 
     name: str
     version: int
     schema: Schema
     created: str
+    yanked: str | None = None
 
     def __str__(self) -> str:
         return f"{self.name}:{self.version}"
@@ -53,18 +59,45 @@ class Entry:
 
 @dataclasses.dataclass
 class _Log:
-    """The state of one name after replaying its log. `length` counts files, including changes of mode."""
+    """The state of one name after replaying its log. `length` counts files of every kind."""
 
     entries: list[Entry] = dataclasses.field(default_factory=list)
+    consumers: dict[str, dict[str, Any]] = dataclasses.field(default_factory=dict)
     mode: str = DEFAULT_MODE
     length: int = 0
 
+    @property
+    def current(self) -> list[Entry]:
+        """The versions that have not been yanked."""
+        return [entry for entry in self.entries if entry.yanked is None]
+
     def find(self, schema: Schema) -> Entry | None:
-        return next((entry for entry in self.entries if entry.schema == schema), None)
+        return next((entry for entry in self.current if entry.schema == schema), None)
 
     def problems(self, schema: Schema) -> list[str]:
-        """Return the reasons why the current mode forbids `schema` as the next version."""
-        return problems_evolving(schema, {entry.version: entry.schema for entry in self.entries}, self.mode)
+        """Return the reasons why the mode or a consumer forbids `schema` as the next version."""
+        history = {entry.version: entry.schema for entry in self.current}
+        return problems_evolving(schema, history, self.mode) + self.consumer_problems(
+            schema, len(self.entries) + 1
+        )
+
+    def consumer_problems(self, schema: Schema, version: int) -> list[str]:
+        """Return the reasons why a consumer would misread files that are written as this version."""
+        return [
+            f"the consumer {name!r}, which parses version {job['version']}: {problem}"
+            for name, job in self.consumers.items()
+            for problem in problems_parsing(
+                self.entries[job["version"] - 1].schema,
+                job["columns"],
+                schema,
+                writer_is_older=version < job["version"],
+            )
+        ]
+
+    def warn(self, schema: Schema) -> None:
+        """Warn of what would trouble a TensorFlow parser of the newest version, if `schema` followed it."""
+        if self.current and (hazards := parser_hazards(schema, self.current[-1].schema)):
+            warnings.warn(f"after {self.current[-1]}, {'; '.join(hazards)}.", TFRecordWarning, stacklevel=3)
 
 
 def default_url() -> str:
@@ -94,11 +127,15 @@ class Registry:
     def __repr__(self) -> str:
         return f"Registry({self.url!r})"
 
+    def exists(self) -> bool:
+        """Tell whether the registry's folder exists. The first change creates it."""
+        return self._store.info(self._root) is not None
+
     def register(self, name: str, schema: Schema | pa.Schema) -> Entry:
         """Add `schema` as the next version of `name` and return its entry.
 
         If an equal schema is already registered under that name, its entry is returned instead. Raises
-        IncompatibleSchemaError, with every problem, if the name's compatibility mode forbids the change.
+        IncompatibleSchemaError, with every problem, if the compatibility mode or a consumer forbids it.
         """
         schema = _as_schema(schema)
         while True:
@@ -107,37 +144,131 @@ class Registry:
                 return known
             if problems := log.problems(schema):
                 raise IncompatibleSchemaError(
-                    f"this schema cannot follow {log.entries[-1]} under {log.mode}. "
-                    "Change it, or register it under a new name.",
+                    f"this schema cannot follow {log.current[-1]} under {log.mode}. Change it, or "
+                    f"register it under a new name.",
                     problems=problems,
                     path=self.url,
                 )
+            log.warn(schema)
             entry = Entry(name, len(log.entries) + 1, schema, _now())
             if self._append(
                 name, log, {"version": entry.version, "created": entry.created, "schema": schema._to_dict()}
             ):
-                break
-        if log.entries and (hazards := parser_hazards(schema, log.entries[-1].schema)):
-            warnings.warn(f"{entry} is registered, but {'; '.join(hazards)}.", TFRecordWarning, stacklevel=2)
-        return entry
+                return entry
 
     def check(self, name: str, schema: Schema | pa.Schema) -> list[str]:
-        """Return the problems for which `register` would refuse `schema`, or an empty list if none."""
-        log = self._read(name)
-        schema = _as_schema(schema)
-        return [] if log.find(schema) else log.problems(schema)
+        """Return the problems for which `register` would refuse `schema`, and give the warnings that it
+        would.
+        """
+        log, schema = self._read(name), _as_schema(schema)
+        if log.find(schema):
+            return []
+        if not (problems := log.problems(schema)):
+            log.warn(schema)
+        return problems
 
     def get(self, reference: str) -> Entry:
-        """Return the entry for a reference like "name:3", or the newest one for "name" or "name:latest"."""
+        """Return the entry for a reference like "name:3". For "name" or "name:latest", it is the newest.
+
+        A version that was yanked is returned only if it is asked for by its number.
+        """
+        return self._entry(self._read(reference.partition(":")[0]), reference)
+
+    def _entry(self, log: _Log, reference: str) -> Entry:
         name, colon, version = reference.partition(":")
-        entries = self.history(name)
+        entries = log.entries or self.history(name)
         if not colon or version.lower() == "latest":
-            return entries[-1]
+            if not log.current:
+                raise UnknownSchemaError(
+                    f"every version of {name!r} is yanked. Register a new one.", path=self.url
+                )
+            return log.current[-1]
         if not version.isdecimal() or not 1 <= int(version) <= len(entries):
             raise UnknownSchemaError(
                 f"{name!r} has no version {version!r}. Its versions are 1 to {len(entries)}.", path=self.url
             )
         return entries[int(version) - 1]
+
+    def add_consumer(self, reference: str, consumer: str, columns: Sequence[str] | str | None = None) -> None:
+        """Record that a job parses records with a version's TensorFlow spec, in place of what was recorded.
+
+        From then on, versions and writes that the job would misread or fail on are refused.
+
+        Args:
+            reference: The version, such as "clicks:3".
+            consumer: The job's name.
+            columns: The columns that it parses. The default is all of them.
+        """
+        if not (isinstance(consumer, str) and _NAME.fullmatch(consumer)):
+            raise OptionError(
+                f"{consumer!r} is not a consumer's name. Use letters, digits, '_', '-' and '.'."
+            )
+        names = None if columns is None else [columns] if isinstance(columns, str) else list(columns)
+        while True:
+            entry = self._entry(log := self._read(reference.partition(":")[0]), reference)
+            self._refuse_yanked(entry, f"the consumer {consumer!r}")
+            if name := next((name for name in names or () if name not in entry.schema), None):
+                raise SchemaError(
+                    f"{entry} has no column {name!r} for the consumer {consumer!r}. "
+                    f"{near_matches(name, entry.schema.names)}",
+                    column=name,
+                )
+            job = {"name": consumer, "version": entry.version, "columns": names}
+            if log.consumers.get(consumer) == job or self._append(
+                entry.name, log, {"consumer": job, "created": _now()}
+            ):
+                return
+
+    def remove_consumer(self, name: str, consumer: str) -> None:
+        """Forget a consumer of `name`. Raises UnknownSchemaError if there is no such consumer."""
+        while True:
+            log = self._read(name.partition(":")[0])
+            if consumer not in log.consumers:
+                raise UnknownSchemaError(
+                    f"{name!r} has no consumer {consumer!r}. {near_matches(consumer, log.consumers)}",
+                    path=self.url,
+                )
+            if self._append(name.partition(":")[0], log, {"removed_consumer": consumer, "created": _now()}):
+                return
+
+    def consumers(self, name: str) -> list[dict[str, Any]]:
+        """Return the consumers of `name`, as dicts with "name", "version" and "columns" (None for all)."""
+        log = self._read(name)
+        return list(log.consumers.values()) if log.entries or self.history(name) else []
+
+    def yank(self, reference: str, reason: str) -> None:
+        """Withdraw a version that was a mistake. Its data still reads.
+
+        It is no longer the latest, takes no new writes, and is left out of compatibility checks. Raises
+        SchemaError if it has consumers.
+        """
+        name, _, version = reference.partition(":")
+        if not (version.isdecimal() and isinstance(reason, str) and reason.strip()):
+            raise OptionError(
+                'yank needs a version\'s number and a reason, as in yank("clicks:2", "wrong type").'
+            )
+        while (entry := self._entry(log := self._read(name), reference)).yanked is None:
+            if jobs := [job["name"] for job in log.consumers.values() if job["version"] == entry.version]:
+                raise SchemaError(
+                    f"{entry} has the consumer {listing(jobs)}. Move that to another version, or remove it.",
+                    path=self.url,
+                )
+            self._append(name, log, {"yanked": entry.version, "reason": reason, "created": _now()})
+
+    def _refuse_yanked(self, entry: Entry, what: str) -> None:
+        if entry.yanked is not None:
+            raise SchemaError(
+                f"{entry} was yanked ({entry.yanked!r}), so {what} needs another version.", path=self.url
+            )
+
+    def _check_write(self, reference: str, schema: Schema | None = None) -> None:
+        """Raise if a version is yanked, or a consumer would misread its files. `schema` may amend it."""
+        entry = self._entry(log := self._read(reference.partition(":")[0]), reference)
+        self._refuse_yanked(entry, "a write")
+        if problems := log.consumer_problems(schema or entry.schema, entry.version):
+            raise IncompatibleSchemaError(
+                f"this write under {entry} would break a job that reads it.", problems=problems, path=self.url
+            )
 
     def history(self, name: str) -> list[Entry]:
         """Return every version of `name`, oldest first."""
@@ -183,7 +314,8 @@ class Registry:
 
     def _append(self, name: str, log: _Log, change: dict[str, Any]) -> bool:
         """Write `change` as the next file of the log. Return False if another writer took that number."""
-        document = {"format_version": FORMAT_VERSION, "name": name, **change}
+        is_old_kind = "schema" in change or "compatibility" in change
+        document = {"format_version": 1 if is_old_kind else FORMAT_VERSION, "name": name, **change}
         text = json.dumps({**document, "sha256": _fingerprint(document)}, indent=2, ensure_ascii=False)
         self._store.check_can_commit(self._root, self._single_writer)
         return self._store.create(self._path(name, log.length + 1), f"{text}\n".encode())
@@ -206,7 +338,7 @@ class Registry:
             except SchemaError as error:
                 error.path = self._store.url(path)
                 raise
-            except (ValueError, TypeError, KeyError, RecursionError) as error:
+            except (ValueError, TypeError, LookupError, RecursionError) as error:
                 reason = "it is missing" if content is None else repr(error)
                 raise SchemaError(
                     f"this registry entry is damaged or was edited ({reason}). Entries never change: "
@@ -225,6 +357,13 @@ def _replay(log: _Log, name: str, document: dict[str, Any]) -> None:
         raise ValueError(f"it belongs to {document['name']}")
     if "compatibility" in document:
         log.mode = choose("compatibility", document["compatibility"], COMPATIBILITY_MODES)
+    elif "consumer" in document:
+        log.consumers[document["consumer"]["name"]] = document["consumer"]
+    elif "removed_consumer" in document:
+        del log.consumers[document["removed_consumer"]]
+    elif "yanked" in document:
+        place = document["yanked"] - 1
+        log.entries[place] = dataclasses.replace(log.entries[place], yanked=document["reason"])
     elif document["version"] != len(log.entries) + 1:
         raise ValueError(f"version {document['version']} is out of order")
     else:
@@ -243,7 +382,9 @@ def _now() -> str:
 
 def _as_schema(schema: Schema | pa.Schema) -> Schema:
     if isinstance(schema, pa.Schema):
-        return Schema.from_arrow(schema)
+        schema = Schema.from_arrow(schema)
     if not isinstance(schema, Schema):
         raise OptionError(f"expected a Schema, not {type(schema).__name__}. For data, pass schema_of(data).")
+    if "" in schema:
+        raise SchemaError(f"field {schema.names.index('') + 1} has an empty name. Give it one.")
     return schema

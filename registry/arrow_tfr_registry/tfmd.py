@@ -13,7 +13,7 @@ from arrow_tfr_storage.filesystem import locate
 from .field import Field, Fields
 from .layout import Leaf, leaves_of
 from .nesting import BYTES, FLOAT, INT64, VARIABLE, is_text, plain_type, shaped
-from .record_types import SEQUENCE_EXAMPLE, has_features
+from .record_types import SEQUENCE_EXAMPLE, SEQUENCE_STEP, has_features
 
 try:
     from google.protobuf import message, text_format
@@ -21,7 +21,7 @@ try:
 except ImportError as error:
     raise ImportError("TFMD schemas need the tfmd extra: pip install tensorflow-metadata") from error
 
-_SEQUENCE = "##SEQUENCE##"  # the STRUCT feature that holds a SequenceExample's feature lists
+
 _TYPES = {INT64: schema_pb2.INT, FLOAT: schema_pb2.FLOAT, BYTES: schema_pb2.BYTES}
 _TEXT = "text"  # our annotation tag for a BYTES feature that holds text
 _UNUSED_STAGES = {
@@ -53,7 +53,7 @@ def to_tfmd(schema: Fields) -> Any:
             for key in leaf.all_keys[1 : len(leaf.all_keys) // len(leaf.keys)]:
                 result.feature.add(name=key, type=schema_pb2.INT)
     if schema.record_type == SEQUENCE_EXAMPLE:
-        lists = result.feature.add(name=_SEQUENCE, type=schema_pb2.STRUCT).struct_domain
+        lists = result.feature.add(name=SEQUENCE_STEP, type=schema_pb2.STRUCT).struct_domain
         lists.SetInParent()
         for leaf in leaves:
             if leaf.in_lists:
@@ -118,10 +118,10 @@ def from_tfmd(source: Any) -> tuple[list[Field], str | None]:
     tfmd_schema = _parse(source)
     features = list(tfmd_schema.feature)
     fields = [
-        _field(tfmd_schema, feature, in_lists=False) for feature in features if feature.name != _SEQUENCE
+        _field(tfmd_schema, feature, in_lists=False) for feature in features if feature.name != SEQUENCE_STEP
     ]
     context = {field.name for field in fields}
-    sequence = next((feature for feature in features if feature.name == _SEQUENCE), None)
+    sequence = next((feature for feature in features if feature.name == SEQUENCE_STEP), None)
     if sequence:
         for feature in sequence.struct_domain.feature:
             fields.append(_field(tfmd_schema, feature, in_lists=True, renamed=feature.name in context))
@@ -162,7 +162,7 @@ def _field(tfmd_schema: Any, feature: Any, *, in_lists: bool, renamed: bool = Fa
     }.get(feature.type)
     if element is None:
         raise SchemaError(
-            f"the TFMD feature {feature.name!r} is a STRUCT, which an Example holds only as {_SEQUENCE}.",
+            f"the TFMD feature {feature.name!r} is a STRUCT, which an Example holds only as {SEQUENCE_STEP}.",
             column=feature.name,
         )
     levels = list(feature.value_counts.value_count)

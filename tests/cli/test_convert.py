@@ -182,10 +182,10 @@ def test_apostrophes_are_no_quotes_and_dropped_rows_are_counted(cli):
     rows = from_csv(cli, "id,title\n" + "".join(f"1,{title}\n" for title in titles))
     assert [row["title"] for row in rows] == titles
     Path("gaps.csv").write_text('a,b\n1,x\n,\n,""\n')
-    assert "passed over 1 row with no value" in cli("convert", "gaps.csv", "out").err
-    assert tfr.read_table("out").to_pydict() == {"a": [1, None], "b": ["x", ""]}
+    assert "passed over 1 row with no value" in cli("convert", "gaps.csv", "gaps").err
+    assert tfr.read_table("gaps").to_pydict() == {"a": [1, None], "b": ["x", ""]}
     Path("ids.csv").write_text("id\n16777217\n123456789\nNA\n")
-    assert "id=int64" in cli("convert", "ids.csv", "ids").err
+    assert "id=int64" in cli("convert", "ids.csv", "ids.tfrecord").err
 
 
 def test_a_filter_rounds_its_value_as_the_column_was_rounded(cli, path):

@@ -27,7 +27,7 @@ def test_a_schema_is_inferred_edited_checked_and_registered(cli, path):
     assert "knows no aliases" in cli("schema", "register", "s", "v2.json").err
 
     assert cli("schema", "list", "--json").json == [
-        {"name": "s", "version": 2, "compatibility": "BACKWARD_TRANSITIVE"}
+        {"name": "s", "version": 2, "compatibility": "BACKWARD_TRANSITIVE", "consumers": [], "yanked": []}
     ]
     assert "renamed city" in cli("schema", "history", "s").out
     assert cli("schema", "diff", "s:1", "s").out == '- town: string\n+ city: string  aliases=["town"]\n'

@@ -8,7 +8,7 @@ import pyarrow as pa
 import pytest
 
 import arrow_tfr as tfr
-from arrow_tfr_registry.feature_spec import parsing_code
+from arrow_tfr_registry.parser_code import parsing_code
 from oracle import context_of, example, frame_rows, save, sequence_example
 
 RAGGED = {"encodings": {"r": "ragged"}}

@@ -1,6 +1,8 @@
 """Other tools see the same keys and values in a file with the extension field as in one without."""
 
 import decimal
+import subprocess
+import sys
 
 import numpy as np
 import pyarrow as pa
@@ -41,12 +43,12 @@ def test_tensorflows_parsers(tf, tmp_path, sequence):
 
 
 def test_the_tfrecord_package(tf, tmp_path):
-    reader = pytest.importorskip("tfrecord.reader")
+    """It runs in a process of its own, because its messages clash with TensorFlow's."""
+    code = "import sys, tfrecord; print([row['l'].tolist() for row in tfrecord.tfrecord_loader(sys.argv[1], None)][0])"
     exact, rounded = (
-        [{key: value.tolist() for key, value in row.items()} for row in reader.tfrecord_loader(path, None)]
-        for path in both(tmp_path)
+        subprocess.check_output([sys.executable, "-c", code, path], text=True) for path in both(tmp_path)
     )
-    assert exact == rounded and exact[0]["l"] == np.float32([1e-40, 0.3]).tolist()
+    assert exact == rounded == f"{np.float32([1e-40, 0.3]).tolist()}\n"
 
 
 def test_tfds(tfds, tmp_path):

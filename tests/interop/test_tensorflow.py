@@ -14,8 +14,8 @@ import pytest
 
 import arrow_tfr as tfr
 import arrow_tfr.dask
-from arrow_tfr_registry.feature_spec import parsing_code
 from arrow_tfr_registry.nesting import axes_of
+from arrow_tfr_registry.parser_code import parsing_code
 from oracle import example, save
 from random_tables import random_column, random_type
 
@@ -173,7 +173,9 @@ def test_files_go_both_ways_in_each_compression(tf, path, tmp_path, compression)
     tfr.write_records(messages, tmp_path / "messages", compression=compression)
     for name in ("table", "messages"):
         records = tf.data.TFRecordDataset(str(tmp_path / name), compression).as_numpy_iterator()
-        assert list(map(tf.train.Example.FromString, records)) == messages
+        assert [tf.train.Example.FromString(record).features for record in records] == [
+            m.features for m in messages
+        ]
 
 
 @pytest.mark.parametrize(

@@ -12,7 +12,7 @@ import pytest
 import arrow_tfr as tfr
 import arrow_tfr.dask
 import dask
-from arrow_tfr_registry.feature_spec import parsing_code
+from arrow_tfr_registry.parser_code import parsing_code
 from oracle import TFDS_FOLDERS, frame_rows
 
 

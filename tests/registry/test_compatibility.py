@@ -9,7 +9,7 @@ from arrow_tfr import Field, Schema
 from arrow_tfr_registry.evolution import COMPATIBILITY_MODES
 from random_tables import random_column
 
-pytestmark = pytest.mark.filterwarnings("ignore:.*is registered, but")
+pytestmark = pytest.mark.filterwarnings("ignore:after ")
 ID = Field("id", "int64", nullable=False)
 
 

@@ -61,7 +61,7 @@ def test_a_change_that_would_trip_tensorflow_warns():
         (lambda text: text.replace("int64", "int32"), "edited"),
         (lambda text: text[:50], "damaged"),
         (lambda text: "[]", "damaged"),
-        (lambda text: text.replace('"format_version": 1', '"format_version": 2', 1), "format version 2"),
+        (lambda text: text.replace('"format_version": 1', '"format_version": 3', 1), "format version 3"),
         (None, "missing"),
     ],
 )

@@ -53,7 +53,7 @@ def test_a_week_on_any_store(store):
     assert checked(tfr.delete_rows(url, [("day", "==", "d0")], **options), 6, [11, 12]).num_rows == 2
     checked(tfr.restore(url, 5, **options), 7, [1, 3, 11, 12])
     history = tfr.history(url, **options)
-    assert history.drop(columns=["time", "schema"]).to_dict("list") == {
+    assert history.drop(columns=["time", "schema", "metadata", "tags"]).to_dict("list") == {
         "version": [1, 2, 3, 4, 5, 6, 7],
         "operation": ["append"] * 3 + ["compact", "delete", "delete", "restore"],
         "rows": [2, 4, 6, 6, 4, 2, 4],

@@ -7,8 +7,8 @@ import operator
 import os
 import posixpath
 import stat
-from collections.abc import Callable, Iterator, Sequence
-from typing import Any, TypeVar
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any, NamedTuple, TypeVar
 
 from arrow_tfr_errors import MissingFileError, TFRecordError
 from arrow_tfr_storage.filesystem import FileStore, join
@@ -25,17 +25,19 @@ from .._dataset.snapshot import DataFile
 from .._dataset.versions import log_of
 from .._io.embedding import without_headers
 from .._io.entry import FileEntry
-from .._io.frames import FrameOptions, Records
+from .._io.frames import FrameOptions
 from .._io.ranges import FileRange
 from .._io.writer import Block, CompressionSettings
+from .._scan.conversion import Conversion
+from .._scan.matching import Matcher
 from .._scan.options import ReadOptions
 from .._scan.partitions import folders_are_exact, records_match_folders
 from .._scan.pipeline import Pipeline, Result
-from .._write.job import result_of
-from .._write.options import WriteOptions
-from .._write.parts import part_name
-from .._write.result import WriteResult
-from .._write.transaction import Transaction
+from .destination import result_of
+from .options import WriteOptions
+from .parts import part_name
+from .result import WriteResult
+from .transaction import Transaction
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -49,6 +51,28 @@ def entry_of(file: DataFile) -> FileEntry:
     return file.entry
 
 
+def folder_of(file: DataFile) -> str:
+    """Return a file's Hive folder within its dataset, which is empty or ends in a slash."""
+    return posixpath.join(posixpath.dirname(entry_of(file).path), "")
+
+
+def block_maker(files: Sequence[DataFile]) -> Callable[[Any, Any, Any], Block]:
+    """Return a function that makes a block for a copy of these files, from a buffer, starts and ends."""
+    description, folder = files[0].description or Description(), folder_of(files[0])
+    header = header_for(
+        description.schema, description.metadata, is_exact=all(file.is_exact for file in files)
+    )
+    surveyor = Surveyor(description.schema)
+    return lambda data, starts, ends: surveyor.surveyed(Block.of_payloads(data, starts, ends, folder, header))
+
+
+class FilteredFile(NamedTuple):
+    """A file that held matching rows."""
+
+    file: DataFile  # with only the rows that do not match selected
+    replacement: FileEntry | None  # the new file with those rows; None if none remain, or in a dry run
+
+
 @dataclasses.dataclass(frozen=True)
 class RewriteTask:
     """One task of a rewrite, which writes new files in its transaction."""
@@ -57,35 +81,45 @@ class RewriteTask:
     number: int
     threads: int
 
-    def join_files(self, files: Sequence[DataFile]) -> FileEntry:
-        """Copy the files' selected records, byte for byte, into one new file, and return its entry.
+    def write_copies(
+        self, blocks: Iterable[Block], files: Sequence[DataFile], max_bytes: int | None = None
+    ) -> list[FileEntry]:
+        """Write blocks that hold the selected rows of these files, and return the new entries.
 
-        The new file takes the position of the first one in the dataset's order.
+        The new files take the position of the first old one in the dataset's order.
         """
         first = entry_of(files[0])
-        folder = posixpath.join(posixpath.dirname(first.path), "")
-        description = files[0].description or Description()
-        header = header_for(description.schema, description.metadata, is_exact=first.exact)
-        surveyor = Surveyor(description.schema)
-
-        def blocks_of(records: Records) -> Iterator[Result[Block]]:
-            if len(records):
-                block = surveyor.surveyed(Block.of_payloads(*without_headers(records), folder, header))
-                yield Result(block, len(records), block.size)
-
-        pipeline = Pipeline(blocks_of, ReadOptions(frame_options=ANY_SIZE, threads=self.threads))
         with CompressionSettings.of(first.compression, None, self.threads) as packing:
-            blocks = pipeline.run(list(map(FileRange, files)))
-            entries = self.transaction.write(
-                blocks, self.number, packing, WriteOptions(file_mode=strictest_mode(files))
-            )
-        if [entry.rows for entry in entries] != [sum(file.count or 0 for file in files)]:
+            options = WriteOptions(file_mode=strictest_mode(files), max_bytes_per_file=max_bytes)
+            entries = self.transaction.write(blocks, self.number, packing, options)
+        if sum(entry.rows for entry in entries) != sum(file.count or 0 for file in files):
             raise TFRecordError(
                 "the files here do not hold the rows that their manifest says. `arrow-tfr verify` tells "
                 "more.",
-                path=join(self.transaction.url, folder),
+                path=join(self.transaction.url, folder_of(files[0])),
             )
-        return entries[0].replace(place=first.place, matches_folders=_matches_folders_value(files))
+        matches_folders = _matches_folders_value(files)
+        return [entry.replace(place=first.place, matches_folders=matches_folders) for entry in entries]
+
+    def join_files(self, files: Sequence[DataFile]) -> FileEntry:
+        """Copy the files' selected records, byte for byte, into one new file, and return its entry."""
+        block_of = block_maker(files)
+        pipeline = Pipeline(
+            lambda records: [Result(block := block_of(*without_headers(records)), len(records), block.size)],
+            ReadOptions(frame_options=ANY_SIZE, threads=self.threads),
+        )
+        return self.write_copies(pipeline.run(list(map(FileRange, files))), files)[0]
+
+    def without_matches(
+        self, files: Sequence[DataFile], conversion: Conversion, dry_run: bool = False
+    ) -> list["FilteredFile"]:
+        """Search the files, and copy each one that holds a row which passes a filter without those rows."""
+        matcher = Matcher(conversion, ReadOptions(frame_options=ANY_SIZE, threads=self.threads))
+        found = (left for file in files if (left := matcher.passing(file, is_inverted=True)).chosen)
+        return [
+            FilteredFile(left, self.join_files([left]) if left.count and not dry_run else None)
+            for left in found
+        ]
 
     def copy_file(self, file: DataFile) -> FileEntry:
         """Copy a file and its companions under a new name, and return the new entry.
@@ -107,7 +141,7 @@ class RewriteTask:
         for old, new in zip(companion_names(entry.path), companion_names(name)):
             if content := store.read_if_there(join(root, old)):
                 store.put(join(root, new), content)
-        return entry.replace(path=name, matches_folders=_matches_folders_value([file]))
+        return entry.replace(path=name, written=0, matches_folders=_matches_folders_value([file]))
 
 
 def strictest_mode(files: Sequence[DataFile]) -> int | None:
@@ -141,10 +175,16 @@ class Rewrite:
     """A change to a dataset's files, based on its version at construction. Nothing changes until `run`."""
 
     def __init__(
-        self, store: FileStore, root: str, threads: int, scheduler: Any = None, single_writer: bool = False
+        self,
+        store: FileStore,
+        root: str,
+        threads: int,
+        scheduler: Any = None,
+        single_writer: bool = False,
+        metadata: dict[str, Any] | None = None,
     ) -> None:
         log_of(store, root)
-        self._single_writer = single_writer
+        self._single_writer, self._metadata = single_writer, metadata
         contents = folder_contents(store, root, for_writing=True)
         assert contents.state
         self.store, self.root, self.threads, self._scheduler = store, root, threads, scheduler
@@ -158,10 +198,10 @@ class Rewrite:
             message = f"files that its manifest lists are missing. Put them back, or run `{command}` first."
             raise MissingFileError(message, path=self._transaction.url)
 
-    def map(self, work: Callable[[RewriteTask, T], R], items: Sequence[T]) -> Iterator[R]:
-        """Run `work` on each item as a task, on threads or on the Dask scheduler. Results come in order."""
+    def map(self, work: Callable[[RewriteTask, T], R], items: Sequence[T], at_most: int = 8) -> Iterator[R]:
+        """Run `work` on each item as a task, on `at_most` threads or on Dask. Results come in order."""
         if self._scheduler is None:
-            at_once = min(len(items), self.store.can.requests_at_once, 8) or 1
+            at_once = min(len(items), self.store.can.requests_at_once, at_most) or 1
             tasks = (
                 (RewriteTask(self._transaction, number, self.threads), item)
                 for number, item in enumerate(items)
@@ -191,7 +231,8 @@ class Rewrite:
                     raise conflict_error(transaction.url) from None
                 raise
             if operation:
-                return result_of(transaction.commit(operation), operation.files)
+                outcome = transaction.commit(dataclasses.replace(operation, metadata=self._metadata))
+                return result_of(outcome, operation.files)
         except BaseException as error:
             with contextlib.suppress(Exception):
                 transaction.abort(error)
