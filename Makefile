@@ -6,7 +6,7 @@ BIN := $(VENV)/bin
 CORE := pyproject.toml setup.py $(wildcard arrow_tfr/_wire/*.pyx arrow_tfr/_wire/*.pxd arrow_tfr/_wire/*.h)
 
 .PHONY: demo test lint interop frameworks fuzz
-.PHONY: bench bench-scale bench-remote bench-queries bench-upkeep bench-stats bench-training bench-engines
+.PHONY: bench bench-scale bench-remote bench-queries bench-upkeep bench-stats bench-training bench-views bench-engines
 
 demo: $(VENV)/.installed
 	$(BIN)/python examples/demo.py
@@ -27,9 +27,9 @@ interop: frameworks
 
 frameworks:
 	test -d .venv-interop || $(PYTHON) -m venv .venv-interop
-	.venv-interop/bin/pip install -q "$(PACKAGE)[s3,spark,polars,duckdb,report]" pytest pytest-timeout pytest-xdist \
+	.venv-interop/bin/pip install -q "$(PACKAGE)[s3,spark,polars,duckdb,report,images,proto]" pytest pytest-timeout pytest-xdist \
 		tensorflow-cpu tensorflow-datasets importlib_resources torch==2.13.0 grain array-record tfrecord \
-		datasets playwright
+		datasets playwright lightning accelerate jax
 
 bench: $(VENV)/.installed .venv-peers/.installed
 	$(BIN)/python benchmarks/speed.py .venv-peers/bin/python $(ARGS)
@@ -44,7 +44,7 @@ bench-queries bench-upkeep bench-stats: bench-%: $(VENV)/.test
 	$(BIN)/pip install -q deltalake
 	$(BIN)/python benchmarks/$*.py
 
-bench-training bench-engines: bench-%: frameworks
+bench-training bench-views bench-engines: bench-%: frameworks
 	PYTHONPATH=tests .venv-interop/bin/python benchmarks/$*.py
 
 fuzz:

@@ -44,7 +44,8 @@ from ._api.reading import (
 from ._api.tfds import write_tfds
 from ._api.upkeep import add_columns, compact, delete_rows, drop_columns, history, restore, tag, untag, vacuum
 from ._api.writing import encode, schema_of, write_records, write_table
-from ._objects.arrays import Ragged
+from ._objects.ragged import Ragged
+from ._training.images import ImageSpec
 from ._upkeep.vacuum import VacuumResult
 from ._write.result import WriteResult
 
@@ -58,6 +59,7 @@ __all__ = [
     "Example",
     "Field",
     "ForbiddenError",
+    "ImageSpec",
     "IncompatibleSchemaError",
     "Loader",
     "LossWarning",

@@ -56,3 +56,19 @@ for _class in (Example, SequenceExample):
     copyreg.pickle(
         _class, lambda message: (_unpickle, (message.DESCRIPTOR.name, message.SerializeToString()))
     )
+
+
+def fields_as_text(record: bytes, most_lines: int = 40) -> list[str]:
+    """Return lines that show the field numbers and the values of any protobuf message, or none for other
+    bytes.
+    """
+    from google.protobuf import empty_pb2, message, text_format
+
+    try:
+        lines = text_format.MessageToString(
+            empty_pb2.Empty.FromString(record), print_unknown_fields=True
+        ).splitlines()
+    except (message.DecodeError, RecursionError):
+        return []
+    more = [f"... and {len(lines) - most_lines:,} more lines"] * (len(lines) > most_lines)
+    return [line if len(line) <= 100 else f"{line[:97]}..." for line in lines[:most_lines]] + more

@@ -1,23 +1,25 @@
 """The training loader for PyTorch."""
 
-import datetime
-import random
+import contextlib
+import itertools
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from multiprocessing.reduction import ForkingPickler
 from typing import Any, Literal, Unpack
 
-import numpy as np
-import pyarrow as pa
 import torch
-from torch.utils.data import DataLoader, get_worker_info
+from torch.multiprocessing.reductions import reduce_tensor
+from torch.utils.data import DataLoader
 
 from arrow_tfr_errors import flag
 
 from ._api import loader
-from ._objects.arrays import Ragged
+from ._objects.arrays import times_as_integers
+from ._objects.ragged import Ragged
 from ._options.checks import whole_number
-from ._options.declared import Reading, Source
+from ._options.declared import Names, Reading, Source
 from ._options.signatures import spelled_out
 from ._training.epochs import Position
+from ._training.images import ImageSpec
 
 __all__ = ["Loader"]
 
@@ -28,12 +30,8 @@ def _to_tensors(value: Any) -> Any:
         return {name: _to_tensors(item) for name, item in value.items()}
     if isinstance(value, Ragged):
         return Ragged(_to_tensors(value.values), torch.from_numpy(value.offsets))
-    if value.dtype == object and value.size and isinstance(value.flat[0], datetime.time):
-        value = pa.array(value.ravel(), pa.time64("us")).view(pa.int64()).to_numpy().reshape(value.shape)
-    if value.dtype == object:
+    if (value := times_as_integers(value)).dtype == object:
         return value.tolist()
-    if value.dtype.kind in "mM":
-        value = value.view(np.int64)
     return torch.from_numpy(value if value.flags.writeable else value.copy())
 
 
@@ -49,24 +47,46 @@ class _BatchConverter:
 
     def __getitem__(self, key: tuple[int, dict[str, Any]]) -> Any:
         seed, batch = key
-        if self._transform and get_worker_info():
-            # Seed each batch, so that a transform draws the same random numbers after a resume.
-            random.seed(seed)
-            np.random.seed(seed)
+        if not self._transform:
+            return _to_tensors(batch)
+        with loader.seeded(seed), torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(seed)
-        batch = _to_tensors(batch)
-        return self._transform(batch) if self._transform else batch
+            return self._transform(_to_tensors(batch))
 
 
 def _identity(batch: Any) -> Any:
     return batch
 
 
+def _send_small_tensors_inline(_: int) -> None:
+    """Make a worker send small tensors through its pipe. Shared memory costs a millisecond for each."""
+
+    def reduce(tensor: Any) -> Any:
+        is_plain = tensor.is_cpu and tensor.layout == torch.strided and not tensor.requires_grad
+        if is_plain and tensor.dtype != torch.bfloat16 and tensor.nbytes < 1 << 20:
+            with contextlib.suppress(TypeError, RuntimeError):  # NumPy lacks some of PyTorch's types.
+                return torch.from_numpy, (tensor.numpy(),)
+        return reduce_tensor(tensor)
+
+    ForkingPickler.register(torch.Tensor, reduce)
+
+
+class _Sampler:
+    """What Lightning tells of each new epoch, as it would a DataLoader's sampler."""
+
+    def __init__(self, owner: "Loader") -> None:
+        self._owner = owner
+
+    def set_epoch(self, epoch: int) -> None:
+        self._owner._is_driven = True
+        self._owner.set_epoch(epoch)
+
+
 class Loader(loader.Loader):
     """An `arrow_tfr.Loader` that yields PyTorch tensors. Times are int64, and text and bytes are lists.
 
-    `rank` and `world_size` come from `torch.distributed` unless they are given. With `num_workers`,
-    `transform` runs in that many processes.
+    `rank` and `world_size` come from `torch.distributed` as it is when a loop begins, unless they are given.
+    With `num_workers`, `transform` runs in that many processes.
     """
 
     @spelled_out
@@ -85,37 +105,56 @@ class Loader(loader.Loader):
         num_workers: int = 0,
         pin_memory: bool = False,
         multiprocessing_context: Any = None,
+        *,
+        pad_last: bool = False,
+        epoch_size: int | None = None,
+        stack: Mapping[str, Names] | None = None,
+        decode: Mapping[str, ImageSpec] | None = None,
         **options: Unpack[Reading],
     ) -> None:
         self.num_workers = whole_number("num_workers", num_workers, 0)
         self.pin_memory, self._context = flag("pin_memory", pin_memory), multiprocessing_context
-        group = torch.distributed
-        group_rank, group_size = 0, 1
-        if group.is_available() and group.is_initialized():
-            group_rank, group_size = group.get_rank(), group.get_world_size()
-        if world_size is None:
-            world_size = group_size
-        if rank is None:
-            rank = 0 if world_size == 1 else group_rank
+        self._finds_rank, self._finds_world_size = rank is None, world_size is None
+        self._is_driven = False  # Lightning sets the epoch, which it may do after it has made the iterator.
         super().__init__(
             source,
             batch_size,
             shuffle,
             seed,
-            rank,
-            world_size,
+            0 if rank is None else rank,
+            1 if world_size is None else world_size,
             drop_last,
             fill,
             weights,
             transform,
+            pad_last=pad_last,
+            epoch_size=epoch_size,
+            stack=stack,
+            decode=decode,
             **options,
         )
+
+    def _place(self) -> tuple[int, int]:
+        (rank, world_size), group = self._given_place, torch.distributed
+        if not (group.is_available() and group.is_initialized()):
+            return rank, world_size
+        world_size = group.get_world_size() if self._finds_world_size else world_size
+        return group.get_rank() if self._finds_rank and world_size > 1 else rank, world_size
+
+    @property
+    def sampler(self) -> _Sampler:
+        return _Sampler(self)
+
+    def __iter__(self) -> loader.Batches:
+        return self._loop(None) if self._is_driven else super().__iter__()
 
     def _postprocessed(self, batches: loader.Batches, position: Position) -> loader.Batches:
         """Yield each batch as tensors, after the transform. A DataLoader runs any workers or pinning."""
         converter = _BatchConverter(self._transform)
-        if not (self.num_workers or self.pin_memory):
-            yield from (converter[0, batch] for batch in batches)
+        processes = self.num_workers if self._transform else 0
+        seeds = self._seeds(position) if self._transform else itertools.repeat(0)
+        if not (processes or self.pin_memory):
+            yield from (converter[seed, batch] for batch, seed in zip(batches, seeds))
             return
         errors: list[Exception] = []
 
@@ -125,9 +164,7 @@ class Loader(loader.Loader):
             Raising it here could also leave the DataLoader half started.
             """
             try:
-                for step, batch in enumerate(batches, position.segments[-1][1]):
-                    entropy = [self.seed, position.epoch, self.rank, step, len(position.segments)]
-                    yield int(np.random.SeedSequence(entropy).generate_state(1)[0]), batch
+                yield from zip(seeds, batches)
             except Exception as error:
                 errors.append(error)
 
@@ -136,10 +173,11 @@ class Loader(loader.Loader):
                 converter,
                 batch_size=None,
                 sampler=seeded_batches(),
-                num_workers=self.num_workers,
+                num_workers=processes,
+                worker_init_fn=_send_small_tensors_inline,
                 collate_fn=_identity,
                 pin_memory=self.pin_memory,
-                multiprocessing_context=self._context if self.num_workers else None,
+                multiprocessing_context=self._context if processes else None,
                 # Without its own generator, each epoch would consume the training loop's random numbers.
                 generator=torch.Generator(),
             )

@@ -4,7 +4,6 @@ import contextlib
 import io
 import shutil
 import sys
-import time
 from unittest import mock
 
 import duckdb
@@ -17,16 +16,8 @@ import pyarrow.parquet as pq
 import arrow_tfr as tfr
 from arrow_tfr._io.statistics import StatisticsBuilder
 from arrow_tfr.cli import main as command
-from timing import in_turns, ms, run_with_folder, show
+from timing import compare_cpu, run_with_folder
 from workloads import events, make
-
-
-def cpu_time(action):
-    start = time.process_time()
-    result = action()
-    seconds = time.process_time() - start
-    del result
-    return seconds
 
 
 def convert(source, destination):
@@ -124,16 +115,7 @@ def doubles(folder):
 GROUPS = {group.__name__: group for group in (selective, narrow, text, statistics, doubles)}
 
 
-def main(folder):
-    rows = []
-    for name in sys.argv[1:] or GROUPS:
-        for job, action, peer, theirs in GROUPS[name](folder):
-            action(), theirs()
-            turns = (lambda each=each: cpu_time(each) for each in (action, theirs))
-            ours, other, ratio = in_turns(*turns, rounds=9, seconds=4)
-            rows.append([job, ms(ours), peer, ms(other), f"{1 / ratio:.2f}"])
-    show(["CPU ms on one thread", "arrow-tfr", "Over", "Its time", "Ours over theirs"], rows)
-
-
 if __name__ == "__main__":
-    run_with_folder(main)
+    run_with_folder(
+        lambda folder: compare_cpu(job for name in sys.argv[1:] or GROUPS for job in GROUPS[name](folder))
+    )

@@ -1,6 +1,7 @@
 """How every figure is taken."""
 
 import contextlib
+import functools
 import json
 import os
 import statistics
@@ -57,6 +58,25 @@ def against(action, peers, before=lambda: None):
     fastest = min(peers, key=first.get)
     ours, theirs, ratio = in_turns(lambda: timed(action), lambda: timed(peers[fastest]), before)
     return [ms(ours), fastest, ms(theirs), f"{ratio:.2g}" if ratio < 1 else f"{ratio:.1f}"]
+
+
+def compare_cpu(jobs):
+    """Print CPU times in turns. Each job is its name, its action, and the name and the action of its peer."""
+
+    def cpu_time(action):
+        start = time.process_time()
+        result = action()
+        seconds = time.process_time() - start
+        del result
+        return seconds
+
+    rows = []
+    for job, action, peer, theirs in jobs:
+        action(), theirs()
+        turns = (functools.partial(cpu_time, each) for each in (action, theirs))
+        ours, other, ratio = in_turns(*turns, rounds=9, seconds=4)
+        rows.append([job, ms(ours), peer, ms(other), f"{1 / ratio:.2f}"])
+    show(["CPU ms on one thread", "arrow-tfr", "Over", "Its time", "Ours over theirs"], rows)
 
 
 def peak_of(code):

@@ -1,6 +1,6 @@
 """Trains a small classifier on two ranks from shards of PNG images, and resumes where it was stopped.
 
-    pip install torch pillow
+    pip install torch pillow opencv-python-headless
     python examples/train.py FOLDER
 
 The first run writes the shards into FOLDER. Stop it at any time and run it again: it ends with the same
@@ -36,9 +36,9 @@ def write_shards(shards):
     tfr.write_records((row(label) for label in range(CLASSES) for _ in range(250)), shards, mode="ignore")
 
 
-def decode(batch):
-    """Runs in the workers, which draw the same noise for a batch after a resume."""
-    pixels = torch.from_numpy(np.stack([Image.open(io.BytesIO(image)) for image in batch["image"]])) / 255
+def with_noise(batch):
+    """Runs in a worker, which draws the same noise for a batch after a resume."""
+    pixels = batch["image"].float().mean(-1) / 255
     return pixels + 0.05 * torch.randn_like(pixels), batch["label"]
 
 
@@ -49,7 +49,9 @@ def train(rank, folder, meeting):
     torch.set_num_threads(1)
     model = nn.Sequential(nn.Flatten(), nn.Linear(256, 32), nn.ReLU(), nn.Linear(32, CLASSES))
     optimizer = torch.optim.Adam(model.parameters())
-    loader = arrow_tfr.torch.Loader(folder / "train@4", 32, transform=decode, num_workers=1)
+    loader = arrow_tfr.torch.Loader(
+        folder / "train@4", 32, decode={"image": tfr.ImageSpec((16, 16))}, transform=with_noise, num_workers=1
+    )
     parts = {"model": model, "optimizer": optimizer, "loader": loader}
 
     checkpoint = folder / "checkpoint.pt"

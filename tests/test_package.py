@@ -48,6 +48,7 @@ LAYERS = [
     "_filter",
     "_dataset",
     "_scan",
+    "_views",
     "_write",
 ]
 LAYERS += ["_dask", "_tfds", "_formats", "_upkeep", "_stats", "_training", "_options", "_api", "_spark"]

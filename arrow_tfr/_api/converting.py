@@ -2,14 +2,18 @@
 
 import dataclasses
 import functools
+import os
 import re
+import tempfile
+import warnings
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from typing import Any
 
 import pyarrow as pa
 
 from arrow_tfr_errors import CorruptRecordError, OptionError
-from arrow_tfr_registry.record_types import has_features
+from arrow_tfr_registry.record_types import SEQUENCE_EXAMPLE, is_example
+from arrow_tfr_registry.schema import layout_of
 
 from .._dataset.snapshot import Snapshot
 from .._formats.dispatch import (
@@ -34,7 +38,9 @@ from .._write.job import WriteJob
 from .._write.options import ERROR
 from .._write.result import WriteResult
 from .._write.tables import TablePayload
+from .dataset import open_dataset
 from .tfds import write_tfds
+from .writing import write_table
 
 _TYPING = options_in(Typing).keys()
 _READING = options_in(Reading).keys() - _TYPING - {"compression"}
@@ -84,7 +90,15 @@ class _Conversion:
             ({"name", "as_split"}, "writing TFDS", writes, [TFDS]),
             ({"keep_formulas"}, "writing CSV", writes, ["csv"]),
             (
-                {"on_corrupt", "max_record_size", "version", "since_version", "split", "on_mismatch"},
+                {
+                    "on_corrupt",
+                    "max_record_size",
+                    "version",
+                    "since_version",
+                    "split",
+                    "on_mismatch",
+                    "index_dir",
+                },
                 "reading TFRecord",
                 reads,
                 [TFRECORD],
@@ -92,6 +106,7 @@ class _Conversion:
             ({"infer", "max_columns"}, "reading TFRecord or text", reads, [TFRECORD, *TEXT]),
             ({"encoding"}, "reading text", reads, TEXT),
             ({"date_format"}, "reading CSV", reads, ["csv"]),
+            ({"embed_files", "allow_outside"}, "reading another format", reads, [*TEXT, "parquet", "arrow"]),
         ]
         for names, purpose, found, formats in limits:
             if found not in formats and (name := min(self.given.keys() & names, default=None)):
@@ -102,7 +117,12 @@ class _Conversion:
         """Convert a CSV, JSON Lines, Parquet or Arrow IPC source."""
         read = read_options(self._given_in(_READING, _TYPING))
         reader = open_input(
-            Input(self.source, self.source_format, read, **self._given_in({"encoding", "date_format"}))
+            Input(
+                self.source,
+                self.source_format,
+                read,
+                **self._given_in({"encoding", "date_format", "embed_files", "allow_outside"}),
+            )
         )
         return self._write(reader, self._given_in(_TYPING), Snapshot())
 
@@ -115,7 +135,11 @@ class _Conversion:
                 return self._copy_splits(splits, read)
         snapshot = resolve_source(self.source, read.of_whole(self.source))
         write = write_options(self._given_in(_WRITING)).reading(snapshot)
-        is_changed = read.limit is not None or any(self._given_in(_CHANGES_RECORDS).values())
+        is_changed = (
+            read.limit is not None
+            or "shuffle" in self.given
+            or any(self._given_in(_CHANGES_RECORDS).values())
+        )
         if self.destination_format == TFRECORD and not (
             is_changed or write.adds_to_data or any(f.partition for f in snapshot.files)
         ):
@@ -151,17 +175,21 @@ class _Conversion:
         """
         typing = self._given_in(_TYPING)
         for_reading = dict(typing)
-        if self.destination_format == TFRECORD and has_features(checked(typing)["record_type"]):
+        if self.destination_format == TFRECORD and is_example(checked(typing)["record_type"]):
             for_reading.pop("record_type", None)
         changes = self._given_in(
             {"columns", "include_path_column", "types", "shapes", "dynamic", "encodings"}
         )
         kept = ("record_type",) if changes else ("record_type", "schema", "registry")
-        return for_reading, self._given_in(kept) if self.destination_format == TFRECORD else {}
+        return for_reading, self._given_in(
+            kept, {"message", "descriptors"}
+        ) if self.destination_format == TFRECORD else {}
 
     def _write(self, reader: pa.RecordBatchReader, typing: dict[str, Any], snapshot: Snapshot) -> WriteResult:
         """Write the batches in the destination's format. `snapshot` is the TFRecord source, or is empty."""
         counted, given = self._with_progress(reader), self.given
+        if "shuffle" in given:
+            counted = _shuffled(counted, given["shuffle"], checked(given)["threads"])
         if self.destination_format == TFDS:
             # By default, keep the name of the one split that was read, such as "test" from "test[:10%]".
             split = re.fullmatch(r"\s*(?!all\s*$)([\w-]+)\s*(\[[^+]*)?", given.get("split", ""))
@@ -202,6 +230,21 @@ class _Conversion:
                 yield batch
 
         return pa.RecordBatchReader.from_batches(reader.schema, batches())
+
+
+def _shuffled(reader: pa.RecordBatchReader, seed: int, threads: int) -> pa.RecordBatchReader:
+    """Return a stream's rows in the order of `Dataset.shuffle`. They pass through a temporary file."""
+
+    def batches() -> Iterator[pa.RecordBatch]:
+        with tempfile.TemporaryDirectory() as folder:
+            path = os.path.join(folder, "rows.tfrecord")
+            with warnings.catch_warnings(action="ignore"):  # The real write gives them.
+                write_table(reader, path, threads=threads, **layout)
+            for batch in open_dataset(path, threads=threads).shuffle(seed)._plan.batches():
+                yield batch.cast(reader.schema)
+
+    layout: dict[str, Any] = {} if layout_of(reader.schema) else {"record_type": SEQUENCE_EXAMPLE}
+    return pa.RecordBatchReader.from_batches(reader.schema, batches())
 
 
 def convert_source(

@@ -7,27 +7,33 @@ import itertools
 import math
 import numbers
 import operator
-from collections.abc import Iterable, Iterator, Sequence
-from typing import Any, Unpack, overload
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any, Unpack, cast, overload
 
 import numpy as np
 import pyarrow as pa
 
-from arrow_tfr_errors import OptionError, plural
+from arrow_tfr_errors import OptionError, flag, listing, plural
 from arrow_tfr_registry.schema import Schema
 
 from .._dataset.snapshot import Snapshot
 from .._objects.rows import RowMaker, dicts_of
-from .._options.checks import whole_number
-from .._options.declared import Reading, Source
+from .._options.checks import column_names, whole_number
+from .._options.declared import Names, Reading, Source
 from .._options.resolve import read_options
 from .._options.signatures import spelled_out
+from .._scan.keys import check_key_columns
 from .._scan.locator import RowLocator
 from .._scan.options import ReadOptions
-from .._scan.plan import PlannedSource, ScanPlan, plan_scan
-from .._scan.reader import BatchReader
-from .._scan.selection import Selection, Share
+from .._scan.plan import PlannedSource, ScanPlan, plan_indexed, plan_scan
+from .._scan.rows import Rows
+from .._scan.selection import Selection, Share, in_steps
 from .._stats.samples import sample_table
+from .._views.packing import Packed
+from .._views.plan import ViewPlan
+from .._views.splitting import split_by
+from .._views.view import Reordered
+from .._views.windows import Windows
 
 _TAKE_ROWS = 1 << 16  # how many rows `take` reads at a time
 
@@ -44,8 +50,9 @@ class Dataset(PlannedSource):
     which are Datasets of some of its rows.
     """
 
-    def __init__(self, rows: RowLocator, selection: Selection) -> None:
-        self._rows, self._selection = rows, selection
+    def __init__(self, rows: Rows, selection: Selection | None = None) -> None:
+        self._rows = rows
+        self._selection = Selection((range(rows.total),)) if selection is None else selection
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Dataset, (self._rows, self._selection)
@@ -55,12 +62,12 @@ class Dataset(PlannedSource):
 
     @property
     def schema(self) -> Schema:
-        return self._rows.plan.schema
+        return self._rows.conversion.schema
 
     @property
     def files(self) -> list[str]:
         """The locations of the files that were opened. A view lists them all, whichever rows it has."""
-        return [file.location for file in self._rows.files]
+        return [file.location for file in self._rows.plan.snapshot.files]
 
     @property
     def version(self) -> int | None:
@@ -83,22 +90,34 @@ class Dataset(PlannedSource):
     @functools.cached_property
     def _plan(self) -> ScanPlan:
         """A scan plan that reads exactly the selected rows."""
+        if not isinstance(self._rows, RowLocator):
+            return ViewPlan.of(self._rows, self._selection)
         plan = self._rows.plan
         chosen = self._selection.by_file(self._rows.firsts)
         files = [dataclasses.replace(self._rows.files[number], chosen=rows) for number, rows in chosen]
         snapshot = Snapshot(files, self.version, plan.snapshot.descriptions, origins=plan.snapshot.origins)
         return dataclasses.replace(plan, snapshot=snapshot)
 
+    @property
+    def _snapshot(self) -> Snapshot:
+        if isinstance(self._plan, ViewPlan):
+            raise OptionError(
+                "the rows of this view are computed, so it cannot be listed with other sources, read as "
+                "stored "
+                "records or given other types. Open its source with those options, or write the view first."
+            )
+        return self._plan.snapshot
+
     def __arrow_c_stream__(self, requested_schema: Any = None) -> Any:
         return self._plan.reader().__arrow_c_stream__(requested_schema)
 
     @functools.cached_property
-    def _reader(self) -> BatchReader:
-        return BatchReader(self._rows.plan.conversion)
-
-    @functools.cached_property
-    def _row_maker(self) -> RowMaker:
-        return RowMaker(self._reader.decoder, self._rows.plan.conversion.fields, self.schema.names)
+    def _row_maker(self) -> RowMaker | None:
+        """The fast path from a record to a dict, if these rows have one."""
+        if not isinstance(self._rows, RowLocator):
+            return None
+        maker = RowMaker(self._rows.reader.decoder, self._rows.conversion.fields, self.schema.names)
+        return maker if maker.is_direct else None
 
     @overload
     def __getitem__(self, key: int) -> dict[str, Any]: ...
@@ -116,12 +135,17 @@ class Dataset(PlannedSource):
         if not -count <= position < count:
             raise self._row_index_error(position)
         number, maker = self._selection.one_at(position % count), self._row_maker
-        if maker.is_direct:
-            file, payload = self._rows.payload(number)
+        if maker:
+            file, payload = cast(RowLocator, self._rows).payload(number)
             if payload is not None and (row := maker.row(payload, file.partition)) is not None:
                 return row
-        row = dicts_of(self._reader.picked_table(self._rows.pick_one(number)).to_batches())[0]
-        self._reader.warn()
+        picks = (
+            self._rows.pick_one(number)
+            if isinstance(self._rows, RowLocator)
+            else self._rows.pick(np.array([number]))
+        )
+        row = dicts_of(self._rows.table(picks).to_batches())[0]
+        self._rows.warn()
         return row
 
     def __getitems__(self, rows: Iterable[int]) -> list[dict[str, Any]]:
@@ -133,21 +157,121 @@ class Dataset(PlannedSource):
             for start in range(0, len(batch), 1024):
                 yield from dicts_of([batch.slice(start, min(1024, len(batch) - start))])
 
-    def take(self, rows: Iterable[int]) -> pa.Table:
-        """Return the given rows as a table, in the given order. Negative numbers count from the end."""
+    def _positions(self, rows: Iterable[int]) -> np.ndarray:
+        """Check row numbers, and return them counted from the start."""
         positions = np.asarray(list(rows) if isinstance(rows, Iterator) else rows)
         if not positions.size:
-            return self._reader.conversion.empty_table()
+            return np.zeros(0, np.int64)
         if positions.ndim != 1 or positions.dtype.kind not in "iu":
-            raise OptionError("take() needs a flat list of whole numbers. For a mask, use np.flatnonzero.")
+            raise OptionError("expected a flat list of row numbers. For a mask, use np.flatnonzero.")
         for position in (int(positions.min()), int(positions.max())):
             if not -len(self) <= position < len(self):
                 raise self._row_index_error(position)
-        numbers = self._selection.at(positions.astype(np.int64) % len(self))
-        parts = np.split(numbers, range(_TAKE_ROWS, len(numbers), _TAKE_ROWS))
-        table = pa.concat_tables(self._reader.picked_table(self._rows.pick(part)) for part in parts)
-        self._reader.warn()
+        return positions.astype(np.int64) % len(self)
+
+    def take(self, rows: Iterable[int]) -> pa.Table:
+        """Return the given rows as a table, in the given order. Negative numbers count from the end."""
+        numbers = self._selection.at(self._positions(rows))
+        table = pa.concat_tables(
+            map(self._rows.take, np.split(numbers, range(_TAKE_ROWS, len(numbers), _TAKE_ROWS)))
+        )
+        self._rows.warn()
         return table
+
+    def select(self, rows: Iterable[int]) -> "Dataset":
+        """Return a view of the given rows, in the given order. Rows may repeat."""
+        positions = self._positions(rows)
+        if (np.diff(positions) <= 0).any():
+            return Dataset(Reordered(self._rows, self._selection, positions))
+        masks = (
+            np.isin(part, positions[slice(*positions.searchsorted([part[0], part[-1] + 1]))])
+            for part in in_steps(0, len(self))
+        )
+        return Dataset(self._rows, self._selection.where(masks))
+
+    def shuffle(self, seed: int = 0) -> "Dataset":
+        """Return a view of all the rows, in an order that the seed determines.
+
+        Writing it shuffles the files.
+        """
+        return Dataset(Reordered(self._rows, self._selection, whole_number("seed", seed, 0)))
+
+    def split_by(self, column: str, shares: Sequence[float], seed: int = 0) -> list["Dataset"]:
+        """Split the rows into views by a hash of a column, so that equal values stay on one side.
+
+        A value keeps its side after appends, and in later releases.
+
+        Args:
+            column: The key, such as a user's id. It may hold no null.
+            shares: The expected share of the keys on each side. They add up to 1.
+            seed: Another seed gives another split.
+        """
+        check_key_columns(self.schema, [column], "column")
+        shares = list(shares) if isinstance(shares, Iterable) else []
+        if not (
+            all(isinstance(share, numbers.Real) and share >= 0 for share in shares)
+            and math.isclose(sum(shares), 1, abs_tol=1e-6)
+        ):
+            raise OptionError(f"give shares that add up to 1, not {shares}.")
+        batches = self._plan.for_query([column], None)
+        parts = split_by(self._rows, self._selection, batches, shares, whole_number("seed", seed, 0))
+        return [Dataset(self._rows, part) for part in parts]
+
+    def pack(
+        self,
+        columns: Names,
+        length: int,
+        eos: float | Mapping[str, float] | None = None,
+        keep_whole: bool = False,
+    ) -> "Dataset":
+        """Return a view that joins the lists of consecutive rows, or documents, into rows of one length.
+
+        The view also has `segment_ids`, which numbers the documents in a row from 1, and `positions`, which
+        counts from 0 in each. Padding is 0 in every column.
+
+        Args:
+            columns: The list columns to pack. They must be equally long in each row. Others are left out.
+            length: The number of values in each row of the view.
+            eos: A value to append to each document, or one for each column. Columns it leaves out get 0.
+            keep_whole: Cut no document. Neighbouring documents are then rearranged to keep the padding low.
+        """
+        names = column_names("columns", columns)
+        ends = dict(eos) if isinstance(eos, Mapping) else {} if eos is None else dict.fromkeys(names, eos)
+        if not names or not ends.keys() <= set(names):
+            raise OptionError(
+                f"pack needs at least one column, and eos= can name only those. It has {listing(names)}."
+            )
+        view = Packed(
+            self._rows,
+            self._selection,
+            names,
+            whole_number("length", length),
+            ends,
+            flag("keep_whole", keep_whole),
+        )
+        return Dataset(view.check())
+
+    def windows(self, column: str, size: int, stride: int = 1, pad: bool = False) -> "Dataset":
+        """Return a view with a row for each window of consecutive steps of a list column.
+
+        A window has the other columns of its row, and never crosses into the next row.
+
+        Args:
+            column: The list column, such as the steps of an episode.
+            size: The number of steps in a window.
+            stride: The number of steps from one window's start to the next's.
+            pad: Also make the windows that run past the end, by repeating the last step. The column
+                `<column>_mask` then marks the real steps.
+        """
+        view = Windows(
+            self._rows,
+            self._selection,
+            column,
+            whole_number("size", size),
+            whole_number("stride", stride),
+            flag("pad", pad),
+        )
+        return Dataset(view.with_columns(view.conversion.columns))
 
     def _row_index_error(self, position: int) -> RowIndexError:
         return RowIndexError(f"there is no row {position:,}: this dataset has {len(self):,}.")
@@ -190,8 +314,12 @@ def dataset_of(source: Any, options: ReadOptions) -> Dataset:
     """Open a source as a Dataset. An existing Dataset is returned as it is if the options change nothing."""
     if isinstance(source, Dataset) and not options.chooses:
         return source
-    plan = plan_scan(source, options, keep_index=options.columns is None)
-    rows = RowLocator(plan)
+    if isinstance(source, Dataset) and isinstance(source._plan, ViewPlan):
+        return _narrowed_view(source, plan_scan(source, options))
+    if isinstance(source, Dataset) and source._selection.is_reversed and not options.settles_types:
+        return _narrowed_view(source, plan_scan(source, options))
+    plan, indexes = plan_indexed(source, options, keep_index=options.columns is None)
+    rows = RowLocator(plan, indexes=indexes)
     selection = rows.selection().sliced(slice(options.limit))
     # The selection now accounts for the filters and the limit, so the plan must not apply them again.
     rows.plan = ScanPlan(
@@ -201,3 +329,17 @@ def dataset_of(source: Any, options: ReadOptions) -> Dataset:
         plan.tests,
     )
     return Dataset(rows, selection)
+
+
+def _narrowed_view(view: Dataset, plan: ScanPlan) -> Dataset:
+    """Return a computed or reversed view with only the columns and the rows that a plan of it would read."""
+    selection, predicate = view._selection, plan.conversion.predicate
+    if predicate:
+        batches = view._plan.for_query(predicate.columns, None)
+        masks = (
+            predicate.mask(dict(zip(b.schema.names, b.columns)), len(b)).to_numpy(False) for b in batches
+        )
+        selection = selection.where([np.concatenate([np.zeros(0, bool), *masks])])
+    return Dataset(
+        view._rows.with_columns(plan.conversion.columns), selection.sliced(slice(plan.options.limit))
+    )

@@ -1,29 +1,51 @@
 """The training loader."""
 
+import atexit
 import contextlib
+import functools
 import hashlib
+import itertools
 import math
 import numbers
-from collections.abc import Callable, Generator, Mapping, Sequence
+import random
+import weakref
+from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from typing import Any, Literal, Unpack
+
+import numpy as np
 
 from arrow_tfr_errors import OptionError, check_format_version, choose, flag
 
+from .._options import checks
 from .._options.checks import mapping, whole_number
-from .._options.declared import Reading, Source
+from .._options.declared import Names, Reading, Source
 from .._options.resolve import read_options
 from .._options.signatures import spelled_out
-from .._training.epochs import BLOCKS, ROWS, BatchLayout, Epochs, Position
+from .._training.batching import Batcher
+from .._training.epochs import BatchLayout, Epochs, Position
+from .._training.images import ImageSpec
+from .._training.orders import BLOCKS, ROWS
 from .dataset import dataset_of
 
-_STATE_VERSION = 1
+_STATE_VERSION = 2
+# Loops that are still open at exit are closed while their threads can still be joined.
+_OPEN_LOOPS: weakref.WeakSet[Generator[Any, None, None]] = weakref.WeakSet()
+
 Batches = Generator[Any, None, None]
+
+
+@atexit.register
+def _close_open_loops() -> None:
+    for loop in list(_OPEN_LOOPS):
+        with contextlib.suppress(ValueError):  # Another thread is running it.
+            loop.close()
 
 
 class Loader:
     """An iterable of training batches, as dicts of NumPy arrays.
 
-    Each row comes once an epoch, and every rank gets the same number of batches.
+    Each row comes once an epoch, and every rank gets the same number of batches. On one rank, each loop over
+    a shuffled loader is a new epoch. On several, call `set_epoch` before each loop.
 
     Args:
         source: Anything that `read_table` reads, or a Dataset. With `weights`, a list of those.
@@ -36,9 +58,12 @@ class Loader:
         world_size: The number of processes that share the rows.
         drop_last: Leave out the last rows if they do not fill a batch on every rank.
         fill: The values that replace nulls, by column name or glob. Any other null is an error.
-        weights: Each source's share of the rows, which holds throughout an epoch. An epoch then has as many
-            rows as all the sources together.
-        transform: A function that is applied to each batch.
+        weights: Each source's share of the rows. No row of a source repeats before all of them were seen.
+        transform: A function that is applied to each batch. The global random generators are seeded for it.
+        pad_last: Fill the last batches with repeated rows, and add the column `is_padding` to every batch.
+        epoch_size: The number of rows in an epoch. The default is that of all the sources together.
+        stack: Matrices to make of scalar columns, as in `{"dense": "I*"}`. A list gives the columns' order.
+        decode: The columns of images to decode, each with its `ImageSpec`.
     """
 
     @spelled_out
@@ -54,44 +79,72 @@ class Loader:
         fill: Mapping[str, Any] | None = None,
         weights: Sequence[float] | None = None,
         transform: Callable[[dict[str, Any]], Any] | None = None,
+        *,
+        pad_last: bool = False,
+        epoch_size: int | None = None,
+        stack: Mapping[str, Names] | None = None,
+        decode: Mapping[str, ImageSpec] | None = None,
         **options: Unpack[Reading],
     ) -> None:
         read = read_options(options)
         self.batch_size, self.seed = whole_number("batch_size", batch_size), whole_number("seed", seed, 0)
-        self.rank, self.world_size = whole_number("rank", rank, 0), whole_number("world_size", world_size)
-        if self.rank >= self.world_size:
-            raise OptionError(f"rank={rank} is not valid with world_size={world_size}. Ranks count from 0.")
-        if not (transform is None or callable(transform)):
-            raise OptionError(f"transform={transform!r} is not valid. Use a function of one batch.")
+        self._given_place = whole_number("rank", rank, 0), whole_number("world_size", world_size)
+        self._drop_last, self._pad_last = flag("drop_last", drop_last), flag("pad_last", pad_last)
+        if drop_last and pad_last:
+            raise OptionError("drop_last and pad_last exclude each other. Choose one.")
+        self._transform, self._threads = transform and checks.function("transform", transform), read.threads
+        self._batcher = functools.partial(
+            Batcher,
+            fill=mapping("fill", fill, '{"age": 0}'),
+            stack={
+                name: checks.column_names("stack", names)
+                for name, names in mapping("stack", stack, '{"dense": "I*"}').items()
+            },
+            images=mapping("decode", decode, '{"image": tfr.ImageSpec()}'),
+            pads=self._pad_last,
+        )
         order: Any = shuffle if shuffle in (True, False) else choose("shuffle", shuffle, (ROWS, BLOCKS))
-        self._layout = BatchLayout(self.world_size, self.batch_size, flag("drop_last", drop_last))
-        self._transform, self._threads = transform, read.threads
-        fill = mapping("fill", fill, '{"age": 0}')
-        shares = [1.0] if weights is None else _normalized_weights(weights, source)
-
-        datasets = [dataset_of(part, read) for part in ([source] if weights is None else source)]  # type: ignore[union-attr]
-        for dataset, share in zip(datasets, shares):
-            if share and not len(dataset):
-                where = " in one of the sources" if len(shares) > 1 else ""
-                raise OptionError(f"there are no rows to load{where}.")
+        self._shares = [1.0] if weights is None else _normalized_weights(weights, source)
+        self._datasets = [dataset_of(part, read) for part in ([source] if weights is None else source)]  # type: ignore[union-attr]
+        if any(share and not len(dataset) for dataset, share in zip(self._datasets, self._shares)):
+            raise OptionError(
+                f"there are no rows to load{' in one of the sources' * (len(self._shares) > 1)}."
+            )
+        self._epoch_size = (
+            sum(map(len, self._datasets)) if epoch_size is None else whole_number("epoch_size", epoch_size)
+        )
         if order and order not in (ROWS, BLOCKS):
-            order = BLOCKS if any(dataset._rows.is_packed for dataset in datasets) else ROWS
+            order = BLOCKS if any(dataset._rows.prefers_runs for dataset in self._datasets) else ROWS
         self.shuffle: Any = order or False
         self._shuffle_is_automatic = shuffle is True
-        self._datasets, self._shares, self._fill = datasets, shares, fill
         self._epochs = self._make_epochs()
-        [(whole_epoch, _)] = self._epochs.segments(Position(0).continued_with(self._layout))
-        self._steps = whole_epoch.steps
-        if not self._steps:
-            raise OptionError(
-                f"{self._epochs.rows:,} rows do not fill a batch of {batch_size:,} on each of {world_size:,} "
-                "ranks, so drop_last would drop them all. Use a smaller batch_size, or fewer ranks."
-            )
-        self._position, self._resume_pending = Position(0), False
+        len(self)  # This raises if the rows cannot be divided.
+        self._position = Position(0)
+        self._resume_pending = False  # A state was loaded, and no loop has begun from it.
+        self._is_epoch_chosen = False  # `set_epoch` has been called.
+        self._is_epoch_used = False  # A loop has taken more than one batch of this epoch, or ended.
+
+    def _place(self) -> tuple[int, int]:
+        return self._given_place
+
+    @property
+    def rank(self) -> int:
+        return self._place()[0]
+
+    @property
+    def world_size(self) -> int:
+        return self._place()[1]
+
+    @property
+    def _layout(self) -> BatchLayout:
+        rank, world_size = self._place()
+        if rank >= world_size:
+            raise OptionError(f"rank={rank} is not valid with world_size={world_size}. Ranks count from 0.")
+        return BatchLayout(world_size, self.batch_size, self._drop_last, self._pad_last)
 
     def _make_epochs(self) -> Epochs:
-        views = [(dataset._rows, dataset._selection) for dataset in self._datasets]
-        return Epochs(views, self._shares, self.shuffle or None, self.seed, self._fill)
+        sources = [(dataset._rows, dataset._selection) for dataset in self._datasets]
+        return Epochs(sources, self._shares, self.shuffle or None, self.seed, self._epoch_size, self._batcher)
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name != "_epochs"}
@@ -102,7 +155,14 @@ class Loader:
 
     def __len__(self) -> int:
         """Return the number of batches in a whole epoch, which is the same on every rank."""
-        return self._steps
+        [(segment, _)] = self._epochs.segments(Position(0).continued_with(self._layout))
+        if not segment.steps:
+            raise OptionError(
+                f"{self._epoch_size:,} rows do not fill a batch of {self.batch_size:,} on each of "
+                f"{self.world_size:,} "
+                "ranks, so drop_last would drop them all. Use a smaller batch_size, or fewer ranks."
+            )
+        return segment.steps
 
     @property
     def epoch(self) -> int:
@@ -112,22 +172,44 @@ class Loader:
     def set_epoch(self, epoch: int) -> None:
         """Set the epoch, which determines the order of the next loop.
 
-        If a state of this same epoch was just loaded, the loop still resumes where that state left off.
+        From then on the loader begins no epoch by itself. If a state of this same epoch was just loaded, the
+        loop still resumes where that state left off.
         """
+        self._is_epoch_chosen = True
         if whole_number("epoch", epoch, 0) != self.epoch or not self._resume_pending:
             self._position, self._resume_pending = Position(int(epoch)), False
 
     def __iter__(self) -> Batches:
-        """Iterate over the current epoch. The first loop after `load_state_dict` resumes from that state."""
-        position = (self._position if self._resume_pending else Position(self.epoch)).continued_with(
-            self._layout
-        )
-        self._position = position
-        return self._tracked_batches(position)
+        """Iterate over one epoch. The first loop after `load_state_dict` resumes from that state."""
+        return self._loop(self._start() if self._is_epoch_chosen else None)
 
-    def _tracked_batches(self, position: Position) -> Batches:
+    def _loop(self, start: Position | None, *, may_advance: bool = False) -> Batches:
+        """Return a loop from `start`. None stands for wherever the loader is at the first batch."""
+        _OPEN_LOOPS.add(loop := self._tracked_batches(start, may_advance))
+        return loop
+
+    def _start(self, may_advance: bool = False) -> Position:
+        """Move to where a new loop begins, and return that position."""
+        position, is_automatic = self._position, not self._is_epoch_chosen
+        if self._resume_pending:
+            segment, done = self._epochs.segments(position.continued_with(self._layout))[-1]
+            if is_automatic and done >= segment.steps:
+                position = Position(self.epoch + bool(self.shuffle or may_advance))
+        else:
+            advances = is_automatic and self._is_epoch_used and bool(self.shuffle or may_advance)
+            if advances and self.world_size > 1 and not may_advance:
+                raise OptionError(
+                    f"this is a second loop over epoch {self.epoch}. With several ranks, call "
+                    f"loader.set_epoch(epoch) before each loop, so that they stay in step."
+                )
+            position = Position(self.epoch + advances)
+        self._position, self._is_epoch_used = position.continued_with(self._layout), False
+        return self._position
+
+    def _tracked_batches(self, position: Position | None, may_advance: bool) -> Batches:
         """Yield the batches from `position` on, and record the progress for `state_dict`."""
         # This runs at the first batch, so an iterator that is never used does not use up a loaded state.
+        position = position or self._start(may_advance)
         if self._position is position:
             self._resume_pending = False
         source = self._epochs.batches(position, self.rank, self._threads)
@@ -137,17 +219,54 @@ class Loader:
                 is_current = self._position is position
                 position = position.advanced()
                 if is_current:
-                    self._position = position
+                    self._position, self._is_epoch_used = (
+                        position,
+                        sum(done for _, done in position.segments) > 1,
+                    )
                 yield batch
+        self._is_epoch_used |= self._position is position
+
+    def _seeds(self, position: Position) -> Iterator[int]:
+        """Yield a seed for each batch from `position` on, which is the same after a resume."""
+        for step in itertools.count(position.segments[-1][1]):
+            entropy = [self.seed, position.epoch, self.rank, step, len(position.segments)]
+            yield int(np.random.SeedSequence(entropy).generate_state(1)[0])
 
     def _postprocessed(self, batches: Batches, position: Position) -> Batches:
-        """Yield each batch after the transform. The PyTorch loader overrides this, and uses `position`."""
-        for batch in batches:
-            yield self._transform(batch) if self._transform else batch
+        """Yield each batch after the transform. The PyTorch loader overrides this."""
+        if not self._transform:
+            yield from batches
+            return
+        for batch, seed in zip(batches, self._seeds(position)):
+            with seeded(seed):
+                batch = self._transform(batch)
+            yield batch
+
+    def to_tf_dataset(self) -> Any:
+        """Return the batches as a `tf.data.Dataset`, for Keras and TensorFlow. Each pass is a new epoch.
+
+        Lists become ragged tensors, and times int64. For Keras, let `transform` return `(inputs, labels)`.
+        The dataset knows its length, unless it begins by resuming in the middle of an epoch.
+        """
+        from .._training.tf_dataset import as_tf_dataset
+
+        start = Position(0).continued_with(self._layout)
+        with contextlib.closing(self._epochs.batches(start, self.rank, 1)) as batches:
+            samples = list(itertools.islice(Loader._postprocessed(self, batches, start), 4))
+        segment, done = self._epochs.segments(self._position.continued_with(self._layout))[-1]
+        is_partial = self._resume_pending and 0 < segment.steps - done != len(self)
+        passes = functools.partial(
+            self._loop, None, may_advance=bool(self.shuffle) or self._epoch_size != len(self._datasets[0])
+        )
+        return as_tf_dataset(
+            passes, samples, self._drop_last or self._pad_last, None if is_partial else len(self)
+        )
 
     def _identity(self) -> dict[str, Any]:
         """Return what a saved state must match: a digest of the data, the seed and the shuffle."""
         data = ascii([(dataset._fingerprint, share) for dataset, share in zip(self._datasets, self._shares)])
+        if self._epoch_size != sum(map(len, self._datasets)):
+            data += f" in epochs of {self._epoch_size}"
         return {
             "data": hashlib.sha256(data.encode()).hexdigest()[:16],
             "seed": self.seed,
@@ -161,11 +280,15 @@ class Loader:
         ahead.
         """
         return {
-            "format_version": _STATE_VERSION,
+            "format_version": 1 if self._position.is_of_format_1 else _STATE_VERSION,
             **self._identity(),
             "versions": [dataset.version for dataset in self._datasets],
             "epoch": self.epoch,
-            "legs": [[*layout, steps] for layout, steps in self._position.segments if steps],
+            "legs": [
+                [*layout[:3], steps, *[True] * layout.pad_last]
+                for layout, steps in self._position.segments
+                if steps
+            ],
         }
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
@@ -178,12 +301,19 @@ class Loader:
             self._reconcile_with(state)
             segments = [
                 (
-                    BatchLayout(whole_number("legs", ranks), whole_number("legs", size), flag("legs", drops)),
+                    BatchLayout(
+                        whole_number("legs", ranks),
+                        whole_number("legs", size),
+                        flag("legs", drops),
+                        pads == [True],
+                    ),
                     whole_number("legs", steps),
                 )
-                for ranks, size, drops, steps in state["legs"]
+                for ranks, size, drops, steps, *pads in state["legs"]
             ]
-            position = Position(whole_number("epoch", state["epoch"], 0), tuple(segments))
+            position = Position(
+                whole_number("epoch", state["epoch"], 0), tuple(segments), state["format_version"] == 1
+            )
         except (KeyError, TypeError, ValueError) as error:
             if isinstance(error, OptionError):
                 raise
@@ -205,8 +335,9 @@ class Loader:
         if state["data"] != own["data"]:
             pinned = next((f"version={number}" for number in state["versions"] if number), None)
             raise OptionError(
-                "this state is from other data: the files, filters, split or weights have changed. Pin the "
-                f"data with {pinned or 'a Dataset that is pickled with the state, or with version='}, or "
+                "this state is from other data: the files, filters, split, weights or epoch_size have "
+                "changed. "
+                f"Keep the data as a dataset folder and pin it with {pinned or 'version='} or a tag, or "
                 "call set_epoch() instead, to begin an epoch of the new data."
             )
         if self._shuffle_is_automatic and state["shuffle"] in (ROWS, BLOCKS) and state["seed"] == self.seed:
@@ -217,6 +348,19 @@ class Loader:
         for name in ("seed", "shuffle"):
             if state[name] != own[name]:
                 raise OptionError(f"this state is from {name}={state[name]!r}, not {own[name]!r}. Pass that.")
+
+
+@contextlib.contextmanager
+def seeded(seed: int) -> Iterator[None]:
+    """Seed Python's and NumPy's global generators for a block, and then put back their states."""
+    states = random.getstate(), np.random.get_state()
+    random.seed(seed)
+    np.random.seed(seed)
+    try:
+        yield
+    finally:
+        random.setstate(states[0])
+        np.random.set_state(states[1])
 
 
 def _normalized_weights(weights: Any, source: Any) -> list[float]:

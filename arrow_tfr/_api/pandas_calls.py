@@ -7,6 +7,7 @@ import pandas as pd
 from arrow_tfr_errors import OptionError
 from arrow_tfr_registry.schema import LAYOUT_KEY
 
+from .._codec.messages import UNKNOWN_FIELDS, is_marked
 from .._objects.to_frame import to_frame
 from .._options.checks import backend_of, index_option
 from .._options.declared import DtypeBackend, Path, Reading, Source, Writing
@@ -32,6 +33,8 @@ def read_tfrecord(
     table, plan = read_whole(source, read_options(options), keep_index=True)
     df = to_frame(table, plan.conversion.metadata, backend)
     df.attrs[LAYOUT_KEY] = plan.schema.to_json()
+    if is_marked(table):
+        df.attrs[UNKNOWN_FIELDS] = True
     return df
 
 

@@ -14,6 +14,7 @@ from arrow_tfr_errors import (
     OptionError,
     SchemaError,
     check_format_version,
+    flag,
     listing,
     near_matches,
     plural,
@@ -166,21 +167,29 @@ def _table_row(column: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def profile_with(
-    source: Any, read: ReadOptions, scheduler: Any = None, advance: Callable[[int], None] = lambda _: None
+    source: Any,
+    read: ReadOptions,
+    scheduler: Any = None,
+    advance: Callable[[int], None] = lambda _: None,
+    per_element: bool = False,
 ) -> Profile:
     """Profile a source with options that are already checked. `advance` is told of the rows done."""
     scheduler, plan = scheduler_of(scheduler), plan_scan(source, read, infer="all")
-    profiler = profile_plan(plan, scheduler, advance)
+    profiler = profile_plan(plan, scheduler, advance, per_element)
     return Profile(profiler.document(plan.tests), profiler)
 
 
 @spelled_out
-def profile(source: Source, *, scheduler: Any = None, **options: Unpack[Reading]) -> Profile:
+def profile(
+    source: Source, *, per_element: bool = False, scheduler: Any = None, **options: Unpack[Reading]
+) -> Profile:
     """Compute the counts, moments, quantiles and common values of every column, in bounded memory.
 
     `scheduler` is the name of a Dask scheduler, or a Dask client. It does not affect the results.
     """
-    return profile_with(source, read_options(options), scheduler)
+    return profile_with(
+        source, read_options(options), scheduler, per_element=flag("per_element", per_element)
+    )
 
 
 def _compare(baseline: Profile, current: Profile, threshold: float) -> tuple[list[Finding], list[str]]:

@@ -6,7 +6,7 @@ from typing import Any, Unpack
 import pyarrow as pa
 
 from arrow_tfr_errors import OptionError, flag
-from arrow_tfr_registry.record_types import has_features
+from arrow_tfr_registry.record_types import is_example
 from arrow_tfr_registry.schema import Schema
 
 from .._codec.tables import in_groups, join
@@ -25,11 +25,15 @@ from .._options.resolve import read_options
 from .._options.signatures import spelled_out
 from .._scan.files import choose_files, count_rows
 from .._scan.memory import DecodePlan
+from .._scan.options import ReadOptions
 from .._scan.pipeline import verified_records
-from .._scan.plan import open_snapshot, plan_scan, read_whole
+from .._scan.plan import ScanPlan, open_snapshot, plan_scan, read_whole
 from .._scan.watching import watched
-from .._training.stream import stream_arrays
+from .._training.batching import Batcher
+from .._training.buffering import streamed_rows
+from .._views.plan import ViewPlan
 from .reuse import Plans
+from .writing import encode
 
 _DECODE_PLANS: Plans[DecodePlan] = Plans()
 
@@ -90,7 +94,15 @@ def iter_batches(
     shard = _checked_shard(shard)
     if shard[1] > 1 and read.limit is not None:
         raise OptionError("limit= and shard= do not combine: cut the batches with itertools.islice.")
-    return stream_arrays(plan_scan(source, read), batch_size, shuffle, seed, shard, drop_last)
+    plan = plan_scan(source, read)
+    return Batcher(plan.schema.to_arrow()).in_sizes(
+        streamed_rows(plan, shuffle, seed, shard), batch_size, drop_last
+    )
+
+
+def _view_plan(source: Any, options: ReadOptions) -> ScanPlan | None:
+    """Return the plan for a source that is a computed view, and None for any other."""
+    return plan_scan(source, options) if isinstance(getattr(source, "_plan", None), ViewPlan) else None
 
 
 def _checked_shard(shard: Any) -> tuple[int, int]:
@@ -107,6 +119,10 @@ def _checked_shard(shard: Any) -> tuple[int, int]:
 def read_records(source: Source, **options: Unpack[Streaming]) -> Iterator[bytes]:
     """Iterate over the bytes of each record, verifying both of its checksums."""
     read = read_options(options)
+    if view := _view_plan(source, read):
+        return (
+            record for batch in view.batches() for record in encode(batch, schema=view.schema).to_pylist()
+        )
     chunks = verified_records(open_snapshot(source, read).files, read)
     return (payload for records in chunks for payload in records.payloads())
 
@@ -117,7 +133,7 @@ def read_examples(source: Source, **options: Unpack[MessageStreaming]) -> Iterat
     from .._scan.messages import as_messages  # protobuf is slow to import.
 
     read = read_options(options)
-    if not has_features(read.spec.record_type):
+    if not is_example(read.spec.record_type):
         raise OptionError(f"{read.spec.record_type} records are not Examples. Use read_records().")
     return as_messages(verified_records(open_snapshot(source, read).files, read), read.spec.record_type)
 
@@ -125,7 +141,10 @@ def read_examples(source: Source, **options: Unpack[MessageStreaming]) -> Iterat
 @spelled_out
 def count_records(source: Source, **options: Unpack[Counting]) -> int:
     """Return the number of records. It comes from the manifest if possible, or else from verifying them."""
-    return count_rows(source, read_options(options))
+    read = read_options(options)
+    if view := _view_plan(source, read):
+        return sum(map(len, view.for_query([], None))) if read.filters else len(source)  # type: ignore[arg-type]
+    return count_rows(source, read)
 
 
 @spelled_out

@@ -1,5 +1,6 @@
 """The public functions that write or encode TFRecord data."""
 
+import dataclasses
 import functools
 from collections.abc import Iterable, Mapping
 from typing import Any, BinaryIO, Unpack
@@ -12,12 +13,12 @@ from arrow_tfr_registry.schema import Schema
 from .._codec.diagnostics import Diagnostics
 from .._codec.encoder import Encoder
 from .._codec.planning import plan_encoder
-from .._dataset.snapshot import Resolved
 from .._options.checks import index_option
 from .._options.declared import Layout, Path, TableEncoding, Writing
 from .._options.resolve import write_options
 from .._options.signatures import spelled_out
 from .._scan.plan import PlannedSource
+from .._views.plan import ViewPlan
 from .._warnings import warn_all
 from .._write.items import ItemPayload
 from .._write.job import WriteJob
@@ -58,7 +59,14 @@ def write_records(items: Iterable[Any], path: Path | BinaryIO, **options: Unpack
 def _options_for(data: Any, options: Mapping[str, Any]) -> WriteOptions:
     """Return the checked write options. If `data` is an opened source, they record where it came from."""
     write = write_options(options)
-    return write.reading(data._snapshot) if isinstance(data, Resolved) else write
+    if not isinstance(data, PlannedSource):
+        return write
+    write = write.reading(data._plan.snapshot)
+    return (
+        dataclasses.replace(write, drops_unused_categories=True)
+        if isinstance(data._plan, ViewPlan)
+        else write
+    )
 
 
 @spelled_out

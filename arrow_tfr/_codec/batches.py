@@ -108,6 +108,11 @@ class Batch:
     # The row, the file and the header of each record that embeds a schema which no manifest overrules.
     headers: Sequence[tuple[int, File, FileHeader]] = ()
 
+    arrays: Mapping[str, pa.Array] = dataclasses.field(default_factory=dict)  # the columns that are ready
+    has_unknown_fields: bool = False  # Its protobuf messages have fields that their descriptor lacks.
+    # For ranking lists: where each row's examples begin, and the batches of all those examples.
+    examples: "tuple[np.ndarray, Sequence[Batch]] | None" = None
+
     @property
     def has_corrections(self) -> bool:
         return self.core is not None and max(self.core[0].traits) >= Trait.CORRECTED

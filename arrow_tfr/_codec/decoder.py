@@ -7,7 +7,7 @@ import functools
 import itertools
 import math
 import threading
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, Protocol
 
 import numpy as np
@@ -15,6 +15,7 @@ import pyarrow as pa
 
 from arrow_tfr_errors import SchemaError
 from arrow_tfr_registry.compatibility import reads_across
+from arrow_tfr_registry.field import Field
 from arrow_tfr_registry.layout import Claims, Leaf
 from arrow_tfr_registry.nesting import BYTES, FLOAT, INT64, VARIABLE, axes_of, plain_type, wire_kind
 from arrow_tfr_registry.record_types import EXAMPLE
@@ -69,6 +70,7 @@ class Request:
     max_columns: int = 10_000
     record_type: str | None = None  # None takes both Examples and SequenceExamples.
     leniency: Leniency = dataclasses.field(default_factory=Leniency)
+    fields: Sequence[Field] = ()  # those of `leaves`, for the formats whose records are not plain features
 
 
 class Decoder(abc.ABC):
@@ -264,7 +266,8 @@ class FeatureDecoder(Decoder):
         opening = bytes(records.data[start : min(start + 24, records.ends[first + row])])
         return NotAnExampleError(
             f"its frame is sound, but it is not an Example or a SequenceExample (it begins {opening!r}). "
-            'Pass record_type="raw" to read the records as bytes.',
+            'Name its protobuf type with message=, or pass record_type="ELWC" for ranking lists or '
+            'record_type="raw" for bytes.',
             **where,
         )
 

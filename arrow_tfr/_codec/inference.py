@@ -1,19 +1,23 @@
 """Inferring each key's type from the records that were scanned."""
 
 import dataclasses
+import json
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
+from isal import isal_zlib
 
 from arrow_tfr_errors import SchemaError
 from arrow_tfr_registry.field import Field
+from arrow_tfr_registry.layout import Claims
 from arrow_tfr_registry.nesting import BYTES, FLOAT, INT64, VARIABLE, axes_of, is_text, shaped
+from arrow_tfr_registry.record_types import EXAMPLES
 from arrow_tfr_registry.schema import Schema
 
 from .._wire.batch import Trait
 from .batches import KINDS, Batch, Directory, Place
-from .decoder import LIST_NAMES, too_many_columns, two_kinds
+from .decoder import LIST_NAMES, Request, too_many_columns, two_kinds
 from .overrides import Overrides
 
 LISTS_PREFIX = "feature_lists/"  # added to a feature list's column name if the context has the same key
@@ -40,7 +44,11 @@ class _Seen:
     @property
     def where(self) -> dict[str, Any]:
         """The path, record number and offset of the first record in which it had a kind."""
-        return self.first[0].where(self.first[1])
+        return (
+            self.first[0].where(self.first[1])
+            if self.first[0]
+            else {"path": None, "record": None, "offset": None}
+        )
 
     def add(self, key: str, traits: int, batch: Batch, row: int) -> None:
         """Merge in the Trait bits of one batch's column, whose first kind is in `row`."""
@@ -85,12 +93,17 @@ class Observations:
         self._keys: dict[Place, _Seen] = {}
         self._seen_traits: dict[Directory, int] = {}  # the traits that have been seen, a byte for each column
         self._gathered: dict[str, _Seen] = {}
+        self._examples: Observations | None = None  # those of the examples in ranking lists
 
     def add(self, batch: Batch) -> None:
         """Record a batch's keys and types. Raise if a key changes kind, or there are too many keys."""
         if any(file.header is None for _, file, _ in batch.headers):
             raise EmbeddedSchemaFound
         self.is_sequence_example |= batch.is_sequence_example
+        if batch.examples:
+            self._examples = self._examples or Observations(self._max_columns)
+            for examples in batch.examples[1]:
+                self._examples.add(examples)
         if batch.core is None:
             return
         columns, directory = batch.core
@@ -113,6 +126,35 @@ class Observations:
         if len(self._keys) > self._max_columns:
             raise too_many_columns(self._max_columns, batch.where(batch.rows - 1))
 
+    def to_bytes(self) -> bytes:
+        """Serialize what has been seen of each key. It holds no value."""
+        keys = [
+            (*place, seen.kind, seen.is_scalar, seen.is_text, seen.is_double)
+            for place, seen in self._keys.items()
+        ]
+        return isal_zlib.compress(json.dumps([self.is_sequence_example, keys]).encode())
+
+    def add_stored(self, content: bytes, request: Request) -> bool:
+        """Add what `to_bytes` gave for a file, as if its records had been decoded for `request`.
+
+        Return False if that does not settle its types, so that the records must be looked at after all.
+        """
+        is_sequence_example, keys = json.loads(isal_zlib.decompress(content))
+        self.is_sequence_example |= is_sequence_example
+        claims, asked = Claims([*request.leaves, *request.passed_over]), set(request.keys)
+        for key, in_lists, kind, is_scalar, is_utf8, is_double in keys:
+            if (
+                (request.discover or (key, in_lists) in asked)
+                and ((key, in_lists) in asked or not claims.owner(key, in_lists, kind))
+                and (key, in_lists) not in self._declared
+            ):
+                seen = self._keys.setdefault((key, in_lists), _Seen())
+                if kind and seen.kind not in (None, kind):
+                    return False
+                seen.kind, seen.is_double = seen.kind or kind, seen.is_double or is_double
+                seen.is_scalar, seen.is_text = seen.is_scalar and is_scalar, seen.is_text and is_utf8
+        return len(self._keys) <= self._max_columns
+
     def fields(self) -> list[Field]:
         """Return a field for each key that was seen, sorted by name."""
         fields = []
@@ -122,7 +164,15 @@ class Observations:
             fields.append(
                 Field(LISTS_PREFIX + key if is_also_in_context else key, type_, key=key, sequence=in_lists)
             )
-        return sorted(fields, key=lambda field: field.name)
+        fields.sort(key=lambda field: field.name)
+        if self._examples:
+            if (EXAMPLES, False) in self._keys:
+                raise SchemaError(
+                    f"the context has a feature {EXAMPLES!r}, which is the name of the list.", column=EXAMPLES
+                )
+            children = [(child.name, child.type) for child in self._examples.fields()]
+            fields.append(Field(EXAMPLES, pa.list_(pa.struct(children) if children else pa.null())))
+        return fields
 
     def gathered_type(self, name: str, taken: set[str]) -> pa.DataType:
         """Return the value type of the dynamic map `name`, which gathers the kinds not in `taken`."""

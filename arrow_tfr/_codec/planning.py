@@ -22,7 +22,7 @@ from arrow_tfr_registry.nesting import (
     plain_type,
     wire_kind,
 )
-from arrow_tfr_registry.record_types import EXAMPLE, SEQUENCE_EXAMPLE, has_features
+from arrow_tfr_registry.record_types import ELWC, EXAMPLE, MESSAGE, SEQUENCE_EXAMPLE, has_features
 from arrow_tfr_registry.rules import tightenings
 from arrow_tfr_registry.schema import Schema, layout_of
 from arrow_tfr_registry.store import Registry
@@ -47,6 +47,7 @@ class SchemaSpec:
     dynamic: Mapping[str, pa.DataType | None] | None = None  # each map's value type, if stated
     sequence: tuple[str, ...] = ()
     float64: str | None = None
+    drop_unknown_fields: bool = False
     # The schema of the dataset that is added to, if its rules hold although another schema was given.
     rules_from: Schema | None = None
     prefers_ragged: bool = False  # Lists of lists get the ragged encoding, unless they have another.
@@ -207,6 +208,7 @@ def _derive_field(
     if (
         type_.id in PLAINEST
         and has_no_options
+        and record_type != MESSAGE
         and (previous is None or previous._is_bare)
         and (previous is None or previous.type == type_)
     ):
@@ -229,7 +231,7 @@ def _derive_field(
     axes = axes_of(type_)[0]
     if name in spec.sequence:
         sequence = True
-    elif record_type == EXAMPLE or spec.overrides.encoding_of(name) in ("ragged", "tensor"):
+    elif record_type in (EXAMPLE, ELWC) or spec.overrides.encoding_of(name) in ("ragged", "tensor"):
         sequence = False
     elif previous:
         sequence = previous.sequence and (bool(axes) or pa.types.is_nested(type_))
@@ -256,6 +258,7 @@ def _derive_field(
         labels=previous.labels if previous and has_same_type and declared is None else None,
         doc=previous.doc if previous else None,
         tfds=previous.tfds if previous and has_same_type else None,
+        protobuf=previous.protobuf if previous and record_type == MESSAGE else None,
         parse_as=previous.parse_as if previous and has_same_type else None,
         padding=previous.padding if previous and has_same_type else None,
     )

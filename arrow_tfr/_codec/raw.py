@@ -46,9 +46,12 @@ class RawEncoder(Encoder):
         if (mask := mask_of(payloads)) is not None:
             message = f"{name!r} is null, and a record cannot be."
             raise SchemaError(message, record=int(mask.argmin()), column=name)._in_table()
-        offsets, data = bytes_buffers(payloads)
-        return (
-            Block.of_payloads(data, offsets[:-1], offsets[1:])
-            if framed
-            else Block(pa.py_buffer(data), offsets)
-        )
+        return block_of(payloads, framed)
+
+
+def block_of(payloads: pa.Array, framed: bool) -> Block:
+    """Return a block with a record for each value of a binary array."""
+    offsets, data = bytes_buffers(payloads)
+    return (
+        Block.of_payloads(data, offsets[:-1], offsets[1:]) if framed else Block(pa.py_buffer(data), offsets)
+    )

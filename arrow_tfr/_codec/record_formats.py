@@ -5,11 +5,13 @@ import dataclasses
 import pyarrow as pa
 
 from arrow_tfr_registry.field import Field
-from arrow_tfr_registry.record_types import EXAMPLE, RAW, SEQUENCE_EXAMPLE
+from arrow_tfr_registry.record_types import ELWC, EXAMPLE, MESSAGE, RAW, SEQUENCE_EXAMPLE
 from arrow_tfr_registry.schema import Schema
 
 from .decoder import Decoder, FeatureDecoder, Request
 from .encoder import Encoder, FeatureEncoder
+from .messages import MessageDecoder, MessageEncoder
+from .ranking import RankingDecoder, RankingEncoder
 from .raw import RawDecoder, RawEncoder
 
 
@@ -27,6 +29,8 @@ RECORD_FORMATS: dict[str | None, RecordFormat] = {
     None: _FEATURES,
     EXAMPLE: _FEATURES,
     SEQUENCE_EXAMPLE: _FEATURES,
+    ELWC: RecordFormat(RankingDecoder, RankingEncoder),
+    MESSAGE: RecordFormat(MessageDecoder, MessageEncoder),
     RAW: RecordFormat(RawDecoder, RawEncoder, Schema([Field("record", pa.binary())], record_type=RAW)),
 }
 

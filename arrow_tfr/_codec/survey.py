@@ -5,7 +5,7 @@ import pyarrow as pa
 
 from arrow_tfr_errors import SchemaError
 from arrow_tfr_registry.layout import Leaf, leaves_of
-from arrow_tfr_registry.record_types import has_features
+from arrow_tfr_registry.record_types import is_example
 from arrow_tfr_registry.schema import Schema
 
 from .._io.frames import FOOTER, HEADER
@@ -25,7 +25,7 @@ class Surveyor:
     def __init__(self, schema: Schema | None) -> None:
         leaves = () if schema is None else tuple(leaf for leaf in leaves_of(schema) if has_statistics(leaf))
         self._decoder = FeatureDecoder(Request(leaves, discover=schema is None))
-        self._is_useful = schema is None or (bool(leaves) and has_features(schema.record_type))
+        self._is_useful = schema is None or (bool(leaves) and is_example(schema.record_type))
 
     def surveyed(self, block: Block) -> Block:
         """Return the block with its `columns`. Records that are not Examples, or do not agree, have none."""

@@ -51,6 +51,10 @@ def with_divisions(splits: Sequence[Split], name: str) -> tuple[Sequence[Split],
             return splits, None
         if not ends[0].is_valid:
             continue
+        if (
+            high is not None and ends[0] == high and not split.pieces
+        ):  # The splits of a view cannot be joined.
+            return splits, None
         if high is not None and ends[0] == high:
             kept[-1] = dataclasses.replace(split, pieces=[*kept[-1].pieces, *split.pieces])
         else:

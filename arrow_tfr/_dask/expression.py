@@ -46,7 +46,7 @@ class ReadTFRecord(FromMapProjectable):
         """Return the number of rows in each partition, or None if that takes a read."""
         if self.operand("kwargs"):
             return None
-        lengths = [self.iterables[0][number].rows for number in self._partitions]
+        lengths = [self.iterables[0][number].split.rows for number in self._partitions]
         return None if None in lengths else lengths
 
     def _simplify_up(self, parent: Any, dependents: Any) -> Any:

@@ -15,6 +15,7 @@ import pyarrow as pa
 from arrow_tfr_errors import SchemaError, near_matches
 from arrow_tfr_registry.nesting import axes_of, is_variable_list
 
+from .._codec.messages import UNKNOWN_FIELDS, is_marked
 from .._objects.to_frame import rectangular_cells, to_frame
 from .._scan.conversion import Conversion
 from .._scan.options import ReadOptions
@@ -33,18 +34,6 @@ class Partition:
     def __init__(self, split: Split) -> None:
         self.split = split
         self._token = split.fingerprint()
-
-    @property
-    def rows(self) -> int | None:
-        """The number of its rows, if the manifests give that."""
-        split = self.split
-        if split.conversion.predicate or split.options.limit is not None or split.options.frame_options.skip:
-            return None
-        counts = [
-            piece.count if piece.file.entry and not piece.file.may_be_short else None
-            for piece in split.pieces
-        ]
-        return None if None in counts else sum(filter(None, counts))
 
     def __dask_tokenize__(self) -> str:
         return self._token
@@ -75,7 +64,10 @@ class PartitionReader:
         split = split.project([*index, *(self._names_by_label[label] for label in columns)])
         if head is not None and split.options.limit is None:
             split = dataclasses.replace(split, options=dataclasses.replace(split.options, limit=head))
-        df = self._to_frame(pa.Table.from_batches(list(split.batches()), split.conversion.schema.to_arrow()))
+        batches = list(split.batches())
+        df = self._to_frame(pa.Table.from_batches(batches, split.conversion.schema.to_arrow()))
+        if any(map(is_marked, batches)):
+            df.attrs[UNKNOWN_FIELDS] = True
         if split.kept_rows and not index:
             first, *others = map(pd.RangeIndex.from_range, split.kept_rows)
             df.index = first.append(others)[: len(df)]

@@ -15,6 +15,7 @@ from arrow_tfr_errors import SchemaError
 from arrow_tfr_registry.nesting import axes_of
 from arrow_tfr_registry.schema import Schema
 
+from .._codec.messages import UNKNOWN_FIELDS
 from .._codec.planning import SchemaSpec
 from .._objects.from_frame import NAN_KEY
 from .._write.items import ItemPayload, as_drawn
@@ -43,7 +44,7 @@ def _write_partition(job: WriteJob, data: Any, task: int, index: bool | None, _b
             return job.write(ItemPayload(data, job.options), task)
         data = data.copy(deep=False)
         # Ignore the layout in `attrs`, since only some of Dask's operations keep it.
-        data.attrs = {NAN_KEY: data.attrs.get(NAN_KEY, [])}
+        data.attrs = {name: data.attrs[name] for name in (NAN_KEY, UNKNOWN_FIELDS) if name in data.attrs}
         _refuse_dask_text(data, job.options.spec)
         return job.write(TablePayload(data, job.options, index), task)
     except SchemaError as error:

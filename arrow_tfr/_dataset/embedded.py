@@ -10,7 +10,7 @@ from typing import Any
 import pyarrow as pa
 
 from arrow_tfr_errors import CorruptRecordError, SchemaError
-from arrow_tfr_registry.record_types import has_features
+from arrow_tfr_registry.record_types import is_example
 from arrow_tfr_registry.schema import Schema
 from arrow_tfr_storage.threads import ordered_map
 
@@ -36,7 +36,7 @@ def header_for(
     The schema is left out if inference would give it back, unless `always` is set.
     """
     notes = dataclasses.replace(metadata, categories={}, complete=[]).to_json()  # They come from the rows.
-    if schema is None or not (embeds and has_features(schema.record_type)):
+    if schema is None or not (embeds and is_example(schema.record_type)):
         return FileHeader(is_exact=is_exact)
     if is_inferable(schema) and not (notes or always):
         return FileHeader(is_exact=is_exact)
@@ -48,7 +48,7 @@ def header_for(
 def _parse(content: bytes) -> Description:
     document = json.loads(content) | {"registered": None, "partition_on": [], "other_keys": "inferred"}
     description = Description.from_json(document)
-    if description.schema is None or not has_features(description.schema.record_type):
+    if description.schema is None or not is_example(description.schema.record_type):
         raise ValueError("it describes no features")
     return description
 

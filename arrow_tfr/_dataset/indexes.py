@@ -2,67 +2,125 @@
 
 import contextlib
 import dataclasses
-import hashlib
 import os
 import posixpath
-from collections.abc import Iterator
+import time
+import warnings
+from collections.abc import Sequence
+from typing import Any
 
 import crc32c
 import numpy as np
 
-from arrow_tfr_errors import ForbiddenError, OptionError, TFRecordError
-from arrow_tfr_storage.filesystem import LOCAL, FileStore, join
+from arrow_tfr_errors import ForbiddenError, OptionError, SchemaError, TFRecordError
+from arrow_tfr_storage.filesystem import FileStore, join
+from arrow_tfr_storage.threads import ordered_map
 
-from .._io.compression import CODECS
-from .._io.files import File
-from .._io.frames import FrameOptions, read_frames, sniff
+from .._codec.decoder import Decoder, Request
+from .._codec.inference import EmbeddedSchemaFound, Observations
+from .._codec.record_formats import decoder_for
+from .._io.compression import BLOCK, CODECS
+from .._io.files import File, requests_at_once
+from .._io.frames import FrameOptions, Records, read_frames, sniff
+from .._io.handles import Handle
 from .._io.index import SMALL, Index, IndexBuilder
-from .._io.picking import is_seekable, no_random_access
+from .._io.restarts import find_restarts
 from .._io.upload import replacing
 from .._warnings import warn_all
+from .index_cache import IndexCache, patience_for, put_like
 from .names import index_name
-from .snapshot import root_of
+from .snapshot import DataFile, root_of
 
 _NO_CHECKSUM = -1
+_MOST_KEYS = 10_000
 
 
-def index_of(file: File, frame_options: FrameOptions) -> Index:
-    """Return the index of a file that has already been checked against its manifest.
+class Indexes:
+    """Finds or builds the indexes of files that have been checked against their manifests, and keeps them.
 
-    It tries the stored index, the user's cache, and a DALI `.idx` beside the file, and otherwise builds the
-    index by reading the file. A stored index that does not match the file gives a warning and is not used.
+    `most_marks` limits the marks in memory for each byte of the files. Threads may share it.
     """
-    entry = file.entry
-    if frame_options.skip or file.store is None or file.size < SMALL:
-        if entry and file.is_remote and not (frame_options.skip or entry.compression):
-            return Index(np.array([(0, 0), (entry.rows, file.size)], np.int64))
-        return _walked(file, frame_options)
-    if found := _load_index(file, file.store, _stored_path(file)):
-        return found
-    if (cached := _cached_path(file)) and (found := _load_index(file, LOCAL, cached, is_cached=True)):
-        return found
-    dali_index, is_newer = _load_dali_index(file, file.store)
-    if dali_index and is_newer:
-        return dali_index
-    found = _walked(file, frame_options)
-    if dali_index and not np.array_equal(dali_index.marks, found.marks):
-        _warn_of_stale_index(str(dali_index.origin), "it is not of this file", "index --dali")
-    if cached:
-        with contextlib.suppress(OSError):  # The cache is optional, so failing to write it is harmless.
-            LOCAL.put(cached, found.to_bytes(file.size, 0, _NO_CHECKSUM))
-    return found
+
+    def __init__(
+        self, frame_options: FrameOptions, cache: IndexCache, threads: int, most_marks: float = 1
+    ) -> None:
+        self._frame_options, self.cache, self._threads, self._most_marks = (
+            frame_options,
+            cache,
+            threads,
+            most_marks,
+        )
+        self._known: dict[tuple[str, Any], Index] = {}
+
+    def of(self, file: DataFile) -> Index:
+        """Return a file's index. If another process is building it, wait a while for that."""
+        deadline, pause = time.monotonic() + patience_for(file), 0.05
+        while (index := self._unless_claimed(file, time.monotonic() < deadline)) is None:
+            time.sleep(pause := min(2 * pause, 2))
+        return index
+
+    def load(self, files: Sequence[DataFile]) -> list[Index]:
+        """Return the files' indexes.
+
+        Processes that share an `index_dir` each build those that no other has.
+        """
+        is_local = all(file.is_local for file in files)
+        at_once = min(self._threads if is_local else min(requests_at_once(files), 16), len(files)) or 1
+        found = list(ordered_map(self._unless_claimed, files, at_once))
+        return [index or self.of(file) for file, index in zip(files, found)]
+
+    def stored(self, file: DataFile) -> Index | None:
+        """Return a file's index if it lies beside the file or in the cache."""
+        if self._frame_options.skip or file.store is None or file.size < SMALL:
+            return None
+        if found := _load_index(file, file.store, _stored_path(file)):
+            return found
+        cached = self.cache.path_of(file, "index 2")
+        return _load_index(file, self.cache.store, cached, is_cached=True) if cached else None
+
+    def _unless_claimed(self, file: DataFile, may_wait: bool = True) -> Index | None:
+        key = file.location, file.handle
+        if key not in self._known and (index := self.stored(file) or self._built(file, may_wait)):
+            self._known[key] = (
+                index
+                if self._frame_options.skip or index.is_compressed
+                else index.thinned(int(self._most_marks * file.size))
+            )
+        return self._known.get(key)
+
+    def _built(self, file: DataFile, may_wait: bool) -> Index | None:
+        """Take a DALI `.idx` beside the file, or else read the file.
+
+        Return None if another process does so.
+        """
+        entry, options = file.entry, self._frame_options
+        if options.skip or file.store is None or file.size < SMALL:
+            if entry and file.is_remote and not (options.skip or entry.compression):
+                return Index(np.array([(0, 0), (entry.rows, file.size)], np.int64))
+            return _walked(file, options)
+        dali_index, is_newer = _load_dali_index(file, file.store)
+        if dali_index and is_newer:
+            return dali_index
+        if (cached := self.cache.path_of(file, "index 2")) is None:
+            return _walked(file, options)
+        with self.cache.claim(cached, file) as is_mine:
+            if may_wait and not is_mine:
+                return None
+            if found := _load_index(
+                file, self.cache.store, cached, is_cached=True
+            ):  # It has just been built.
+                return found
+            found = _walked(file, options)
+            self.cache.put(cached, found.to_bytes(file.size, 0, _NO_CHECKSUM), file)
+        if dali_index and not np.array_equal(dali_index.marks, found.marks):
+            _warn_of_stale_index(str(dali_index.origin), "it is not of this file", "index --dali")
+        # Loading it again leaves the windows of its restart points out of memory.
+        return (found.restarts and _load_index(file, self.cache.store, cached, is_cached=True)) or found
 
 
 def _stored_path(file: File) -> str:
     name = file.entry.path if file.entry else posixpath.basename(file.path)
     return join(root_of(file), index_name(name))
-
-
-def _cached_path(file: File) -> str | None:
-    """Return the path of a file's index in the user's cache, or None if the file has no version to key on."""
-    key = hashlib.sha256(ascii((file.location, file.size, file.info.version)).encode()).hexdigest()
-    folder = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
-    return os.path.join(folder, "arrow-tfr", "index", key) if file.info.version else None
 
 
 def content_checksum(file: File) -> int:
@@ -90,21 +148,20 @@ def _is_newer(path: str, file: File) -> bool:
 
 def _load_index(file: File, store: FileStore, path: str, *, is_cached: bool = False) -> Index | None:
     """Load the index at `path`, or return None if it is missing, damaged or possibly stale."""
-    if (content := read_if_present(store, path)) is None:
-        return None
+    may_have_windows = not file.entry or bool(file.entry.compression and not file.entry.blocks)
     try:
-        index, size, edges, checksum = Index.from_bytes(content, store.url(path))
+        index, size, edges, checksum = Index.load(store, path, may_have_windows=may_have_windows or is_cached)
         if size != file.size or not (is_cached or edges == file.edges()):
             raise ValueError("it is of an earlier version of the file")
         if file.entry and (
             index.rows != file.entry.rows or not (is_cached or checksum == content_checksum(file))
         ):
             raise ValueError("it is of an earlier version of the file")
+    except (FileNotFoundError, NotADirectoryError, PermissionError):
+        return None
     except ValueError as error:
         if not is_cached:
-            # The block offsets of a compressed file can be recovered only by writing it again.
-            is_compressed = file.entry and file.entry.compression
-            _warn_of_stale_index(store.url(path), str(error), "convert SRC DST" if is_compressed else "index")
+            _warn_of_stale_index(store.url(path), str(error), "index")
         return None
     # Copying a file with its index changes their times and stamps. That deserves no warning, but the index
     # can then no longer be trusted.
@@ -148,50 +205,80 @@ def _warn_of_stale_index(url: str, reason: str, command: str) -> None:
     )
 
 
-def _frames(file: File, frame_options: FrameOptions) -> Iterator[tuple[np.ndarray, int, int]]:
-    """Yield (frame bounds, first record, first offset) for each chunk, the arguments of IndexBuilder.add."""
-    for records in filter(len, read_frames(file, frame_options, chunk_size=lambda: 1 << 20)):
+def _walked(file: DataFile, frame_options: FrameOptions) -> Index:
+    """Build a file's index by reading all its frames. If no schema is stored for it, note their types too."""
+    compression = file.entry.compression if file.entry else sniff(file)
+    compression = compression if compression in CODECS else None
+    source = file
+    if compression and file.is_remote:  # It is read twice, so it is fetched into a temporary file.
+        with file.open() as stream:
+            file.check_unchanged(stream)
+            source = dataclasses.replace(file, handle=Handle.copy_of(stream), checked=False)
+    builder = IndexBuilder(BLOCK.bit_length() - 1 if compression else 10, keeps_all=frame_options.skip)
+    seen = (
+        None
+        if frame_options.skip or (file.description and file.description.schema)
+        else Observations(_MOST_KEYS)
+    )
+    decoder = decoder_for(Request(discover=True, max_columns=_MOST_KEYS))
+    for records in filter(len, read_frames(source, frame_options, chunk_size=decoder.chunk_size)):
         bounds = records.frame_bounds()
-        yield bounds, records.positions.first, records.positions.base + int(bounds[0])
-
-
-def _walked(file: File, frame_options: FrameOptions) -> Index:
-    """Build a file's index by reading all its frames."""
-    is_compressed = bool(file.entry.compression if file.entry else sniff(file) in CODECS)
-    index_builder = IndexBuilder(20 if is_compressed else 10, keeps_all=frame_options.skip)
-    for frames in _frames(file, frame_options):
-        index_builder.add(*frames)
-    index = index_builder.index(is_compressed)
+        builder.add(bounds, records.positions.first, records.positions.base + int(bounds[0]))
+        if seen and not _observe(records, decoder, seen):
+            seen = None
+    index = dataclasses.replace(builder.index(bool(compression)), types=seen.to_bytes() if seen else b"")
     if file.entry and not frame_options.skip and index.rows != file.entry.rows:
         raise file.changed()
-    return index
+    if not compression:
+        return index
+    with source.open() as stream:
+        return dataclasses.replace(
+            index, restarts=find_restarts(stream, compression, file.size, index.frame_bytes)
+        )
 
 
-def store_index(file: File, frame_options: FrameOptions, *, dali: bool) -> tuple[int, str | None]:
+def _observe(records: Records, decoder: Decoder, seen: Observations) -> bool:
+    """Add the types of some records. Return False if they have none that inference could settle."""
+    with contextlib.suppress(SchemaError, EmbeddedSchemaFound):
+        intact, error = records.verified(False)
+        for batch in decoder.batches(intact, intact.positions):
+            seen.add(batch)
+        return error is None
+    return False
+
+
+def store_index(file: DataFile, frame_options: FrameOptions, *, dali: bool) -> tuple[int, str | None]:
     """Build and store a file's index. Return its number of records and the index's URL, if it needs one.
 
-    `dali` writes a DALI `.idx` text file instead. For a compressed file, only its random access is checked.
+    `dali` writes a DALI `.idx` text file instead.
     """
     if file.store is None:
         raise OptionError("an index lies beside its file, so the source cannot be a pipe.")
-    if (file.entry and file.entry.compression) or sniff(file) in CODECS:
-        index = index_of(file, frame_options)
-        if dali:
-            raise TFRecordError(
-                "an .idx is for a plain file. Unpack this with `arrow-tfr convert`.", path=file.url
-            )
-        if not is_seekable(file, index):
-            raise no_random_access(file)
-        return index.rows, index.origin
+    is_compressed, path = (
+        bool(file.entry and file.entry.compression) or sniff(file) in CODECS,
+        _stored_path(file),
+    )
     if not dali:
-        index, path = _walked(file, frame_options), _stored_path(file)
-        if file.size >= SMALL:
-            file.store.put(path, index.to_bytes(file.size, file.edges(), content_checksum(file)))
+        with warnings.catch_warnings(action="ignore"):
+            index = _load_index(file, file.store, path) if is_compressed else None
+        if (
+            index is None or index.blocks is None
+        ):  # The index that was written with the file needs no windows.
+            index = _walked(file, frame_options)
+            if file.size >= SMALL:
+                put_like(
+                    file.store, path, index.to_bytes(file.size, file.edges(), content_checksum(file)), file
+                )
         return index.rows, file.store.url(path) if file.size >= SMALL else None
+    if is_compressed:
+        raise TFRecordError(
+            "an .idx is for a plain file. Unpack this with `arrow-tfr convert`.", path=file.url
+        )
     count = 0
     with replacing(file.store, f"{file.path}.idx") as text:
-        for bounds, _, offset in _frames(file, frame_options):
-            pairs = zip((bounds - bounds[0] + offset).tolist(), np.diff(bounds).tolist())
+        for records in filter(len, read_frames(file, frame_options)):
+            bounds = records.frame_bounds()
+            pairs = zip((bounds + records.positions.base).tolist(), np.diff(bounds).tolist())
             text.write("".join(f"{start} {length}\n" for start, length in pairs).encode())
-            count += len(bounds) - 1
+            count += len(records)
     return count, file.store.url(f"{file.path}.idx")

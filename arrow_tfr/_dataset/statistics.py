@@ -15,7 +15,8 @@ from .._io.frames import FrameOptions, read_frames
 from .._io.index import SMALL
 from .._io.statistics import Statistics, StatisticsBuilder
 from .._io.writer import Block
-from .indexes import content_checksum, index_of, read_if_present
+from .index_cache import IndexCache
+from .indexes import Indexes, content_checksum, read_if_present
 from .names import statistics_name
 from .snapshot import DataFile, root_of
 
@@ -92,7 +93,11 @@ def store_statistics(file: DataFile, frame_options: FrameOptions) -> None:
             raise error
         block = surveyor.surveyed(Block(records.data, records.frame_bounds()))
         builder.add(block.bounds, block.columns, block.rows)
-    blocks = index_of(file, frame_options).blocks if file.entry and file.entry.blocks else None
+    blocks = (
+        Indexes(frame_options, IndexCache.at(None, None), 1).of(file).blocks
+        if file.entry and file.entry.blocks
+        else None
+    )
     summary, content = builder.finish(_identity(file), [] if blocks is None else blocks.tolist())
     if summary:
         file.store.put(_path_of(file), content or base64.b64decode(summary))

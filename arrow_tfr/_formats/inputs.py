@@ -5,7 +5,7 @@ import dataclasses
 import functools
 import io
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 
 import pyarrow as pa
 from fsspec.compression import compr
@@ -25,6 +25,7 @@ from .._dataset.sources import spooled
 from .._scan.options import ReadOptions
 from .._scan.partitions import folder_types, folder_values
 from .._warnings import warn_all
+from .embedding import Embedding
 
 Batches = Iterable[tuple[DataFile, pa.RecordBatch]]
 
@@ -66,6 +67,8 @@ class Input:
     options: ReadOptions
     encoding: str | None = None
     date_format: str | None = None
+    embed_files: Sequence[str] = ()
+    allow_outside: bool = False
 
     @property
     def spec(self) -> SchemaSpec:
@@ -131,6 +134,9 @@ class Input:
 
         Where a file's own partition column is null or absent, it gets the value of the file's Hive folder.
         """
+        if self.embed_files:
+            embedding = Embedding(self.embed_files, self.allow_outside, self.options.storage_options)
+            schema, batches = embedding.schema(schema), embedding.batches(batches)
         for name, type_ in folder_types(self.files).items():
             stated = self.spec.declared(name)
             field = pa.field(name, stated.type if stated else type_)

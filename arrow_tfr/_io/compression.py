@@ -153,6 +153,22 @@ def _hadoop_codec(head: bytes) -> str | None:
     return "Snappy" if repeated == raw_size else "LZ4 or Snappy"
 
 
+def _aligned(byte: bytes, used: int) -> bytes:
+    """Put empty deflate blocks in the place of a byte's first `used` bits, so that inflating can begin there.
+
+    An empty block with fixed codes has 10 bits. An odd number takes one with codes of its own, which has 95.
+    """
+    fields = [(4, 3), (0, 5), (1, 5), (15, 4), (1 << 6 | 1 << 51, 57), (0, 1), (255, 8), (213, 8), (8, 4)] * (
+        used % 2
+    )
+    while sum(size for _, size in fields) % 8 != used:
+        fields.append((2, 10))
+    bits = count = 0
+    for value, size in [*fields, (int.from_bytes(byte) >> used, 8 - used)]:
+        bits, count = bits | value << count, count + size
+    return bits.to_bytes(count // 8, "little")
+
+
 class Inflater:
     """A reader that decompresses every member of a gzip or zlib file.
 
@@ -160,22 +176,31 @@ class Inflater:
     loses its output, so up to `step` bytes before the damage can be lost.
     """
 
-    def __init__(self, file: BinaryIO, compression: str | None, step: int) -> None:
+    def __init__(
+        self, file: BinaryIO, compression: str | None, step: int, restart: tuple[int, bytes] | None = None
+    ) -> None:
         """Start at the file's current position, and decompress at most `step` bytes in each call.
 
         A `compression` of None means raw deflate: the file is positioned at a block that Deflater wrote.
+        `restart` is for a block that another tool wrote. It has the bit at which the block begins in the next
+        byte, and the bytes that were inflated before it.
         """
         self.problem: str | None = None
         self._window_bits = CODECS[compression].window_bits if compression else -15
-        self._pieces = self._inflate(file, compression or "compressed", step)
+        self._pieces = self._inflate(file, compression or "compressed", step, restart)
         self._piece = memoryview(b"")
 
-    def _inflate(self, file: BinaryIO, compression: str, step: int) -> Iterator[bytes]:
+    def _inflate(
+        self, file: BinaryIO, compression: str, step: int, restart: tuple[int, bytes] | None
+    ) -> Iterator[bytes]:
         """Yield the decompressed data in pieces of at most `step` bytes."""
         stream: Any = None
-        is_padded = False
-        while pending := file.read(min(step, 1 << 17)):
-            piece = b""
+        is_padded, first, trailer = False, b"", 0
+        if restart:
+            stream, first = isal_zlib.decompressobj(-15, restart[1]), _aligned(file.read(1), restart[0])
+            trailer = len(CODECS[compression].trailer(0, 0))
+        while pending := first or file.read(min(step, 1 << 17)):
+            piece = first = b""
             while pending or (stream and len(piece) == step):
                 # Tapes and some copiers add zeros. But a raw block that is not compressed begins with one.
                 if is_padded or not (stream or pending[0] or self._window_bits < 0):
@@ -196,7 +221,8 @@ class Inflater:
                 if stream.eof and self._window_bits < 0:
                     return
                 if stream.eof:
-                    pending, stream = stream.unused_data, None
+                    pending = stream.unused_data + file.read(trailer)
+                    pending, stream, trailer = pending[trailer:], None, 0
                 else:
                     pending = stream.unconsumed_tail
         if stream:

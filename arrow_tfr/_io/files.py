@@ -15,6 +15,7 @@ from .embedding import FileHeader
 from .entry import EDGE, FileEntry, edges_checksum
 from .handles import Handle, View
 from .remote import RangeFile, fetch_range, fetch_start, open_remote
+from .restarts import Restarts
 from .subset import RecordSubset
 
 _SMALL = 8 << 20  # A remote file up to this size is fetched ahead, whole.
@@ -38,6 +39,7 @@ class File:
     expected_rows: int | None = None  # how many records another tool's metadata says that it has
     # True if the sizes in that metadata show that this shard or another of its set has fewer records.
     may_be_short: bool = False
+    restarts: Restarts | None = None  # where a read of a part of it can begin, if another tool compressed it
     header: FileHeader | None = None  # what its first record says of it, if that was read
 
     @property
@@ -173,7 +175,10 @@ class File:
             return False
         if self.bears_stamp:
             return True
-        with self.open(stop=EDGE) as stream:
+        # A caching filesystem would fetch the whole file for this.
+        is_cached = self.store and not self.handle and self.store.fs is not self.store.data_fs
+        file = dataclasses.replace(self, store=FileStore(self.store.fs)) if self.store and is_cached else self
+        with file.open(stop=EDGE) as stream:
             return _edges_match(stream, self.entry)
 
     def check_unchanged(self, stream: BinaryIO) -> None:

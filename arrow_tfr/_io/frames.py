@@ -195,7 +195,11 @@ def read_frames(
         file.check_unchanged(raw)
         size = size_of(raw)
         step = 1 << (12 if frame_options.skip else 18)
-        if compression and start:  # `start` is one of the offsets in the file's entry.
+        if file.restarts:
+            window = _Window(
+                file.restarts.inflater(lambda at: (raw.seek(at), raw)[1], start, step), start, None
+            )
+        elif compression and start:  # `start` is one of the offsets in the file's entry.
             assert file.entry
             raw.seek(file.entry.blocks[[offset for _, offset in file.entry.offsets].index(start)])
             inflater = compressions.Inflater(raw, None, step)
@@ -213,6 +217,8 @@ def read_frames(
 
 def _stored_offset(file: File, offset: int | None) -> int | None:
     """Estimate the stored offset that corresponds to an uncompressed one. None means the end of the file."""
+    if offset and file.restarts:
+        return file.restarts.stored_offset(offset)
     if not (offset and file.entry and file.entry.blocks):
         return offset
     return next(

@@ -42,14 +42,20 @@ class Handle:
             file.seek(0, os.SEEK_END)
             handle = cls(file, start, file.tell() - start)
         else:
-            spool = tempfile.TemporaryFile()  # noqa: SIM115 - It closes with the handle.
-            shutil.copyfileobj(file, spool)
-            handle = cls(spool, 0, spool.tell())
+            handle = cls.copy_of(file)
         if can_seek:
             file.seek(start)
         if start and handle.size <= 0:
             raise OptionError("this open file is at its end. Call .seek(0) on it first.", path=name)
         return handle
+
+    @classmethod
+    def copy_of(cls, file: Any) -> "Handle":
+        """Copy the rest of an open file to a temporary one."""
+        spool = tempfile.TemporaryFile()  # noqa: SIM115 - It closes with the handle.
+        shutil.copyfileobj(file, spool, 1 << 20)
+        spool.flush()
+        return cls(spool, 0, spool.tell())
 
     def place(self) -> tuple[FileStore, str] | None:
         """Return the file's store and path, or None unless the handle covers a whole file that has a path."""

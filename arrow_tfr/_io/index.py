@@ -1,6 +1,7 @@
 """The index that maps a file's record numbers to offsets. docs/formats.md describes its stored layout."""
 
 import dataclasses
+import itertools
 import struct
 from collections.abc import Sequence
 
@@ -8,13 +9,17 @@ import crc32c
 import numpy as np
 
 from arrow_tfr_errors import check_format_version
+from arrow_tfr_storage.filesystem import FileStore
 
 from .._wire import rows
+from .compression import CODECS
+from .restarts import Restarts
 
 SMALL = 1 << 16  # A smaller file has no stored index: reading all of it costs as little.
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # An index with neither restart points nor types is written as version 1.
 _MAGIC = b"TFRINDEX"
 _HEAD = struct.Struct("<8s7q")
+_MORE_HEAD = struct.Struct("<3q")  # in version 2: the codec's number, and the sizes of the points and types
 _MOST_MARKS = 1 << 20
 
 
@@ -30,6 +35,8 @@ class Index:
     blocks: np.ndarray | None = None  # where a compressed file's blocks begin, if it is one of ours
     is_compressed: bool = False
     origin: str | None = None  # the URL that it was loaded from; None if it was just built
+    restarts: Restarts | None = None  # for a compressed file whose `blocks` are not known
+    types: bytes = b""  # what its records show of their types, as `Observations.to_bytes` gives it
 
     @property
     def rows(self) -> int:
@@ -48,30 +55,57 @@ class Index:
         return dataclasses.replace(self, marks=np.concatenate([kept, self.marks[-1:]]))
 
     def to_bytes(self, size: int, edges: int, checksum: int) -> bytes:
-        """Serialize the index. The data file's size, edge checksum and checksum tie it to that file."""
+        """Serialize an index that was just built. The arguments tie it to its data file."""
         blocks = np.zeros(0, np.int64) if self.blocks is None else self.blocks
-        counts = len(self.marks), len(blocks), self.is_compressed
-        body = _HEAD.pack(_MAGIC, FORMAT_VERSION, size, edges, checksum, *counts)
-        body += self.marks.tobytes() + blocks.tobytes()
-        return body + crc32c.crc32c(body).to_bytes(4, "little")
+        counts, restarts = (len(self.marks), len(blocks), self.is_compressed), self.restarts
+        points, windows = (restarts.points.tobytes(), restarts.windows) if restarts else (b"", b"")
+        assert isinstance(windows, bytes)
+        body = _HEAD.pack(_MAGIC, 2 if points or self.types else 1, size, edges, checksum, *counts)
+        if points or self.types:
+            codec = list(CODECS).index(restarts.compression) if restarts else 0
+            body += _MORE_HEAD.pack(codec, len(points), len(self.types))
+        body += self.marks.tobytes() + blocks.tobytes() + points + self.types
+        return body + crc32c.crc32c(body).to_bytes(4, "little") + windows
 
     @classmethod
-    def from_bytes(cls, content: bytes, url: str) -> tuple["Index", int, int, int]:
-        """Parse a stored index, and return it with the `size`, `edges` and `checksum` given to `to_bytes`.
+    def load(cls, store: FileStore, path: str, *, may_have_windows: bool) -> tuple["Index", int, int, int]:
+        """Load a stored index, and return it with the `size`, `edges` and `checksum` given to `to_bytes`.
 
-        Raises ValueError if it is damaged.
+        The windows of restart points stay in the file. Raises ValueError if it is damaged.
         """
-        if len(content) < _HEAD.size or not content.startswith(_MAGIC):
+        content = store.read(path, 0, 1 << 14) if may_have_windows else store.read(path)
+        if len(content) < _HEAD.size + 20 or not content.startswith(_MAGIC):
             raise ValueError("it is not an index")
         _, version, size, edges, checksum, count, blocks, is_compressed = _HEAD.unpack_from(content)
-        if crc32c.crc32c(memoryview(content)[:-4]) != int.from_bytes(content[-4:], "little"):
+        codec, *more = _MORE_HEAD.unpack_from(content.ljust(99), _HEAD.size) if version == 2 else (0, 0, 0)
+        head = _HEAD.size + _MORE_HEAD.size * (version == 2)
+        *bounds, end = itertools.accumulate([head, 16 * count, 8 * blocks, *more])
+        if len(content) < end + 4 < 1 << 30:
+            content += store.read(path, len(content), end + 4)
+        is_intact = crc32c.crc32c(memoryview(content)[:end]).to_bytes(4, "little") == content[end : end + 4]
+        if not (is_intact or FORMAT_VERSION < version < 100):  # A newer version may have another layout.
             raise ValueError("it does not match its checksum")
-        check_format_version({"format_version": version}, FORMAT_VERSION, "index", url)
-        numbers = np.frombuffer(memoryview(content)[_HEAD.size : -4], np.int64)
-        marks, starts = numbers[: 2 * count].reshape(-1, 2), numbers[2 * count :]
-        if not len(marks) or marks[0].any() or len(starts) != blocks or (np.diff(marks, axis=0) <= 0).any():
+        check_format_version({"format_version": version}, FORMAT_VERSION, "index", store.url(path))
+        marks, starts, points = (
+            np.frombuffer(memoryview(content)[a:b], np.int64) for a, b in itertools.pairwise(bounds)
+        )
+        marks = marks.reshape(-1, 2)
+        if not len(marks) or marks[0].any() or (np.diff(marks, axis=0) <= 0).any():
             raise ValueError("its offsets do not rise")
-        return cls(marks, starts if blocks else None, bool(is_compressed), url), size, edges, checksum
+        restarts = (
+            Restarts(list(CODECS)[codec % 2], points.reshape(-1, 3), (store, path, end + 4))
+            if len(points)
+            else None
+        )
+        index = cls(
+            marks,
+            starts if blocks else None,
+            bool(is_compressed),
+            store.url(path),
+            restarts,
+            content[bounds[-1] : end],
+        )
+        return index, size, edges, checksum
 
 
 class IndexBuilder:

@@ -1,12 +1,10 @@
 """Random access: reading ("picking") records by their numbers, with both checksums verified."""
 
-import collections
 import dataclasses
 import io
 import itertools
 import os
-import threading
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -19,12 +17,12 @@ from .._wire import rows
 from .._wire.rows import Picked
 from .compression import BLOCK, Inflater
 from .files import File, requests_at_once
-from .frames import FOOTER, HEADER, WAY_OUT, FrameOptions, Records, read_frames
+from .frames import FOOTER, HEADER, WAY_OUT, FrameOptions
 from .index import SMALL, Index
+from .restarts import Restarts
 
 _MAX_GAP = 1 << 12  # Spans that are fewer bytes apart than this are fetched in one request.
 _MAX_REQUEST = 8 << 20  # the approximate limit on the bytes in one request
-_OPEN_STREAMS = 32
 
 
 @dataclasses.dataclass(slots=True)
@@ -84,66 +82,6 @@ class PickedRecords:
         return {"path": self.file_at(index).url, "record": record, "offset": int(self.offsets[place])}
 
 
-def is_seekable(file: File, index: Index) -> bool:
-    """Tell whether a file allows random access.
-
-    A compressed file does if its block offsets are known, or if it has a manifest entry and is too small to
-    have a stored index. Such a small file is decompressed from its start.
-    """
-    is_small = file.entry is not None and file.size < SMALL
-    return not index.is_compressed or index.blocks is not None or is_small
-
-
-def no_random_access(file: File) -> TFRecordError:
-    return TFRecordError(
-        "this file is compressed as one stream, so it has no random access. Write it again with `arrow-tfr "
-        'convert SRC DST`, whose gzip has; or read it in order, or with Loader(shuffle="blocks").',
-        path=file.url,
-    )
-
-
-class Streams:
-    """A cache of open sequential readers, for picking from files that have no random access.
-
-    Each reader stays where the last pick ended, so that picks in rising order read a file only once.
-    """
-
-    def __init__(self) -> None:
-        self._open: collections.OrderedDict[str, tuple[Records, Iterator[Records]]] = (
-            collections.OrderedDict()
-        )
-        self._lock = threading.Lock()
-
-    def parts(
-        self, wanted: RecordRequest, frame_options: FrameOptions
-    ) -> Iterator[tuple[RecordRequest, memoryview, int]]:
-        """Read forward to the wanted records, and yield (request, bytes, offset) for each chunk with any.
-
-        The tuples are like those of `_fetch_spans`, but each request has an index of its own chunk alone.
-        """
-        file, numbers = wanted.file, wanted.numbers
-        with self._lock:
-            last = self._open.pop(file.location, None)
-        if last is None or last[0].positions.first > numbers[0]:
-            chunks = rest = read_frames(file, frame_options, chunk_size=lambda: BLOCK)
-        else:
-            chunks, rest = itertools.chain(last[:1], last[1]), last[1]
-        for records in filter(len, chunks):
-            first, base = records.positions.first, records.positions.base
-            if count := int(np.searchsorted(numbers, first + len(records))):
-                marks = np.stack(
-                    [np.arange(first, first + len(records) + 1), records.frame_bounds() + base], 1
-                )
-                yield RecordRequest(file, Index(marks), numbers[:count]), records.data, base
-            if not len(numbers := numbers[count:]):
-                with self._lock:
-                    self._open[file.location] = records, rest
-                    if len(self._open) > _OPEN_STREAMS:
-                        self._open.popitem(last=False)
-                return
-        raise file.changed()
-
-
 def payload_of(file: File, index: Index, number: int, frame_options: FrameOptions) -> bytes | None:
     """Read one record of an uncompressed local file, without the overhead of the arrays that `pick` makes.
 
@@ -158,13 +96,8 @@ def payload_of(file: File, index: Index, number: int, frame_options: FrameOption
         os.close(descriptor)
 
 
-def pick(
-    wanted: Sequence[RecordRequest], frame_options: FrameOptions, streams: Streams | None = None
-) -> PickedRecords:
-    """Read and verify the requested records.
-
-    A file with no random access raises unless `streams` is given.
-    """
+def pick(wanted: Sequence[RecordRequest], frame_options: FrameOptions) -> PickedRecords:
+    """Read and verify the requested records."""
     if all(part.file.is_local and not part.index.is_compressed for part in wanted):
         buffer = _PayloadBuffer(wanted, sum([part.room for part in wanted]), frame_options)
         for part in wanted:
@@ -175,26 +108,15 @@ def pick(
                 os.close(descriptor)
         return buffer.picks()
 
-    def load(part: RecordRequest) -> list[PickedRecords]:
-        if is_seekable(part.file, part.index):
-            parts: Iterable[tuple[RecordRequest, bytes | memoryview, int]] = [_fetch_spans(part)]
-        elif streams:
-            parts = streams.parts(part, frame_options)
-        else:
-            raise no_random_access(part.file)
-        found = []
-        for piece, data, base in parts:
-            buffer = _PayloadBuffer([piece], piece.room, frame_options)
-            buffer.add(piece, -1, data, base)
-            if buffer.used > piece.room // 2:
-                found.append(buffer.picks())
-            else:  # Copy the payloads, so that the mostly empty buffer can be freed.
-                found.append(_concatenate([buffer.picks()], [piece]))
-        return found
+    def load(part: RecordRequest) -> PickedRecords:
+        buffer = _PayloadBuffer([part], part.room, frame_options)
+        buffer.add(part, -1, *_fetch_spans(part))
+        # Copying the payloads lets a buffer that is mostly empty be freed.
+        return buffer.picks() if buffer.used > part.room // 2 else _concatenate([buffer.picks()], [part])
 
     requests = [request for part in wanted for request in _split_request(part)]
     threads = min(requests_at_once(part.file for part in wanted), len(requests), 16)
-    return _concatenate([picks for found in ordered_map(load, requests, threads) for picks in found], wanted)
+    return _concatenate(list(ordered_map(load, requests, threads)), wanted)
 
 
 def _concatenate(parts: Sequence[PickedRecords], wanted: Sequence[RecordRequest]) -> PickedRecords:
@@ -216,27 +138,38 @@ def _concatenate(parts: Sequence[PickedRecords], wanted: Sequence[RecordRequest]
 def _split_request(wanted: RecordRequest) -> list[RecordRequest]:
     """Split a request into smaller ones, each of which can be fetched as one byte range."""
     index = wanted.index
-    if index.is_compressed and index.blocks is None:
-        return [wanted]
+
     starts, stops = index.marks[wanted.spans, 1], index.marks[wanted.spans + 1, 1]
     is_far = (starts[1:] - stops[:-1] > _MAX_GAP) | (np.diff(starts // _MAX_REQUEST) > 0)
+    if index.restarts:  # Spans that share a restart point are inflated once.
+        is_far &= np.diff(index.restarts.before(starts)) > 0
     return [
         RecordRequest(wanted.file, index, part)
         for part in np.split(wanted.numbers, np.flatnonzero(is_far) + 1)
     ]
 
 
-def _fetch_spans(wanted: RecordRequest) -> tuple[RecordRequest, bytes, int]:
-    """Fetch a request's spans. Return the request, the uncompressed bytes and their offset in the file."""
+def _inflate_from_restart(file: File, restarts: Restarts, start: int, stop: int) -> bytes:
+    """Return some inflated bytes. The stored bytes that they take are estimated, and more read if need be."""
+    for margin in (0, BLOCK, restarts.points[-1, 0]):
+        end = min(restarts.stored_offset(stop + margin), file.size)
+        inflater = restarts.inflater(lambda at, end=end: io.BytesIO(file.read(at, end)), start, BLOCK)  # type: ignore[misc]
+        if len(content := inflater.read(stop - start)) == stop - start:
+            return content
+    raise CorruptRecordError(
+        f"{inflater.problem or 'it is cut short'}. {WAY_OUT}", path=file.url, offset=start
+    )
+
+
+def _fetch_spans(wanted: RecordRequest) -> tuple[bytes, int]:
+    """Fetch a request's spans. Return the uncompressed bytes, and their offset in the file."""
     file, index = wanted.file, wanted.index
     start, stop = int(index.marks[wanted.spans[0], 1]), int(index.marks[wanted.spans[-1] + 1, 1])
     if not index.is_compressed:
-        return wanted, file.read(start, stop), start
-    if index.blocks is None:
-        assert file.entry
-        with file.open() as stream:
-            file.check_unchanged(stream)
-            return wanted, Inflater(stream, str(file.entry.compression), BLOCK).read(stop), 0
+        return file.read(start, stop), start
+    if index.restarts:
+        return _inflate_from_restart(file, index.restarts, start, stop), start
+    assert index.blocks is not None
     first, (last, tail) = start // BLOCK, divmod(stop, BLOCK)
     # A deflate code takes at most two bytes, which bounds how much of the last block is needed to decompress
     # its first `tail` bytes.
@@ -247,7 +180,7 @@ def _fetch_spans(wanted: RecordRequest) -> tuple[RecordRequest, bytes, int]:
     content = inflater.read(size)
     if inflater.problem:
         raise CorruptRecordError(f"{inflater.problem}. {WAY_OUT}", path=file.url, offset=start)
-    return wanted, content, first * BLOCK
+    return content, first * BLOCK
 
 
 class _PayloadBuffer:

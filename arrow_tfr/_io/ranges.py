@@ -5,14 +5,19 @@ a payload may itself hold frames. So every range checks that it ends exactly whe
 begins. The first range begins at 0, so if all the checks pass, every guess was right.
 """
 
+import dataclasses
+import itertools
 from collections.abc import Callable, Iterator
 from typing import Generic, NamedTuple
+
+import numpy as np
 
 from arrow_tfr_errors import CorruptRecordError, TFRecordError
 
 from .._wire import framing
 from .files import F, File
 from .frames import CHUNK, HEADER, FrameOptions, Records, read_frames, sniff
+from .index import Index
 
 _END = 2**62  # the `stop` of a compressed file's last range
 
@@ -59,6 +64,23 @@ def split(file: F, block_size: int) -> list[FileRange[F]]:
     return [FileRange(file, file.size * i // count, file.size * (i + 1) // count, None) for i in range(count)]
 
 
+def split_at_restarts(file: F, index: Index, block_size: int) -> list[FileRange[F]]:
+    """Split a file that another tool compressed into ranges of about `block_size` stored bytes."""
+    assert index.restarts
+    count = min(-(-file.size // block_size), len(index.restarts.points) - 1)
+    marks = index.marks[np.unique(np.linspace(0, len(index.marks) - 1, count + 1).astype(int))].tolist()
+    return [
+        FileRange(
+            dataclasses.replace(file, restarts=index.restarts.between(start, stop)),
+            start,
+            stop,
+            first,
+            end - first,
+        )
+        for (first, start), (end, stop) in itertools.pairwise(marks)
+    ]
+
+
 def read_piece(
     piece: FileRange, frame_options: FrameOptions, chunk_size: Callable[[], int] = lambda: CHUNK
 ) -> Iterator[Records]:
@@ -76,7 +98,7 @@ def read_piece(
     if file.entry and file.entry.blocks and piece.first_record is not None:
         yield from _read_blocks(piece, frame_options, chunk_size)
         return
-    if not (file.entry and not file.entry.compression) and sniff(file) is not None:
+    if not (file.restarts or (file.entry and not file.entry.compression)) and sniff(file) is not None:
         # Planning opens only a few files, so it may have split a compressed one. The first range reads it.
         if not piece.start:
             yield from read_frames(file, frame_options, chunk_size=chunk_size)

@@ -1,8 +1,6 @@
 """Converting record batches to dicts of NumPy arrays."""
 
-import dataclasses
-import sys
-from collections.abc import Callable, Iterator
+import datetime
 from typing import Any
 
 import numpy as np
@@ -13,87 +11,8 @@ from arrow_tfr_registry.nesting import VARIABLE, axes_of, is_tensor, is_text, pl
 from .._codec.levels import flat_view, mask_of, plain, unwrap
 from .._codec.tables import join
 from .._wire.objects import cut_masked, texts
+from .ragged import Ragged
 from .to_frame import named, to_cells, to_numpy
-
-
-@dataclasses.dataclass(frozen=True, eq=False)
-class Ragged:
-    """Rows of different lengths: row i is `values[offsets[i]:offsets[i + 1]]`.
-
-    For a list of lists, `values` is a Ragged too. `mask` is True for rows that are null, which are empty,
-    and is None if none is.
-    """
-
-    values: Any
-    offsets: np.ndarray
-    mask: np.ndarray | None = None
-
-    def __len__(self) -> int:
-        return len(self.offsets) - 1
-
-    def __getitem__(self, row: int | slice) -> Any:
-        rows = range(len(self))[row]
-        if isinstance(rows, int):
-            return self.values[self.offsets[rows] : self.offsets[rows + 1]]
-        if rows.step != 1:
-            raise IndexError("a Ragged takes only slices with a step of 1")
-        offsets = self.offsets[rows.start : rows.start + len(rows) + 1]
-        mask = None if self.mask is None else self.mask[row]
-        return Ragged(self.values[offsets[0] : offsets[-1]], offsets - offsets[0], mask)
-
-    @property
-    def lengths(self) -> np.ndarray:
-        """The length of each row."""
-        return self.offsets[1:] - self.offsets[:-1]
-
-    def _map_tensors(
-        self, change: Callable[[Any], Any], change_text: Callable[[Any], Any] = list
-    ) -> "Ragged":
-        """Return a copy with `change` applied to each tensor and `change_text` to each list of text."""
-        if isinstance(self.values, Ragged):
-            return Ragged(self.values._map_tensors(change, change_text), change(self.offsets))
-        return Ragged(
-            (change_text if type(self.values) is list else change)(self.values), change(self.offsets)
-        )
-
-    def to(self, *arguments: Any, **keywords: Any) -> "Ragged":
-        """Return a copy with `Tensor.to` applied to each PyTorch tensor, to move it to another device."""
-        return self._map_tensors(lambda tensor: tensor.to(*arguments, **keywords))
-
-    def pin_memory(self) -> "Ragged":
-        """Return a copy whose PyTorch tensors are in pinned memory."""
-        return self._map_tensors(lambda tensor: tensor.pin_memory())
-
-    def to_padded(self, fill: Any = None, length: int | None = None) -> Any:
-        """Return a dense array in which each row is padded to `length`, by default that of the longest.
-
-        `fill` is the padding, by default zero or an empty string. If this holds PyTorch tensors, the result
-        is a tensor, or nested lists for text.
-        """
-        if hasattr(self.offsets, "new_tensor"):  # a PyTorch tensor
-            arrays = self._map_tensors(
-                lambda tensor: tensor.numpy(force=True), lambda text: np.array(text, object)
-            )
-            padded = arrays.to_padded(fill, length)
-            if padded.dtype == object:  # A tensor cannot hold text.
-                return padded.tolist()
-            return sys.modules["torch"].from_numpy(padded).to(self.offsets.device)
-        values = (
-            self.values.to_padded(fill) if isinstance(self.values, Ragged) else np.asanyarray(self.values)
-        )
-        longest = int(self.lengths.max(initial=0))
-        if length is not None and length < longest:
-            raise ValueError(f"length={length} would cut a row of {longest} values")
-        if fill is None and values.dtype == object:
-            fill = b"" if values.size and isinstance(values.flat[0], bytes) else ""
-        dtype = np.result_type(values.dtype, fill) if isinstance(fill, float) else values.dtype
-        width = longest if length is None else length
-        padded = np.zeros((len(self), width, *values.shape[1:]), dtype)
-        if fill is not None:
-            padded[...] = fill
-        padded = np.ma.array(padded) if np.ma.isMaskedArray(values) else padded
-        padded[np.arange(width) < self.lengths[:, None]] = values[self.offsets[0] : self.offsets[-1]]
-        return padded
 
 
 def to_arrays(batch: pa.RecordBatch) -> dict[str, Any]:
@@ -108,20 +27,9 @@ def to_arrays(batch: pa.RecordBatch) -> dict[str, Any]:
     return arrays
 
 
-def cut_arrays(batch: pa.RecordBatch, size: int) -> Iterator[dict[str, Any]]:
-    """Yield what `to_arrays` would return for each `size` rows.
-
-    Many such slices are converted at once and then cut apart, which is much faster.
-    """
-    step = size * max(_CUT_CELLS // (size * batch.num_columns + 1), 1)
-    for start in range(0, len(batch), step):
-        part = batch.slice(start, min(step, len(batch) - start))
-        yield from arrays_between(part, np.append(np.arange(0, len(part), size), len(part)))
-
-
-def arrays_between(batch: pa.RecordBatch, bounds: np.ndarray) -> list[dict[str, Any]]:
-    """Return a dict of arrays for each range of rows between consecutive `bounds`, which span the batch."""
-    return _split_rows(to_arrays(batch), bounds) if len(bounds) > 2 else [to_arrays(batch)]
+def cut_arrays(arrays: dict[str, Any], bounds: np.ndarray) -> list[dict[str, Any]]:
+    """Cut the result of `to_arrays` between consecutive `bounds`, which span its rows."""
+    return _split_rows(arrays, bounds) if len(bounds) > 2 else [arrays]
 
 
 def _split_rows(converted: Any, bounds: np.ndarray, slices: list[slice] | None = None) -> list[Any]:
@@ -161,8 +69,6 @@ _OFFSETS = {
     pa.large_string().id: np.int64,
     pa.large_binary().id: np.int64,
 }
-# How many cells `cut_arrays` converts at once: few enough to stay in the CPU's cache until they are used.
-_CUT_CELLS = 1 << 16
 
 
 def _convert_column(array: pa.Array) -> Any:
@@ -219,6 +125,13 @@ def _with_nulls(present: np.ndarray, mask: np.ndarray | None) -> np.ndarray:
     result = np.ma.array(np.zeros((len(mask), *present.shape[1:]), present.dtype), mask=True)
     result[mask] = present
     return result
+
+
+def times_as_integers(values: np.ndarray) -> np.ndarray:
+    """Return times as int64 in their own unit, or in microseconds for times of day. Others are unchanged."""
+    if values.dtype == object and values.size and isinstance(values.flat[0], datetime.time):
+        return pa.array(values.ravel(), pa.time64("us")).view(pa.int64()).to_numpy().reshape(values.shape)
+    return values.view(np.int64) if values.dtype.kind in "mM" else values
 
 
 def pooled(batches: list[pa.RecordBatch]) -> pa.RecordBatch:

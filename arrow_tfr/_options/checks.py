@@ -245,6 +245,20 @@ def schema(option: str, value: Any) -> Schema | pa.Schema | str:
     return value
 
 
+def folder(option: str, value: Any) -> str:
+    if not (isinstance(value, str | os.PathLike) and os.fspath(value)):
+        raise invalid(option, value, "a path or a URL")
+    return os.fspath(value)
+
+
+def message(option: str, value: Any) -> Any:
+    """Accept a protobuf message's class, descriptor or name. Return its descriptor or its name."""
+    value = getattr(value, "DESCRIPTOR", value)
+    if not (isinstance(value, str) or hasattr(value, "fields_by_name")):
+        raise invalid(option, value, "a protobuf message's class, descriptor or name")
+    return value
+
+
 def registry(option: str, value: Any) -> Registry | str | os.PathLike[str]:
     """Accept a Registry, or its folder or URL."""
     if not isinstance(value, Registry | str | os.PathLike):

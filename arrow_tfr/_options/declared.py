@@ -191,7 +191,8 @@ class RecordTyping(TypedDict, total=False):
     record_type: Annotated[
         str | None,
         Option(
-            'The kind of record: "Example", "SequenceExample", or "raw" for one binary column. By default it '
+            'The kind of record: "Example", "SequenceExample", "ELWC" for ranking lists, or "raw" for '
+            "one binary column. By default it "
             "follows from the data.",
             checks.one_of(*RECORD_TYPES),
             text.Syntax("TYPE"),
@@ -202,6 +203,22 @@ class RecordTyping(TypedDict, total=False):
 class Typing(Types, RecordTyping, total=False):
     """The options that say how records map to columns, for both reading and writing."""
 
+    message: Annotated[
+        Any,
+        Option(
+            "The protobuf type of the records: a message class, a descriptor, or a name in `descriptors`.",
+            checks.message,
+            text.Syntax("NAME"),
+        ),
+    ]
+    descriptors: Annotated[
+        Path | None,
+        Option(
+            "A file with the descriptor set that `message` names a type in.",
+            checks.folder,
+            text.Syntax("FILE"),
+        ),
+    ]
     dynamic: Annotated[
         str | Mapping[str, pa.DataType | str | None] | None,
         Option(
@@ -334,6 +351,15 @@ class Inferring(Decoding, Framing, total=False):
 class Reading(Inferring, Limiting, total=False):
     """The options of every function that reads files into tables or batches."""
 
+    index_dir: Annotated[
+        Path | None,
+        Option(
+            "A folder or URL for the indexes of other tools' files, which processes and machines can "
+            "share. The default is a private cache.",
+            checks.folder,
+            text.Syntax("URL"),
+        ),
+    ]
     include_path_column: Annotated[
         bool | str,
         Option(
@@ -362,6 +388,15 @@ class Precision(TypedDict, total=False):
 class Layout(Typing, Precision, total=False):
     """The options that decide how a table's columns are stored in records. `schema_of` takes these."""
 
+    drop_unknown_fields: Annotated[
+        bool,
+        Option(
+            "Allow writing messages that lost, when they were read, fields which their descriptor lacks.",
+            flag,
+            text.SWITCH,
+            False,
+        ),
+    ]
     sequence: Annotated[
         Names | None,
         Option(

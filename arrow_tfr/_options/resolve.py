@@ -4,7 +4,11 @@ import functools
 from collections.abc import Mapping
 from typing import Any, TypeVar
 
+from arrow_tfr_errors import MissingFileError, OptionError
+from arrow_tfr_registry.record_types import MESSAGE
+from arrow_tfr_registry.schema import Schema
 from arrow_tfr_registry.store import Registry
+from arrow_tfr_storage.filesystem import locate
 from arrow_tfr_storage.threads import available_cores
 
 from .._codec.overrides import Overrides
@@ -40,6 +44,24 @@ def _registry_at(place: Any, storage_options: Mapping[str, Any] | None) -> Regis
     )
 
 
+def _schema_of_message(values: Mapping[str, Any]) -> Schema:
+    from arrow_tfr_registry.messages import descriptor_in, fields_of_message  # protobuf is slow to import.
+
+    descriptor, file = values["message"], values["descriptors"]
+    if values["schema"] is not None or values["record_type"] not in (None, MESSAGE):
+        raise OptionError("message= gives the schema and the record type, so leave those options out.")
+    if isinstance(descriptor, str) != bool(file):
+        raise OptionError(
+            "a message's name and descriptors= go together. A class or a descriptor needs no file."
+        )
+    if file:
+        store, path = locate(file, values["storage_options"])
+        if (content := store.read_if_there(path)) is None:
+            raise MissingFileError("there is no such descriptor set.", path=store.url(path))
+        descriptor = descriptor_in(content, descriptor)
+    return Schema(fields_of_message(descriptor), record_type=MESSAGE)
+
+
 def _schema_spec(values: Mapping[str, Any]) -> SchemaSpec:
     """Gather the options that affect the schema.
 
@@ -50,6 +72,8 @@ def _schema_spec(values: Mapping[str, Any]) -> SchemaSpec:
     if isinstance(schema, str):
         entry = open_registry().get(schema)
         schema, reference = entry.schema, str(entry)
+    if values["message"] is not None or values["descriptors"]:
+        schema = _schema_of_message(values)
     overrides = Overrides(*(values[name] or {} for name in ("types", "shapes", "encodings")))
 
     return _dataclass_from(

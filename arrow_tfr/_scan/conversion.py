@@ -13,7 +13,7 @@ from arrow_tfr_registry.compatibility import Strictness, problems_reading
 from arrow_tfr_registry.field import Field
 from arrow_tfr_registry.layout import Leaf, keys_of, leaves_of
 from arrow_tfr_registry.nesting import FLOAT, plain_type
-from arrow_tfr_registry.record_types import has_features
+from arrow_tfr_registry.record_types import EXAMPLES, RAW, has_features, is_example
 from arrow_tfr_registry.schema import Schema
 
 from .._codec.assemble import Assembler
@@ -23,8 +23,10 @@ from .._codec.decoder import LIST_NAMES, Request, fixed_size
 from .._codec.direct import Exporter
 from .._codec.leniency import Leniency
 from .._codec.levels import plain
+from .._codec.messages import marked_if
 from .._codec.metadata import TableMetadata, category_arrays
-from .._codec.tables import batch_of, rows_where
+from .._codec.ranking import example_schema
+from .._codec.tables import batch_of, join, rows_where
 from .._dataset.embedded import another_schema, description_in
 from .._dataset.snapshot import DataFile
 from .._filter.predicate import Predicate, path_to
@@ -100,11 +102,9 @@ class Conversion:
             return self.fields
         path = Field(self.path_column or "", pa.string())
         fields = [path if name == self.path_column else self.fields[name] for name in self.columns]
-        return Schema(fields, record_type=self.fields.record_type if self._has_features else None)
-
-    @property
-    def _has_features(self) -> bool:
-        return has_features(self.fields.record_type)
+        return Schema(
+            fields, record_type=self.fields.record_type if has_features(self.fields.record_type) else None
+        )
 
     @property
     def request(self) -> Request:
@@ -114,14 +114,15 @@ class Conversion:
             self.passed_over,
             discover=self.strict,
             max_columns=self.max_columns,
-            record_type=self.record_type if self._has_features else self.fields.record_type,
+            record_type=self.record_type if is_example(self.fields.record_type) else self.fields.record_type,
             leniency=self.leniency,
+            fields=self.fields.fields,
         )
 
     def project(self, columns: Sequence[str]) -> "Conversion":
         """Return the same read with only these columns. Dropped keys do not end up in dynamic maps."""
         wanted = {*columns, *(self.predicate.columns if self.predicate else ())}
-        if wanted >= set(self.fields.names) or not self._has_features:
+        if wanted >= set(self.fields.names) or self.fields.record_type == RAW:
             return dataclasses.replace(self, columns=tuple(columns))
         dropped = [leaf for leaf in leaves_of(self.fields) if leaf.column not in wanted]
         return dataclasses.replace(
@@ -149,7 +150,12 @@ class Conversion:
     def predicate_for(self, batch: Batch) -> Predicate | None:
         """Return the predicate for a batch, which depends on whether its doubles were rounded."""
         file = batch.origin.file
-        if self.rounded_predicate is None or batch.has_corrections or (file and file.is_exact):
+        if (
+            self.rounded_predicate is None
+            or batch.arrays
+            or batch.has_corrections
+            or (file and file.is_exact)
+        ):
             return self.predicate
         return self.rounded_predicate
 
@@ -192,7 +198,7 @@ class Conversion:
         file = batch.origin.file
         for row, owner, header in batch.headers:
             self.check_header(owner, header, batch.where(row))
-        arrays, exporter, all_keys_exported = {}, self._exporter, False
+        arrays, exporter, all_keys_exported = dict(batch.arrays), self._exporter, False
         if batch.core and exporter.names and (batch.rows < 4096 or len(exporter.names) > 4):
             exported, misfits, used = exporter.export(*batch.core)
             all_keys_exported = used == batch.core[0].num_seen
@@ -202,6 +208,8 @@ class Conversion:
             arrays = dict(zip(exporter.names, exported.columns))
             for name in (*map(exporter.names.__getitem__, misfits), *folders):
                 arrays.pop(name, None)
+        if batch.examples and EXAMPLES in self.fields:
+            arrays[EXAMPLES] = self._examples(*batch.examples)
         self._check_room_for_nulls(batch)
         for field in self.fields.fields:
             if field.name not in arrays:
@@ -211,8 +219,21 @@ class Conversion:
         if self.path_column and file:
             arrays[self.path_column] = pa.repeat(pa.scalar(file.url), batch.rows)
         result = batch_of([arrays[name] for name in self.columns], self.schema.to_arrow(), batch.rows)
+        result = marked_if(batch.has_unknown_fields, result)
         predicate = self.predicate_for(batch)
         return rows_where(result, predicate.mask(arrays, batch.rows)) if predicate else result
+
+    @functools.cached_property
+    def _of_examples(self) -> "Conversion":
+        schema = example_schema(self.fields[EXAMPLES])
+        return Conversion(schema, tuple(schema.names), self.authority, self.advice, strict=self.strict)
+
+    def _examples(self, offsets: np.ndarray, batches: Sequence[Batch]) -> pa.Array:
+        """Build the column of a ranking list's examples."""
+        type_, converted = self.fields[EXAMPLES].type, list(map(self._of_examples.convert, batches))
+        items = join(converted or [self._of_examples.empty_batch()])
+        values = items.to_struct_array() if items.num_columns else pa.nulls(offsets[-1])
+        return pa.ListArray.from_arrays(pa.array(offsets, pa.int32()), values).cast(type_)
 
     def check_header(self, file: File, header: FileHeader, where: dict[str, Any]) -> None:
         """Raise if a record embeds a schema that the read was not planned with, and would misread."""
@@ -261,9 +282,15 @@ class Conversion:
 
     def empty_batch(self) -> pa.RecordBatch:
         """Return a batch with no rows, whose dictionary columns have their categories."""
+        ready = {field.name: pa.array([], field.type) for field in self.schema if field.protobuf}
         nothing = Batch(0, {}, {})
         return batch_of(
-            [self._assembler.column(field, nothing) for field in self.schema], self.schema.to_arrow(), 0
+            [
+                ready[field.name] if field.protobuf else self._assembler.column(field, nothing)
+                for field in self.schema
+            ],
+            self.schema.to_arrow(),
+            0,
         )
 
     def empty_table(self) -> pa.Table:

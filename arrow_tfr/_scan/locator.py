@@ -1,50 +1,53 @@
 """Random access to the rows of a scan plan by their numbers."""
 
 import bisect
+import dataclasses
 import functools
 import hashlib
 import itertools
 import posixpath
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, Self
 
 import numpy as np
+import pyarrow as pa
 
 from arrow_tfr_errors import OptionError
 from arrow_tfr_storage.threads import ordered_map
 
-from .._dataset.indexes import index_of
+from .._dataset.indexes import Indexes
 from .._filter.predicate import Match
 from .._io.files import File, requests_at_once
 from .._io.index import Index
 from .._io.picking import (
     PickedRecords,
     RecordRequest,
-    Streams,
-    is_seekable,
-    no_random_access,
     payload_of,
     pick,
 )
 from .._io.subset import RecordSubset
+from .conversion import Conversion
 from .matching import Matcher
 from .plan import ScanPlan
+from .reader import BatchReader
+from .rows import Rows
 from .selection import Bits, Selection, set_bits
 
-_MOST_MARKS = 12 << 20  # the limit on index marks in memory for all files together, at 16 bytes each
 
-
-class RowLocator:
+class RowLocator(Rows):
     """Maps row numbers to the records of a plan's files, and reads those records.
 
     Rows are numbered through all the files, ignoring the plan's filter and limit. `firsts` holds the number
     of each file's first row, and then the total. Threads may share a locator.
     """
 
-    def __init__(self, plan: ScanPlan, counts: Sequence[int] | None = None) -> None:
+    def __init__(
+        self, plan: ScanPlan, counts: Sequence[int] | None = None, indexes: Indexes | None = None
+    ) -> None:
         self.plan, self.files = plan, plan.snapshot.files
         self._frame_options = plan.options.frame_options
-        self._indexes: dict[int, Index] = {}
+        self.indexes = indexes or plan.options.indexes_for(self.files)
+        self._checked: dict[int, Index] = {}
         self._bytes = sum(file.size for file in self.files)
         if counts is None:
             known = [
@@ -60,26 +63,54 @@ class RowLocator:
     def __reduce__(self) -> tuple[Any, ...]:
         return RowLocator, (self.plan, np.diff(self.firsts).tolist())
 
+    def _with(self, conversion: Conversion) -> Self:
+        changed = object.__new__(type(self))
+        changed.__dict__.update(self.__dict__, plan=dataclasses.replace(self.plan, conversion=conversion))
+        changed.__dict__.pop("reader", None)
+        return changed
+
+    def with_columns(self, names: Sequence[str]) -> Self:
+        return self._with(self.conversion.project(names))
+
+    def with_types(self, change: Callable[[pa.DataType], pa.DataType]) -> Self:
+        return self._with(self.conversion.with_types(change))
+
+    @property
+    def conversion(self) -> Conversion:
+        return self.plan.conversion
+
+    @property
+    def total(self) -> int:
+        return self._firsts[-1]
+
+    @functools.cached_property
+    def reader(self) -> BatchReader:
+        return BatchReader(self.conversion)
+
+    def table(self, picks: PickedRecords) -> pa.Table:
+        return self.reader.picked_table(picks)
+
+    def warn(self) -> None:
+        self.reader.warn()
+
     def load_indexes(self, numbers: Sequence[int]) -> None:
         """Load the indexes of the files at these positions concurrently."""
-        numbers = [number for number in numbers if number not in self._indexes]
-        files = [self.files[number] for number in numbers]
-        is_local = all(file.is_local for file in files)
-        threads = self.plan.options.threads if is_local else min(requests_at_once(files), 16)
-        list(ordered_map(self.index, numbers, min(threads, len(files)) or 1))
+        if files := [self.files[number] for number in numbers if number not in self._checked]:
+            self.indexes.load(files)
 
     def index(self, number: int) -> Index:
         """Return the index of the file at this position. It is loaded and checked on first use."""
-        if (index := self._indexes.get(number)) is None:
+        if (index := self._checked.get(number)) is None:
             file = self.files[number]
-            index = index_of(file, self._frame_options)
-            if not self._frame_options.skip:
-                index = index.thinned(_MOST_MARKS * file.size // max(self._bytes, 1))
-                if hasattr(self, "firsts") and index.rows != self._firsts[number + 1] - self._firsts[number]:
-                    raise file.miscounted(index.rows)
-                if file.expected_rows not in (None, index.rows):
-                    raise file.miscounted(index.rows)
-            self._indexes[number] = index
+            index = self.indexes.of(file)
+            counted = (
+                self._firsts[number + 1] - self._firsts[number]
+                if hasattr(self, "firsts")
+                else file.expected_rows
+            )
+            if counted not in (None, index.rows) and not self._frame_options.skip:
+                raise file.miscounted(index.rows)
+            self._checked[number] = index
         return index
 
     def is_compressed(self, number: int) -> bool:
@@ -121,8 +152,7 @@ class RowLocator:
         return selection.then(Bits(bits.tobytes()))
 
     @functools.cached_property
-    def is_packed(self) -> bool:
-        """Whether any file is remote or compressed, and so best read in large parts."""
+    def prefers_runs(self) -> bool:
         return any(file.is_remote or self.is_compressed(number) for number, file in enumerate(self.files))
 
     @functools.cached_property
@@ -130,14 +160,6 @@ class RowLocator:
         """The estimated uncompressed size of a row, assuming that all files compress as the first does."""
         ratio = self.index(0).frame_bytes / self.files[0].size if self._bytes and self.is_compressed(0) else 1
         return self._bytes * max(ratio, 1) / max(self._firsts[-1], 1)
-
-    def check_seekable(self) -> None:
-        """Raise if any file that has rows does not allow random access."""
-        numbers = [n for n in range(len(self.files)) if self.is_compressed(n)]
-        self.load_indexes(numbers)
-        for number in numbers:
-            if self.index(number).rows and not is_seekable(self.files[number], self.index(number)):
-                raise no_random_access(self.files[number])
 
     def payload(self, row: int) -> tuple[File, bytes | None]:
         """Return a row's file and its serialized record.
@@ -154,11 +176,7 @@ class RowLocator:
         numbers = np.array([row - self._firsts[number]])
         return pick([RecordRequest(self.files[number], self.index(number), numbers)], self._frame_options)
 
-    def pick(self, rows: np.ndarray, streams: Streams | None = None) -> PickedRecords:
-        """Read the records of these rows, in the given order.
-
-        Rows may repeat, and there must be at least one.
-        """
+    def pick(self, rows: np.ndarray) -> PickedRecords:
         distinct, order = np.unique(rows, return_inverse=True)
         owners = np.searchsorted(self.firsts, distinct, "right") - 1
         cuts = [0, *(np.flatnonzero(np.diff(owners)) + 1).tolist(), len(distinct)]
@@ -168,4 +186,4 @@ class RowLocator:
             RecordRequest(self.files[file], self.index(file), numbers[start:stop])
             for file, start, stop in zip(files, cuts, cuts[1:])
         ]
-        return pick(wanted, self._frame_options, streams)[order]
+        return pick(wanted, self._frame_options)[order]

@@ -11,6 +11,7 @@ from .._codec.batches import Batch
 from .._codec.decoder import Decoder, Request
 from .._codec.inference import Observations
 from .._codec.leniency import mismatch_warnings
+from .._codec.messages import marked_if, warn_of_unknown_fields
 from .._codec.record_formats import decoder_for
 from .._codec.serialized import Serialized
 from .._warnings import warn_all
@@ -43,6 +44,9 @@ class DecodePlan:
         decoded = scanned[-1] if scanned else self._decoded(chunks, reader.decoder)
         conversion = reader.conversion
         table = pa.Table.from_batches(list(map(conversion.convert, decoded)), conversion.schema.to_arrow())
+        if any(batch.has_unknown_fields for batch in decoded):
+            table = marked_if(True, table)
+            warn_of_unknown_fields()
         if self._options.nulls_mismatches:
             warn_all(mismatch_warnings(*(batch.nulled for batch in decoded)))
         # Do not keep the reader: its decoder would hold scratch memory as large as this input.

@@ -1,14 +1,19 @@
 """The options of a read, once they have been validated."""
 
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from .._codec.planning import SchemaSpec
+from .._dataset.index_cache import IndexCache
+from .._dataset.indexes import Indexes
 from .._dataset.versions import Version
 from .._filter.syntax import Filter
+from .._io.files import File
 from .._io.frames import FrameOptions
 from .._tfds.folder import whole_split
+
+_MOST_MARKS = 12 << 20  # the limit on index marks in memory for all files together, at 16 bytes each
 
 
 @dataclasses.dataclass(frozen=True)
@@ -28,7 +33,15 @@ class ReadOptions:
     version: Version | None = None
     since_version: Version | None = None
     split: str | None = None
+    index_dir: str | None = None
     nulls_mismatches: bool = False  # whether a value that does not fit its type is read as null
+
+    def indexes_for(self, files: Sequence[File]) -> Indexes:
+        """Return an empty collection of indexes for these files."""
+        cache = IndexCache.at(self.index_dir, self.storage_options)
+        return Indexes(
+            self.frame_options, cache, self.threads, _MOST_MARKS / (sum(file.size for file in files) or 1)
+        )
 
     def of_whole(self, source: Any) -> "ReadOptions":
         """Return the options for a command that describes or copies a source, so with every TFDS split."""
@@ -56,7 +69,7 @@ class ReadOptions:
         unset = ReadOptions()
         names = [
             name
-            for name in ("frame_options", "columns", "path_column", "nulls_mismatches")
+            for name in ("frame_options", "columns", "path_column", "nulls_mismatches", "index_dir")
             if getattr(self, name) == getattr(unset, name)
         ]
         unchanged = {name: getattr(earlier, name) for name in names}

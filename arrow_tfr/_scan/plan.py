@@ -12,14 +12,17 @@ import numpy as np
 import pyarrow as pa
 
 from arrow_tfr_errors import LossWarning, OptionError, SchemaError, near_matches
+from arrow_tfr_registry.record_types import MESSAGE, is_example
 from arrow_tfr_registry.schema import Schema
 
 from .._codec.batches import Batch
 from .._codec.decoder import Request
 from .._codec.inference import EmbeddedSchemaFound, Observations
+from .._codec.messages import is_marked, marked_if
 from .._codec.overrides import expand_globs
 from .._codec.record_formats import decoder_for
 from .._dataset.embedded import with_embedded_schemas
+from .._dataset.indexes import Indexes
 from .._dataset.snapshot import Resolved, Snapshot, spread_over
 from .._filter.expressions import with_names
 from .._filter.predicate import Match
@@ -123,7 +126,7 @@ class ScanPlan:
             snapshot = snapshot.with_files(with_embedded_schemas(snapshot.files, self.options.frame_options))
         options = options.over(self.options)
         snapshot = snapshot.with_files(Skipper.of(conversion, options).prune(snapshot.files))
-        return ScanPlan(snapshot, conversion, options, self.settled)
+        return dataclasses.replace(self, snapshot=snapshot, conversion=conversion, options=options)
 
     def splits(self, size: int | None) -> list[Split]:
         """Divide the read into splits of about `size` bytes, or one per file if None.
@@ -138,7 +141,8 @@ class ScanPlan:
         # With a limit there is one split, since only a task that starts at the first row can count up to it.
         groups = [list(map(FileRange, files))]
         if options.limit is None:
-            groups = list(cut(files, size, can_split=not options.frame_options.skip)) or groups
+            indexes = None if options.frame_options.skip else options.indexes_for(files)
+            groups = list(cut(files, size, indexes)) or groups
         return [Split(pieces, self.conversion, options) for pieces in groups]
 
 
@@ -197,6 +201,18 @@ def plan_scan(
     return planner.plan(planner.scan_all if (options.infer or infer) == "all" else planner.scan_sample)
 
 
+def plan_indexed(source: Any, options: ReadOptions, keep_index: bool) -> tuple[ScanPlan, Indexes]:
+    """Plan a read by row numbers. Files with no stored schema are indexed now, which settles their types."""
+    if isinstance(source, PlannedSource) and not options.settles_types:
+        plan = source._plan.narrowed(options, keep_index)
+        return plan, plan.options.indexes_for(plan.snapshot.files)
+    planner = _Planner(source, options, keep_index, lazily=False)
+    scan = {"all": planner.scan_all, "sample": planner.scan_sample}.get(
+        options.infer or "", planner.scan_indexes
+    )
+    return planner.plan(scan), planner.indexes
+
+
 def read_whole(source: Any, options: ReadOptions, *, keep_index: bool = False) -> tuple[pa.Table, ScanPlan]:
     """Read a source into one table. What was decoded in order to infer the schema is not decoded again.
 
@@ -221,7 +237,8 @@ def read_whole(source: Any, options: ReadOptions, *, keep_index: bool = False) -
 
 def _read_planned(plan: ScanPlan) -> tuple[pa.Table, ScanPlan]:
     batches = list(filter(len, plan.batches(keeps_all=True)))
-    return pa.Table.from_batches(batches) if batches else plan.conversion.empty_table(), plan
+    table = pa.Table.from_batches(batches) if batches else plan.conversion.empty_table()
+    return marked_if(plan.schema.record_type == MESSAGE and any(map(is_marked, batches)), table), plan
 
 
 def _check_files(snapshot: Snapshot, options: ReadOptions) -> Snapshot:
@@ -298,6 +315,20 @@ class _Planner:
     def scan_sample(self, request: Request, seen: Observations) -> bool:
         """Observe a sample of the records, and return whether any were left out."""
         return observe_sample(self._schema_files, request, self._options, seen)
+
+    @functools.cached_property
+    def indexes(self) -> Indexes:
+        return self._options.indexes_for(self._schema_files)
+
+    def scan_indexes(self, request: Request, seen: Observations) -> bool:
+        """Observe the types in the files' indexes, and a sample of the files whose indexes have none."""
+        files, others = self._schema_files, []
+        if request.gather or not is_example(request.record_type):
+            return self.scan_sample(request, seen)
+        for file, index in zip(files, self.indexes.load(files)):
+            if not (index.types and seen.add_stored(index.types, request)):
+                others.append(file)
+        return bool(others) and observe_sample(others, request, self._options, seen)
 
     def _resolve(self, scan: Scan) -> Conversion:
         files, empty = self._schema_files, self._snapshot.empty

@@ -10,10 +10,12 @@ import numpy as np
 import pyarrow as pa
 
 from arrow_tfr_errors import SchemaError
+from arrow_tfr_registry.record_types import MESSAGE
 
 from .._codec.batches import Batch, Origin
 from .._codec.decoder import Payloads
 from .._codec.leniency import mismatch_warnings
+from .._codec.messages import is_marked, warn_of_unknown_fields
 from .._codec.record_formats import decoder_for
 from .._codec.tables import rows_at
 from .._io.frames import Records
@@ -27,7 +29,7 @@ from .pipeline import Pipeline, Result, Select, take_first
 _MOST_PASSING = 0.7  # If a greater share of the records pass, it is quicker to decode them all at once.
 
 
-class Rows(NamedTuple):
+class Delivery(NamedTuple):
     """A record batch, and how many values of each column were read as null because they did not fit."""
 
     batch: pa.RecordBatch
@@ -62,6 +64,7 @@ class BatchReader:
         self.conversion = conversion
         self.decoder = decoder_for(conversion.request)
         self._nulled: collections.deque[Mapping[str, int]] = collections.deque()
+        self._may_have_unknown, self._has_unknown = conversion.fields.record_type == MESSAGE, False
         predicate = conversion.predicate
         tests_first = predicate and len(conversion.fields) > len(predicate.columns)
         self._tester = RecordTester(conversion) if tests_first else None
@@ -69,10 +72,10 @@ class BatchReader:
         self._passing_share = 0.0  # of the last chunk
 
     @functools.cached_property
-    def _no_rows(self) -> Rows:
-        return Rows(self.conversion.empty_batch(), {})
+    def _no_rows(self) -> Delivery:
+        return Delivery(self.conversion.empty_batch(), {})
 
-    def read(self, records: Records) -> Iterator[Result[Rows]]:
+    def read(self, records: Records) -> Iterator[Result[Delivery]]:
         """Yield the rows of the records that pass the predicate.
 
         If few do, only those are decoded in full.
@@ -84,7 +87,7 @@ class BatchReader:
             ends = np.append(chosen[1:], total)
         done = passed = 0
         for decoded in self.decoder.batches(records, records.positions):
-            rows = Rows(conversion.convert(decoded), decoded.nulled)
+            rows = Delivery(conversion.convert(decoded), decoded.nulled)
             passed += len(rows.batch)
             # A result also stands for the records that were passed over, so that a read can resume after it.
             end = (
@@ -96,13 +99,14 @@ class BatchReader:
             yield Result(self._no_rows, total - done)
         self._passing_share = passed / max(total, 1)
 
-    def convert(self, decoded: Batch) -> Rows:
-        return Rows(self.conversion.convert(decoded), decoded.nulled)
+    def convert(self, decoded: Batch) -> Delivery:
+        return Delivery(self.conversion.convert(decoded), decoded.nulled)
 
-    def deliver(self, rows: Rows) -> pa.RecordBatch:
+    def deliver(self, rows: Delivery) -> pa.RecordBatch:
         """Return a batch that is about to reach the user, and remember its nulled values for `warn`."""
         if rows.nulled:
             self._nulled.append(rows.nulled)
+        self._has_unknown |= self._may_have_unknown and is_marked(rows.batch)
         return rows.batch
 
     def batches(self, records: Payloads, origin: Origin) -> list[pa.RecordBatch]:
@@ -111,6 +115,9 @@ class BatchReader:
 
     def warn(self) -> None:
         """Warn of the values that were read as null since the last call."""
+        if self._has_unknown:
+            self._has_unknown = False
+            warn_of_unknown_fields()
         if self._nulled:
             nulled, self._nulled = self._nulled, collections.deque()
             warn_all(mismatch_warnings(*nulled))
@@ -150,7 +157,7 @@ def read_batches(
     if options.limit is not None and not (select or conversion.predicate or options.frame_options.skip):
         select = functools.partial(take_first, rows=options.limit)
 
-    def read(records: Records) -> Iterator[Result[Rows]]:
+    def read(records: Records) -> Iterator[Result[Delivery]]:
         if options.limit is None:
             return reader.read(records)
         return _up_to_first_error(reader.read, records)
@@ -165,8 +172,8 @@ def read_batches(
 
 
 def _up_to_first_error(
-    read: Callable[[Records], Iterable[Result[Rows]]], records: Records
-) -> Iterator[Result[Rows]]:
+    read: Callable[[Records], Iterable[Result[Delivery]]], records: Records
+) -> Iterator[Result[Delivery]]:
     """Yield the rows before the first record that does not fit the schema, and then raise its error.
 
     A read that reaches its limit within those rows therefore never sees the error.

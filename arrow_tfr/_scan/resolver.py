@@ -12,7 +12,7 @@ from arrow_tfr_registry.compatibility import Strictness
 from arrow_tfr_registry.field import Field
 from arrow_tfr_registry.layout import Claims, leaves_of
 from arrow_tfr_registry.nesting import axes_of, is_temporal, plain_type, shaped, wire_kind
-from arrow_tfr_registry.record_types import EXAMPLE, SEQUENCE_EXAMPLE, has_features
+from arrow_tfr_registry.record_types import ELWC, EXAMPLE, MESSAGE, RAW, SEQUENCE_EXAMPLE, has_features
 from arrow_tfr_registry.schema import Schema
 from arrow_tfr_registry.union import union
 
@@ -134,7 +134,10 @@ class _Resolver:
         )
         self._stored = list(dict.fromkeys(d.schema for d in self._descriptions if d.schema is not None))
         # An explicit schema lists every field, so none is inferred.
-        self._is_explicit = isinstance(spec.schema, Schema) or not has_features(spec.record_type)
+        is_message = spec.record_type != RAW and any(schema.record_type == MESSAGE for schema in self._stored)
+        self._is_explicit = (
+            isinstance(spec.schema, Schema) or is_message or not has_features(spec.record_type)
+        )
         # Foreign data may have keys that no stored schema describes.
         self._has_foreign_data = not self._stored or any(map(_has_no_schema, files))
         self._other_keys = {description.other_keys for description in self._descriptions}
@@ -199,13 +202,15 @@ class _Resolver:
         """Return the schema to start from: the given one, or else the union of the stored ones."""
         spec = self._spec
         if isinstance(spec.schema, Schema):
-            if not (has_features(spec.record_type) and has_features(spec.schema.record_type)):
+            if RAW in (spec.record_type, spec.schema.record_type):
                 return Schema(spec.schema, record_type=spec.record_type or spec.schema.record_type)
             check_readable(self._only_wanted(spec.schema), self._files, Strictness.READ, spec.authority)
             return spec.schema
         if fixed := RECORD_FORMATS[spec.record_type].fixed_schema:
             return fixed
         if not self._stored:
+            if spec.record_type == MESSAGE:
+                raise OptionError('record_type="message" needs the message\'s type. Pass message= instead.')
             return Schema([])
         stored = self._stored if len(self._stored) == 1 else list(map(self._only_wanted, self._stored))
         return union([*stored, Schema([])] if self._has_foreign_data else stored)
@@ -312,8 +317,9 @@ class _Resolver:
             gather=bool(self._maps),
             discover=self._discovers_columns,
             max_columns=self.options.max_columns,
-            record_type=self._spec.record_type,
+            record_type=self._spec.record_type or (ELWC if self._record_type == ELWC else None),
             leniency=self._leniency(self.fields),
+            fields=used,
         )
 
     def _leniency(self, fields: Mapping[str, Field]) -> Leniency:
@@ -351,9 +357,11 @@ class _Resolver:
                 )
                 raise SchemaError(message, column=column, path=self._files[0].url if self._files else None)
             record_type = spec.record_type or (
-                SEQUENCE_EXAMPLE if has_lists or seen.is_sequence_example else record_type
+                SEQUENCE_EXAMPLE
+                if record_type != ELWC and (has_lists or seen.is_sequence_example)
+                else record_type
             )
-        schema = Schema(used if has_features(record_type) else fields.values(), record_type=record_type)
+        schema = Schema(fields.values() if record_type == RAW else used, record_type=record_type)
 
         columns = (
             list(fields) if self.columns is None else [*self._index, *self.columns, *(spec.dynamic or ())]

@@ -4,7 +4,7 @@ import dataclasses
 import functools
 import hashlib
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -48,7 +48,7 @@ class Bits:
         return result
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _unpacked, (zlib.compress(self._bits.tobytes(), 1),)
+        return _unpacked, (zlib.compress(self._bits.tobytes(), 1), type(self))
 
     @functools.cached_property
     def _digest(self) -> str:
@@ -58,8 +58,8 @@ class Bits:
         return f"Bits({self._digest})"
 
 
-def _unpacked(packed: bytes) -> Bits:
-    return Bits(zlib.decompress(packed))
+def _unpacked(packed: bytes, class_: type[Bits]) -> Bits:
+    return class_(zlib.decompress(packed))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -130,6 +130,17 @@ class Selection:
             low[active] = np.where(is_below, middle + 1, low[active])
             high[active] = np.where(is_below, high[active], middle)
         return low
+
+    def where(self, masks: Iterable[np.ndarray], step: type[Bits] = Bits) -> "Selection":
+        """Return the positions for which the masks are true. All masks but the last have STEP values."""
+        bits = np.concatenate(
+            [np.zeros(0, np.uint8), *(np.packbits(mask, bitorder="little") for mask in masks)]
+        )
+        if self.is_reversed:
+            bits = np.packbits(
+                np.unpackbits(bits, count=len(self), bitorder="little")[::-1], bitorder="little"
+            )
+        return self.then(step(bits.tobytes()))
 
     def then(self, step: Bits | Share) -> "Selection":
         """Return the selection with one more step."""

@@ -13,11 +13,12 @@ import pyarrow as pa
 from arrow_tfr_errors import TFRecordError
 
 from .._dataset.embedded import with_embedded_schemas
+from .._dataset.indexes import Indexes
 from .._dataset.snapshot import DataFile, Snapshot
 from .._filter.syntax import Filter
 from .._io.compression import CODECS
 from .._io.frames import sniff
-from .._io.ranges import FileRange, renumber, split
+from .._io.ranges import FileRange, renumber, split, split_at_restarts
 from .conversion import Conversion, check_readable
 from .options import ReadOptions
 from .partitions import classify_files, folder_types
@@ -39,6 +40,16 @@ class Split:
     is_checked: bool = False  # whether `narrowed` made it, in this process
     # Which of the original split's rows its pieces hold, if an engine's query has ruled some out.
     kept_rows: Sequence[range] | None = None
+
+    @property
+    def rows(self) -> int | None:
+        """The number of its rows, if the manifests give that."""
+        if self.conversion.predicate or self.options.limit is not None or self.options.frame_options.skip:
+            return None
+        counts = [
+            piece.count if piece.file.entry and not piece.file.may_be_short else None for piece in self.pieces
+        ]
+        return None if None in counts else sum(filter(None, counts))
 
     def project(self, columns: Sequence[str]) -> "Split":
         return dataclasses.replace(self, conversion=self.conversion.project(columns))
@@ -116,11 +127,11 @@ def _rows_of(part: FileRange, piece: FileRange, first: int) -> range:
 
 
 def cut(
-    files: Sequence[DataFile], size: int | None, *, can_split: bool
+    files: Sequence[DataFile], size: int | None, indexes: Indexes | None
 ) -> Iterator[list[FileRange[DataFile]]]:
     """Yield groups of file ranges of about `size` bytes, by grouping small files and splitting large ones.
 
-    With a `size` of None, each file is a group of its own.
+    With a `size` of None, each file is a group of its own. Without `indexes`, no file is split.
     """
     if size is None:
         yield from ([FileRange(file)] for file in files)
@@ -132,10 +143,14 @@ def cut(
         if group and total + cost > size:
             yield group
             group, total = [], 0
-        if file.size > size and can_split and file.info.is_sized and not (file.chosen or file.expected_rows):
+        if file.size > size and indexes and file.info.is_sized and not (file.chosen or file.expected_rows):
             large_files += 1
             if (file.entry and file.entry.blocks) or _may_be_plain(file, look=large_files <= SAMPLE_FILES):
                 yield from ([piece] for piece in split(file, size))
+                continue
+            index = indexes.of(file) if indexes.cache.is_shared else indexes.stored(file)
+            if index and index.restarts and index.rows:
+                yield from ([piece] for piece in split_at_restarts(file, index, size))
                 continue
         group.append(FileRange(file))
         total += cost

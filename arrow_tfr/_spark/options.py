@@ -95,6 +95,5 @@ def parsed(
         return path if "://" in path else os.path.join(folder, os.path.expanduser(path))
 
     paths = list(map(absolute, paths))
-    if "registry" in given:
-        given["registry"] = absolute(given["registry"])
+    given |= {name: absolute(given[name]) for name in given.keys() & {"registry", "descriptors", "index_dir"}}
     return paths, given

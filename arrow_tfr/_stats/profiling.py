@@ -1,12 +1,14 @@
 """Profiling: one pass over typed rows, which produces a profile's JSON document."""
 
 import dataclasses
+import functools
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
+from arrow_tfr_registry.compatibility import reads_across
 from arrow_tfr_registry.field import Field
 from arrow_tfr_registry.layout import Leaf, leaves_of
 from arrow_tfr_registry.nesting import (
@@ -33,6 +35,7 @@ from .tallies import Numbers, Tally
 
 FORMAT_VERSION = 1
 SAMPLE_ROWS = 8
+MAX_ELEMENTS = 10_000  # A longer vector gets no figures for each element.
 _SPLIT_SIZE = 32 << 20  # Fixed, so that the results do not depend on threads or on a scheduler.
 _SECONDS = {"s": 1.0, "ms": 1e-3, "us": 1e-6, "ns": 1e-9}
 
@@ -105,14 +108,40 @@ class _Column:
         }
 
 
+def _elements_of(column: _Column) -> list[_Column]:
+    """Return a column such as "action[0]" for each element, if a leaf's innermost axis has a fixed size."""
+    leaf = column.leaf
+    size = leaf.axes[-1] if leaf.axes and reads_across(leaf.value_type) else 0
+    scalar = dataclasses.replace(leaf, steps=None, shape=(), nesting=None)
+    return [
+        _Column(f"{column.name}[{n}]", dataclasses.replace(scalar, key=f"{leaf.key}[{n}]"))
+        for n in range(size if size <= MAX_ELEMENTS else 0)
+    ]
+
+
 class Profiler:
     """The running statistics of rows under one schema. `sample` has the first few rows."""
 
-    def __init__(self, schema: Schema) -> None:
+    def __init__(self, schema: Schema, per_element: bool = False) -> None:
+        """With `per_element`, each element of a fixed-size vector of numbers also counts as a column."""
         self.schema, self.rows = schema, 0
         self.sample: list[pa.RecordBatch] = []
         self._columns = [
             list(map(_Column, _leaf_names(field.name, field.type), leaves_of(field))) for field in schema
+        ]
+        self._elements = {
+            column.name: _elements_of(column)
+            for columns in self._columns
+            for column in columns
+            if per_element
+        }
+
+    def _all_columns(self) -> list[_Column]:
+        return [
+            each
+            for columns in self._columns
+            for column in columns
+            for each in (column, *self._elements.get(column.name, ()))
         ]
 
     def run(self, batches: Iterable[pa.RecordBatch]) -> "Profiler":
@@ -123,6 +152,12 @@ class Profiler:
             for field, columns in zip(self.schema, self._columns):
                 for column, *parts in zip(columns, *(_parts(field, batch) for batch in group)):
                     column.add(parts)
+                    if elements := self._elements.get(column.name):
+                        values = pa.concat_arrays([part.values for part in parts]).to_numpy(
+                            zero_copy_only=False
+                        )
+                        for element, own in zip(elements, values.reshape(-1, len(elements)).T):
+                            element.add([Part([], pa.array(own))])
         return self
 
     def _add_to_sample(self, batches: Iterable[pa.RecordBatch]) -> None:
@@ -138,9 +173,8 @@ class Profiler:
         """Add the statistics of rows that follow ours, and return self."""
         self.rows += other.rows
         self._add_to_sample(other.sample)
-        for ours, theirs in zip(self._columns, other._columns):
-            for column, more in zip(ours, theirs):
-                column.merge(more)
+        for column, more in zip(self._all_columns(), other._all_columns()):
+            column.merge(more)
         return self
 
     def document(self, filtered: dict[str, list[str]] | None = None) -> dict[str, Any]:
@@ -149,7 +183,7 @@ class Profiler:
             "format_version": FORMAT_VERSION,
             "rows": self.rows,
             "filtered": filtered or {},
-            "columns": [column.summary() for columns in self._columns for column in columns],
+            "columns": [column.summary() for column in self._all_columns()],
         }
 
 
@@ -163,34 +197,43 @@ def _parts(field: Field, batch: pa.RecordBatch) -> Iterator[Part]:
     return Flattener().parts(plain(batch[field.name]), field.type)
 
 
-def _profile_split(split: Split) -> Profiler:
+def _profile_split(split: Split, per_element: bool) -> Profiler:
     single_threaded = dataclasses.replace(split, options=dataclasses.replace(split.options, threads=1))
-    return Profiler(split.conversion.schema).run(single_threaded.batches())
+    return Profiler(split.conversion.schema, per_element).run(single_threaded.batches())
 
 
 def profile_plan(
-    plan: ScanPlan, scheduler: Any = None, advance: Callable[[int], None] = lambda _: None
+    plan: ScanPlan,
+    scheduler: Any = None,
+    advance: Callable[[int], None] = lambda _: None,
+    per_element: bool = False,
 ) -> Profiler:
     """Profile all the rows of a scan plan, on threads or on a Dask scheduler."""
     if scheduler is None and any(file.handle for file in plan.snapshot.files):
-        return Profiler(plan.schema).run(plan.batches())
+        return Profiler(plan.schema, per_element).run(plan.batches())
     splits = plan.splits(_SPLIT_SIZE)
-    total = Profiler(plan.schema)
+    total = Profiler(plan.schema, per_element)
     for part in (
-        ordered_map(_profile_split, splits, plan.options.threads, waits=True)
+        ordered_map(
+            functools.partial(_profile_split, per_element=per_element),
+            splits,
+            plan.options.threads,
+            waits=True,
+        )
         if scheduler is None
-        else _profile_on_dask(splits, scheduler)
+        else _profile_on_dask(splits, scheduler, per_element)
     ):
         advance(part.rows)
         total.merge(part)
     return total
 
 
-def _profile_on_dask(splits: list[Split], scheduler: Any) -> Iterator[Profiler]:
+def _profile_on_dask(splits: list[Split], scheduler: Any, per_element: bool) -> Iterator[Profiler]:
     import dask
 
     tasks = [
-        dask.delayed(_profile_split, pure=False)(dask.delayed(split, traverse=False)) for split in splits
+        dask.delayed(_profile_split, pure=False)(dask.delayed(split, traverse=False), per_element)
+        for split in splits
     ]
     for start in range(0, len(tasks), 256):  # This limits how many results are in memory at once.
         yield from dask.compute(*tasks[start : start + 256], scheduler=scheduler)

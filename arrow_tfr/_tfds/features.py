@@ -28,7 +28,7 @@ from arrow_tfr_registry.tfds_folder import FEATURES
 from .._codec.flatten import Flattener
 from .._dataset.names import LONGEST_NAME
 from .._dataset.snapshot import DataFile, Snapshot
-from .._objects.images import image_form
+from .._objects.images import image_header
 from .._scan.options import ReadOptions
 from .._scan.plan import plan_scan
 
@@ -74,7 +74,7 @@ class FeatureSurvey:
 
     def __init__(self, schema: Schema, files: Sequence[DataFile], options: ReadOptions) -> None:
         self.nodes = {field.name: as_in_tfds(field, False)[1] for field in schema}
-        # The results of `image_form` so far, by column and leaf number. None stands for a non-image.
+        # The channels and dtypes seen so far, by column and leaf number. None stands for a non-image.
         self._image_forms: dict[tuple[str, int], set[Any]] = {}
         self.warnings: list[str] = []
         may_be_images = {
@@ -115,7 +115,8 @@ class FeatureSurvey:
             if may_be_image and is_bytes(plain_type(leaf.value_type)):
                 forms = self._image_forms.setdefault((field.name, number), set())
                 if None not in forms:
-                    forms.update(image_form(value or b"") for value in part.values.to_pylist())
+                    headers = (image_header(value or b"") for value in part.values.to_pylist())
+                    forms.update(header and header[:2] for header in headers)
 
     def _allow_nulls(self, field: Field, axes: tuple[int, ...], node: FeatureNode) -> None:
         """Change `node` in place into an optional Tensor. Raise SchemaError if TFDS allows no null there."""

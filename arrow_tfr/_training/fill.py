@@ -2,7 +2,7 @@
 
 import fnmatch
 from collections.abc import Iterator, Mapping
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import pandas as pd
@@ -12,12 +12,12 @@ from arrow_tfr_errors import OptionError, SchemaError, near_matches
 from arrow_tfr_registry.nesting import VARIABLE, axes_of
 from arrow_tfr_registry.type_text import format_type
 
-from .._codec.levels import Mismatch, mask_of, unwrap, wrap
+from .._codec.levels import Mismatch, flat_view, mask_of, unwrap, wrap
 from .._objects.arrays import poolable
 from .._objects.typed_cells import cells_as
 
 
-def _nullable_parts(name: str, type_: pa.DataType) -> Iterator[tuple[str, pa.DataType]]:
+def nullable_parts(name: str, type_: pa.DataType) -> Iterator[tuple[str, pa.DataType]]:
     """Yield the name and type of a column and of everything nested in it that can be null.
 
     A struct's fields are named `parent/child`. A list's items have the name of the list.
@@ -25,9 +25,9 @@ def _nullable_parts(name: str, type_: pa.DataType) -> Iterator[tuple[str, pa.Dat
     yield name, type_
     if pa.types.is_struct(type_):
         for child in type_:
-            yield from _nullable_parts(f"{name}/{child.name}", child.type)
+            yield from nullable_parts(f"{name}/{child.name}", child.type)
     elif (item := _item_type(type_)) is not None:
-        yield from _nullable_parts(name, item)
+        yield from nullable_parts(name, item)
 
 
 def _item_type(type_: pa.DataType) -> pa.DataType | None:
@@ -63,7 +63,7 @@ class Filler:
     """The `fill` option, checked against a schema and ready to replace the nulls in its batches."""
 
     def __init__(self, schema: pa.Schema, fill: Mapping[str, Any]) -> None:
-        parts = [part for field in schema for part in _nullable_parts(field.name, field.type)]
+        parts = [part for field in schema for part in nullable_parts(field.name, field.type)]
         self._fill_values: dict[tuple[str, pa.DataType], pa.Array] = {}
         # Exact names come first, so that they take precedence over globs.
         for pattern, value in sorted(fill.items(), key=lambda pair: pair[0] not in dict(parts)):
@@ -97,6 +97,14 @@ class Filler:
         filled = list(map(self._filled, batch.schema.names, columns))
         is_same = all(new is old for new, old in zip(filled, columns))
         return batch if is_same else pa.record_batch(filled, batch.schema.names)
+
+    def filled_values(self, name: str, array: pa.Array) -> np.ndarray:
+        """Return a column of scalars as NumPy values, with its nulls replaced."""
+        cell = self._fill_values.get((name, array.type))
+        if array.null_count and cell is not None and array.type in (pa.float32(), pa.int64()):
+            values = flat_view(array, np.float32 if array.type == pa.float32() else np.int64)
+            return np.where(cast(np.ndarray, mask_of(array)), values, flat_view(cell, values.dtype)[0])
+        return self._filled(name, array).to_numpy(zero_copy_only=False)
 
     def _filled(self, name: str, array: pa.Array) -> pa.Array:
         """Return the array with its nulls replaced, at every level of nesting."""

@@ -13,6 +13,7 @@ import numpy as np
 from arrow_tfr_errors import OptionError, plural
 
 from .._scan.selection import permuted
+from .._views.lengths import spans
 
 _GOLDEN = 0x9E3779B1  # 2**32 divided by the golden ratio. Its multiples follow no short repeating pattern.
 
@@ -28,6 +29,7 @@ class Segment:
     world_size: int
     batch_size: int
     drop_last: bool
+    pad_last: bool  # A short batch will be padded, so the last step borrows no rows.
     _: dataclasses.KW_ONLY
     # Vary which part of a step each rank gets. A mixture's sources alternate in a regular pattern, so a rank
     # that always got the same part might always get the same source.
@@ -41,11 +43,10 @@ class Segment:
 
     def check(self) -> None:
         """Raise OptionError if there are too few rows to give every rank a non-empty batch in each step."""
-        if self.rows < self.steps * self.world_size:
-            advice = "Pass drop_last=True" if self.steps > 1 else "Use fewer ranks, or drop_last=True"
+        if self.rows < self.steps * self.world_size and not self.pad_last:
             raise OptionError(
                 f"{plural(self.rows, 'row')} cannot give each of {self.world_size:,} ranks "
-                f"{plural(self.steps, 'batch')} with none empty. {advice}."
+                f"{plural(self.steps, 'batch')} with none empty. Pass pad_last=True or drop_last=True."
             )
 
     def _rows_before(self, step: int) -> int:
@@ -54,7 +55,8 @@ class Segment:
         If the last step would not have a row for each rank, it borrows rows from the step before it.
         """
         count = min(step * self.world_size * self.batch_size, self.rows)
-        return min(count, self.rows - self.world_size) if step == self.steps - 1 else count
+        borrows = step == self.steps - 1 and not self.pad_last and self.rows >= self.steps * self.world_size
+        return min(count, self.rows - self.world_size) if borrows else count
 
     def _rank_range(self, rank: int, step: int) -> tuple[int, int]:
         """Return the start and stop of a rank's positions when a step's rows are split evenly."""
@@ -86,7 +88,7 @@ class Segment:
         for step in range(max(start, self.steps - 2), stop):
             firsts[step - start] = self._rank_range(rank, step)[0]
         sizes = self.batch_sizes(rank, start, stop)
-        return np.repeat(firsts - np.cumsum(sizes) + sizes, sizes) + np.arange(sizes.sum())
+        return spans(firsts, sizes)
 
     def rows_left_after(self, steps: int) -> int:
         return self.rows - self._rows_before(steps)

@@ -7,7 +7,7 @@ from .cursor cimport Cursor
 cdef enum Rewrite:
     REWRITTEN
     MALFORMED  # protobuf would refuse it
-    UNRELATED  # protobuf would accept it, and find only fields that an Example does not have
+    UNRELATED  # protobuf would accept it, but find no value, and signs of another message
     OUT_OF_MEMORY
 
 

@@ -10,7 +10,7 @@ from libc.stdlib cimport qsort
 from libc.string cimport memcmp
 
 from .buffer cimport append, push
-from .cursor cimport is_utf8, read_bytes, read_span, read_varint, remaining
+from .cursor cimport is_utf8, read_bytes, read_field, read_span, read_varint, remaining
 from .extension cimport EXTENSION, is_section
 from .tags cimport BYTES, CONTEXT, ENTRY, FEATURE_LISTS, FLOAT, INT64, ITEM, KEY, NO_KIND, STEP, VALUE, tag_of
 
@@ -32,6 +32,8 @@ cdef struct Entry:
 cdef struct Writer:
     Buffer* out
     bint out_of_memory
+    bint has_values  # Some feature has a kind, or some feature list a step.
+    bint has_odd_entry  # An entry or a feature has a field that it should not.
 
 
 cdef bint next_field(Cursor* c, int depth, uint64_t* tag, Cursor* value) noexcept nogil:
@@ -131,7 +133,9 @@ cdef bint merge_feature(Writer* w, Cursor feature, size_t start, int* kind, int 
         if not next_field(&feature, depth, &tag, &values):
             return False
         if tag & 7 != 2 or tag >> 3 > INT64:
+            w.has_odd_entry = True
             continue
+        w.has_values = True
         if <int>(tag >> 3) != kind[0]:
             kind[0] = tag >> 3
             w.out.size = start
@@ -157,6 +161,7 @@ cdef bint merge_steps(Writer* w, Cursor steps) noexcept nogil:
         if not next_field(&steps, 3, &tag, &step):
             return False
         if tag == STEP:
+            w.has_values = True
             kind = NO_KIND
             start = open_field(w, STEP)
             if not merge_feature(w, step, w.out.size, &kind, 4):
@@ -176,6 +181,7 @@ cdef bint put_entry(Writer* w, const Entry* entry) noexcept nogil:
     while body.at < body.end:
         if not next_field(&body, 2, &tag, &value):
             return False
+        w.has_odd_entry |= tag != KEY and tag != VALUE
         if tag == VALUE and not (merge_feature(w, value, feature_start, &kind, 3)
                                  if entry.place == CONTEXT else merge_steps(w, value)):
             return False
@@ -218,6 +224,12 @@ cdef int by_key(const void* a, const void* b) noexcept nogil:
     return compare_keys(<Entry*>a, <Entry*>b) or by_position(a, b)
 
 
+cdef bint is_entry(Cursor key) noexcept nogil:
+    """Tell whether a key is itself a map entry, as it is where Examples are nested in another message."""
+    cdef Cursor value
+    return read_field(&key, KEY, &value) and read_field(&key, VALUE, &value) and key.at == key.end
+
+
 cdef void put_sections(Writer* w, Cursor record) noexcept nogil:
     """Copy the sections of a record's extension field."""
     cdef uint8_t[2] tag_bytes = [0xC2, 0x3E]
@@ -231,7 +243,7 @@ cdef void put_sections(Writer* w, Cursor record) noexcept nogil:
 
 cdef Rewrite rewrite(Cursor record, Buffer* out, Buffer* scratch) noexcept nogil:
     """Write the canonical form of a record to `out`."""
-    cdef Writer w = Writer(out, False)
+    cdef Writer w = Writer(out, False, False, False)
     cdef Cursor features, body, whole = record
     cdef uint64_t place = 0, tag = 0
     cdef bint has_unknown = False
@@ -270,5 +282,7 @@ cdef Rewrite rewrite(Cursor record, Buffer* out, Buffer* scratch) noexcept nogil
     for i in range(count):
         if not put_entry(&w, &entries[i]):
             return MALFORMED
+    if not w.has_values and count and ((has_unknown and w.has_odd_entry) or is_entry(entries[0].key)):
+        return UNRELATED
     put_sections(&w, whole)
     return OUT_OF_MEMORY if w.out_of_memory else REWRITTEN

@@ -13,7 +13,7 @@ import pyarrow as pa
 from arrow_tfr_errors import OptionError, SchemaError, near_matches
 from arrow_tfr_registry.field import Field
 from arrow_tfr_registry.nesting import VARIABLE, axes_of, too_deep
-from arrow_tfr_registry.record_types import has_features
+from arrow_tfr_registry.record_types import RAW, is_example
 from arrow_tfr_registry.schema import Schema
 
 from .._codec.checking import check_rules
@@ -85,13 +85,14 @@ class ItemPayload:
         self._items = as_drawn(items)
         self._options = options
         self._given_schema = None
-        if spec.schema is not None and has_features(spec.record_type):
+        if spec.schema is not None and spec.record_type != RAW:
             types = spec.schema.to_arrow() if isinstance(spec.schema, Schema) else spec.schema
             self._given_schema = plan_encoder(types, spec, Diagnostics()).schema
         # Appended dicts may add new keys, if every column of the dataset is a plain scalar or list.
         allows_new_keys = (
             spec.inherited
             and not spec.reference
+            and is_example(getattr(spec.schema, "record_type", None))
             and self._given_schema is not None
             and all(map(_is_plain_field, self._given_schema))
         )
@@ -195,8 +196,8 @@ class ItemPayload:
     def _encode_dicts(self, items: list[Mapping[str, Any]]) -> list[Block]:
         """Encode dicts under the schema or, if there is none, under the types that their values have."""
         spec = self._options.spec
-        if not has_features(spec.record_type):
-            raise OptionError(f'record_type="{spec.record_type}" takes bytes, not dicts.')
+        if self.schema is None and not is_example(spec.record_type):
+            raise OptionError(f'record_type="{spec.record_type}" takes bytes, or dicts only with a schema.')
         if self.schema is not None:
             settled = SchemaSpec(self.schema, spec.reference, float64=spec.float64, inherited=spec.inherited)
             options = dataclasses.replace(self._options, threads=1, spec=settled)

@@ -15,6 +15,7 @@ from arrow_tfr_errors import OptionError, SchemaError
 from arrow_tfr_registry.field import Field
 from arrow_tfr_registry.layout import leaves_of
 from arrow_tfr_registry.nesting import INT64, is_temporal, plain_type, wire_kind
+from arrow_tfr_registry.record_types import MESSAGE
 from arrow_tfr_registry.value_json import values_to_json
 from arrow_tfr_storage.threads import ordered_map
 
@@ -24,6 +25,7 @@ from .._codec.checking import fields_to_check
 from .._codec.diagnostics import Diagnostics
 from .._codec.inference import is_inferable, misleads_inference
 from .._codec.levels import Mismatch, plain
+from .._codec.messages import UNKNOWN_FIELDS, is_marked
 from .._codec.metadata import MAX_CATEGORIES, TableMetadata, merge_categories
 from .._codec.planning import plan_encoder
 from .._codec.record_formats import stored_schema
@@ -59,6 +61,7 @@ class TablePayload:
         self.diagnostics = diagnostics or Diagnostics()
         self._metadata = metadata or TableMetadata()
         self.rows: int | None = None
+        is_lossy = isinstance(data, pd.DataFrame) and UNKNOWN_FIELDS in data.attrs
         if isinstance(data, pd.DataFrame):
             frame = from_frame(data, index, options.spec, self.diagnostics)
             data, types, self._metadata = frame.table, frame.schema, frame.metadata
@@ -70,6 +73,7 @@ class TablePayload:
         self._data = data
         self.encoder = plan_encoder(types, options.spec, self.diagnostics)
         self.schema = self.encoder.schema
+        self._refuse_if_lossy(is_lossy or is_marked(data))
         check_partition_columns(self.schema, options.partitions)
         if options.on:
             check_upserted_columns(self.schema, types.names, options.on)
@@ -89,6 +93,13 @@ class TablePayload:
         self._header: FileHeader | None = None
         self._key_bytes = 0.0  # about what keys and the encoder's scratch space add to each row
         self._lock = threading.Lock()
+
+    def _refuse_if_lossy(self, is_lossy: bool) -> None:
+        if is_lossy and self.schema.record_type == MESSAGE and not self._options.spec.drop_unknown_fields:
+            raise SchemaError(
+                "these rows were read from messages with fields that their descriptor lacks, so the new "
+                "messages would lose those. Pass drop_unknown_fields=True to write them all the same."
+            )
 
     def _plan_from(self, sample: pa.Table | pa.RecordBatch) -> None:
         """Settle the files' header and the size of a row's keys, from the table or a stream's first batch."""
@@ -132,6 +143,7 @@ class TablePayload:
             yield from self._table.to_batches()
             return
         for batch in self._data:
+            self._refuse_if_lossy(is_marked(batch))
             self._observe(batch)
             if self._header is None and len(batch):
                 self._plan_from(batch)

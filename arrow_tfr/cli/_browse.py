@@ -12,9 +12,10 @@ from arrow_tfr_errors import listing
 from arrow_tfr_registry.schema import Schema
 from arrow_tfr_registry.type_text import format_type
 
-from .._api.reading import count_records, open_reader
+from .._api.reading import count_records, open_reader, read_records
+from .._codec.decoder import NotAnExampleError
 from .._objects.python_values import Abridged, abridged, jsonable, media_kind, rows_of, with_label_names
-from .._options.declared import Counting, Listing, Reading
+from .._options.declared import Counting, Framing, Listing, Reading
 from .._options.resolve import read_options
 from .._scan.files import choose_files, compressions_of
 from .._tfds.folder import split_sizes
@@ -26,6 +27,13 @@ from ._output import emit, emit_json, emit_table, printable, size_text
 def _with_every_split(source: list[str], options: flags.Options) -> flags.Options:
     """Return the options, with all the splits of a TFDS folder unless one was chosen."""
     return options | {"split": read_options(options).of_whole(source).split}
+
+
+def fields_of_records(source: list[str], options: flags.Options, count: int) -> list[list[str]]:
+    """Return lines with the field numbers and values of the first records, whatever their protobuf type."""
+    from .._messages import fields_as_text  # protobuf is slow to import.
+
+    return list(map(fields_as_text, read_records(source, **flags.only(options, Framing), limit=count)))
 
 
 def shorten(value: Any, room: int) -> str:
@@ -78,7 +86,18 @@ def head(
             warn_all(
                 [f"showing the split {options['split']!r} of {listing(splits)}. Choose one with split=."]
             )
-    reader = open_reader(source, batch_size=min(rows, 200) or None, limit=rows, **options)
+    try:
+        reader = open_reader(source, batch_size=min(rows, 200) or None, limit=rows, **options)
+    except NotAnExampleError as error:
+        shown = fields_of_records(source, options, rows)
+        if not any(shown):
+            raise
+        warn_all([error.args[0]])
+        if as_json:
+            emit_json(shown)
+        for number, fields in enumerate([] if as_json else shown):
+            emit("\n".join([f"record {number}", *(f"  {printable(line)}" for line in fields)]))
+        return
     names, width = reader.schema.names, shutil.get_terminal_size().columns
     labels = {field.name: field.labels for field in Schema.from_arrow(reader.schema) if field.labels}
     done = 0

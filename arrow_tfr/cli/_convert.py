@@ -51,6 +51,17 @@ def convert(
     keep_formulas: Annotated[
         bool, option("In CSV output, leave text such as =1+1 unescaped.", "--keep-formulas")
     ] = False,
+    shuffle: Annotated[
+        int | None,
+        typer.Option(help="Shuffle the rows with this seed.", metavar="SEED", min=0, show_default=False),
+    ] = None,
+    embed_files: Annotated[
+        list[str] | None,
+        option("Store the content of the files that this column's paths name.", metavar="COLUMN"),
+    ] = None,
+    allow_outside: Annotated[
+        bool, option("Let --embed-files read paths and URLs outside the input's folder.", "--allow-outside")
+    ] = False,
     as_json: flags.Json = False,
 ) -> None:
     """Convert to or from Parquet, Arrow IPC, JSON Lines or CSV.
@@ -60,7 +71,9 @@ def convert(
     Example: arrow-tfr convert clicks.parquet train.tfrecord@16.gz --schema clicks
     """
     own = {"name": name, "as_split": as_split, "encoding": encoding, "date_format": date_format}
-    given = options | {key: value for key, value in (own | {"keep_formulas": keep_formulas}).items() if value}
+    switches = {"keep_formulas": keep_formulas, "embed_files": embed_files, "allow_outside": allow_outside}
+    given = options | {key: value for key, value in (own | switches).items() if value}
+    given |= {} if shuffle is None else {"shuffle": shuffle}
     with progress("converting") as advance:
         result = convert_source(source, destination, from_, to, given, advance)
     if as_json:

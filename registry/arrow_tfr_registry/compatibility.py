@@ -5,14 +5,16 @@ Throughout, `new` is a leaf of the reader's schema and `old` is a leaf of the wr
 """
 
 import enum
-from collections.abc import Iterator, Mapping
+import itertools
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
 
 import pyarrow as pa
 
 from .field import Field
 from .layout import Claims, Leaf, keys_of, leaves_of
 from .nesting import VARIABLE, axes_of, is_bytes, is_temporal, is_text, plain_type
-from .record_types import has_features
+from .record_types import ELWC, MESSAGE, has_features
 from .rules import tightenings
 from .schema import Schema
 
@@ -33,10 +35,31 @@ class Strictness(enum.IntEnum):
 def problems_reading(reader: Schema, writer: Schema, strictness: Strictness) -> list[str]:
     """Return a sentence for each reason why `reader` cannot read data written under `writer`."""
     if not (has_features(reader.record_type) and has_features(writer.record_type)):
+        if reader.record_type == writer.record_type == MESSAGE:
+            return list(
+                _message_problems(
+                    *([field.protobuf or {} for field in schema] for schema in (reader, writer))
+                )
+            )
         if reader.record_type == writer.record_type or strictness < Strictness.PROMISE:
             return []
         return [f"{writer.record_type} records cannot be read as {reader.record_type}"]
+    if (reader.record_type == ELWC) != (writer.record_type == ELWC) and len(reader) and len(writer):
+        return [f"{writer.record_type} records cannot be read as {reader.record_type}"]
     return list(dict.fromkeys(_problems(reader, writer, strictness)))
+
+
+def _message_problems(
+    reader: Sequence[Mapping[str, Any]], writer: Sequence[Mapping[str, Any]]
+) -> Iterator[str]:
+    """Yield a problem for each field of a protobuf message that has changed its number or its type."""
+    for new, old in itertools.product(reader, writer):
+        if (new["number"], new["type"]) == (old["number"], old["type"]):
+            yield from _message_problems(new.get("fields", ()), old.get("fields", ()))
+        elif new["number"] == old["number"] or new["name"] == old["name"]:
+            yield "{name!r} is written as the {type} field {number} ".format(
+                **old
+            ) + "and read as the {type} field {number}".format(**new)
 
 
 def _problems(reader: Schema, writer: Schema, strictness: Strictness) -> Iterator[str]:

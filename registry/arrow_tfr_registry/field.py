@@ -49,6 +49,7 @@ class Field:
         parse_as: The tensor that TensorFlow makes of a list, if not the usual one: "sparse", "padded", or
             "ragged" under the field's name.
         padding: What a "padded" tensor is filled with, if not zero or empty bytes.
+        protobuf: The number and the wire type of its field in a protobuf message. `message=` sets it.
     """
 
     name: str
@@ -69,6 +70,7 @@ class Field:
     tfds: Mapping[str, Any] | None = None
     parse_as: str | None = None
     padding: float | str | None = None
+    protobuf: Mapping[str, Any] | None = None
 
     def __post_init__(self) -> None:
         normalize = functools.partial(object.__setattr__, self)
@@ -118,7 +120,7 @@ class Field:
     @property
     def _format_version(self) -> int:
         """The oldest version of the schema JSON format that can express this field."""
-        if self.parse_as:
+        if self.parse_as or self.protobuf:
             return 3
         needs_version_2 = self.labels or self.doc or self.tfds or self._rules
         return 2 if needs_version_2 or self.encoding not in (None, "raw", "tensor", "exact") else 1
@@ -134,7 +136,7 @@ class Field:
             and self.nullable is True
             and self.sequence is self.dynamic is False
             and self.default is self.encoding is self.labels is self.doc is self.tfds is None
-            and self.parse_as is self.padding is None
+            and self.parse_as is self.padding is self.protobuf is None
             and self.range is self.values is self.length is None
             and type(self.aliases) is tuple
             and not self.aliases
@@ -214,6 +216,7 @@ class Field:
             "tfds": self.tfds,
             "parse_as": self.parse_as,
             "padding": self.padding,
+            "protobuf": self.protobuf,
         }
         return result | {name: value for name, value in more.items() if value}
 

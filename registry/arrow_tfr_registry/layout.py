@@ -184,6 +184,8 @@ class Column(Protocol):
     def labels(self) -> Any: ...
     @property
     def dynamic(self) -> bool: ...
+    @property
+    def protobuf(self) -> Any: ...
 
 
 class _HasLeaves(Protocol):
@@ -208,6 +210,8 @@ def lay_out(field: Column) -> tuple[Leaf, ...]:
         key, *aliases = keys_of(field)
         return (Leaf(field.name, key, (*aliases,), False, None, (), field.type, None, not field.nullable, 0),)
     check_depth(field.name, field.type)
+    if field.protobuf:
+        return tuple(_message_leaves(field.name, field.name, field.type, ()))
     leaves = tuple(_walk(field, field.type, "", (), not field.nullable))
     paths = {leaf.base(leaf.key)[len(keys_of(field)[0]) + 1 :] for leaf in leaves}
     for name, setting in (("encoding", field.encoding), ("labels", field.labels)):
@@ -218,6 +222,18 @@ def lay_out(field: Column) -> tuple[Leaf, ...]:
     if field.sequence and not any(leaf.in_lists for leaf in leaves):
         raise _layout_error(field, "only a list or a tensor can be a sequence")
     return leaves
+
+
+def _message_leaves(column: str, key: str, type_: pa.DataType, outer: tuple[int, ...]) -> Iterator[Leaf]:
+    """Yield the leaves of a protobuf message's field. They lie in no feature, so any nesting will do."""
+    axes, inner = axes_of(type_)
+    if pa.types.is_map(inner):
+        yield from _message_leaves(column, key, inner.item_type, (*outer, *axes, VARIABLE))
+    elif pa.types.is_struct(inner):
+        for child in inner:
+            yield from _message_leaves(column, f"{key}/{child.name}", child.type, outer + axes)
+    else:
+        yield Leaf(column, key, (), False, None, outer + axes, inner, None, False, 0)
 
 
 def _walk(

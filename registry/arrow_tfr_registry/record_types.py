@@ -11,11 +11,14 @@ class RecordType:
     has_feature_lists: bool = False
 
 
-EXAMPLE, SEQUENCE_EXAMPLE, RAW = "Example", "SequenceExample", "raw"
+EXAMPLE, SEQUENCE_EXAMPLE, ELWC, MESSAGE, RAW = "Example", "SequenceExample", "ELWC", "message", "raw"
+EXAMPLES = "examples"  # the column of an ExampleListWithContext that holds its examples
 SEQUENCE_STEP = "##SEQUENCE##"  # In TensorFlow Metadata, the STRUCT feature that holds the feature lists.
 RECORD_TYPES = {
     EXAMPLE: RecordType(has_features=True),
     SEQUENCE_EXAMPLE: RecordType(has_features=True, has_feature_lists=True),
+    ELWC: RecordType(has_features=True, has_feature_lists=True),
+    MESSAGE: RecordType(has_features=False),
     RAW: RecordType(has_features=False),
 }
 
@@ -23,3 +26,8 @@ RECORD_TYPES = {
 def has_features(record_type: str | None) -> bool:
     """Tell whether records of this type hold features. None stands for an Example or a SequenceExample."""
     return record_type is None or RECORD_TYPES[record_type].has_features
+
+
+def is_example(record_type: str | None) -> bool:
+    """Tell whether records of this type are Examples or SequenceExamples, as None stands for."""
+    return record_type in (None, EXAMPLE, SEQUENCE_EXAMPLE)

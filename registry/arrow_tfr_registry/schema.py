@@ -13,8 +13,8 @@ from arrow_tfr_storage.filesystem import locate
 
 from .field import Field, field_from_dict
 from .layout import Leaf, check_keys
-from .nesting import is_bytes, plain_type
-from .record_types import EXAMPLE, RAW, RECORD_TYPES, SEQUENCE_EXAMPLE, has_features
+from .nesting import is_bytes, is_variable_list, plain_type
+from .record_types import ELWC, EXAMPLE, EXAMPLES, MESSAGE, RAW, RECORD_TYPES, SEQUENCE_EXAMPLE, has_features
 from .tfds_folder import find_folder, read_fields
 from .type_text import format_type
 
@@ -43,6 +43,8 @@ class Schema:
         check_keys(self._leaves)
 
         sequences = list(dict.fromkeys(leaf.column for leaf in self._leaves if leaf.in_lists))
+        if record_type is None and fields and all(field.protobuf for field in fields):
+            record_type = MESSAGE
         if record_type is None:
             record_type = SEQUENCE_EXAMPLE if sequences else EXAMPLE
         record_type = choose("record_type", record_type, list(RECORD_TYPES))
@@ -56,6 +58,10 @@ class Schema:
         if record_type == RAW and not (len(fields) == 1 and is_bytes(plain_type(fields[0].type))):
             found = listing(f"{field.name}: {format_type(field.type)}" for field in fields)
             raise SchemaError(f'record_type="raw" needs exactly one binary column, but there is {found}.')
+        if record_type == MESSAGE and not all(field.protobuf for field in fields):
+            raise SchemaError('record_type="message" needs the message\'s fields. Pass message= instead.')
+        if record_type == ELWC:
+            _check_ranking_list(self._by_name.get(EXAMPLES), sequences)
         object.__setattr__(self, "record_type", record_type)
 
     @functools.cached_property
@@ -104,7 +110,8 @@ class Schema:
     @functools.cached_property
     def _json(self) -> str:
         fields = ",\n".join(f"    {field._json}" for field in self.fields)
-        version = max((field._format_version for field in self.fields), default=1)
+        least = 3 if self.record_type in (ELWC, MESSAGE) else 1
+        version = max(least, *(field._format_version for field in self.fields), 1)
         return (
             f'{{\n  "format_version": {version},\n  "record_type": "{self.record_type}",\n'
             f'  "fields": [\n{fields}\n  ]\n}}\n'
@@ -229,6 +236,21 @@ class Schema:
         from .parser_code import parser
 
         return parser(self, required)
+
+
+def _check_ranking_list(examples: Field | None, sequences: Sequence[str]) -> None:
+    """Raise unless the fields fit an ExampleListWithContext. `sequences` names those with feature lists."""
+    if others := [name for name in sequences if name != EXAMPLES]:
+        raise SchemaError(
+            f"{listing(others)}: the context is an Example, which holds no list of lists.", column=others[0]
+        )
+    if examples is not None and not pa.types.is_null(examples.type):
+        item = examples.type.value_type if is_variable_list(examples.type) else None
+        if item is None or not (pa.types.is_struct(item) or pa.types.is_null(item)):
+            raise SchemaError(
+                f"{EXAMPLES!r} is {format_type(examples.type)}, and must be a list of structs.",
+                column=EXAMPLES,
+            )
 
 
 @functools.lru_cache(maxsize=64)

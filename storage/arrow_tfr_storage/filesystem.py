@@ -231,10 +231,14 @@ class FileStore:
     def read(self, path: str, start: int | None = None, stop: int | None = None) -> bytes:
         """Return the content of a file, or its bytes from `start` to `stop`."""
         if self.is_local:
-            return local.read(path)[start:stop]
+            return local.read(path, start or 0, stop)
         with self.errors(path):
             if start is None:
                 return self.fs.cat_file(path, **self.can.read_arguments)
+            if self.can.read == capabilities.Read.HANDLE and self.can.lists_reliably:
+                with self.fs.open(path, "rb") as file:  # `cat_file` may open a stream that cannot seek.
+                    file.seek(start)
+                    return file.read(-1 if stop is None else stop - start)
             return self.fs.cat_file(path, start=start, end=stop)
 
     def read_if_there(self, path: str) -> bytes | None:

@@ -59,14 +59,15 @@ def link(temporary: str, path: str) -> None:
         os.unlink(temporary)
 
 
-def read(path: str) -> bytes:
-    """Return the content of a file that is never meant to be empty.
+def read(path: str, start: int = 0, stop: int | None = None) -> bytes:
+    """Return the content, or some bytes, of a file that is never meant to be empty.
 
     An empty file that was made recently may be a placeholder from `link`, so this waits for its content.
     """
     while True:
         with open(path, "rb") as file:
-            content = file.read()
-            if content or abs(time.time() - os.fstat(file.fileno()).st_mtime) > _CLAIM_SECONDS:
+            file.seek(start)
+            content = file.read(-1 if stop is None else stop - start)
+            if content or start or abs(time.time() - os.fstat(file.fileno()).st_mtime) > _CLAIM_SECONDS:
                 return content
         time.sleep(0.005)

@@ -44,7 +44,7 @@ def test_tensorflows_parsers(tf, tmp_path, sequence):
 
 def test_the_tfrecord_package(tf, tmp_path):
     """It runs in a process of its own, because its messages clash with TensorFlow's."""
-    code = "import sys, tfrecord; print([row['l'].tolist() for row in tfrecord.tfrecord_loader(sys.argv[1], None)][0])"
+    code = "import sys, tfrecord; print(next(tfrecord.tfrecord_loader(sys.argv[1], None))['l'].tolist())"
     exact, rounded = (
         subprocess.check_output([sys.executable, "-c", code, path], text=True) for path in both(tmp_path)
     )

@@ -195,10 +195,3 @@ def test_a_damaged_record_is_an_error_or_is_left_out(path):
     assert ds.take(range(len(ds)))["id"].to_pylist() == [
         i for i in range(1000, 3000) if i not in (1700, 1900)
     ]
-
-
-def test_another_tools_gzip_has_a_length_and_streams_but_names_convert(path):
-    ds = tfr.open_dataset(save(path, [example(id=i) for i in range(5)], "gzip"))
-    assert (len(ds), ids(ds[2:])) == (5, [2, 3, 4])
-    with pytest.raises(tfr.TFRecordError, match="no random access.*convert"):
-        ds[0]

@@ -96,21 +96,14 @@ def test_a_damaged_index_warns_and_a_newer_one_is_refused(path, monkeypatch):
     index.write_bytes(content)
     with pytest.warns(tfr.TFRecordWarning, match="does not match its checksum"):
         assert some_ids(path) == [2999, 0, 1500]
-    with monkeypatch.context() as patch:
-        patch.setattr("arrow_tfr._io.index.FORMAT_VERSION", 2)
-        tfr.write_records(RECORDS, path)
-    with pytest.raises(tfr.SchemaError, match="format version 2"):
+    index.write_bytes(content[:8] + b"\3" + content[9:])
+    with pytest.raises(tfr.SchemaError, match="format version 3"):
         some_ids(path)
 
 
 def test_indexes_serve_a_copy_and_are_thinned_to_a_budget(tmp_path, walks, monkeypatch):
     tfr.write_records(RECORDS, f"{tmp_path}/a/")
-    monkeypatch.setattr("arrow_tfr._scan.locator._MOST_MARKS", 5)
+    monkeypatch.setattr("arrow_tfr._scan.options._MOST_MARKS", 5)
     ds = tfr.open_dataset(shutil.copytree(tmp_path / "a", tmp_path / "b"))
     assert (ds.take(range(3000))["id"].to_pylist(), walks) == (list(range(3000)), [])
     assert len(ds._rows.index(0).marks) <= 7
-
-
-def test_the_command_names_convert_for_another_tools_gzip(cli, path):
-    for flags in ([], ["--dali"]):
-        assert "convert" in cli("index", save(path, RECORDS, "gzip"), *flags, status=1).err

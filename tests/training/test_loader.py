@@ -4,6 +4,8 @@ import collections
 import itertools
 import json
 import pickle
+import subprocess
+import sys
 import threading
 
 import numpy as np
@@ -23,7 +25,7 @@ def numbered(path, rows, start=0, **options):
 
 
 def ids(batches):
-    return [batch["id"].tolist() for batch in batches]
+    return [batch["id"][~batch["is_padding"] if "is_padding" in batch else ...].tolist() for batch in batches]
 
 
 def flat(batches):
@@ -34,6 +36,7 @@ def ranks(source, size, world, state=None, **options):
     loaders = [tfr.Loader(source, size, rank=rank, world_size=world, **options) for rank in range(world)]
     for loader in loaders if state else ():
         loader.load_state_dict(json.loads(json.dumps(state)))
+        loader.set_epoch(loader.epoch)
     return loaders
 
 
@@ -48,22 +51,21 @@ def test_each_row_once_in_equal_steps_across_any_stops_and_world_sizes(tmp_path,
         if chance.random() < 0.5:
             numbered(tmp_path / f"f{number}{chance.choice(['', '.gz'])}", rows, total)
         else:
-            packing = None if shuffle == "rows" else chance.choice([None, "gzip"])
+            packing = chance.choice([None, "gzip"])
             save(tmp_path / f"f{number}", [example(id=total + i) for i in range(rows)], packing)
         total += rows
     ds, expected = tfr.open_dataset(tmp_path), range(total)
     ds, expected = (ds[3::2], expected[3::2]) if seed % 5 == 0 else (ds, expected)
     options = {"shuffle": shuffle, "drop_last": drop_last, "seed": seed, "threads": 1 + seed % 2}
+    options["pad_last"] = not drop_last and seed % 4 == 0
     seen, state = [], None
     for is_last in (False, False, True):
         world, size = int(chance.integers(1, 5)), int(chance.integers(2, 5))
-        if not drop_last and 0 < len(expected) - len(seen) < world:
-            with pytest.raises(tfr.OptionError, match="drop_last"):
-                ranks(ds, size, world, state, **options)
-            world = 1
+
         whole = list(map(ids, ranks(ds, size, world, state, **options)))
         assert len(set(map(len, whole))) == 1
-        assert all(len(batch) == size if drop_last else 0 < len(batch) <= size for batch in flat(whole))
+        least = size if drop_last else int(len(expected) - len(seen) >= world and not options["pad_last"])
+        assert all(least <= len(batch) <= size for batch in flat(whole))
         stop = len(whole[0]) if is_last else int(chance.integers(len(whole[0]) + 1))
         loaders = ranks(ds, size, world, state, **options)
         assert state or len(loaders[0]) == len(whole[0])
@@ -132,6 +134,7 @@ def test_an_epoch_is_fixed_by_its_number_and_a_state_resumes_once(path):
     loader = tfr.Loader(numbered(path, 20), 4)
     first = ids(loader)
     at_end = loader.state_dict()
+    loader.set_epoch(0)
     assert ids(pickle.loads(pickle.dumps(loader))) == first != ids(tfr.Loader(path, 4, seed=1))
     loader.set_epoch(3)
     third = ids(loader)
@@ -157,7 +160,7 @@ def test_a_state_from_other_data_or_options_is_refused(tmp_path):
     ]:
         with pytest.raises(tfr.OptionError, match=message):
             tfr.Loader(tmp_path, 4, **options).load_state_dict(state)
-    for broken in ({}, state | {"legs": [[1, 4, False, 6]]}, state | {"format_version": 2}):
+    for broken in ({}, state | {"legs": [[1, 4, False, 6]]}, state | {"format_version": 3}):
         with pytest.raises(tfr.TFRecordError, match="state"):
             tfr.Loader(tmp_path, 4).load_state_dict(broken)
     numbered(tmp_path, 20, 20, mode="append")
@@ -176,6 +179,7 @@ def test_weights_hold_throughout_and_a_source_that_runs_out_begins_again(tmp_pat
     assert all(abs(sum(row >= 1000 for row in batch) - 30) <= 15 * (shuffle == "blocks") for batch in batches)
     counts = collections.Counter(flat(batches))
     assert ({counts[row] for row in range(1000, 1100)}, len(counts), len(batches)) == ({3}, 800, 10)
+    loader.set_epoch(0)
     head = ids(itertools.islice(loader, 3))
     rest = map(ids, ranks(sources, 7, 3, loader.state_dict(), shuffle=shuffle, weights=[0.7, 0.3]))
     assert collections.Counter(flat(head) + flat(flat(rest))) == counts
@@ -221,14 +225,15 @@ def test_what_cannot_be_loaded_is_refused_at_once(tmp_path):
     three = numbered(tmp_path / "three", 3)
     for source, options, message in [
         (numbered(tmp_path / "none", 0), {}, "no rows"),
-        (three, {"world_size": 4}, "3 rows.*4 ranks.*drop_last"),
+        (three, {"world_size": 4}, "3 rows.*4 ranks.*pad_last"),
         (three, {"world_size": 2}, "drop_last"),
         (three, {"world_size": 4, "drop_last": True}, "drop them all"),
         (three, {"rank": 1}, "rank"),
         (three, {"shuffle": 1000}, "shuffle"),
         ([three], {"weights": [1, 1]}, "weights"),
         ([three], {"weights": [-1]}, "weights"),
-        (save(tmp_path / "g", [example(id=1)], "gzip"), {"shuffle": "rows"}, "convert"),
+        (three, {"stack": {"m": "x*"}}, "matches no column"),
+        (three, {"pad_last": True, "drop_last": True}, "Choose one"),
     ]:
         with pytest.raises(tfr.TFRecordError, match=message):
             tfr.Loader(source, 1, **options)
@@ -264,10 +269,11 @@ def test_each_rank_has_the_sources_in_their_shares(tmp_path, size, weights, rank
 def test_an_iterator_that_is_not_used_leaves_a_loaded_state(path):
     loader = tfr.Loader(numbered(path, 10), 2)
     whole = ids(loader)
+    loader.set_epoch(0)
     list(itertools.islice(loader, 2))
     loader.load_state_dict(loader.state_dict())
     iter(loader)
-    assert (ids(loader), ids(loader)) == (whole[2:], whole)
+    assert ids(loader) == whole[2:]
 
 
 @pytest.mark.parametrize("nat", [pd.NaT, np.datetime64("NaT", "s")])
@@ -290,3 +296,98 @@ def test_a_value_that_python_cannot_hold_names_its_column_and_the_way_out(path):
         with pytest.raises(tfr.SchemaError, match=r"'t' has a value.*types="):
             next(iter(read(path)))
         assert next(iter(read(path, types={"t": "int64"})))["t"] == 1001
+
+
+def test_each_loop_is_a_new_epoch_until_set_epoch_is_called(path):
+    loader, chosen = tfr.Loader(numbered(path, 20), 4), tfr.Loader(path, 4)
+    epochs = [(chosen.set_epoch(epoch), ids(chosen))[1] for epoch in range(3)]
+    next(iter(loader))
+    assert [ids(loader), ids(loader), ids(chosen)] == epochs
+    resumed = tfr.Loader(path, 4)
+    resumed.load_state_dict(loader.state_dict())
+    assert (ids(resumed), resumed.epoch) == (epochs[2], 2)
+    plain, shared = tfr.Loader(path, 4, False, world_size=2), tfr.Loader(path, 4, world_size=2)
+    assert ids(plain) == ids(plain) != ids(shared)
+    with pytest.raises(tfr.OptionError, match="set_epoch"):
+        ids(shared)
+
+
+@pytest.mark.parametrize("shuffle", [False, "rows", "blocks"])
+def test_padding_gives_one_shape_for_any_rows_on_any_ranks(path, shuffle):
+    batches = flat(ranks(numbered(path, 9), 2, 8, pad_last=True, shuffle=shuffle))
+    assert ({len(batch["id"]) for batch in batches}, sorted(flat(ids(batches)))) == ({2}, list(range(9)))
+    tfr.write_records([{"is_padding": 1}], path)
+    with pytest.raises(tfr.OptionError, match="'is_padding'"):
+        tfr.Loader(path, 2, pad_last=True)
+
+
+def test_the_last_two_rows_of_an_epoch_resume_on_four_ranks(path):
+    before = ranks(numbered(path, 66), 32, 2)
+    seen = flat(flat(ids(itertools.islice(loader, 1)) for loader in before))
+    after = list(map(ids, ranks(path, 32, 4, before[0].state_dict())))
+    assert (sorted(seen + flat(flat(after))), set(map(len, after))) == (list(range(66)), {1})
+
+
+@pytest.mark.parametrize("shuffle", [False, "rows", "blocks"])
+def test_a_source_keeps_its_place_from_one_epoch_to_the_next(tmp_path, shuffle):
+    sources, seen = [numbered(tmp_path / "a", 900), numbered(tmp_path / "b", 100, 1000)], []
+    options = {"shuffle": shuffle, "weights": [45, 55], "epoch_size": 500}
+    for epoch in range(4):
+        first = tfr.Loader(sources, 30, **options)
+        first.set_epoch(epoch)
+        seen += flat(ids(itertools.islice(first, 5))) + flat(
+            flat(map(ids, ranks(sources, 7, 3, first.state_dict(), **options)))
+        )
+    assert collections.Counter(seen) == dict.fromkeys(range(900), 1) | dict.fromkeys(range(1000, 1100), 11)
+
+
+def test_weighted_sources_must_agree_on_their_labels(tmp_path):
+    for name, labels in (("a", ["cat", "dog"]), ("b", ["dog", "cat"])):
+        tfr.write_records(
+            [{"y": 0}], tmp_path / name, schema=tfr.Schema([tfr.Field("y", "int64", labels=labels)])
+        )
+    with pytest.raises(tfr.IncompatibleSchemaError, match="label 0"):
+        tfr.Loader([tmp_path / "a", tmp_path / "b"], 1, weights=[1, 1])
+
+
+def test_stacked_columns_become_one_matrix(path):
+    tfr.write_table(pa.table({"I1": [1, None], "I2": pa.array([3, 4], pa.int8()), "f": [0.5, 1.5]}), path)
+    (batch,) = tfr.Loader(path, 2, False, stack={"dense": "I*"}, fill={"I*": -1})
+    assert {name: array.tolist() for name, array in batch.items()} == {
+        "f": [0.5, 1.5],
+        "dense": [[1, 3], [-1, 4]],
+    }
+    with pytest.raises(tfr.SchemaError, match="record 1.*'I1' is null"):
+        list(tfr.Loader(path, 2, False, stack={"dense": "I*"}))
+    with pytest.raises(tfr.OptionError, match="'f' is float64"):
+        tfr.Loader(path, 2, stack={"all": "*"})
+
+
+def test_a_random_transform_draws_the_same_numbers_after_a_resume(path):
+    def loader():
+        return tfr.Loader(path, 1, transform=lambda _: np.random.random())
+
+    numbered(path, 4)
+    whole, first, second = list(loader()), loader(), loader()
+    head = list(itertools.islice(first, 2))
+    second.load_state_dict(first.state_dict())
+    assert head + list(second) == whole and len(set(whole)) == 4
+
+
+def test_a_script_may_end_in_the_middle_of_a_loop(path):
+    code = "import sys, arrow_tfr as t; next(it := iter(t.Loader(sys.argv[1], 9, sys.argv[2], threads=2)))"
+    for shuffle in ("rows", "blocks"):
+        assert (
+            subprocess.run(
+                [sys.executable, "-c", code, numbered(path, 50_000), shuffle], capture_output=True
+            ).stderr
+            == b""
+        )
+
+
+def test_padding_a_ragged_column_truncates_only_if_asked_and_checks_its_fill():
+    rows = tfr.Ragged(np.array([1, 2, 3, 4], np.uint16), np.array([0, 3, 4]))
+    assert rows.to_padded(9, 2, truncate=True).tolist() == [[1, 2], [4, 9]]
+    for arguments, message in (((0, 2), "truncate"), ((np.int64(-100),), "does not fit")):
+        with pytest.raises(ValueError, match=message):
+            rows.to_padded(*arguments)

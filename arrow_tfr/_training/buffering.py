@@ -1,46 +1,45 @@
-"""The implementation of `iter_batches`: one pass over the files, through an optional shuffle buffer."""
+"""The order of a stream: one reader's share of the rows, mixed in a buffer."""
 
-import itertools
+import dataclasses
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
-from .._codec.tables import in_groups, in_multiples, rows_at
+from .._codec.tables import in_groups, rows_at
 from .._dataset.snapshot import DataFile
 from .._io.frames import Records
 from .._io.ranges import FileRange
-from .._objects.arrays import cut_arrays, poolable, pooled
+from .._objects.arrays import poolable, pooled
 from .._scan.plan import ScanPlan
 from .._scan.reader import read_batches
+from .._views.plan import ViewPlan
 
 
-def stream_arrays(
-    plan: ScanPlan, batch_size: int, shuffle: int, seed: int | None, shard: tuple[int, int], drop_last: bool
-) -> Iterator[dict[str, Any]]:
-    """Return an iterator over one shard's batches, as dicts of NumPy arrays.
+def streamed_rows(
+    plan: ScanPlan, shuffle: int, seed: int | None, shard: tuple[int, int]
+) -> Iterator[pa.RecordBatch]:
+    """Return one shard's rows, in types that can be pooled.
 
     `shuffle` is the number of rows in the shuffle buffer, or 0 for none. `shard` is (index, count).
     """
-    index, count = shard
+    (index, count), everything = shard, plan.snapshot.files
     random = np.random.default_rng(None if seed is None else [seed, index])
-    shards = _shard_files(plan.snapshot.files, count)
-    files = list(plan.snapshot.files if shards is None else shards[index])
-    if shuffle and plan.options.limit is None:
-        files = [files[position] for position in random.permutation(len(files))]
-    select = None if shards else lambda chunks: _shard_records(chunks, plan.snapshot.files, index, count)
-    batches = read_batches(
-        list(map(FileRange, files)), plan.conversion.with_types(poolable), plan.options, select=select
-    )
-    if shuffle:
-        batches = _buffer_shuffle(batches, shuffle, random)
-    runs = (
-        run
-        for run in map(pooled, in_multiples(batches, batch_size))
-        if len(run) >= batch_size or not drop_last
-    )
-    return itertools.chain.from_iterable(cut_arrays(run, batch_size) for run in runs)
+    conversion = plan.conversion.with_types(poolable)
+    if isinstance(plan, ViewPlan):
+        total = len(plan.selection)
+        own = plan.selection.sliced(slice(total * index // count, total * (index + 1) // count))
+        batches = dataclasses.replace(
+            plan, conversion=conversion, view=plan.view.with_types(poolable), selection=own
+        ).batches()
+    else:
+        shards = _shard_files(everything, count)
+        files = list(everything if shards is None else shards[index])
+        if shuffle and plan.options.limit is None:
+            files = [files[position] for position in random.permutation(len(files))]
+        select = None if shards else lambda chunks: _shard_records(chunks, everything, index, count)
+        batches = read_batches(list(map(FileRange, files)), conversion, plan.options, select=select)
+    return _buffer_shuffle(batches, shuffle, random) if shuffle else batches
 
 
 def _buffer_shuffle(

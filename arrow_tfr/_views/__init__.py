@@ -1,0 +1,1 @@
+"""Views whose rows are computed from other rows: reordered, packed, or cut into windows."""
