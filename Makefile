@@ -5,14 +5,27 @@ PACKAGE ?= .
 BIN := $(VENV)/bin
 CORE := pyproject.toml setup.py $(wildcard arrow_tfr/_wire/*.pyx arrow_tfr/_wire/*.pxd arrow_tfr/_wire/*.h)
 
-.PHONY: demo test lint interop frameworks fuzz
+.PHONY: demo test test-all lint docs interop frameworks fuzz wheels test-platforms
 .PHONY: bench bench-scale bench-remote bench-queries bench-upkeep bench-stats bench-training bench-views bench-engines
 
 demo: $(VENV)/.installed
 	$(BIN)/python examples/demo.py
 
 test: $(VENV)/.test
+	$(BIN)/pytest -n auto --maxprocesses 4 -m "not slow" $(ARGS)
+
+test-all: $(VENV)/.test
 	$(BIN)/pytest -n auto --maxprocesses 4 $(ARGS)
+
+docs: $(VENV)/.installed
+	$(BIN)/pip install -q "mkdocs<2" "mkdocstrings[python]"
+	$(BIN)/mkdocs build
+
+wheels:
+	packaging/wheels $(ARGS)
+
+test-platforms: wheels
+	packaging/test-platforms $(ARGS)
 
 lint: $(VENV)/.lint
 	$(BIN)/ruff check .

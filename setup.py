@@ -7,6 +7,8 @@ from Cython.Build import cythonize
 from setuptools import Extension, setup
 
 CORE = Path("arrow_tfr/_wire")
+# MSVC optimizes by default. Debug information makes a build slow, so it is left out unless CFLAGS is set.
+FLAGS = [] if os.name == "nt" else ["-O3"] if "CFLAGS" in os.environ else ["-O3", "-g0"]
 
 setup(
     ext_modules=cythonize(
@@ -16,7 +18,7 @@ setup(
                 [str(source)],
                 include_dirs=[str(CORE)],
                 depends=[str(header) for header in CORE.glob("*.h")],
-                extra_compile_args=["-O3"] if "CFLAGS" in os.environ else ["-O3", "-g0"],  # -g is slow.
+                extra_compile_args=FLAGS,
             )
             for source in sorted(CORE.glob("*.pyx"))
         ],

@@ -49,7 +49,7 @@ from ._training.images import ImageSpec
 from ._upkeep.vacuum import VacuumResult
 from ._write.result import WriteResult
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "ConflictError",
     "CorruptRecordError",

@@ -35,11 +35,32 @@ def read_tfrecord(
     calculate_divisions: bool = False,
     **options: Unpack[Reading],
 ) -> dd.DataFrame:
-    """Read TFRecord files into a Dask frame; see `arrow_tfr.read_table`.
+    """Read TFRecord files into a Dask frame.
 
-    Large uncompressed files are split, and small files grouped, into partitions of about `blocksize`
-    bytes; None gives each file its own. Only the columns that a computation uses are decoded. With no
-    schema given or stored, types are inferred from a sample. Each task uses one thread by default.
+    Only the columns that a computation uses are decoded. With no schema given or stored, types are inferred
+    from a sample.
+
+    Args:
+        source: Anything that `arrow_tfr.read_table` reads.
+        blocksize: Large files are split, and small files grouped, into partitions of about this many bytes.
+            None gives each file its own partition.
+        dtype_backend: "numpy_nullable" or "pyarrow", as for `pd.read_parquet`.
+        index: The column to make the index. The default is the index that was stored, and False means none.
+        calculate_divisions: Find the partitions' bounds on the index from the stored statistics, if it is
+            sorted.
+
+    Returns:
+        A lazy `dask.dataframe.DataFrame`.
+
+    Raises:
+        MissingFileError: The source does not exist.
+        CorruptRecordError: A file is damaged, or is not TFRecord.
+        SchemaError: A record does not fit its types, or a column does not exist.
+
+    Examples:
+        >>> _ = tfr.write_table(pa.table({"id": [1, 2, 3]}), "ids.tfrecord")
+        >>> int(arrow_tfr.dask.read_tfrecord("ids.tfrecord")["id"].sum().compute())
+        6
     """
     size = None if blocksize is None else byte_size("blocksize", blocksize)
     backend = backend_of(dtype_backend)
@@ -61,9 +82,27 @@ def to_tfrecord(
     index: bool | None = None,
     **options: Unpack[Writing],
 ) -> Any:
-    """Write a Dask frame, or a bag of dicts, messages or bytes, as a dataset folder or as `name@N`.
+    """Write a Dask collection as TFRecord files, in one commit.
 
-    Returns a WriteResult or, with compute=False, a Delayed of one. See `arrow_tfr.write_table`.
+    Args:
+        data: A Dask frame, or a bag of dicts, messages or bytes.
+        path: A dataset folder, or `name@N` for N shards.
+        compute: Pass False to get the write as a task that has not run yet.
+        index: Whether to write a pandas index as columns. By default it is written unless it is unnamed and
+            made of integers.
+
+    Returns:
+        A WriteResult or, with `compute=False`, a Delayed of one.
+
+    Raises:
+        SchemaError: A value cannot be stored, or breaks the schema. Nothing is written.
+        DestinationExistsError: The destination holds data, and `mode` does not say what to do.
+        ConflictError: Another write came first. Nothing is written.
+
+    Examples:
+        >>> import dask.dataframe as dd
+        >>> dd.from_dict({"id": [1, 2, 3]}, npartitions=2).to_tfrecord("ids/").num_rows
+        3
     """
     write = write_options(_with_default_threads(options))
     if not isinstance(data, dd.DataFrame | db.Bag):

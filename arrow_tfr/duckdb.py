@@ -88,9 +88,25 @@ class _Table(ds.Dataset):
 def read_tfrecord(
     source: Source, connection: duckdb.DuckDBPyConnection | None = None, **options: Unpack[Reading]
 ) -> duckdb.DuckDBPyRelation:
-    """Return a DuckDB relation over TFRecord files; see `arrow_tfr.read_table`.
+    """Query the TFRecord files that exist now with DuckDB.
 
-    It reads the files that exist now, and serves any number of queries. A query decodes only its columns, and
-    opens only the partitions that its filters allow.
+    A query decodes only its columns, and skips the files and blocks that its filters rule out.
+
+    Args:
+        source: Anything that `arrow_tfr.read_table` reads.
+        connection: The DuckDB connection to use. The default is DuckDB's own.
+
+    Returns:
+        A relation, which serves any number of queries.
+
+    Raises:
+        MissingFileError: The source does not exist.
+        CorruptRecordError: A file is damaged, or is not TFRecord.
+        SchemaError: A record does not fit its types, or a column does not exist.
+
+    Examples:
+        >>> _ = tfr.write_table(pa.table({"id": [1, 2, 3]}), "ids.tfrecord")
+        >>> arrow_tfr.duckdb.read_tfrecord("ids.tfrecord").sum("id").fetchall()
+        [(6,)]
     """
     return (connection or duckdb).from_arrow(_Table(plan_scan(source, read_options(options))))

@@ -41,10 +41,26 @@ def _to_polars(batches: list[pa.RecordBatch], schema: pa.Schema) -> pl.DataFrame
 
 @spelled_out
 def scan_tfrecord(source: Source, **options: Unpack[Reading]) -> pl.LazyFrame:
-    """Return a Polars lazy frame over TFRecord files; see `arrow_tfr.read_table`.
+    """Query the TFRecord files that exist now with Polars.
 
-    It reads the files that exist now. A query decodes only its columns, opens only the partitions that it can
-    use, and stops at its limit.
+    A query decodes only its columns, skips the files and blocks that its filters rule out, and stops at its
+    limit.
+
+    Args:
+        source: Anything that `arrow_tfr.read_table` reads.
+
+    Returns:
+        A `polars.LazyFrame`.
+
+    Raises:
+        MissingFileError: The source does not exist.
+        CorruptRecordError: A file is damaged, or is not TFRecord.
+        SchemaError: A record does not fit its types, or a column does not exist.
+
+    Examples:
+        >>> _ = tfr.write_table(pa.table({"id": [1, 2, 3]}), "ids.tfrecord")
+        >>> arrow_tfr.polars.scan_tfrecord("ids.tfrecord").sum().collect().item()
+        6
     """
     plan = plan_scan(source, read_options(options))
     schema = _schema_for_polars(plan.schema.to_arrow())
@@ -72,7 +88,24 @@ def scan_tfrecord(source: Source, **options: Unpack[Reading]) -> pl.LazyFrame:
 
 @spelled_out
 def read_tfrecord(source: Source, **options: Unpack[Reading]) -> pl.DataFrame:
-    """Read TFRecord files into a Polars frame; see `arrow_tfr.read_table`."""
+    """Read TFRecord files into a Polars frame.
+
+    Args:
+        source: Anything that `arrow_tfr.read_table` reads.
+
+    Returns:
+        A `polars.DataFrame`.
+
+    Raises:
+        MissingFileError: The source does not exist.
+        CorruptRecordError: A file is damaged, or is not TFRecord.
+        SchemaError: A record does not fit its types, or a column does not exist.
+
+    Examples:
+        >>> _ = tfr.write_table(pa.table({"id": [1, 2, 3]}), "ids.tfrecord")
+        >>> arrow_tfr.polars.read_tfrecord("ids.tfrecord")["id"].to_list()
+        [1, 2, 3]
+    """
     table = read_whole(source, read_options(options))[0]
     return _to_polars(table.to_batches(), _schema_for_polars(table.schema))
 

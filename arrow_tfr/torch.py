@@ -86,7 +86,12 @@ class Loader(loader.Loader):
     """An `arrow_tfr.Loader` that yields PyTorch tensors. Times are int64, and text and bytes are lists.
 
     `rank` and `world_size` come from `torch.distributed` as it is when a loop begins, unless they are given.
-    With `num_workers`, `transform` runs in that many processes.
+    It needs no `DataLoader` around it. See `arrow_tfr.Loader` for the other arguments.
+
+    Args:
+        num_workers: The number of processes that run `transform`. It never changes the order of the batches.
+        pin_memory: Put the tensors in pinned memory, from which they are copied to a GPU faster.
+        multiprocessing_context: How the workers are started, as for PyTorch's `DataLoader`.
     """
 
     @spelled_out

@@ -5,6 +5,7 @@ import os
 import shutil
 import sys
 import uuid
+from pathlib import Path
 
 import fsspec
 import pytest
@@ -21,6 +22,15 @@ def pytest_addoption(parser):
     parser.addoption(
         "--require", default="", help="fail, not skip, where these are absent: minio,gcs,frameworks"
     )
+
+
+def pytest_collection_modifyitems(items):
+    """Mark as slow the tests that need a server, and the files and tests that slow.txt lists."""
+    listed = set(Path(__file__).with_name("slow.txt").read_text().splitlines())
+    for item in items:
+        file = item.path.relative_to(Path(__file__).parent).as_posix()
+        if listed & {file, f"{file}::{item.originalname}"} or {"minio", "gcs"} & set(item.fixturenames):
+            item.add_marker(pytest.mark.slow)
 
 
 @pytest.fixture(scope="session")

@@ -28,6 +28,7 @@ from .._formats.dispatch import (
 from .._formats.inputs import Input
 from .._options.declared import Layout, Reading, TfdsWriting, Types, Typing, Writing, options_in
 from .._options.resolve import checked, read_options, write_options
+from .._progress import reported
 from .._scan.changes import resolve_source
 from .._scan.options import ReadOptions
 from .._scan.pipeline import report
@@ -222,14 +223,7 @@ class _Conversion:
         return write_tfds(splits, self.destination, **options)
 
     def _with_progress(self, reader: pa.RecordBatchReader) -> pa.RecordBatchReader:
-        """Wrap a reader so that it reports the rows of each batch to `advance`."""
-
-        def batches() -> Iterator[pa.RecordBatch]:
-            for batch in reader:
-                self.advance(len(batch))
-                yield batch
-
-        return pa.RecordBatchReader.from_batches(reader.schema, batches())
+        return pa.RecordBatchReader.from_batches(reader.schema, reported(reader, self.advance))
 
 
 def _shuffled(reader: pa.RecordBatchReader, seed: int, threads: int) -> pa.RecordBatchReader:

@@ -48,6 +48,11 @@ class Dataset(PlannedSource):
     It is immutable, its pickle is small, and threads and forked workers may share it. Every reader accepts it
     as a source, and PyTorch's DataLoader and Grain accept it directly. Slicing or splitting it gives *views*,
     which are Datasets of some of its rows.
+
+    Examples:
+        >>> _ = tfr.write_table(pa.table({"id": [1, 2, 3]}), "ids.tfrecord")
+        >>> tfr.open_dataset("ids.tfrecord")[1:].take([1, 0]).to_pydict()
+        {'id': [3, 2]}
     """
 
     def __init__(self, rows: Rows, selection: Selection | None = None) -> None:
@@ -304,8 +309,24 @@ class Dataset(PlannedSource):
 def open_dataset(source: Source, **options: Unpack[Reading]) -> Dataset:
     """Open a source for random access by row number, pinned to its current version.
 
-    See `read_table` for the kinds of source. Files from other tools are scanned once to index them, and the
-    index is kept in the user's cache folder.
+    Files from other tools are read once to index them. The index is kept in `index_dir`.
+
+    Args:
+        source: Anything that `arrow_tfr.read_table` reads.
+
+    Returns:
+        A `Dataset`.
+
+    Raises:
+        MissingFileError: The source does not exist.
+        CorruptRecordError: A file is damaged, or is not TFRecord.
+        SchemaError: A record does not fit its types, or a column does not exist.
+
+    Examples:
+        >>> _ = tfr.write_table(pa.table({"id": [1, 2, 3]}), "ids.tfrecord")
+        >>> ds = tfr.open_dataset("ids.tfrecord")
+        >>> len(ds), ds[-1]
+        (3, {'id': 3})
     """
     return dataset_of(source, read_options(options))
 

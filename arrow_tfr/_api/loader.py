@@ -64,6 +64,11 @@ class Loader:
         epoch_size: The number of rows in an epoch. The default is that of all the sources together.
         stack: Matrices to make of scalar columns, as in `{"dense": "I*"}`. A list gives the columns' order.
         decode: The columns of images to decode, each with its `ImageSpec`.
+
+    Examples:
+        >>> _ = tfr.write_table(pa.table({"id": [1, 2, 3]}), "ids.tfrecord")
+        >>> [batch["id"].tolist() for batch in tfr.Loader("ids.tfrecord", 2, shuffle=False)]
+        [[1, 2], [3]]
     """
 
     @spelled_out

@@ -3,7 +3,7 @@
 import json
 import math
 import numbers
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any, Unpack
 
 import pandas as pd
@@ -22,9 +22,10 @@ from arrow_tfr_errors import (
 from arrow_tfr_storage.filesystem import locate
 
 from .._options.checks import scheduler_of
-from .._options.declared import Path, Reading, Source
-from .._options.resolve import read_options
+from .._options.declared import Path, ReadingWithProgress, Source
+from .._options.resolve import progress_of, read_options
 from .._options.signatures import spelled_out
+from .._progress import Advance, ignore
 from .._scan.options import ReadOptions
 from .._scan.plan import plan_scan
 from .._stats.drift import FEWEST_ROWS, Finding, findings
@@ -170,7 +171,7 @@ def profile_with(
     source: Any,
     read: ReadOptions,
     scheduler: Any = None,
-    advance: Callable[[int], None] = lambda _: None,
+    advance: Advance = ignore,
     per_element: bool = False,
 ) -> Profile:
     """Profile a source with options that are already checked. `advance` is told of the rows done."""
@@ -181,14 +182,35 @@ def profile_with(
 
 @spelled_out
 def profile(
-    source: Source, *, per_element: bool = False, scheduler: Any = None, **options: Unpack[Reading]
+    source: Source,
+    *,
+    per_element: bool = False,
+    scheduler: Any = None,
+    **options: Unpack[ReadingWithProgress],
 ) -> Profile:
     """Compute the counts, moments, quantiles and common values of every column, in bounded memory.
 
-    `scheduler` is the name of a Dask scheduler, or a Dask client. It does not affect the results.
+    Args:
+        source: Anything that `arrow_tfr.read_table` reads.
+        per_element: Also describe each position of a fixed-size list on its own.
+        scheduler: The name of a Dask scheduler, or a Dask client, to spread the work over. By default it runs
+            on this process's threads.
+
+    Returns:
+        A `Profile`. The scheduler and the number of threads do not affect it.
+
+    Raises:
+        MissingFileError: The source does not exist.
+        CorruptRecordError: A file is damaged, or is not TFRecord.
+        SchemaError: A record does not fit its types, or a column does not exist.
+
+    Examples:
+        >>> _ = tfr.write_table(pa.table({"id": [1, 2, 3]}), "ids.tfrecord")
+        >>> tfr.profile("ids.tfrecord").to_table()["mean"].to_pylist()
+        [2.0]
     """
     return profile_with(
-        source, read_options(options), scheduler, per_element=flag("per_element", per_element)
+        source, read_options(options), scheduler, progress_of(options), flag("per_element", per_element)
     )
 
 
@@ -222,20 +244,41 @@ def drift(
     threshold: float = 0.1,
     *,
     scheduler: Any = None,
-    **options: Unpack[Reading],
+    **options: Unpack[ReadingWithProgress],
 ) -> pd.DataFrame:
-    """Measure how far the values in `current` have drifted from those in `baseline`.
+    """Measure how far the values of one source have drifted from those of another.
 
-    Returns a frame with a row for each column and measure, worst first. Its columns are `column`, `measure`,
-    `value` and `drifted`. A measure has drifted if it is above `threshold` and chance does not explain it, or
-    if a column was added, removed or changed type.
+    A source is profiled with the options. For a Profile only `columns` applies, and chooses the columns to
+    compare.
 
-    Each side is a source or a Profile. A source is profiled with the options. For a Profile only `columns`
-    applies, and chooses the columns to compare.
+    Args:
+        baseline: The earlier data, as a source or a Profile.
+        current: The later data, as a source or a Profile.
+        threshold: A measure has drifted if it is above this and chance does not explain it. A column that was
+            added, removed or changed type has always drifted.
+        scheduler: The name of a Dask scheduler, or a Dask client, to spread the work over. By default it runs
+            on this process's threads.
+
+    Returns:
+        A frame with a row for each column and measure, worst first. Its columns are `column`, `measure`,
+        `value` and `drifted`.
+
+    Raises:
+        MissingFileError: The source does not exist.
+        CorruptRecordError: A file is damaged, or is not TFRecord.
+        SchemaError: A record does not fit its types, or a column does not exist.
+
+    Examples:
+        >>> _ = tfr.write_table(pa.table({"city": ["Oslo"] * 500}), "monday")
+        >>> _ = tfr.write_table(pa.table({"city": ["Rome"] * 500}), "tuesday")
+        >>> tfr.drift("monday", "tuesday").query("drifted")["column"].tolist()
+        ['city']
     """
     read = read_options(options)
     before, after = (
-        narrowed(side, read.columns) if isinstance(side, Profile) else profile_with(side, read, scheduler)
+        narrowed(side, read.columns)
+        if isinstance(side, Profile)
+        else profile_with(side, read, scheduler, progress_of(options))
         for side in (baseline, current)
     )
     found, notes = _compare(before, after, threshold)

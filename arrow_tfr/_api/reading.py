@@ -18,10 +18,11 @@ from .._options.declared import (
     Listing,
     MessageStreaming,
     Reading,
+    ReadingWithProgress,
     Source,
     Streaming,
 )
-from .._options.resolve import read_options
+from .._options.resolve import progress_of, read_options
 from .._options.signatures import spelled_out
 from .._scan.files import choose_files, count_rows
 from .._scan.memory import DecodePlan
@@ -39,14 +40,30 @@ _DECODE_PLANS: Plans[DecodePlan] = Plans()
 
 
 @spelled_out
-def read_table(source: Source, **options: Unpack[Reading]) -> pa.Table:
+def read_table(source: Source, **options: Unpack[ReadingWithProgress]) -> pa.Table:
     """Read TFRecord files into an Arrow table.
 
-    `source` is a file, a folder, a glob, a set of N shards as `name@N`, a list of those, or an open binary
-    file. Types come from `schema` if it is given, or else from the manifest that was written with the data.
-    With neither, they are inferred from all the records.
+    Types come from `schema` if it is given, or else from the schema that was stored with the data. With
+    neither, they are inferred from all the records.
+
+    Args:
+        source: A file, a folder, a glob, a set of N shards as `name@N`, a list of those, a Dataset, or an
+            open binary file. A path may be any fsspec URL.
+
+    Returns:
+        A `pyarrow.Table` with a row for each record.
+
+    Raises:
+        MissingFileError: The source does not exist.
+        CorruptRecordError: A file is damaged, or is not TFRecord.
+        SchemaError: A record does not fit its types, or a column does not exist.
+
+    Examples:
+        >>> _ = tfr.write_table(pa.table({"id": [1, 2, 3]}), "ids.tfrecord")
+        >>> tfr.read_table("ids.tfrecord", filters=[("id", ">", 1)]).to_pydict()
+        {'id': [2, 3]}
     """
-    return read_whole(source, read_options(options))[0]
+    return read_whole(source, read_options(options), progress_of(options))[0]
 
 
 @spelled_out
@@ -55,9 +72,25 @@ def open_reader(
 ) -> pa.RecordBatchReader:
     """Open a reader that streams TFRecord files in bounded memory. Polars and DuckDB accept it directly.
 
-    With `batch_size`, every batch but the last has that many rows. Otherwise a batch holds a few megabytes of
-    records. If no schema is given or stored, types are inferred from a sample, and a later record that does
-    not fit them is an error.
+    If no schema is given or stored, types are inferred from a sample, and a later record that does not fit
+    them is an error.
+
+    Args:
+        source: Anything that `arrow_tfr.read_table` reads.
+        batch_size: The number of rows in every batch but the last. By default a batch holds a few megabytes.
+
+    Returns:
+        A `pyarrow.RecordBatchReader`.
+
+    Raises:
+        MissingFileError: The source does not exist.
+        CorruptRecordError: A file is damaged, or is not TFRecord.
+        SchemaError: A record does not fit its types, or a column does not exist.
+
+    Examples:
+        >>> _ = tfr.write_table(pa.table({"id": [1, 2, 3]}), "ids.tfrecord")
+        >>> [len(batch) for batch in tfr.open_reader("ids.tfrecord", batch_size=2)]
+        [2, 1]
     """
     rows = None if batch_size is None else whole_number("batch_size", batch_size)
     plan = plan_scan(source, read_options(options))
@@ -79,13 +112,30 @@ def iter_batches(
     drop_last: bool = False,
     **options: Unpack[Reading],
 ) -> Iterator[dict[str, Any]]:
-    """Iterate once over a source in training batches, which are dicts of NumPy arrays.
+    """Iterate once over a source in training batches. Unlike a `Loader`, this needs no index.
 
-    Scalars and fixed shapes become dense arrays, masked where they hold nulls. Other lists become `Ragged`.
+    Args:
+        source: Anything that `arrow_tfr.read_table` reads.
+        batch_size: The number of rows in a batch.
+        shuffle: Shuffle the order of the files, and mix the rows through a buffer of this many.
+        seed: A number that makes the shuffle repeatable.
+        shard: `(i, n)` makes this reader i of n. Together the readers get every row exactly once, whatever
+            their seeds.
+        drop_last: Leave out the last batch if it is not full.
 
-    `shuffle=n` shuffles the order of the files, and mixes rows through a buffer of n rows. `seed` makes that
-    repeatable. With `shard=(i, n)` this is reader i of n. Together the readers get every row exactly once,
-    whatever their seeds.
+    Returns:
+        An iterator of dicts. Scalars and fixed shapes are dense NumPy arrays, masked where they hold nulls.
+        Other lists are `Ragged`.
+
+    Raises:
+        MissingFileError: The source does not exist.
+        CorruptRecordError: A file is damaged, or is not TFRecord.
+        SchemaError: A record does not fit its types, or a column does not exist.
+
+    Examples:
+        >>> _ = tfr.write_table(pa.table({"id": [1, 2, 3]}), "ids.tfrecord")
+        >>> [batch["id"].tolist() for batch in tfr.iter_batches("ids.tfrecord", 2)]
+        [[1, 2], [3]]
     """
     read = read_options(options)
     batch_size, drop_last = whole_number("batch_size", batch_size), flag("drop_last", drop_last)
@@ -117,7 +167,23 @@ def _checked_shard(shard: Any) -> tuple[int, int]:
 
 @spelled_out
 def read_records(source: Source, **options: Unpack[Streaming]) -> Iterator[bytes]:
-    """Iterate over the bytes of each record, verifying both of its checksums."""
+    """Iterate over the bytes of each record, verifying both of its checksums.
+
+    Args:
+        source: Anything that `arrow_tfr.read_table` reads.
+
+    Returns:
+        An iterator of `bytes`.
+
+    Raises:
+        MissingFileError: The source does not exist.
+        CorruptRecordError: A file is damaged, or is not TFRecord.
+
+    Examples:
+        >>> _ = tfr.write_records([b"any", b"bytes"], "raw.tfrecord")
+        >>> list(tfr.read_records("raw.tfrecord"))
+        [b'any', b'bytes']
+    """
     read = read_options(options)
     if view := _view_plan(source, read):
         return (
@@ -129,7 +195,24 @@ def read_records(source: Source, **options: Unpack[Streaming]) -> Iterator[bytes
 
 @spelled_out
 def read_examples(source: Source, **options: Unpack[MessageStreaming]) -> Iterator[Any]:
-    """Iterate over the records as `tfr.Example` messages, or `tfr.SequenceExample` if files hold those."""
+    """Iterate over the records as protobuf messages. This is much slower than reading columns.
+
+    Args:
+        source: Anything that `arrow_tfr.read_table` reads.
+
+    Returns:
+        An iterator of `tfr.Example`, or of `tfr.SequenceExample` if the files hold those.
+
+    Raises:
+        MissingFileError: The source does not exist.
+        CorruptRecordError: A file is damaged, or is not TFRecord.
+        SchemaError: A record is another kind of message.
+
+    Examples:
+        >>> _ = tfr.write_table(pa.table({"id": [1, 2, 3]}), "ids.tfrecord")
+        >>> next(tfr.read_examples("ids.tfrecord")).features.feature["id"].int64_list.value[0]
+        1
+    """
     from .._scan.messages import as_messages  # protobuf is slow to import.
 
     read = read_options(options)
@@ -140,7 +223,23 @@ def read_examples(source: Source, **options: Unpack[MessageStreaming]) -> Iterat
 
 @spelled_out
 def count_records(source: Source, **options: Unpack[Counting]) -> int:
-    """Return the number of records. It comes from the manifest if possible, or else from verifying them."""
+    """Count records. Files that arrow-tfr wrote have a stored count, and others are read and verified.
+
+    Args:
+        source: Anything that `arrow_tfr.read_table` reads.
+
+    Returns:
+        The number of records that pass `filters`.
+
+    Raises:
+        MissingFileError: The source does not exist.
+        CorruptRecordError: A file is damaged, or is not TFRecord.
+
+    Examples:
+        >>> _ = tfr.write_table(pa.table({"id": [1, 2, 3]}), "ids.tfrecord")
+        >>> tfr.count_records("ids.tfrecord")
+        3
+    """
     read = read_options(options)
     if view := _view_plan(source, read):
         return sum(map(len, view.for_query([], None))) if read.filters else len(source)  # type: ignore[arg-type]
@@ -152,18 +251,65 @@ def infer_schema(source: Source, **options: Unpack[Inferring]) -> Schema:
     """Return the schema that is stored with the data, or infer one if there is none.
 
     Inference reads all the records, unless `infer="sample"` is passed.
+
+    Args:
+        source: Anything that `arrow_tfr.read_table` reads.
+
+    Returns:
+        A `Schema`.
+
+    Raises:
+        MissingFileError: The source does not exist.
+        CorruptRecordError: A file is damaged, or is not TFRecord.
+        SchemaError: A record does not fit its types, or a column does not exist.
+
+    Examples:
+        >>> _ = tfr.write_table(pa.table({"id": [1, 2, 3]}), "ids.tfrecord")
+        >>> tfr.infer_schema("ids.tfrecord")["id"].type
+        DataType(int64)
     """
     return plan_scan(source, read_options(options), infer="all").schema
 
 
 @spelled_out
 def list_files(source: Source, **options: Unpack[Listing]) -> list[str]:
-    """Return the committed data files in reading order. `filters` select Hive partition folders."""
+    """List the committed data files, for a tool such as TensorFlow to read.
+
+    `filters` leave out the files in which no row can pass. Other rows remain in the files that are listed.
+
+    Args:
+        source: Anything that `arrow_tfr.read_table` reads.
+
+    Returns:
+        The files' paths or URLs, in reading order.
+
+    Raises:
+        MissingFileError: The source does not exist.
+
+    Examples:
+        >>> _ = tfr.write_table(pa.table({"id": [1, 2]}), "train@2")
+        >>> [path[-20:] for path in tfr.list_files("train@2")]
+        ['train-00000-of-00002', 'train-00001-of-00002']
+    """
     return [file.location for file in choose_files(source, read_options(options)).files]
 
 
 @spelled_out
 def decode(records: Iterable[Any] | pa.Array | pa.ChunkedArray, **options: Unpack[Decoding]) -> pa.Table:
-    """Decode serialized records, given as bytes objects or an Arrow binary array, into a table."""
+    """Decode serialized records that are in memory, such as a serving request.
+
+    Args:
+        records: Bytes objects, protobuf messages, or an Arrow binary array.
+
+    Returns:
+        A `pyarrow.Table` with a row for each record.
+
+    Raises:
+        SchemaError: A record cannot be parsed, or does not fit its types.
+
+    Examples:
+        >>> tfr.decode(tfr.encode(pa.table({"id": [1, 2]}))).to_pydict()
+        {'id': [1, 2]}
+    """
     plan = _DECODE_PLANS.get(options, lambda: DecodePlan(read_options(options)), lambda _: True)
     return plan.decode(records)

@@ -40,11 +40,24 @@ def write_tfds(
 ) -> WriteResult:
     """Write a TFDS folder that `tfds.builder_from_directory` can load.
 
-    `splits` maps each split's name to data that `write_table` or `write_records` accepts. Data that is not in
-    a mapping becomes the split "train".
+    Args:
+        splits: A mapping from each split's name to data that `write_table` or `write_records` accepts. Data
+            that is not in a mapping becomes the split "train".
+        path: The folder, such as "cats/1.0.0".
+        name: The dataset's name. The default is the last part of the path that is not a version.
+        version: The dataset's version. The default is the end of the path if that is one, and else "1.0.0".
+        description: A text about the dataset.
 
-    `name` and `version` default to the end of a path such as "cats/1.0.0". If the path does not end in a
-    version, its last part is the name, and the version is "1.0.0".
+    Returns:
+        A WriteResult with the files and the number of rows.
+
+    Raises:
+        SchemaError: A value cannot be stored, or breaks the schema. Nothing is written.
+        DestinationExistsError: The destination holds data, and `mode` does not say what to do.
+
+    Examples:
+        >>> tfr.write_tfds({"train": pa.table({"id": [1, 2]})}, "cats/1.0.0").num_rows
+        2
     """
     write = write_options(options)
     if not isinstance(path, str | os.PathLike) or write.mode not in (None, ERROR, OVERWRITE, IGNORE):

@@ -20,7 +20,7 @@ from .._dataset.versions import History, log_of, place_of
 from .._options import checks
 from .._options.checks import byte_size, column_names, duration, scheduler_of, version_of
 from .._options.declared import ColumnEditing, Committing, Filters, Names, Path, Storage, Upkeep, Vacuuming
-from .._options.resolve import checked, read_options
+from .._options.resolve import checked, progress_of, read_options
 from .._options.signatures import spelled_out
 from .._upkeep import columns as editing
 from .._upkeep import compact as compacting
@@ -52,7 +52,7 @@ def rewrite_of(path: Any, options: Mapping[str, Any], scheduler: Any = None) -> 
 
 def _dry_run_and_progress(options: Mapping[str, Any]) -> tuple[bool, Callable[[int], None]]:
     values = checked(options)
-    return values["dry_run"], values["progress"] or (lambda _: None)
+    return values["dry_run"], progress_of(options)
 
 
 def _schema_text(description: Description) -> str | None:
@@ -65,11 +65,24 @@ def _schema_text(description: Description) -> str | None:
 
 @spelled_out
 def history(path: Path, **options: Unpack[Storage]) -> pd.DataFrame:
-    """Return a frame with a row for each version of a dataset folder, oldest first.
+    """List the versions of a dataset folder.
 
-    `rows` and `files` count what the version held. `schema` is the registered name, or else a short
-    fingerprint. `readable` is False if the version was vacuumed or any of its files is missing. `metadata` is
-    what the commit was given, and `tags` lists the version's tags.
+    Args:
+        path: The dataset folder, or its URL.
+
+    Returns:
+        A frame with a row for each version, oldest first. `rows` and `files` count what the version held.
+        `schema` is the registered name, or else a short fingerprint. `readable` is False if the version was
+        vacuumed or any of its files is missing. `metadata` is what the commit was given, and `tags` lists the
+        version's tags.
+
+    Raises:
+        MissingFileError: There is no such dataset.
+
+    Examples:
+        >>> _ = tfr.write_table(pa.table({"id": [1, 2, 3], "age": [30, 40, 50]}), "people/")
+        >>> tfr.history("people")["rows"].tolist()
+        [3]
     """
     store, root = _locate_folder(path, options)
     replayed = History(log_of(store, root))
@@ -99,9 +112,25 @@ def history(path: Path, **options: Unpack[Storage]) -> pd.DataFrame:
 
 @spelled_out
 def restore(path: Path, version: int | str | datetime.date, **options: Unpack[Upkeep]) -> WriteResult:
-    """Commit a new version that has the rows and the schema of an earlier one, given by number, tag or time.
+    """Commit a new version that has the rows and the schema of an earlier one.
 
-    The result's `num_rows` is the number of rows restored.
+    Args:
+        path: The dataset folder, or its URL.
+        version: The earlier version, as a number, a tag or a time.
+
+    Returns:
+        A WriteResult whose `num_rows` is the number of rows restored.
+
+    Raises:
+        MissingFileError: There is no such dataset.
+        ConflictError: Another write changed the same files first. Nothing is changed.
+        TFRecordError: That version does not exist, or has been vacuumed.
+
+    Examples:
+        >>> _ = tfr.write_table(pa.table({"id": [1, 2, 3], "age": [30, 40, 50]}), "people/")
+        >>> _ = tfr.delete_rows("people", [("id", "==", 1)])
+        >>> tfr.restore("people", 1).num_rows
+        3
     """
     wanted = version_of("version", version)
     dry_run, progress = _dry_run_and_progress(options)
@@ -120,8 +149,26 @@ def compact(
 ) -> WriteResult:
     """Merge the small files within each partition. Records are copied byte for byte.
 
-    `filters` limit the work to some partitions. `scheduler` is the name of a Dask scheduler, or a Dask
-    client. The result's `num_rows` is the number of rows copied.
+    Args:
+        path: The dataset folder, or its URL.
+        max_bytes_per_file: The size that a merged file may reach, before compression.
+        filters: Tests on the partition columns, which limit the work to some partitions.
+        sort_by: Columns to sort each partition's rows by, so that filters on them can skip more.
+        scheduler: The name of a Dask scheduler, or a Dask client, to spread the work over. By default it runs
+            on this process's threads.
+
+    Returns:
+        A WriteResult whose `num_rows` is the number of rows copied.
+
+    Raises:
+        MissingFileError: There is no such dataset.
+        ConflictError: Another write changed the same files first. Nothing is changed.
+
+    Examples:
+        >>> _ = tfr.write_table(pa.table({"id": [1, 2, 3], "age": [30, 40, 50]}), "people/")
+        >>> _ = tfr.write_table(pa.table({"id": [0], "age": [20]}), "people", mode="append")
+        >>> len(tfr.compact("people", sort_by="id").files)
+        1
     """
     max_bytes = byte_size("max_bytes_per_file", max_bytes_per_file)
     read = read_options({**options, "filters": filters})
@@ -138,9 +185,28 @@ def compact(
 def delete_rows(
     path: Path, filters: Filters, *, scheduler: Any = None, **options: Unpack[Upkeep]
 ) -> WriteResult:
-    """Delete the rows that match `filters`. The result's `num_rows` is the number deleted.
+    """Delete the rows that a read with these filters would give.
 
-    Only the files that hold such rows are rewritten. Older versions keep the rows until `vacuum`.
+    Only the files that hold such rows are rewritten. Older versions keep the rows until `vacuum` erases them.
+
+    Args:
+        path: The dataset folder, or its URL.
+        filters: The tests that the rows to delete pass, such as `[("user", "==", 7)]`.
+        scheduler: The name of a Dask scheduler, or a Dask client, to spread the work over. By default it runs
+            on this process's threads.
+
+    Returns:
+        A WriteResult whose `num_rows` is the number of rows deleted.
+
+    Raises:
+        MissingFileError: There is no such dataset.
+        ConflictError: Another write changed the same files first. Nothing is changed.
+        SchemaError: A filter names a column that does not exist.
+
+    Examples:
+        >>> _ = tfr.write_table(pa.table({"id": [1, 2, 3], "age": [30, 40, 50]}), "people/")
+        >>> tfr.delete_rows("people", [("age", ">", 35)]).num_rows
+        2
     """
     read = read_options({**options, "filters": filters})
     return deleting.delete_rows(rewrite_of(path, options, scheduler), read, *_dry_run_and_progress(options))
@@ -157,7 +223,32 @@ def add_columns(
     scheduler: Any = None,
     **options: Unpack[Upkeep],
 ) -> WriteResult:
-    """Compute new columns for every row of a dataset folder, or replace columns of the same names."""
+    """Compute new columns for every row of a dataset folder, or replace columns of the same names.
+
+    Args:
+        path: The dataset folder, or its URL.
+        function: It takes a `pyarrow.RecordBatch`, and returns the new columns for its rows as a dict, a
+            table or a frame.
+        columns: The columns that the function is given. The default is all of them.
+        schema: The dataset's schema afterwards, or its name in the registry.
+        registry: The registry, or its folder or URL.
+        scheduler: The name of a Dask scheduler, or a Dask client, to spread the work over. By default it runs
+            on this process's threads.
+
+    Returns:
+        A WriteResult with the files and the number of rows.
+
+    Raises:
+        MissingFileError: There is no such dataset.
+        ConflictError: Another write changed the same files first. Nothing is changed.
+        SchemaError: The new columns do not fit the schema, or have another number of rows.
+
+    Examples:
+        >>> _ = tfr.write_table(pa.table({"id": [1, 2, 3], "age": [30, 40, 50]}), "people/")
+        >>> _ = tfr.add_columns("people", lambda batch: {"months": batch["age"].to_numpy() * 12}, ["age"])
+        >>> tfr.read_table("people")["months"].to_pylist()
+        [360, 480, 600]
+    """
     read = read_options({**options, "columns": columns, "schema": schema, "registry": registry})
     rewrite = rewrite_of(path, options, scheduler)
     return editing.add_columns(
@@ -169,7 +260,27 @@ def add_columns(
 def drop_columns(
     path: Path, columns: Names, *, scheduler: Any = None, **options: Unpack[ColumnEditing]
 ) -> WriteResult:
-    """Remove columns from every record of a dataset folder. Older versions keep them until `vacuum`."""
+    """Remove columns from every record of a dataset folder. Older versions keep them until `vacuum`.
+
+    Args:
+        path: The dataset folder, or its URL.
+        columns: The names of the columns to remove.
+        scheduler: The name of a Dask scheduler, or a Dask client, to spread the work over. By default it runs
+            on this process's threads.
+
+    Returns:
+        A WriteResult with the files and the number of rows.
+
+    Raises:
+        MissingFileError: There is no such dataset.
+        ConflictError: Another write changed the same files first. Nothing is changed.
+        SchemaError: There is no such column, or a consumer in the registry needs it.
+
+    Examples:
+        >>> _ = tfr.write_table(pa.table({"id": [1, 2, 3], "age": [30, 40, 50]}), "people/")
+        >>> tfr.drop_columns("people", ["age"]).schema.names
+        ['id']
+    """
     read = read_options({**options, "columns": columns})
     return editing.drop_columns(rewrite_of(path, options, scheduler), read, *_dry_run_and_progress(options))
 
@@ -178,14 +289,52 @@ def drop_columns(
 def tag(
     path: Path, name: str, version: int | str | datetime.date | None = None, **options: Unpack[Committing]
 ) -> WriteResult:
-    """Give a version a name. It can then be read as `version=name`, and no vacuum erases it."""
+    """Give a version a name. It can then be read as `version=name`, and no vacuum erases it.
+
+    Args:
+        path: The dataset folder, or its URL.
+        name: The tag, such as "model-7".
+        version: The version to name. The default is the newest.
+
+    Returns:
+        A WriteResult of the commit, which adds no rows.
+
+    Raises:
+        MissingFileError: There is no such dataset.
+        OptionError: An argument is not valid.
+
+    Examples:
+        >>> _ = tfr.write_table(pa.table({"id": [1, 2, 3], "age": [30, 40, 50]}), "people/")
+        >>> _ = tfr.tag("people", "model-7")
+        >>> tfr.count_records("people", version="model-7")
+        3
+    """
     wanted = None if version is None else version_of("version", version)
     return tagging.tag(rewrite_of(path, options), checks.tag_name("name", name), wanted)
 
 
 @spelled_out
 def untag(path: Path, name: str, **options: Unpack[Committing]) -> WriteResult:
-    """Remove a tag, so that a vacuum may erase its version."""
+    """Remove a tag, so that a vacuum may erase its version.
+
+    Args:
+        path: The dataset folder, or its URL.
+        name: The tag.
+
+    Returns:
+        A WriteResult of the commit, which adds no rows.
+
+    Raises:
+        MissingFileError: There is no such dataset.
+        OptionError: An argument is not valid.
+
+    Examples:
+        >>> _ = tfr.write_table(pa.table({"id": [1, 2, 3], "age": [30, 40, 50]}), "people/")
+        >>> _ = tfr.tag("people", "model-7")
+        >>> _ = tfr.untag("people", "model-7")
+        >>> any(map(len, tfr.history("people")["tags"]))
+        False
+    """
     return tagging.untag(rewrite_of(path, options), checks.tag_name("name", name))
 
 
@@ -195,6 +344,24 @@ def vacuum(
 ) -> VacuumResult:
     """Permanently delete the files that only old versions need, and those that failed writes left behind.
 
-    A version is old if it was replaced more than `keep` ago. With `dry_run`, the files are only reported.
+    The newest version and the versions that have tags always stay.
+
+    Args:
+        path: The dataset folder, or its URL.
+        keep: A version is old if it was replaced longer ago than this, such as "7d" or "0s".
+        dry_run: Report the files, and delete nothing.
+
+    Returns:
+        A VacuumResult with the deleted `files`, their `num_bytes`, and the `oldest_version` that remains.
+
+    Raises:
+        MissingFileError: There is no such dataset.
+        OptionError: An argument is not valid.
+
+    Examples:
+        >>> _ = tfr.write_table(pa.table({"id": [1, 2, 3], "age": [30, 40, 50]}), "people/")
+        >>> _ = tfr.delete_rows("people", [("id", "==", 1)])
+        >>> tfr.vacuum("people", keep="0s").oldest_version
+        2
     """
     return vacuuming.vacuum(*_locate_folder(path, options), duration("keep", keep), flag("dry_run", dry_run))

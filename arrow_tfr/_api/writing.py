@@ -14,8 +14,8 @@ from .._codec.diagnostics import Diagnostics
 from .._codec.encoder import Encoder
 from .._codec.planning import plan_encoder
 from .._options.checks import index_option
-from .._options.declared import Layout, Path, TableEncoding, Writing
-from .._options.resolve import write_options
+from .._options.declared import Layout, Path, TableEncoding, WritingWithProgress
+from .._options.resolve import progress_of, write_options
 from .._options.signatures import spelled_out
 from .._scan.plan import PlannedSource
 from .._views.plan import ViewPlan
@@ -31,28 +31,59 @@ _ENCODE_PLANS: Plans[tuple[pa.Schema, Encoder]] = Plans()
 
 
 @spelled_out
-def write_table(data: Any, path: Path | BinaryIO, **options: Unpack[Writing]) -> WriteResult:
-    """Write a table, or anything with `__arrow_c_stream__`, as TFRecord files, one batch at a time.
+def write_table(data: Any, path: Path | BinaryIO, **options: Unpack[WritingWithProgress]) -> WriteResult:
+    """Write a table as TFRecord files, one batch at a time.
 
-    The path `name@N` makes N shards. An existing folder, or a path that ends in "/", makes a dataset folder.
-    Passing `partition_on`, `max_rows_per_file` or `max_bytes_per_file` also makes a dataset folder. Any other
-    path makes one file, which is replaced in one step.
+    Args:
+        data: An Arrow table or reader, a pandas or Polars frame, a DuckDB relation, a Dataset, or anything
+            else with `__arrow_c_stream__`.
+        path: `name@N` makes N shards. An existing folder, or a path that ends in "/", makes a dataset folder,
+            and so does passing `partition_on`, `max_rows_per_file` or `max_bytes_per_file`. Any other path
+            makes one file, which is replaced in one step. An open binary file is written to.
+
+    Returns:
+        A WriteResult with the files and the number of rows.
+
+    Raises:
+        SchemaError: A value cannot be stored, or breaks the schema. Nothing is written.
+        DestinationExistsError: The destination holds data, and `mode` does not say what to do.
+        ConflictError: Another write came first. Nothing is written.
+
+    Examples:
+        >>> tfr.write_table(pa.table({"id": [1, 2, 3]}), "train.tfrecord@2.gz").num_rows
+        3
     """
     job = WriteJob(path, _options_for(data, options), is_table=True)
     # Through Arrow's C interface, the errors of one of our own sources would become plain text.
     table = data._plan.reader() if isinstance(data, PlannedSource) else data
-    return job.run(functools.partial(TablePayload, table))
+    return job.run(functools.partial(TablePayload, table), progress_of(options))
 
 
 @spelled_out
-def write_records(items: Iterable[Any], path: Path | BinaryIO, **options: Unpack[Writing]) -> WriteResult:
-    """Write each item as one record. See `write_table` for the kinds of path.
+def write_records(
+    items: Iterable[Any], path: Path | BinaryIO, **options: Unpack[WritingWithProgress]
+) -> WriteResult:
+    """Write each item as one record.
 
-    An item is bytes, which are written unchanged, a protobuf message of any library, or a dict of features.
-    The dicts need not have the same keys.
+    Args:
+        items: Dicts of features, which need not have the same keys; protobuf messages of any library; or
+            bytes, which are written unchanged.
+        path: Where to write. See `arrow_tfr.write_table` for the kinds of path.
+
+    Returns:
+        A WriteResult with the files and the number of rows.
+
+    Raises:
+        SchemaError: A value cannot be stored, or breaks the schema. Nothing is written.
+        DestinationExistsError: The destination holds data, and `mode` does not say what to do.
+        ConflictError: Another write came first. Nothing is written.
+
+    Examples:
+        >>> tfr.write_records([{"id": 1}, {"id": 2, "tags": ["a"]}], "items.tfrecord").num_rows
+        2
     """
     return WriteJob(path, _options_for(items, options), is_table=False).run(
-        lambda settled: ItemPayload(items, settled)
+        lambda settled: ItemPayload(items, settled), progress_of(options)
     )
 
 
@@ -71,9 +102,23 @@ def _options_for(data: Any, options: Mapping[str, Any]) -> WriteOptions:
 
 @spelled_out
 def encode(data: Any, *, index: bool | None = None, **options: Unpack[TableEncoding]) -> pa.Array:
-    """Encode each row of a table or frame as a serialized record.
+    """Encode each row as a serialized record, in memory.
 
-    Returns an Arrow `binary` array, or a `large_binary` array if the records take more than 2 GiB.
+    Args:
+        data: Any table or frame that `write_table` takes.
+        index: Whether to write a pandas index as columns. By default it is written unless it is unnamed and
+            made of integers.
+
+    Returns:
+        An Arrow `binary` array, or a `large_binary` array if the records take more than 2 GiB.
+
+    Raises:
+        SchemaError: A value cannot be stored, or breaks the schema.
+
+    Examples:
+        >>> (record,) = tfr.encode(pa.table({"id": [7]})).to_pylist()
+        >>> list(tfr.Example.FromString(record).features.feature)
+        ['id']
     """
     if (batch := _as_small_batch(data)) is not None:  # Small inputs, such as serving requests, reuse plans.
         types = batch.schema
@@ -111,5 +156,21 @@ def _as_small_batch(data: Any) -> pa.RecordBatch | None:
 
 @spelled_out
 def schema_of(data: Any, *, index: bool | None = None, **options: Unpack[Layout]) -> Schema:
-    """Return the schema that writing this frame or table with these options would use."""
+    """Find the schema that writing a table with these options would use.
+
+    Args:
+        data: Any table or frame that `write_table` takes.
+        index: Whether to write a pandas index as columns. By default it is written unless it is unnamed and
+            made of integers.
+
+    Returns:
+        A `Schema`, which can be registered.
+
+    Raises:
+        SchemaError: A column has a type that cannot be stored.
+
+    Examples:
+        >>> tfr.schema_of(pd.DataFrame({"id": [1]}), types={"id": "int8"})["id"].type
+        DataType(int8)
+    """
     return TablePayload(data, write_options(options), index_option(index)).schema

@@ -1,4 +1,4 @@
-"""Records of any protobuf message. protobuf parses them, and the library ptars converts them to Arrow and back.
+"""Records of any protobuf message. protobuf parses them, and the library ptars converts them to Arrow.
 
 All the records of a chunk go through each library as one message. protobuf comes first because it applies the
 rules for repeated occurrences of a field, and finds the fields that the descriptor lacks.

@@ -1,6 +1,7 @@
 """Detecting the format of a source or a destination, and calling its reader or writer."""
 
 import importlib
+import os
 import posixpath
 from collections.abc import Mapping
 from typing import Any
@@ -112,7 +113,7 @@ def write_output(
     """Write a stream as one file in a format other than TFRecord. It appears only when it is complete."""
     store, path = locate(destination, storage_options)
     info = store.info(path)
-    if destination.endswith("/") or (info and info.is_folder):
+    if destination.endswith(("/", os.sep)) or (info and info.is_folder):
         raise OptionError(f"{format_} is written as one file, and {destination!r} is a folder.")
     url = store.location(path)
     if mode not in (ERROR, OVERWRITE, IGNORE):

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import BinaryIO, Self, TypeVar, cast
 
 from arrow_tfr_errors import CorruptRecordError, MissingFileError, TFRecordError
+from arrow_tfr_storage import system
 from arrow_tfr_storage.filesystem import FileStore
 from arrow_tfr_storage.listing import Info
 from arrow_tfr_storage.threads import ordered_map
@@ -87,7 +88,7 @@ class File:
     def descriptor(self) -> int:
         """Open a local file and return its descriptor, which the caller closes. Raise if it has changed."""
         try:
-            descriptor = os.open(self.path, os.O_RDONLY)
+            descriptor = system.open_to_read(self.path)
         except FileNotFoundError:
             pass
         else:
@@ -133,7 +134,7 @@ class File:
             return cast(BinaryIO, View(cast(Handle, self.handle)))
         try:
             if self.store.is_local:
-                return open(self.path, "rb", buffering=0)
+                return open(self.path, "rb", buffering=0, opener=system.open_to_read)
             return open_remote(self.store, self.path, self.info, self.start, stop, self._moved_path_and_info)
         except FileNotFoundError:
             if moved := self.moved():

@@ -11,6 +11,7 @@ from typing import Any
 from fsspec.spec import AbstractBufferedFile
 
 from arrow_tfr_errors import OptionError
+from arrow_tfr_storage import system
 from arrow_tfr_storage.filesystem import LOCAL, FileStore
 
 # File objects from these modules seek backwards by decompressing again from the start. They are matched by
@@ -67,7 +68,7 @@ class Handle:
         if isinstance(getattr(file, "raw", file), io.FileIO) and not isinstance(file.name, int):
             with contextlib.suppress(OSError):
                 if os.path.samestat(os.fstat(file.fileno()), os.stat(file.name)):
-                    return LOCAL, os.path.abspath(os.fsdecode(file.name))
+                    return LOCAL, system.absolute(os.fsdecode(file.name))
         return None
 
 

@@ -97,7 +97,7 @@ def find_restarts(stream: BinaryIO, compression: str, size: int, inflated: int) 
                 shutil.copyfileobj(stream, copy)
                 copy.write(bytes(4))
                 copy.seek(0)
-                stream = copy
+                stream = stack.enter_context(open(copy.fileno(), "rb", closefd=False))
             with indexed_gzip.IndexedGzipFile(fileobj=stream, spacing=spacing, skip_crc_check=True) as search:
                 search.build_full_index()
                 search.export_index(path := os.path.join(folder, "points"))

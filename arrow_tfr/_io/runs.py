@@ -12,9 +12,10 @@ from collections.abc import Callable, Iterator, Sequence
 import numpy as np
 import pyarrow as pa
 
+from arrow_tfr_storage import system
 from arrow_tfr_storage.listing import Info
 
-from .._wire import framing
+from .._wire import framing, rows
 from . import compression
 from .entry import EDGE, edges_checksum
 from .files import File
@@ -34,10 +35,10 @@ class SharedFile:
     def __init__(self, file: File) -> None:
         with file.open() as stream:
             file.check_unchanged(stream)
+            self.is_plain = compression.detect(stream.read(HEADER)) is None
             self.descriptor = os.dup(stream.fileno())
         weakref.finalize(self, os.close, self.descriptor)
         self.info = Info.of_local(os.fstat(self.descriptor))
-        self.is_plain = compression.detect(os.pread(self.descriptor, HEADER, 0)) is None
 
 
 def read_run(
@@ -62,8 +63,8 @@ def read_run(
         size = min(size, file.size - start)
         if size > len(buffer):
             buffer = memoryview(pa.allocate_buffer(size + size // 4 * (size < 1 << 26))).cast("B")
-        data = buffer[: os.preadv(pinned.descriptor, [buffer[:size]], start)]
-        if len(data) < size:
+        data = buffer[:size]
+        if not (size and rows.fill(pinned.descriptor, data, start)):
             raise FastPathError
         skip = framing.find_header(data, 0) if is_guess else 0
         if skip < 0:
@@ -89,7 +90,7 @@ def small_content(file: File, frame_options: FrameOptions) -> bytes:
         with file.open() as stream:
             content = stream.read()
     else:
-        descriptor = os.open(file.path, os.O_RDONLY)  # A file object would double the cost.
+        descriptor = system.open_to_read(file.path)  # A file object would double the cost.
         try:
             content = os.read(descriptor, file.size + 1)
         finally:

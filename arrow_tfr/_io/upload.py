@@ -6,14 +6,13 @@ fsspec's own `open` is not enough, because it publishes the file even after an e
 import contextlib
 import io
 import os
-import tempfile
 from collections.abc import Iterator
 from typing import Any
 
 import crc32c
 
 from arrow_tfr_errors import UnknownOutcomeError
-from arrow_tfr_storage import local
+from arrow_tfr_storage import local, system
 from arrow_tfr_storage.capabilities import Publish, Read, can_hold_back
 from arrow_tfr_storage.filesystem import FileStore
 
@@ -44,7 +43,7 @@ class Upload:
         permissions of a local file.
         """
         self._owner = owner
-        self.path = os.path.realpath(path) if store.is_local else path
+        self.path = system.real(path) if store.is_local else path
         self.closed = False
         self._store = store
         self._exclusive = exclusive
@@ -71,7 +70,7 @@ class Upload:
                 with contextlib.suppress(ValueError):  # fsspec would keep it for a transaction's end.
                     store.fs.transaction.files.remove(self._file)
             else:
-                how, self._file = Publish.CLOSE, tempfile.NamedTemporaryFile()  # noqa: SIM115
+                how, self._file = Publish.CLOSE, system.shared_temporary_file()
             self._publish_method = how
             self._file.write(held.getbuffer())
 

@@ -179,8 +179,11 @@ class CellReader:
         keys = list(itertools.chain.from_iterable(cells))
         level = Level.of_lengths(np.fromiter(map(len, cells), np.int64, len(cells)))
         names = dict.fromkeys(keys)
+        # Only the maps of protobuf messages have keys that are not text.
+        key_type = hint.key_type if hint is not None and pa.types.is_map(hint) else pa.string()
+        has_text_keys = not (pa.types.is_integer(key_type) or pa.types.is_boolean(key_type))
         for name in names:
-            if not isinstance(name, str):
+            if has_text_keys and not isinstance(name, str):
                 found = f"has a dict with the key {name!r}"
                 raise Mismatch(keys.index(name), found, "strings as keys", "Convert them.").under([level])
         hint_is_map = None if hint is None or not pa.types.is_nested(hint) else pa.types.is_map(hint)
@@ -200,7 +203,11 @@ class CellReader:
                 flat = not pa.types.is_nested(axes_of(values.type)[1])
                 if hint_is_map or (flat and not trial.mixed_numbers and not values.null_count):
                     self.mixed_numbers |= trial.mixed_numbers
-                    return map_of(level, _array_or_mismatch(keys, pa.large_string()), values)
+                    return map_of(
+                        level,
+                        _array_or_mismatch(keys, pa.large_string() if has_text_keys else key_type),
+                        values,
+                    )
         if len(names) * len(cells) > 20 * len(keys) + 1_000_000:
             advice = "Give the values one type, so that it is a map, or split the column by type."
             raise Mismatch(

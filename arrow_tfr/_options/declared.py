@@ -491,10 +491,7 @@ class TfdsWriting(Types, Precision, Output, total=False):
     """The options of `write_tfds`."""
 
 
-class Upkeep(Committing, Threads, total=False):
-    """The options of the calls that rewrite a dataset's files."""
-
-    dry_run: Annotated[bool, Option("Say what would be done, and change nothing.", flag, text.SWITCH, False)]
+class Progress(TypedDict, total=False):
     progress: Annotated[
         Callable[[int], None] | None,
         Option(
@@ -503,6 +500,20 @@ class Upkeep(Committing, Threads, total=False):
             None,
         ),
     ]
+
+
+class ReadingWithProgress(Reading, Progress, total=False):
+    """The options of the calls that read a whole source in this process."""
+
+
+class WritingWithProgress(Writing, Progress, total=False):
+    """The options of the calls that write in this process."""
+
+
+class Upkeep(Committing, Threads, Progress, total=False):
+    """The options of the calls that rewrite a dataset's files."""
+
+    dry_run: Annotated[bool, Option("Say what would be done, and change nothing.", flag, text.SWITCH, False)]
 
 
 class ColumnEditing(Upkeep, Registered, total=False):

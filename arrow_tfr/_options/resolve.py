@@ -14,6 +14,7 @@ from arrow_tfr_storage.threads import available_cores
 from .._codec.overrides import Overrides
 from .._codec.planning import SchemaSpec
 from .._io.frames import FrameOptions
+from .._progress import Advance, ignore, one_at_a_time
 from .._scan.options import ReadOptions
 from .._write.options import INFER, WriteOptions
 from .declared import OPTIONS
@@ -105,3 +106,9 @@ def write_options(keywords: Mapping[str, Any]) -> WriteOptions:
     """Validate keyword options and return them as WriteOptions."""
     values = checked(keywords)
     return _dataclass_from(WriteOptions, values, spec=_schema_spec(values))
+
+
+def progress_of(keywords: Mapping[str, Any]) -> Advance:
+    """Return the function that is to be told of the rows that are done."""
+    progress = OPTIONS["progress"].checked("progress", keywords.get("progress"))
+    return one_at_a_time(progress) if progress else ignore

@@ -61,10 +61,13 @@ def spelled_out(call: C) -> C:
 
     keyword = inspect.Parameter.KEYWORD_ONLY
     spelled = [inspect.Parameter(name, keyword, default=option.default) for name, option in shared.items()]
-    checked.__signature__ = signature.replace(parameters=[*own, *spelled])  # type: ignore[attr-defined]
+    # Annotations would triple the signature's length in `help`. Type checkers read them from the source.
+    bare = [parameter.replace(annotation=parameter.empty) for parameter in own]
+    checked.__signature__ = signature.replace(parameters=[*bare, *spelled])  # type: ignore[attr-defined]
     lines = (
         textwrap.fill(f"{name}: {option.description}", 100, initial_indent=" " * 4, subsequent_indent=" " * 8)
         for name, option in shared.items()
     )
-    checked.__doc__ = "\n".join([inspect.cleandoc(call.__doc__ or ""), "", "Keyword Args:", *lines])
+    head, heading, tail = inspect.cleandoc(call.__doc__ or "").partition("\n\nReturns:")
+    checked.__doc__ = "\n".join([head, "", "Keyword Args:", *lines]) + heading + tail
     return typing.cast(C, checked)

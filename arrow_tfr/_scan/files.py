@@ -1,11 +1,14 @@
 """Counting a source's rows, choosing its files and detecting their compression."""
 
+import contextlib
 import dataclasses
 import itertools
+import os
+import warnings
 from collections.abc import Sequence
 from typing import Any
 
-from arrow_tfr_errors import OptionError
+from arrow_tfr_errors import OptionError, TFRecordError
 from arrow_tfr_storage.threads import ordered_map
 
 from .._dataset.snapshot import DataFile, Snapshot
@@ -86,3 +89,19 @@ def compressions_of(files: Sequence[DataFile]) -> list[str | None]:
     return list(
         ordered_map(lambda file: file.entry.compression if file.entry else sniff(file), files, threads)
     )
+
+
+def known_rows(sources: Sequence[str], options: ReadOptions) -> int | None:
+    """Return the number of rows that a read will give if the manifests tell it, and else None.
+
+    This raises and warns of nothing, since the read itself will.
+    """
+    is_pipe = any(os.path.exists(s) and not (os.path.isfile(s) or os.path.isdir(s)) for s in sources)
+    if is_pipe or options.filters is not None:
+        return None
+    with contextlib.suppress(TFRecordError, OSError), warnings.catch_warnings(action="ignore"):
+        counts = [file.count for file in resolve_source(sources, options.of_whole(sources)).files]
+        if None not in counts:
+            total = sum(filter(None, counts))
+            return total if options.limit is None else min(total, options.limit)
+    return None

@@ -29,6 +29,7 @@ from .._filter.predicate import Match
 from .._filter.syntax import Filter, describe_by_column
 from .._io.frames import Records
 from .._io.ranges import FileRange
+from .._progress import Advance, ignore, reported
 from .._warnings import warn_all
 from .changes import resolve_source
 from .conversion import Conversion
@@ -213,30 +214,32 @@ def plan_indexed(source: Any, options: ReadOptions, keep_index: bool) -> tuple[S
     return planner.plan(scan), planner.indexes
 
 
-def read_whole(source: Any, options: ReadOptions, *, keep_index: bool = False) -> tuple[pa.Table, ScanPlan]:
+def read_whole(
+    source: Any, options: ReadOptions, advance: Advance = ignore, *, keep_index: bool = False
+) -> tuple[pa.Table, ScanPlan]:
     """Read a source into one table. What was decoded in order to infer the schema is not decoded again.
 
     With a filter, the types come from a sample if the rows that pass all fit those. The other records then
     need not be decoded.
     """
     if options.limit is not None or options.infer == "sample" or isinstance(source, PlannedSource):
-        return _read_planned(plan_scan(source, options, keep_index=keep_index))
+        return _read_planned(plan_scan(source, options, keep_index=keep_index), advance)
     planner = _Planner(source, options, keep_index, lazily=False)
     if options.filters is not None and options.infer is None:
         with contextlib.suppress(SchemaError):
-            return _read_planned(planner.plan(planner.scan_sample))
+            return _read_planned(planner.plan(planner.scan_sample), advance)
     decoded: collections.deque[Batch] = collections.deque()
-    plan = planner.plan(functools.partial(planner.scan_all, kept=decoded))
+    plan = planner.plan(functools.partial(planner.scan_all, kept=decoded, advance=advance))
     if not (decoded and plan.snapshot.files):
-        return _read_planned(plan)
+        return _read_planned(plan, advance)
     reader = BatchReader(plan.conversion)
     batches = [reader.deliver(reader.convert(decoded.popleft())) for _ in range(len(decoded))]
     reader.warn()
     return pa.Table.from_batches(batches), plan
 
 
-def _read_planned(plan: ScanPlan) -> tuple[pa.Table, ScanPlan]:
-    batches = list(filter(len, plan.batches(keeps_all=True)))
+def _read_planned(plan: ScanPlan, advance: Advance) -> tuple[pa.Table, ScanPlan]:
+    batches = list(reported(filter(len, plan.batches(keeps_all=True)), advance))
     table = pa.Table.from_batches(batches) if batches else plan.conversion.empty_table()
     return marked_if(plan.schema.record_type == MESSAGE and any(map(is_marked, batches)), table), plan
 
@@ -288,7 +291,11 @@ class _Planner:
         self._snapshot = snapshot if kept else snapshot.with_files([])
 
     def scan_all(
-        self, request: Request, seen: Observations, kept: collections.deque[Batch] | None = None
+        self,
+        request: Request,
+        seen: Observations,
+        kept: collections.deque[Batch] | None = None,
+        advance: Advance = ignore,
     ) -> bool:
         """Observe every record, and return False, since none is left out.
 
@@ -308,6 +315,7 @@ class _Planner:
             kept.clear()
         for batch in pipeline.run(list(map(FileRange, self._schema_files))):
             seen.add(batch)
+            advance(batch.rows)
             if kept is not None:
                 kept.append(batch)
         return False

@@ -2,7 +2,7 @@
 
 import collections
 import dataclasses
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -26,6 +26,7 @@ from .._dataset.embedded import with_embedded_schemas
 from .._dataset.snapshot import DataFile, spread_over
 from .._io.frames import Damage
 from .._objects.python_values import jsonable, media_kind, python_values
+from .._progress import Advance
 from .._scan.changes import resolve_source
 from .._scan.files import compressions_of, matching_records
 from .._scan.options import ReadOptions
@@ -34,8 +35,6 @@ from .._scan.plan import open_snapshot
 from .._tfds.folder import split_sizes
 from .._warnings import warn_all
 from .tallies import SHARES, Numbers, Tally
-
-Advance = Callable[[int], None]
 
 
 @dataclasses.dataclass

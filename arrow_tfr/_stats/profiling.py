@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -28,9 +28,11 @@ from .._codec.flatten import Flattener, Part
 from .._codec.levels import plain
 from .._codec.tables import batch_of, by_size
 from .._objects.python_values import python_values
+from .._progress import ignore, reported
 from .._scan.plan import ScanPlan
 from .._scan.splits import Split
 from .drift import integer_categories
+from .features import Advance
 from .tallies import Numbers, Tally
 
 FORMAT_VERSION = 1
@@ -205,12 +207,12 @@ def _profile_split(split: Split, per_element: bool) -> Profiler:
 def profile_plan(
     plan: ScanPlan,
     scheduler: Any = None,
-    advance: Callable[[int], None] = lambda _: None,
+    advance: Advance = ignore,
     per_element: bool = False,
 ) -> Profiler:
     """Profile all the rows of a scan plan, on threads or on a Dask scheduler."""
     if scheduler is None and any(file.handle for file in plan.snapshot.files):
-        return Profiler(plan.schema, per_element).run(plan.batches())
+        return Profiler(plan.schema, per_element).run(reported(plan.batches(), advance))
     splits = plan.splits(_SPLIT_SIZE)
     total = Profiler(plan.schema, per_element)
     for part in (

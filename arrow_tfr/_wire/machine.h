@@ -1,13 +1,54 @@
-/* What Cython cannot spell: unaligned words, bit counts and the processor's CRC-32C instruction. */
+/* Everything in the core that differs by compiler, processor or operating system. */
 #ifndef ARROW_TFR_MACHINE_H
 #define ARROW_TFR_MACHINE_H
 
 #include <stddef.h>
 #include <stdint.h>
+#include <stdlib.h>
 #include <string.h>
 
-#if __BYTE_ORDER__ != __ORDER_LITTLE_ENDIAN__
+#if defined(__BYTE_ORDER__) && __BYTE_ORDER__ != __ORDER_LITTLE_ENDIAN__
 #error "arrow-tfr needs a little-endian machine"
+#endif
+
+/* read_at reads from a position that threads do not share. It returns 0 at the end, and -1 on failure. */
+#if defined(_WIN32)
+#include <io.h>
+/* windows.h is not included, because its macros would replace names in the generated code. */
+typedef struct { uintptr_t status, count; uint64_t offset; void *event; } Overlapped;
+__declspec(dllimport) int __stdcall ReadFile(void *, void *, unsigned long, unsigned long *, Overlapped *);
+__declspec(dllimport) unsigned long __stdcall GetLastError(void);
+
+static inline int64_t read_at(int descriptor, uint8_t *to, size_t size, int64_t start) {
+    const unsigned long most = 1UL << 30, end_of_file = 38;
+    Overlapped place = {0, 0, (uint64_t)start, NULL};
+    unsigned long count, wanted = size < most ? (unsigned long)size : most;
+    if (ReadFile((void *)_get_osfhandle(descriptor), to, wanted, &count, &place)) return count;
+    return GetLastError() == end_of_file ? 0 : -1;
+}
+#else
+#include <errno.h>
+#include <unistd.h>
+
+static inline int64_t read_at(int descriptor, uint8_t *to, size_t size, int64_t start) {
+    ssize_t count;
+    do count = pread(descriptor, to, size < 1 << 30 ? size : 1 << 30, start);
+    while (count < 0 && errno == EINTR);
+    return count;
+}
+#endif
+
+#if defined(__GNUC__)
+#define lowest_bit __builtin_ctzll
+#define leading_zeros __builtin_clzll
+#define swap_bytes __builtin_bswap64
+#define PREFETCH __builtin_prefetch
+#else
+#include <intrin.h>
+static inline int lowest_bit(uint64_t v) { unsigned long n; _BitScanForward64(&n, v); return (int)n; }
+static inline int leading_zeros(uint64_t v) { unsigned long n; _BitScanReverse64(&n, v); return 63 - (int)n; }
+#define swap_bytes _byteswap_uint64
+#define PREFETCH(address) ((void)(address))
 #endif
 
 static inline uint64_t load64(const uint8_t *p) { uint64_t v; memcpy(&v, p, 8); return v; }
@@ -17,7 +58,7 @@ static inline void store32(uint8_t *p, uint32_t v) { memcpy(p, &v, 4); }
 
 /* Only a hint, so the address need not be valid. */
 static inline void prefetch(const uint8_t *p, size_t ahead) {
-    __builtin_prefetch((const void *)((uintptr_t)p + ahead));
+    PREFETCH((const void *)((uintptr_t)p + ahead));
 }
 
 /* memcpy, without the call for the short values that most features hold. */
@@ -43,13 +84,38 @@ static inline void copy_bytes(uint8_t *to, const uint8_t *from, size_t n) {
     }
 }
 
-#if defined(__x86_64__)
+#if defined(__x86_64__) || defined(_M_X64)
 #include <nmmintrin.h>
-#define CRC_TARGET __attribute__((target("sse4.2")))
 #define CRC_WORD(crc, word) _mm_crc32_u64(crc, word)
 #define CRC_HALF(crc, half) _mm_crc32_u32((uint32_t)(crc), half)
 #define CRC_BYTE(crc, byte) _mm_crc32_u8((uint32_t)(crc), byte)
-static inline int has_crc_instruction(void) { return __builtin_cpu_supports("sse4.2"); }
+#if defined(__GNUC__)
+#include <cpuid.h>
+#define CRC_TARGET __attribute__((target("sse4.2")))
+enum { CPUID_EBX = 1, CPUID_ECX = 2 };
+
+static inline int has_cpuid_bits(unsigned leaf, int word, unsigned bits) {
+    unsigned w[4];
+    return __get_cpuid_count(leaf, 0, w, w + 1, w + 2, w + 3) && (w[word] & bits) == bits;
+}
+
+/* Vector registers are usable only if the operating system saves them. */
+static inline int system_saves(unsigned registers) {
+    unsigned low, high;
+    if (!has_cpuid_bits(1, CPUID_ECX, bit_OSXSAVE)) return 0;
+    __asm__ volatile("xgetbv" : "=a"(low), "=d"(high) : "c"(0));
+    return (low & registers) == registers;
+}
+
+static inline int has_crc_instruction(void) { return has_cpuid_bits(1, CPUID_ECX, bit_SSE4_2); }
+static inline int has_avx2(void) { return system_saves(0x06) && has_cpuid_bits(7, CPUID_EBX, bit_AVX2 | bit_BMI); }
+static inline int has_avx512_vbmi2(void) {
+    return system_saves(0xE6) && has_cpuid_bits(7, CPUID_ECX, bit_AVX512VBMI | bit_AVX512VBMI2);
+}
+#else
+#define CRC_TARGET
+static inline int has_crc_instruction(void) { int w[4]; __cpuid(w, 1); return w[2] >> 20 & 1; }
+#endif
 #elif defined(__aarch64__) && defined(__ARM_FEATURE_CRC32)
 #include <arm_acle.h>
 #define CRC_TARGET
@@ -57,7 +123,7 @@ static inline int has_crc_instruction(void) { return __builtin_cpu_supports("sse
 #define CRC_HALF(crc, half) __crc32cw((uint32_t)(crc), half)
 #define CRC_BYTE(crc, byte) __crc32cb((uint32_t)(crc), byte)
 static inline int has_crc_instruction(void) { return 1; }
-#elif defined(__aarch64__) && defined(__linux__) && !defined(__clang__)
+#elif defined(__aarch64__) && defined(__linux__) && (!defined(__clang__) || __clang_major__ >= 16)
 #include <arm_acle.h>
 #include <sys/auxv.h>
 #define CRC_TARGET __attribute__((target("+crc")))
@@ -67,9 +133,9 @@ static inline int has_crc_instruction(void) { return 1; }
 static inline int has_crc_instruction(void) { return (getauxval(AT_HWCAP) & HWCAP_CRC32) != 0; }
 #else
 #define CRC_TARGET
-#define CRC_WORD(crc, word) (__builtin_trap(), 0)
-#define CRC_HALF(crc, half) (__builtin_trap(), 0)
-#define CRC_BYTE(crc, byte) (__builtin_trap(), 0)
+#define CRC_WORD(crc, word) (abort(), 0)
+#define CRC_HALF(crc, half) (abort(), 0)
+#define CRC_BYTE(crc, byte) (abort(), 0)
 static inline int has_crc_instruction(void) { return 0; }
 #endif
 

@@ -1,4 +1,4 @@
-from libc.stdint cimport uint8_t, uint32_t, uint64_t
+from libc.stdint cimport int64_t, uint8_t, uint32_t, uint64_t
 
 
 cdef extern from "machine.h" nogil:
@@ -9,9 +9,10 @@ cdef extern from "machine.h" nogil:
     void copy_bytes(uint8_t* to, const uint8_t* source, size_t n)
     void prefetch(const uint8_t* p, size_t ahead)
     uint64_t top_bits(const uint8_t* p)
-    int lowest_bit "__builtin_ctzll"(uint64_t nonzero)
-    int leading_zeros "__builtin_clzll"(uint64_t nonzero)
-    uint64_t swap_bytes "__builtin_bswap64"(uint64_t word)
+    int64_t read_at(int descriptor, uint8_t* to, size_t size, int64_t start)
+    int lowest_bit(uint64_t nonzero)
+    int leading_zeros(uint64_t nonzero)
+    uint64_t swap_bytes(uint64_t word)
     int count_bits(uint64_t word)
     bint likely(bint condition)
     bint unlikely(bint condition)

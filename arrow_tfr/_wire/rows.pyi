@@ -31,3 +31,5 @@ def pick(
 
 def payload_of(descriptor: int, marks: Any, number: int, max_size: int) -> bytes | None:
     """Read and verify one record. Return None if anything is wrong; `pick` can then say what."""
+
+def fill(descriptor: int, buffer: memoryview, start: int) -> bool: ...

@@ -4,17 +4,15 @@
 between two are a *span*, which is read and walked whole, so that wrong marks cannot go unnoticed.
 """
 
-from libc.errno cimport EINTR, errno
 from libc.stdint cimport int64_t, uint8_t, uint64_t
 from libc.stdlib cimport free, malloc
 from libc.string cimport memcpy, memmove
-from posix.unistd cimport pread
 
 from .buffer cimport Buffer, append, content, release
 from .crc cimport masked_crc
 from .cursor cimport Cursor, cursor_over, read_bytes, read_range, remaining
 from .framing cimport FOOTER, HEADER
-from .machine cimport load32, load64
+from .machine cimport load32, load64, read_at
 
 
 cpdef enum Picked:
@@ -85,14 +83,20 @@ cdef Picked load(int descriptor, Cursor data, int64_t start, size_t size, uint8_
         memcpy(to, part.at, size)
         return ALL
     while size:
-        count = pread(descriptor, to, size, start)
-        if count > 0:
-            to, start, size = to + count, start + count, size - count
-        elif count == 0:
-            return MISPLACED
-        elif errno != EINTR:
-            return UNREADABLE
+        count = read_at(descriptor, to, size, start)
+        if count <= 0:
+            return UNREADABLE if count else MISPLACED
+        to, start, size = to + count, start + count, size - count
     return ALL
+
+
+def fill(int descriptor, uint8_t[::1] buffer, int64_t start):
+    """Fill a buffer that is not empty from a position in an open file, and tell whether that succeeded."""
+    cdef Picked result
+    cdef Cursor nothing = cursor_over(&buffer[0], 0)
+    with nogil:
+        result = load(descriptor, nothing, start, buffer.shape[0], &buffer[0])
+    return result == ALL
 
 
 # Where picked payloads go, and how far that has come.

@@ -11,8 +11,8 @@
 
 /* The widest vectors that the processor has all the needed instructions for, or 0. */
 static inline int vector_bits(void) {
-    if (__builtin_cpu_supports("avx512vbmi2") && __builtin_cpu_supports("avx512vbmi")) return 512;
-    return __builtin_cpu_supports("avx2") && __builtin_cpu_supports("bmi") ? 256 : 0;
+    if (has_avx512_vbmi2()) return 512;
+    return has_avx2() ? 256 : 0;
 }
 
 /* Those of up to 8 bytes, from *at on and into out..limit. Returns the end of what it wrote. */

@@ -22,6 +22,7 @@ from .._dataset.operations import AlreadyCommittedError
 from .._io import compression
 from .._io.entry import FileEntry
 from .._io.writer import Block, CompressionSettings
+from .._progress import Advance, ignore, reported
 from .._scan.watching import watching_reads
 from .._warnings import warn_all
 from . import receipts as merging
@@ -49,7 +50,7 @@ def _destination(
         raise OptionError(f"{place!r} is not a path. To get records without a file, use encode().")
     store, path = locate(place, options.storage_options)
     info, name = store.info(path), posixpath.basename(path)
-    is_folder = os.fspath(place).endswith("/") or (info is not None and info.is_folder)
+    is_folder = os.fspath(place).endswith(("/", os.sep)) or (info is not None and info.is_folder)
     if not (is_folder or info) and (shards := ShardSet.from_spec(path)):
         return ShardDestination(store, shards, options), [shards.suffix, posixpath.basename(shards.stem)]
     if not (is_folder or in_tasks or options.needs_folder):
@@ -116,7 +117,7 @@ class WriteJob:
             self.options.compression, self.options.compression_level, self.options.threads
         )
 
-    def write(self, payload: Payload, task: int = 0) -> Receipt:
+    def write(self, payload: Payload, task: int = 0, advance: Advance = ignore) -> Receipt:
         """Write one task's payload, and return its receipt.
 
         Only the receipts that are passed to `commit` count, so it is safe to run a task twice.
@@ -128,13 +129,13 @@ class WriteJob:
                 and not self._in_tasks
                 and (bounds := self._destination.divide(payload.rows))
             ):
-                entries = self._write_files(payload, bounds, packing)
+                entries = self._write_files(payload, bounds, packing, advance)
             else:
-                entries = self._destination.write(payload.blocks(), task, packing)
+                entries = self._destination.write(reported(payload.blocks(), advance), task, packing)
             return Receipt(task, entries, payload.content())
 
     def _write_files(
-        self, payload: TablePayload, bounds: Sequence[int], packing: CompressionSettings
+        self, payload: TablePayload, bounds: Sequence[int], packing: CompressionSettings, advance: Advance
     ) -> list[FileEntry]:
         """Write the files that begin at these rows of a table, each on a thread of its own."""
         count, threads, stopped = len(bounds) - 1, self.options.threads, threading.Event()
@@ -149,7 +150,12 @@ class WriteJob:
         try:
             write = self._destination.write_file
             return list(
-                ordered_map(lambda n: write(blocks(n), n, packing), range(count), at_once, waits=True)
+                ordered_map(
+                    lambda n: write(reported(blocks(n), advance), n, packing),
+                    range(count),
+                    at_once,
+                    waits=True,
+                )
             )
         finally:
             stopped.set()
@@ -229,15 +235,15 @@ class WriteJob:
             self.abort(error)
             raise
 
-    def run(self, make_payload: Callable[[WriteOptions], Payload]) -> WriteResult:
-        """Run the whole job in this process."""
+    def run(self, make_payload: Callable[[WriteOptions], Payload], advance: Advance = ignore) -> WriteResult:
+        """Run the whole job in this process. `advance` is told of the rows that have been encoded."""
         if self.is_ignored:
             return self.ignored()
         with self.aborted_on_error(), watching_reads() as origins:
             payload = make_payload(self.options)
             self.check(payload.schema)
             self.begin()
-            receipt = self.write(payload)
+            receipt = self.write(payload, advance=advance)
             self._destination.depends_on(origins)
         return self.commit([receipt])
 

@@ -9,6 +9,7 @@ from arrow_tfr_errors import OptionError, TFRecordError, TFRecordWarning
 
 from .. import __version__
 from . import _browse, _convert, _drift, _index, _inspect, _schema, _upkeep, _verify
+from ._flags import CommandWithSections
 from ._output import complain, emit
 
 __all__ = ["main"]
@@ -45,7 +46,7 @@ for _command in (
     _upkeep.vacuum,
     _upkeep.recover,
 ):
-    _app.command()(_command)
+    _app.command(cls=CommandWithSections)(_command)
 _app.add_typer(_schema.app)
 
 

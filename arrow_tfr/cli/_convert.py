@@ -7,7 +7,8 @@ import typer
 from arrow_tfr_errors import plural, redact
 
 from .._api.converting import convert_source
-from .._options.declared import Reading, Writing
+from .._options.declared import Counting, Limiting, Reading, Writing
+from .._options.resolve import read_options
 from . import _flags as flags
 from ._flags import option
 from ._output import emit, emit_json, printable, progress, size_text
@@ -74,7 +75,7 @@ def convert(
     switches = {"keep_formulas": keep_formulas, "embed_files": embed_files, "allow_outside": allow_outside}
     given = options | {key: value for key, value in (own | switches).items() if value}
     given |= {} if shuffle is None else {"shuffle": shuffle}
-    with progress("converting") as advance:
+    with progress("converting", source, read_options(flags.only(options, Counting, Limiting))) as advance:
         result = convert_source(source, destination, from_, to, given, advance)
     if as_json:
         counts = {"rows": result.num_rows, "bytes": result.num_bytes}

@@ -21,7 +21,7 @@ _SOURCE_HELP = "A source, or a profile's .json file."
 def _profile(source: str, options: ReadOptions) -> profiles.Profile:
     """Load a saved profile if `source` is a .json file. Otherwise profile the data."""
     if not source.lower().endswith(".json"):
-        with progress("profiling") as advance:
+        with progress("profiling", [source], options) as advance:
             return profiles.profile_with(source, options, None, advance)
     if options.filters or options.version is not None or options.split is not None:
         raise OptionError(f"{source} is a saved profile, so it takes no filter, version or split.")

@@ -6,17 +6,55 @@ from collections.abc import Callable, Collection
 from typing import Annotated, Any
 
 import typer
+import typer.core
 
-from .._options.declared import OPTIONS, Option, options_in
+from .._options.declared import (
+    OPTIONS,
+    Compression,
+    Layout,
+    Option,
+    Reading,
+    SingleWriter,
+    Storage,
+    Threads,
+    Writing,
+    options_in,
+)
 from .._options.text import SWITCH, Syntax
 from ._schema_files import names_a_file, read_schema_file
 
 Options = dict[str, Any]  # the library's options that were given as flags, ready to pass on
 
 
-def option(help: str, *names: str, metavar: str | None = None) -> Any:
-    """Return a Typer option whose default is not shown in `--help`."""
-    return typer.Option(*names, help=help, metavar=metavar, show_default=False)
+# The headings of `--help`. A flag stands under the first one that has it.
+_SECTIONS = {
+    "Storage and threads": options_in(Storage, Threads, SingleWriter, Compression),
+    "Types and schemas": options_in(Layout),
+    "Reading": options_in(Reading),
+    "Writing": options_in(Writing),
+}
+
+
+class CommandWithSections(typer.core.TyperCommand):
+    """A command whose `--help` groups its flags under headings."""
+
+    def format_options(self, ctx: Any, formatter: Any) -> None:
+        sections: dict[str, list[Any]] = {
+            title: [] for title in ("Arguments", "Options", *reversed(_SECTIONS))
+        }
+        for parameter in self.get_params(ctx):
+            own = "Arguments" if parameter.param_type_name == "argument" else "Options"
+            if record := parameter.get_help_record(ctx):
+                sections[getattr(parameter, "rich_help_panel", None) or own].append(record)
+        for title, records in sections.items():
+            if records:
+                with formatter.section(title):
+                    formatter.write_dl(records)
+
+
+def option(help: str, *names: str, metavar: str | None = None, section: str | None = None) -> Any:
+    """Return a Typer option. `section` is its heading in `--help`."""
+    return typer.Option(*names, help=help, metavar=metavar, rich_help_panel=section)
 
 
 Sources = Annotated[
@@ -48,8 +86,10 @@ def _parameter(name: str, declared: Option, syntax: Syntax) -> inspect.Parameter
         type_ = list[str] | None if syntax.repeats else str | None
         if declared.default is not None:
             description += f" [default: {declared.default}]"
+    section = next((title for title, names in _SECTIONS.items() if name in names), None)
     annotation = Annotated[
-        type_, option(description, f"--{flag}", *declared.aliases, metavar=syntax.metavar or None)
+        type_,
+        option(description, f"--{flag}", *declared.aliases, metavar=syntax.metavar or None, section=section),
     ]
     return inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation)
 

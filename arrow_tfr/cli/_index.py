@@ -24,7 +24,7 @@ def index(
 
     Example: arrow-tfr index s3://bucket/train.tfrecord@1000
     """
-    with progress("indexing") as advance:
+    with progress("indexing", source, read_options(options)) as advance:
         rows, indexes = store_indexes(source, read_options(options), advance, dali=dali)
     stored = [url for url in indexes if url]
     if as_json:

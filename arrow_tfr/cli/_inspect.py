@@ -11,12 +11,14 @@ from typing import Annotated, Any
 import typer
 
 from arrow_tfr_errors import plural
+from arrow_tfr_registry.record_types import RAW
 
 from .._api.profiles import profile_with, save_text
 from .._options.declared import Limiting, Listing
 from .._options.resolve import read_options
 from .._stats.features import inspect_source
 from . import _flags as flags
+from ._browse import fields_of_records
 from ._output import emit, emit_json, emit_table, printable, progress, size_text
 
 
@@ -37,11 +39,11 @@ def inspect(
     Example: arrow-tfr inspect mystery.tfrecord
     """
     read = read_options(options | {"on_corrupt": "skip"})
-    with progress("inspecting") as advance:
+    with progress("inspecting", source, read) as advance:
         report = inspect_source(source, read, advance)
     if html or save:
         # The report already has any warnings that this second pass would give.
-        with progress("profiling") as advance, warnings.catch_warnings(action="ignore"):
+        with progress("profiling", source, read) as advance, warnings.catch_warnings(action="ignore"):
             whole = dataclasses.replace(read, split="all") if report["splits"] and not read.split else read
             profile = profile_with(source, whole, None, advance)
         if html:
@@ -52,6 +54,17 @@ def inspect(
         emit_json(report)
     else:
         _print_report(report)
+        if report["record_type"] == RAW and report["rows"] and not report["damaged"]:
+            (fields,) = fields_of_records(source, options, 1)
+            emit(
+                "\n".join(
+                    [
+                        "",
+                        "the first record, by field number",
+                        *(f"  {printable(line)}" for line in fields[:20]),
+                    ]
+                )
+            )
     if report["damaged"]:
         raise typer.Exit(1)
 

@@ -9,10 +9,13 @@ import json
 import os
 import re
 import sys
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from .._options.declared import OPTIONS
+from .._progress import Advance, ignore
+from .._scan.files import known_rows
+from .._scan.options import ReadOptions
 
 _MAX_LINES = 20
 # This matches a keyword argument in one of the library's messages, so that it can be shown as a flag.
@@ -75,21 +78,26 @@ def emit_table(header: Sequence[str], rows: Iterable[Sequence[object]], right: S
 
 
 @contextlib.contextmanager
-def progress(verb: str, *, counts: bool = True) -> Iterator[Callable[[int], None]]:
+def progress(
+    verb: str, sources: Sequence[str] = (), options: ReadOptions | None = None, *, counts: bool = True
+) -> Iterator[Advance]:
     """Show a progress bar if stderr is a terminal, and yield a function that adds to its record count.
 
-    With `counts=False`, the count is not shown.
+    If the manifests of `sources` tell the total, the bar has a percentage and the time remaining. With
+    `counts=False`, the count is not shown.
     """
     if not sys.stderr.isatty():
-        yield lambda count: None
+        yield ignore
         return
     from rich.console import Console
-    from rich.progress import BarColumn, Progress, TimeElapsedColumn
+    from rich.progress import BarColumn, Progress, TimeElapsedColumn, TimeRemainingColumn
 
+    total = known_rows(sources, options) if options else None
     counter = "{task.completed:,.0f} records" if counts else ""
-    columns: Any = (verb, BarColumn(), counter, TimeElapsedColumn())
+    times = ("{task.percentage:.0f}%", TimeRemainingColumn(), "left") if total else (TimeElapsedColumn(),)
+    columns: Any = (verb, BarColumn(), counter, *times)
     with Progress(*columns, console=Console(stderr=True), transient=True, redirect_stdout=False) as bar:
-        task = bar.add_task(verb, total=None)
+        task = bar.add_task(verb, total=total or None)
         yield lambda count: bar.advance(task, count)
 
 

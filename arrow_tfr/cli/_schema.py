@@ -93,7 +93,7 @@ def _emit_schema_json(schema: Schema) -> None:
     )
 
 
-@app.command()
+@app.command(cls=flags.CommandWithSections)
 @flags.with_options(Layout, Locating, without=["schema", "registry"])
 def infer(
     options: flags.Options,
@@ -114,7 +114,7 @@ def infer(
     _emit_schema_json(_given_schema(source, object_, options, encoding, date_format, strict))
 
 
-@app.command()
+@app.command(cls=flags.CommandWithSections)
 @flags.with_options(Layout, Locating, "single_writer", without=["schema"])
 def register(
     options: flags.Options,
@@ -137,7 +137,7 @@ def register(
         emit(str(entry))
 
 
-@app.command()
+@app.command(cls=flags.CommandWithSections)
 @flags.with_options(Layout, Locating, without=["schema"])
 def check(
     options: flags.Options,
@@ -183,7 +183,7 @@ def check(
         raise typer.Exit(1)
 
 
-@app.command("list")
+@app.command("list", cls=flags.CommandWithSections)
 @flags.with_options("registry", Storage)
 def list_(options: flags.Options, as_json: flags.Json = False) -> None:
     """List the registry's names, each with its newest version, its mode, its consumers and its yanks.
@@ -230,7 +230,7 @@ def _field_details(field: dict[str, Any]) -> str:
     return ", ".join(words)
 
 
-@app.command()
+@app.command(cls=flags.CommandWithSections)
 @flags.with_options("registry", Storage)
 def show(
     options: flags.Options,
@@ -257,7 +257,7 @@ def show(
     )
 
 
-@app.command()
+@app.command(cls=flags.CommandWithSections)
 @flags.with_options("registry", Storage)
 def history(
     options: flags.Options,
@@ -300,7 +300,7 @@ def history(
     )
 
 
-@app.command()
+@app.command(cls=flags.CommandWithSections)
 @flags.with_options("registry", "columns", Storage, SingleWriter)
 def add_consumer(
     options: flags.Options, reference: Reference, consumer: Consumer, as_json: flags.Json = False
@@ -313,7 +313,7 @@ def add_consumer(
     _emit_consumers(options, reference.partition(":")[0], as_json)
 
 
-@app.command()
+@app.command(cls=flags.CommandWithSections)
 @flags.with_options("registry", Storage, SingleWriter)
 def remove_consumer(
     options: flags.Options, name: Name, consumer: Consumer, as_json: flags.Json = False
@@ -326,7 +326,7 @@ def remove_consumer(
     _emit_consumers(options, name.partition(":")[0], as_json)
 
 
-@app.command()
+@app.command(cls=flags.CommandWithSections)
 @flags.with_options("registry", Storage)
 def consumers(options: flags.Options, name: Name, as_json: flags.Json = False) -> None:
     """List the jobs that read the data of NAME.
@@ -344,7 +344,7 @@ def _emit_consumers(options: flags.Options, name: str, as_json: bool) -> None:
         emit_some(list(map(_consumer_text, jobs)) or [f"{name} has no consumers"])
 
 
-@app.command()
+@app.command(cls=flags.CommandWithSections)
 @flags.with_options("registry", Storage, SingleWriter)
 def yank(
     options: flags.Options,
@@ -363,7 +363,7 @@ def yank(
         emit(f"yanked {reference}")
 
 
-@app.command()
+@app.command(cls=flags.CommandWithSections)
 @flags.with_options("registry", Storage)
 def diff(
     options: flags.Options,
@@ -389,7 +389,7 @@ def diff(
         emit("no differences")
 
 
-@app.command()
+@app.command(cls=flags.CommandWithSections)
 @flags.with_options("registry", Storage, SingleWriter)
 def compatibility(
     options: flags.Options,
@@ -416,7 +416,7 @@ def compatibility(
         emit(current)
 
 
-@app.command()
+@app.command(cls=flags.CommandWithSections)
 @flags.with_options("registry", Storage)
 def export(
     options: flags.Options,

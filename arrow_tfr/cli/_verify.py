@@ -28,7 +28,7 @@ def verify(
     Example: arrow-tfr verify train.tfrecord@16 --schema clicks:3
     """
     read, schema = read_options(options | {"on_corrupt": "skip"}), options.get("schema")
-    with progress("verifying") as advance:
+    with progress("verifying", source, read) as advance:
         found = upkeep.verify(source, read, advance)
     problems = found.problems
     if as_json:
@@ -59,7 +59,7 @@ def repair(
     """
     read = read_options(options | {"on_corrupt": "skip", "compression": INFER})
     write = write_options({"mode": "error"} | options)
-    with progress("repairing") as advance:
+    with progress("repairing", source, read) as advance:
         result, damage, lost = upkeep.repair(source, destination, read, write, advance)
     if as_json:
         skipped: list[Any] = list(map(dataclasses.asdict, damage))

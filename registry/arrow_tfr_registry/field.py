@@ -50,6 +50,10 @@ class Field:
             "ragged" under the field's name.
         padding: What a "padded" tensor is filled with, if not zero or empty bytes.
         protobuf: The number and the wire type of its field in a protobuf message. `message=` sets it.
+
+    Examples:
+        >>> tfr.Field("age", "int32", nullable=False, range=(0, 120)).type
+        DataType(int32)
     """
 
     name: str

@@ -27,6 +27,10 @@ class Schema:
     """An immutable list of fields, and the type of the records that hold them.
 
     `record_type` defaults to "SequenceExample" if any field is a sequence, and to "Example" otherwise.
+
+    Examples:
+        >>> tfr.Schema([tfr.Field("id", "int64"), tfr.Field("steps", "list<list<float32>>")]).record_type
+        'SequenceExample'
     """
 
     fields: tuple[Field, ...]

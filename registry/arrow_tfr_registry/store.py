@@ -111,6 +111,11 @@ class Registry:
 
     `url` defaults to $ARROW_TFR_REGISTRY, or else to arrow-tfr/registry in the user's data folder.
     On a store that has no exclusive create, changes need `single_writer=True`.
+
+    Examples:
+        >>> registry = tfr.Registry("schemas")
+        >>> registry.register("clicks", tfr.Schema([tfr.Field("id", "int64")])).version
+        1
     """
 
     def __init__(

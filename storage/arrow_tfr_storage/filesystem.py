@@ -28,9 +28,9 @@ from arrow_tfr_errors import (
     redact,
 )
 
-from . import capabilities, local
+from . import capabilities, local, system
 from .capabilities import Publish, capabilities_of, is_forbidden
-from .listing import Info, local_files
+from .listing import Info, is_inside, local_files
 from .threads import ordered_map
 
 T = TypeVar("T")
@@ -43,7 +43,7 @@ def locate(url: str | os.PathLike[str], options: Mapping[str, Any] | None) -> tu
     """Return the FileStore for `url` and the path within it. In a local path, `::` is taken literally."""
     url = os.fspath(url)
     if "://" not in url:
-        return LOCAL, os.path.abspath(os.path.expanduser(url))
+        return LOCAL, system.absolute(os.path.expanduser(url))
     links = url.split("::")
     position = next(i for i, link in enumerate(links) if "://" in link)
     protocol = split_protocol(links[position])[0] or "file"
@@ -256,7 +256,7 @@ class FileStore:
         """Wait until these local files and folders are on the disk. A remote store has done that already."""
         for path in paths if self.is_local else ():
             with contextlib.suppress(FileNotFoundError, PermissionError):  # It is gone, or not ours to read.
-                local.sync(path)
+                system.sync(path)
 
     def put(self, path: str, content: bytes) -> None:
         """Write a small file atomically, replacing any that exists."""
@@ -342,7 +342,7 @@ class FileStore:
     def move(self, source: str, target: str) -> None:
         """Rename a file, keeping its own permissions and not the target's. The target's folder must exist."""
         if self.is_local:
-            os.rename(source, target)
+            system.once_closed(os.replace, source, target)
         else:
             self.rename(source, target)
 
@@ -428,8 +428,7 @@ class FileStore:
         """Tell whether a symbolic link puts the folder of the file `name` outside `root`."""
         if not self.is_local or "/" not in name:
             return False
-        real = os.path.realpath(root)
-        return os.path.commonpath([real, os.path.realpath(join(root, posixpath.dirname(name)))]) != real
+        return not is_inside(system.real(join(root, posixpath.dirname(name))), system.real(root))
 
     def forget(self, path: str) -> None:
         """Drop a file that was replaced from the user's cache."""

@@ -3,8 +3,11 @@
 import contextlib
 import datetime
 import os
+import pathlib
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
+
+from . import system
 
 _VERSION_KEYS = ("ETag", "etag", "crc32c", "generation")
 _TIME_KEYS = ("mtime", "LastModified", "last_modified", "Last-Modified", "modify", "created")
@@ -66,11 +69,16 @@ def local_files(folder: str, roots: tuple[str, ...]) -> Iterator[tuple[str, Info
                 real = os.path.realpath(entry) if entry.is_symlink() else None
                 if real is None:
                     yield from local_files(entry.path, roots)
-                elif all(os.path.commonpath([real, root]) not in (real, root) for root in roots):
+                elif not any(is_inside(real, root) or is_inside(root, real) for root in roots):
                     yield from local_files(entry.path, (*roots, real))
                 continue
             try:
-                yield entry.path, Info.of_local(entry.stat())
+                yield system.slashed(entry.path), Info.of_local(system.status_of(entry))
             except FileNotFoundError:  # List a broken link, so that opening it fails and it is not skipped.
                 if entry.is_symlink():
-                    yield entry.path, Info(1)
+                    yield system.slashed(entry.path), Info(1)
+
+
+def is_inside(path: str, folder: str) -> bool:
+    """Tell whether a local path is a folder itself, or lies below it."""
+    return pathlib.PurePath(path).is_relative_to(folder)

@@ -8,7 +8,17 @@ import secrets
 import shutil
 import time
 
-_NO_LINKS = (errno.EPERM, errno.ENOTSUP, errno.EOPNOTSUPP, errno.ENOSYS, errno.EMLINK, errno.EXDEV)
+from .system import once_closed, open_to_read, sync
+
+_NO_LINKS = (
+    errno.EPERM,
+    errno.ENOTSUP,
+    errno.EOPNOTSUPP,
+    errno.ENOSYS,
+    errno.EMLINK,
+    errno.EXDEV,
+    errno.EINVAL,
+)
 _CLAIM_SECONDS = 5  # how long an empty file is taken for a placeholder
 
 
@@ -18,25 +28,13 @@ def temporary_beside(path: str, owner: str | None = None) -> str:
     return posixpath.join(posixpath.dirname(path), f"{prefix}.{secrets.token_hex(8)}.tmp")
 
 
-def sync(path: str) -> None:
-    """Wait until a file's content, or a folder's list of names, is on the disk."""
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    except OSError as error:
-        if error.errno not in (errno.EINVAL, errno.ENOTSUP):  # Some mounts cannot sync.
-            raise
-    finally:
-        os.close(descriptor)
-
-
 def replace(temporary: str, path: str) -> None:
     """Rename `temporary` to `path`. If that replaces a file, sync first, and keep that file's permissions."""
     if os.path.exists(path):
         sync(temporary)
         with contextlib.suppress(FileNotFoundError, PermissionError):  # Some mounts cannot set permissions.
             shutil.copymode(path, temporary)
-    os.replace(temporary, path)
+    once_closed(os.replace, temporary, path)
 
 
 def link(temporary: str, path: str) -> None:
@@ -51,7 +49,7 @@ def link(temporary: str, path: str) -> None:
             raise
         open(path, "xb").close()
         try:
-            os.replace(temporary, path)
+            once_closed(os.replace, temporary, path)
         except OSError:
             os.unlink(path)
             raise
@@ -65,7 +63,7 @@ def read(path: str, start: int = 0, stop: int | None = None) -> bytes:
     An empty file that was made recently may be a placeholder from `link`, so this waits for its content.
     """
     while True:
-        with open(path, "rb") as file:
+        with open(path, "rb", opener=open_to_read) as file:
             file.seek(start)
             content = file.read(-1 if stop is None else stop - start)
             if content or start or abs(time.time() - os.fstat(file.fileno()).st_mtime) > _CLAIM_SECONDS:

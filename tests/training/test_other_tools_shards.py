@@ -90,9 +90,11 @@ def test_a_state_of_format_1_finishes_its_epoch_in_its_own_order(tmp_path):
     """The fixture has the states and the batches that release 0.1 gave for these files."""
     for number in range(2):
         packer = zlib.compressobj(0, wbits=31)
-        (tmp_path / f"f{number}").write_bytes(
-            packer.compress(frames(records(1000 * number, 1000))) + packer.flush()
-        )
+        same_bytes = [
+            example(id=1000 * number + n, text="x" * 2000).SerializeToString(deterministic=True)
+            for n in range(1000)
+        ]
+        (tmp_path / f"f{number}").write_bytes(packer.compress(frames(same_bytes)) + packer.flush())
     for case in json.loads((STORED / "loader-1.json").read_text()):
         loader = tfr.Loader([tmp_path / "f0", tmp_path / "f1"], 25, **case["options"])
         loader.load_state_dict(case["state"])
