@@ -93,11 +93,11 @@ def find_restarts(stream: BinaryIO, compression: str, size: int, inflated: int) 
             shift = len(CODECS["gzip"].header) - len(CODECS[compression].header)
             if shift:  # The search knows only gzip, so it is given the same blocks in that container.
                 stream.seek(len(CODECS[compression].header))
-                (copy := stack.enter_context(tempfile.TemporaryFile())).write(CODECS["gzip"].header)
-                shutil.copyfileobj(stream, copy)
-                copy.write(bytes(4))
-                copy.seek(0)
-                stream = stack.enter_context(open(copy.fileno(), "rb", closefd=False))
+                with open(os.path.join(folder, "copy.gz"), "wb") as copy:
+                    copy.write(CODECS["gzip"].header)
+                    shutil.copyfileobj(stream, copy)
+                    copy.write(bytes(4))
+                stream = stack.enter_context(open(copy.name, "rb"))
             with indexed_gzip.IndexedGzipFile(fileobj=stream, spacing=spacing, skip_crc_check=True) as search:
                 search.build_full_index()
                 search.export_index(path := os.path.join(folder, "points"))

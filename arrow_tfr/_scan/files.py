@@ -100,7 +100,9 @@ def known_rows(sources: Sequence[str], options: ReadOptions) -> int | None:
     if is_pipe or options.filters is not None:
         return None
     with contextlib.suppress(TFRecordError, OSError), warnings.catch_warnings(action="ignore"):
-        counts = [file.count for file in resolve_source(sources, options.of_whole(sources)).files]
+        snapshot = resolve_source(sources, options.of_whole(sources))
+        # Each single file has a manifest of its own, and fetching many would delay the work.
+        counts = [file.count for file in snapshot.described(range(len(snapshot.files))[:32]).files]
         if None not in counts:
             total = sum(filter(None, counts))
             return total if options.limit is None else min(total, options.limit)

@@ -91,7 +91,11 @@ static inline void copy_bytes(uint8_t *to, const uint8_t *from, size_t n) {
 #define CRC_BYTE(crc, byte) _mm_crc32_u8((uint32_t)(crc), byte)
 #if defined(__GNUC__)
 #include <cpuid.h>
+#if __clang_major__ >= 14
+#define CRC_TARGET __attribute__((target("sse4.2,crc32")))
+#else
 #define CRC_TARGET __attribute__((target("sse4.2")))
+#endif
 enum { CPUID_EBX = 1, CPUID_ECX = 2 };
 
 static inline int has_cpuid_bits(unsigned leaf, int word, unsigned bits) {

@@ -148,7 +148,7 @@ def test_eight_ranks_fetch_the_data_about_once_to_index_it_and_once_an_epoch(min
 
 
 def test_a_cache_fetches_only_the_files_that_are_read(minio, tmp_path):
-    tfr.write_records(records(), "s3://bucket/cached/s@8", storage_options=minio)
+    tfr.write_table(tfr.decode(records()), "s3://bucket/cached/s@8", storage_options=minio)
     options = {"s3": minio, "simplecache": {"cache_storage": str(tmp_path)}}
     assert tfr.open_dataset("simplecache::s3://bucket/cached/s@8", storage_options=options)[0]["id"] == 0
     assert len(list(tmp_path.iterdir())) == 1
