@@ -6,7 +6,7 @@ BIN := $(VENV)/bin
 CORE := pyproject.toml setup.py $(wildcard arrow_tfr/_wire/*.pyx arrow_tfr/_wire/*.pxd arrow_tfr/_wire/*.h)
 
 .PHONY: demo test test-all lint docs interop frameworks fuzz wheels test-platforms
-.PHONY: bench bench-scale bench-remote bench-queries bench-upkeep bench-stats bench-training bench-views bench-engines
+.PHONY: bench bench-scale bench-remote bench-queries bench-messages bench-upkeep bench-stats bench-training bench-views bench-engines
 
 demo: $(VENV)/.installed
 	$(BIN)/python examples/demo.py
@@ -53,7 +53,7 @@ bench-scale: $(VENV)/.test
 bench-remote: $(VENV)/.test
 	PYTHONPATH=tests $(BIN)/python benchmarks/remote.py $(ARGS)
 
-bench-queries bench-upkeep bench-stats: bench-%: $(VENV)/.test
+bench-queries bench-messages bench-upkeep bench-stats: bench-%: $(VENV)/.test
 	$(BIN)/pip install -q deltalake
 	$(BIN)/python benchmarks/$*.py
 

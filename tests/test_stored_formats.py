@@ -1,6 +1,8 @@
 """What was stored in each format version opens whole. Folders under stored/ are added, never changed."""
 
 import decimal
+import json
+import os
 import pickle
 import shutil
 from pathlib import Path
@@ -105,3 +107,27 @@ def test_statistics_of_format_1_are_used():
     assert tfr.read_table(folder, filters=[("n", "<", 2), ("s", "<=", "001")])["f"].to_pylist() == [0, 0.1]
     with pytest.raises(tfr.CorruptRecordError):
         tfr.read_table(folder, filters=[("n", "<", 20)])
+
+
+def test_an_index_of_format_2_is_used(tmp_path, monkeypatch):
+    monkeypatch.delattr("arrow_tfr._dataset.indexes._walked")
+    folder = shutil.copytree(STORED / "index-2", tmp_path / "d")
+    os.utime(folder / "data.gz", (1e9, 1e9))  # An index that is older than its file is not trusted.
+    assert tfr.open_dataset(folder / "data.gz").take([999, 3])["n"].to_pylist() == [999, 3]
+
+
+def test_a_loader_state_of_format_2():
+    stored = json.loads((STORED / "loader-2.json").read_text())
+    loader = tfr.Loader(
+        STORED / "index-1/data.tfrecord", 8, rank=1, world_size=2, pad_last=True, columns=["n"]
+    )
+    loader.load_state_dict(stored["state"])
+    assert [n for batch in loader for n in batch["n"]] == stored["rest"]
+
+
+def test_the_schemas_of_ranking_lists_and_messages():
+    assert tfr.read_table(STORED / "schema-3/ranking.tfrecord").to_pylist() == [
+        {"q": 1, "examples": [{"doc": 2}]}
+    ]
+    pytest.importorskip("ptars")
+    assert tfr.read_table(STORED / "schema-3/message.tfrecord").to_pylist() == [{"seconds": 3, "nanos": 5}]

@@ -130,8 +130,9 @@ class MessageDecoder(Decoder):
         if not self.request.passed_over:
             first_size = rows.f1[0].ByteSize()
             rows.DiscardUnknownFields()
-            has_unknown = rows.ByteSize() < len(content)
-            if first_size and rows.ByteSize() == 2 * count:
+            known_size = rows.ByteSize()
+            has_unknown = known_size < len(content)
+            if first_size and known_size == 2 * count:
                 raise SchemaError(
                     "it has none of this message's fields, so it is of another type.", **records.where(0)
                 )

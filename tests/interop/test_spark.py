@@ -264,3 +264,14 @@ def test_a_hadoop_url_is_never_taken_for_a_local_folder(spark):
     with pytest.raises(Exception, match="no filesystem for nostore:"):
         write(spark.range(1), "nostore:/mnt/out")
     assert parsed({"path": "dbfs:/mnt/out"}, [], "/here")[0] == ["dbfs:///mnt/out"]
+
+
+def test_a_frame_is_written_as_ranking_lists(spark, tmp_path):
+    frame = spark.range(1, 2).selectExpr("id", "array(named_struct('doc', id + 1)) AS examples")
+    write(frame, tmp_path / "d", recordType="ELWC")
+    document, context = (example(**features).SerializeToString() for features in ({"doc": 2}, {"id": 1}))
+    (record,) = load(*data_files(tmp_path / "d"))
+    assert (
+        bytes([0x0A, len(document)]) + document in record and bytes([0x12, len(context)]) + context in record
+    )
+    assert read(spark, tmp_path / "d").collect() == frame.collect()

@@ -222,3 +222,16 @@ def test_tensorflow_may_be_imported_before_or_after(tf, order):
         "assert {m.FromString(data).SerializeToString() for m in (tfr.Example, tf.train.Example)} == {data}"
     )
     subprocess.run([sys.executable, "-c", f"{order}\n{check}"], check=True, capture_output=True)
+
+
+def test_an_event_file_reads_as_a_table(tf, tmp_path):
+    from tensorflow.core.util.event_pb2 import Event
+
+    writer = tf.summary.create_file_writer(str(tmp_path))
+    with writer.as_default():
+        for step in (1, 2):
+            tf.summary.write("loss", tf.constant(0.5), step=step)
+    writer.close()
+    first, *rows = tfr.read_table(tmp_path, message=Event).to_pylist()
+    assert first["file_version"].startswith("brain.Event")
+    assert [(row["step"], row["summary"]["value"][0]["tag"]) for row in rows] == [(1, "loss"), (2, "loss")]
