@@ -171,8 +171,15 @@ class Loader:
 
     @property
     def epoch(self) -> int:
-        """The number of the current epoch, from 0."""
-        return self._position.epoch
+        """The number of the current epoch, from 0. After loading the end of an epoch, it is the next one."""
+        return self._position.epoch + self._has_loaded_an_end()
+
+    def _has_loaded_an_end(self) -> bool:
+        """Tell whether a state was just loaded that finished its epoch, and no epoch has been chosen."""
+        if self._is_epoch_chosen or not self._resume_pending:
+            return False
+        segment, done = self._epochs.segments(self._position.continued_with(self._layout))[-1]
+        return done >= segment.steps
 
     def set_epoch(self, epoch: int) -> None:
         """Set the epoch, which determines the order of the next loop.
@@ -181,7 +188,7 @@ class Loader:
         loop still resumes where that state left off.
         """
         self._is_epoch_chosen = True
-        if whole_number("epoch", epoch, 0) != self.epoch or not self._resume_pending:
+        if whole_number("epoch", epoch, 0) != self._position.epoch or not self._resume_pending:
             self._position, self._resume_pending = Position(int(epoch)), False
 
     def __iter__(self) -> Batches:
@@ -197,9 +204,8 @@ class Loader:
         """Move to where a new loop begins, and return that position."""
         position, is_automatic = self._position, not self._is_epoch_chosen
         if self._resume_pending:
-            segment, done = self._epochs.segments(position.continued_with(self._layout))[-1]
-            if is_automatic and done >= segment.steps:
-                position = Position(self.epoch + bool(self.shuffle or may_advance))
+            if self._has_loaded_an_end():
+                position = Position(self.epoch)
         else:
             advances = is_automatic and self._is_epoch_used and bool(self.shuffle or may_advance)
             if advances and self.world_size > 1 and not may_advance:
@@ -288,7 +294,7 @@ class Loader:
             "format_version": 1 if self._position.is_of_format_1 else _STATE_VERSION,
             **self._identity(),
             "versions": [dataset.version for dataset in self._datasets],
-            "epoch": self.epoch,
+            "epoch": self._position.epoch,
             "legs": [
                 [*layout[:3], steps, *[True] * layout.pad_last]
                 for layout, steps in self._position.segments
@@ -301,6 +307,8 @@ class Loader:
 
         The number of ranks may differ from when the state was saved. The data and the seed must be the same.
         """
+        if isinstance(state, str | bytes):
+            raise OptionError("the state is text, but a dict is needed. Call json.loads on it first.")
         try:
             check_format_version(state, _STATE_VERSION, "loader state")
             self._reconcile_with(state)

@@ -352,7 +352,8 @@ def vacuum(
         dry_run: Report the files, and delete nothing.
 
     Returns:
-        A VacuumResult with the deleted `files`, their `num_bytes`, and the `oldest_version` that remains.
+        A VacuumResult with the deleted `files`, their `num_bytes`, and the `oldest_version` from which
+        all versions remain. Its `tags` are the tags that still hold deleted rows or columns.
 
     Raises:
         MissingFileError: There is no such dataset.

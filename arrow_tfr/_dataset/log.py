@@ -10,7 +10,7 @@ import datetime
 import re
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 
-from arrow_tfr_errors import CorruptRecordError, ForbiddenError, MissingFileError
+from arrow_tfr_errors import CorruptRecordError, ErasedVersionError, ForbiddenError
 from arrow_tfr_storage.filesystem import FileStore, join
 
 from .._io.entry import FileEntry
@@ -28,10 +28,6 @@ _CHECKPOINT_INTERVAL = 8
 _COMMIT = re.compile(r"^commit\.(\d+)\.json$", re.MULTILINE)
 _CHECKPOINT = re.compile(r"^checkpoint\.(\d+)-(\d+)\.json$", re.MULTILINE)
 _MARKER = re.compile(rf"^({PENDING}|{SENT}|{ABANDONED})\.([0-9a-f]{{12}})(?:\.(\d+))?$", re.MULTILINE)
-
-
-class ErasedVersionError(MissingFileError):
-    """The log no longer says what a version held."""
 
 
 @dataclasses.dataclass(frozen=True)

@@ -63,8 +63,8 @@ def check_readable(schema: Schema, files: Sequence[DataFile], strictness: Strict
         ):
             written = (file.description and file.description.reference) or "a schema"
             raise IncompatibleSchemaError(
-                f"this was written under {written} that {authority} would misread. Read it with no schema, "
-                "types= or dynamic=, or with ones that agree.",
+                f"this was written under {written}, and {authority} would misread it. Leave out schema=, "
+                "types= and dynamic=, or pass ones that agree with it.",
                 problems=problems,
                 path=file.url,
                 column=next((name for name in schema.names if problems[0].startswith(repr(name))), None),

@@ -11,7 +11,7 @@ import posixpath
 import re
 from collections.abc import Collection, Mapping, Sequence
 
-from arrow_tfr_errors import ForbiddenError, MissingFileError, listing
+from arrow_tfr_errors import ErasedVersionError, ForbiddenError, MissingFileError, listing
 from arrow_tfr_storage.filesystem import FileStore, join, relative
 from arrow_tfr_storage.listing import Info
 
@@ -19,7 +19,6 @@ from .._dataset.log import (
     ABANDONED,
     PENDING,
     SENT,
-    ErasedVersionError,
     Log,
     State,
     checkpoint_name,

@@ -54,7 +54,8 @@ def shorten(value: Any, room: int) -> str:
                 part = f"{item}: {shorten(value[item], room // 2)}"
             else:
                 part = shorten(item, room // 2)
-            if shown and sum(map(len, shown)) + 2 * len(shown) + len(part) > room - 20:
+            least = 6 if isinstance(value, dict) and room < 60 else 1  # A struct in a list shows its fields.
+            if len(shown) >= least and sum(map(len, shown)) + 2 * len(shown) + len(part) > room - 20:
                 break
             shown.append(part)
         rest = [f"... {length:,} in all"] if len(shown) < length else []

@@ -60,7 +60,8 @@ def inspect(
                 "\n".join(
                     [
                         "",
-                        "the first record, by field number",
+                        "`head` and `convert` take --record-type ELWC, or --message with --descriptors.",
+                        "The first record, by field number:",
                         *(f"  {printable(line)}" for line in fields[:20]),
                     ]
                 )

@@ -223,7 +223,7 @@ def vacuum(
     options: flags.Options,
     path: Folder,
     keep: Annotated[
-        str, option("Keep versions replaced within this time, such as 12h. Default: 7d.", metavar="TIME")
+        str, option("Keep versions replaced within this time, such as 12h.", metavar="TIME")
     ] = "7d",
     as_json: flags.Json = False,
 ) -> None:
@@ -241,7 +241,7 @@ def vacuum(
     amount = f"{plural(len(result.files), 'file')}, {size_text(result.num_bytes)}"
     emit(
         f"{'would erase' if dry_run else 'erased'} {amount}; versions from {result.oldest_version} on are "
-        "kept"
+        f"kept{', and so are the tagged ones' if result.tags else ''}"
     )
 
 

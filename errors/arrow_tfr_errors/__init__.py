@@ -71,6 +71,10 @@ class MissingFileError(TFRecordError, FileNotFoundError):
     """A file or shard does not exist, or a pattern matches nothing."""
 
 
+class ErasedVersionError(MissingFileError):
+    """A vacuum has erased the version that was asked for."""
+
+
 class DestinationExistsError(TFRecordError, FileExistsError):
     """The destination already holds data, and the write mode does not allow that."""
 
@@ -113,7 +117,7 @@ def near_matches(name: str, names: Iterable[str]) -> str:
     close = [by_lower[match] for match in difflib.get_close_matches(name.lower(), by_lower)]
     if close:
         return f"Did you mean {' or '.join(map(repr, close))}?"
-    return f"There is {listing(sorted(by_lower.values()))}." if by_lower else "There is none at all."
+    return f"The choices are {listing(sorted(by_lower.values()))}." if by_lower else "There are none."
 
 
 def listing(items: Iterable[object], limit: int = 8) -> str:

@@ -10,17 +10,13 @@ import warnings
 from pathlib import Path
 
 import dask.dataframe as dd
-import duckdb
 import numpy as np
 import pandas as pd
-import polars as pl
 import pyarrow as pa
 import pytest
 
 import arrow_tfr as tfr
 import arrow_tfr.dask
-import arrow_tfr.duckdb
-import arrow_tfr.polars
 from arrow_tfr._wire import extension
 from oracle import example, frames, load, masked_crc, parse, save
 from random_tables import random_column, random_type
@@ -174,17 +170,16 @@ def test_keys_that_the_embedded_schema_lacks_are_inferred_and_another_schema_is_
 
 @pytest.mark.parametrize("suffix", ["", ".gz"])
 def test_a_copied_file_keeps_its_types_on_every_route(tmp_path, suffix):
+    pl, duckdb = pytest.importorskip("polars"), pytest.importorskip("duckdb")
+    from arrow_tfr.duckdb import read_tfrecord
+    from arrow_tfr.polars import scan_tfrecord
+
     table = pa.concat_tables([TYPED] * 2000)
     (file,) = copied(tfr.write_table(table, tmp_path / f"a{suffix}").files, tmp_path / "copy")
     assert tfr.open_reader(file).read_all().equals(table)
     assert next(tfr.iter_batches(file, 3))["f"].tolist() == TYPED["f"].to_pylist()
-    assert (
-        arrow_tfr.polars.scan_tfrecord(file).filter(pl.col("f") == 123456789.0).collect()["u"].max()
-        == 2**63 + 5
-    )
-    assert arrow_tfr.duckdb.read_tfrecord(file, duckdb.connect()).filter("s is null").max("f").fetchall() == [
-        (123456790.0,)
-    ]
+    assert scan_tfrecord(file).filter(pl.col("f") == 123456789.0).collect()["u"].max() == 2**63 + 5
+    assert read_tfrecord(file, duckdb.connect()).filter("s is null").max("f").fetchall() == [(123456790.0,)]
     frame = dd.read_tfrecord(file, blocksize=50_000).compute()
     assert (frame["f"].tolist(), frame["s"].tolist()) == (table["f"].to_pylist(), table["s"].to_pylist())
     assert pd.read_tfrecord(file)["t"].iloc[-3] == pd.Timestamp("2026-01-01 00:00:00.123")

@@ -391,3 +391,18 @@ def test_padding_a_ragged_column_truncates_only_if_asked_and_checks_its_fill():
     for arguments, message in (((0, 2), "truncate"), ((np.int64(-100),), "does not fit")):
         with pytest.raises(ValueError, match=message):
             rows.to_padded(*arguments)
+
+
+@pytest.mark.parametrize("sets_epoch", [True, False])
+@pytest.mark.parametrize("shuffle", [True, False])
+def test_resuming_after_an_epochs_last_batch_trains_no_extra_epoch(path, sets_epoch, shuffle):
+    tfr.write_table(pa.table({"id": range(50)}), path)
+    saved, loader = tfr.Loader(path, 8, shuffle), tfr.Loader(path, 8, shuffle)
+    *_, state = (saved.state_dict() for _ in saved)
+    loader.load_state_dict(state)
+    steps = []
+    for epoch in range(loader.epoch, 3):
+        if sets_epoch:
+            loader.set_epoch(epoch)
+        steps.append(sum(1 for _ in loader))
+    assert steps == [7, 7]
