@@ -172,7 +172,7 @@ class FileStore:
         try:
             if not self.is_local:
                 return Info.of(self._list("info", path))
-            status = os.stat(path)
+            status = system.status(path)
         except (FileNotFoundError, NotADirectoryError):
             return None
         return Info(0, is_folder=True) if stat.S_ISDIR(status.st_mode) else Info.of_local(status)

@@ -29,6 +29,21 @@ def real(path: str) -> str:
     return slashed(os.path.realpath(path))
 
 
+def _as_on_posix(error: OSError, path: str) -> OSError:
+    """Return the error that other systems give. Windows calls a path with `*` or `?` invalid, not missing."""
+    invalid_name = 123
+    if getattr(error, "winerror", None) == invalid_name:
+        return FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), path)
+    return OSError(errno.EISDIR if _IS_WINDOWS and os.path.isdir(path) else error.errno, error.strerror, path)
+
+
+def status(path: str) -> os.stat_result:
+    try:
+        return os.stat(path)
+    except OSError as error:
+        raise _as_on_posix(error, path) from None
+
+
 def status_of(entry: os.DirEntry[str]) -> os.stat_result:
     """Return a listed file's status. A listing on Windows lacks the file's id, and its time may be old."""
     return os.stat(entry) if _IS_WINDOWS else entry.stat()
@@ -44,9 +59,7 @@ def open_to_read(path: str, flags: int = os.O_RDONLY) -> int:
         try:
             handle = _winapi.CreateFile(path, _winapi.GENERIC_READ, share_all, 0, _winapi.OPEN_EXISTING, 0, 0)
         except OSError as error:
-            raise OSError(
-                errno.EISDIR if os.path.isdir(path) else error.errno, error.strerror, path
-            ) from None
+            raise _as_on_posix(error, path) from None
         return msvcrt.open_osfhandle(handle, flags | os.O_NOINHERIT)
     return os.open(path, flags)
 

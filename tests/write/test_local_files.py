@@ -33,7 +33,7 @@ def test_every_spelling_of_a_path_names_the_same_data(tmp_path, monkeypatch, nam
 
 
 def test_a_dataset_goes_through_its_life_while_a_reader_has_it_open(tmp_path):
-    tfr.write_table(TABLE, tmp_path, partition_on="key")
+    assert ids(tfr.write_table(TABLE, tmp_path, partition_on="key").pattern) == [0, 1, 2, 3]
     tfr.write_table(TABLE, tmp_path, mode="append")
     pinned = tfr.open_dataset(tmp_path)
     next(reader := iter(tfr.open_reader(tmp_path)))
