@@ -184,7 +184,7 @@ def test_a_declared_type_reads_across_kinds_and_a_mismatch_is_an_error_or_a_coun
         return
     with pytest.raises(tfr.SchemaError, match="'v'") as caught:
         tfr.read_table(tmp_path, **options)
-    assert (caught.value.path, caught.value.record) == (str(tmp_path / f"f{files - 1}"), 2 - files)
+    assert (caught.value.path, caught.value.record) == ((tmp_path / f"f{files - 1}").as_posix(), 2 - files)
     for read in (
         tfr.read_table,
         lambda *a, **k: tfr.open_reader(*a, **k).read_all(),

@@ -174,7 +174,8 @@ def test_a_wrong_shape_says_what_would_fit(tmp_path):
     with pytest.raises(tfr.SchemaError) as caught:
         tfr.read_table(path, schema="motion")
     assert str(caught.value) == (
-        f"{path}, record 0, offset 0: 'roadgraph/xyz' has 90000 values, but motion:1 expects 60000 "
+        f"{path.as_posix()}, record 0, offset 0: 'roadgraph/xyz' has 90000 values, but motion:1 expects "
+        f"60000 "
         "(shape 20000 x 3). The data would fit shape (30000, 3)."
     )
 

@@ -54,7 +54,7 @@ def test_a_key_with_two_kinds_names_both_records(tmp_path, apart):
         str(caught.value),
         "x",
         2,
-        str(tmp_path / "ab"[apart]),
+        (tmp_path / "ab"[apart]).as_posix(),
     )
 
 
@@ -221,7 +221,7 @@ def test_writing_under_a_schema_accounts_for_every_column(path):
 
 
 def test_a_wrong_option_lists_the_valid_ones(path):
-    with pytest.raises(ValueError, match="'tfrecords' is not valid.*'Example', 'SequenceExample', 'raw'"):
+    with pytest.raises(ValueError, match="'tfrecords' is not valid.*'Example', 'SequenceExample'.*'raw'"):
         pd.DataFrame({"x": [1]}).to_tfrecord(path, record_type="tfrecords")
     for option in (
         "compression",

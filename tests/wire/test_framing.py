@@ -73,7 +73,7 @@ def test_a_flipped_bit_is_located_and_can_be_skipped(path):
     path.write_bytes(data)
     with pytest.raises(tfr.CorruptRecordError, match="on_corrupt") as caught:
         tfr.read_table(path)
-    assert (caught.value.path, caught.value.record, caught.value.offset) == (str(path), 1, offset)
+    assert (caught.value.path, caught.value.record, caught.value.offset) == (path.as_posix(), 1, offset)
     with pytest.warns(
         tfr.TFRecordWarning, match=f"record 1, offset {offset}: skipped {len(RECORDS[1]) + 16} bytes"
     ):
