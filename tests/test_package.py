@@ -41,6 +41,7 @@ PACKAGES = ["arrow_tfr_errors", "arrow_tfr_storage", "arrow_tfr_registry", "arro
 LAYERS = [
     "_wire",
     "_warnings",
+    "_progress",
     "_messages",
     "_io",
     "_codec",
@@ -100,5 +101,6 @@ def test_no_imports_go_in_a_circle_and_all_point_down():
 )
 def test_calls_of_one_direction_spell_out_the_same_options(model, others):
     options = {name: p for name, p in inspect.signature(model).parameters.items() if p.kind == p.KEYWORD_ONLY}
+    del options["progress"]  # Only the calls that do all their work at once, in this process, take it.
     for other in others:
         assert options.items() <= inspect.signature(other).parameters.items()

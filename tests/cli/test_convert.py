@@ -185,7 +185,8 @@ def test_apostrophes_are_no_quotes_and_dropped_rows_are_counted(cli):
     assert "passed over 1 row with no value" in cli("convert", "gaps.csv", "gaps").err
     assert tfr.read_table("gaps").to_pydict() == {"a": [1, None], "b": ["x", ""]}
     Path("ids.csv").write_text("id\n16777217\n123456789\nNA\n")
-    assert "id=int64" in cli("convert", "ids.csv", "ids.tfrecord").err
+    cli("convert", "ids.csv", "ids.tfrecord")
+    assert tfr.read_table("ids.tfrecord")["id"].to_pylist() == [16777217, 123456789, None]
 
 
 def test_a_filter_rounds_its_value_as_the_column_was_rounded(cli, path):

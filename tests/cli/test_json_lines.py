@@ -60,6 +60,7 @@ def test_json_lines_come_back_whole_under_their_schema(cli, path):
         "convert",
         "n.jsonl",
         "back",
+        "--mode=overwrite",
         "--types",
         "p=decimal128(12,2)",
         "--types",
@@ -144,7 +145,7 @@ def test_json_files_beside_the_data_are_companions(cli):
     assert "passed over 'b.json'" in cli("convert", "m", "out").err
     put("t/info.json", "{}")
     save(Path("t/train.tfrecord"), [example(a=3)])
-    cli("convert", "t/*", "out")
+    cli("convert", "t/*", "out", "--mode=overwrite")
     assert tfr.read_table("out").to_pydict() == {"a": [3]}
 
 
@@ -177,7 +178,7 @@ def test_a_folders_value_fills_each_row_that_has_none(cli):
     put("k/day=1/b.jsonl", '{"x": 3}')
     cli("convert", "k", "out")
     assert tfr.read_table("out").to_pydict() == {"x": [1, 2, 3], "day": [7, 1, 1]}
-    cli("convert", "k", "out", "--columns", "x")
+    cli("convert", "k", "out", "--mode=overwrite", "--columns", "x")
     assert tfr.read_table("out").to_pydict() == {"x": [1, 2, 3]}
 
 

@@ -123,7 +123,7 @@ def test_every_command_works_on_any_filesystem(cli, store):
     for suffix in ("parquet", "jsonl", "arrow", "csv"):
         pytest.importorskip("duckdb")
         cli("convert", data, f"{store.url}/t.{suffix}", *flags)
-        cli("convert", f"{store.url}/t.{suffix}", f"{store.url}/back", *flags)
+        cli("convert", f"{store.url}/t.{suffix}", f"{store.url}/back", "--mode=overwrite", *flags)
         assert cli("head", f"{store.url}/back", "--json", *flags).json == [
             {"day": "a", "x": 1},
             {"day": "b", "x": 2},
@@ -170,6 +170,8 @@ def test_every_file_of_the_corpus_gets_an_answer(cli, file):
         outcome = cli(command, file, status=None)
         if is_data and "--record-type raw" not in outcome.err:
             assert (outcome.status, outcome.err) == (0, "")
+        elif is_data and command == "head":  # Another message is shown by its field numbers.
+            assert outcome.status == 0 and outcome.out.startswith("record 0\n")
         else:
             assert (
                 outcome.status,

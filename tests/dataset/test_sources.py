@@ -208,7 +208,7 @@ def test_a_manifest_tells_of_a_file_cut_between_records(path):
     ("edit", "message"),
     [
         (lambda m: m.update(format_version=3), "format version 3.*Upgrade"),
-        (lambda m: m["schema"].update(format_version=3), "format version 3.*Upgrade"),
+        (lambda m: m["schema"].update(format_version=4), "format version 4.*Upgrade"),
         (lambda m: m.pop("files"), "damaged"),
         (lambda m: m["files"][0].update(path="../outside"), "outside the folder"),
     ],
