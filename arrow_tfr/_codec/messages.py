@@ -83,18 +83,24 @@ def _converters(fields: tuple[Field, ...]) -> tuple[Any, Any, Any]:
     )
 
 
-def _named(array: pa.Array, type_: pa.DataType) -> pa.Array:
+def _child(message: pa.StructArray, field: Described) -> pa.Array:
+    """Return one field of what ptars made. It orders them by number, and not as they were declared."""
+    return message.field(f"f{field['number']}")
+
+
+def _named(array: pa.Array, field: Described, type_: pa.DataType) -> pa.Array:
     """Return what ptars made in a field's own type, which has its names and its maps."""
     if pa.types.is_struct(type_):
-        children = [_named(array.field(n), child.type) for n, child in enumerate(type_)]
+        children = [_named(_child(array, own), own, child.type) for own, child in zip(field["fields"], type_)]
         return pa.StructArray.from_arrays(children, fields=list(type_), mask=array.is_null())
     if pa.types.is_map(type_):
         keys, items = (
-            _named(array.values.field(n), inner) for n, inner in enumerate((type_.key_type, type_.item_type))
+            _named(_child(array.values, own), own, inner)
+            for own, inner in zip(field["fields"], (type_.key_type, type_.item_type))
         )
         return pa.MapArray.from_arrays(array.offsets, keys, items, type_)
     if pa.types.is_list(type_):
-        return pa.ListArray.from_arrays(array.offsets, _named(array.values, type_.value_type), type_)
+        return pa.ListArray.from_arrays(array.offsets, _named(array.values, field, type_.value_type), type_)
     return cast_losslessly(array, type_)
 
 
@@ -138,7 +144,8 @@ class MessageDecoder(Decoder):
                 )
         values = _converters(fields)[1].array_to_record_batch(pa.array([content]))[0].values
         try:
-            arrays = {field.name: _named(values.field(n), field.type) for n, field in enumerate(fields)}
+            described = [(field, field.protobuf or {}) for field in fields]
+            arrays = {field.name: _named(_child(values, own), own, field.type) for field, own in described}
         except Mismatch as mismatch:
             raise SchemaError(
                 mismatch.sentence("a field", "its column"), path=records.where(0)["path"]
@@ -149,12 +156,13 @@ class MessageDecoder(Decoder):
 def _numbered(
     children: Mapping[str, pa.Array], fields: Sequence[Described], types: Any, count: int
 ) -> list[pa.Array]:
-    """Return a message's fields in ptars's `types`.
+    """Return a message's fields in ptars's `types`, and in their order.
 
     Raise Mismatch for a value that the message cannot hold.
     """
     if unknown := children.keys() - {field["name"] for field in fields}:
         raise Mismatch(0, f"has the field {listing(sorted(unknown))}", "a message without it")
+    fields = sorted(fields, key=lambda field: types.names.index(f"f{field['number']}"))
     arrays = [
         _for_field(children.get(field["name"], pa.nulls(count)), field, own.type)
         for field, own in zip(fields, types)
@@ -220,9 +228,10 @@ class MessageEncoder(Encoder):
             )._in_table() from None
         block = block_of(handler.record_batch_to_array(pa.record_batch(arrays, types.names)), framed)
         # The encoder of Examples finds the values for the file's statistics.
+        names = {f"f{(field.protobuf or {})['number']}": field.name for field in self.schema}
         scalars = {
-            name: array
-            for name, array in zip(self.schema.names, arrays)
+            names[own]: array
+            for own, array in zip(types.names, arrays)
             if not (array.type.num_fields or array.null_count)
         }
         if not (framed and scalars):

@@ -44,7 +44,7 @@ def random_class(chance):
     for number in range(3):
         proto = file.message_type.add(name=f"M{number}", oneof_decl=[{"name": "choice"}])
         for place in range(1, 7):
-            typed(field := proto.field.add(name=f"x{place}", number=place * 3))
+            typed(field := proto.field.add(name=f"x{place}", number=place * 3 % 7))
             if place < 3:
                 field.oneof_index = 0
             elif (form := chance.choice(["one", "one", "repeated", "map"])) != "one":

@@ -138,12 +138,16 @@ def test_a_broken_rule_commits_nothing(spark, tmp_path):
 
 def test_lost_values_do_not_pass_unseen(spark, tmp_path):
     frame = spark.createDataFrame([(0.1,)], "x double")
-    with pytest.raises(Exception, match="rounded to float32.*onLoss"):
-        write(frame, tmp_path / "d")
-    assert data_files(tmp_path) == []
-    write(frame, tmp_path / "d", float64="exact")
+    write(frame, tmp_path / "d")
+    files = tfr.write_table(pa.table({"x": pa.array([1], pa.float32())}), f"{tmp_path}/e/").files
+    with pytest.raises(Exception, match="float32.*onLoss"):
+        write(frame, tmp_path / "e")
+    assert len(data_files(tmp_path / "e")) == len(files)
     write(frame, tmp_path / "e", onLoss="warn")
-    assert [tfr.read_table(tmp_path / name)["x"][0].as_py() for name in "de"] == [0.1, float(np.float32(0.1))]
+    assert [tfr.read_table(tmp_path / name)["x"][-1].as_py() for name in "de"] == [
+        0.1,
+        float(np.float32(0.1)),
+    ]
     save(tmp_path / "part/s-00000-of-00002", [example(x=1)])
     with pytest.raises(Exception, match="shards are missing"):
         read(spark, tmp_path / "part")
