@@ -190,9 +190,11 @@ class _CsvFile:
                     is_filled = pc.or_(is_filled, _has_text(cells))
             self._check(first, rows, is_filled)
             if with_nulls is None:
+                # Older pyarrow's if_else makes wrong offsets from a slice, so a slice is copied first.
+                unsliced = (pa.concat_arrays([cells]) if cells.offset else cells for cells in rows.columns)
                 columns = [
                     pc.if_else(pc.equal(cells, ""), None, cells) if cells.null_count < len(cells) else cells
-                    for cells in rows.columns
+                    for cells in unsliced
                 ]
             else:
                 columns = with_nulls.columns
