@@ -158,7 +158,15 @@ def parse(content: bytes, url: str) -> Manifest:
     except SchemaError as error:
         error.path = url
         raise
-    except (ValueError, TypeError, KeyError, ArithmeticError, RecursionError, pa.ArrowException) as error:
+    except (
+        msgspec.DecodeError,
+        ValueError,
+        TypeError,
+        KeyError,
+        ArithmeticError,
+        RecursionError,
+        pa.ArrowException,
+    ) as error:
         raise damaged(f"{error!r:.200}" if content else "it is empty", url) from None
 
 
