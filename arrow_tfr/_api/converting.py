@@ -6,7 +6,7 @@ import os
 import re
 import tempfile
 import warnings
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from typing import Any
 
 import pyarrow as pa
@@ -28,7 +28,7 @@ from .._formats.dispatch import (
 from .._formats.inputs import Input
 from .._options.declared import Layout, Reading, TfdsWriting, Types, Typing, Writing, options_in
 from .._options.resolve import checked, read_options, write_options
-from .._progress import reported
+from .._progress import Advance, reported
 from .._scan.changes import resolve_source
 from .._scan.options import ReadOptions
 from .._scan.pipeline import report
@@ -70,7 +70,7 @@ class _Conversion:
     source_format: str
     destination_format: str
     given: Mapping[str, Any]
-    advance: Callable[[int], None]
+    advance: Advance
 
     def _given_in(self, *groups: Collection[str]) -> dict[str, Any]:
         """Return the given options whose names are in any of the groups."""
@@ -247,7 +247,7 @@ def convert_source(
     from_: str | None,
     to: str | None,
     given: Mapping[str, Any],
-    advance: Callable[[int], None],
+    advance: Advance,
 ) -> WriteResult:
     """Convert a source to another format, and write it to `destination`.
 

@@ -22,6 +22,7 @@ from .._options.checks import byte_size, column_names, duration, scheduler_of, v
 from .._options.declared import ColumnEditing, Committing, Filters, Names, Path, Storage, Upkeep, Vacuuming
 from .._options.resolve import checked, progress_of, read_options
 from .._options.signatures import spelled_out
+from .._progress import Advance
 from .._upkeep import columns as editing
 from .._upkeep import compact as compacting
 from .._upkeep import delete as deleting
@@ -50,7 +51,7 @@ def rewrite_of(path: Any, options: Mapping[str, Any], scheduler: Any = None) -> 
     )
 
 
-def _dry_run_and_progress(options: Mapping[str, Any]) -> tuple[bool, Callable[[int], None]]:
+def _dry_run_and_progress(options: Mapping[str, Any]) -> tuple[bool, Advance]:
     values = checked(options)
     return values["dry_run"], progress_of(options)
 

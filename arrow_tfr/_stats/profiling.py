@@ -125,7 +125,7 @@ class Profiler:
     """The running statistics of rows under one schema. `sample` has the first few rows."""
 
     def __init__(self, schema: Schema, per_element: bool = False) -> None:
-        """With `per_element`, each element of a fixed-size vector of numbers also counts as a column."""
+        """Start with no rows. `per_element` also profiles each element of fixed-size lists of numbers."""
         self.schema, self.rows = schema, 0
         self.sample: list[pa.RecordBatch] = []
         self._columns = [

@@ -31,6 +31,7 @@ from .._io.frames import Records
 from .._io.ranges import FileRange
 from .._io.writer import Block
 from .._objects.from_frame import from_frame
+from .._progress import Advance
 from .._scan.conversion import Conversion
 from .._scan.options import ReadOptions
 from .._scan.pipeline import verified_records
@@ -213,9 +214,7 @@ def _edit_file(
     return entry, edit, parts
 
 
-def _run(
-    rewrite: Rewrite, name: str, edit: _Edit, dry_run: bool, advance: Callable[[int], None]
-) -> WriteResult:
+def _run(rewrite: Rewrite, name: str, edit: _Edit, dry_run: bool, advance: Advance) -> WriteResult:
     rewrite.check_whole()
     check_same_name(edit.description.reference, edit.spec.reference)
     files = [file for file in Snapshot(rewrite.files).checked(ANY_SIZE).files if file.count]
@@ -269,16 +268,14 @@ def _columns_of(rewrite: Rewrite, names: Sequence[str] | None) -> list[str]:
 
 
 def add_columns(
-    rewrite: Rewrite, function: Compute, options: ReadOptions, dry_run: bool, advance: Callable[[int], None]
+    rewrite: Rewrite, function: Compute, options: ReadOptions, dry_run: bool, advance: Advance
 ) -> WriteResult:
     """Add the columns that a function computes from those of the options, or replace them."""
     edit = _Edit(rewrite.state.description, options.spec, (), function, _columns_of(rewrite, options.columns))
     return _run(rewrite, "add_columns", edit, dry_run, advance)
 
 
-def drop_columns(
-    rewrite: Rewrite, options: ReadOptions, dry_run: bool, advance: Callable[[int], None]
-) -> WriteResult:
+def drop_columns(rewrite: Rewrite, options: ReadOptions, dry_run: bool, advance: Advance) -> WriteResult:
     """Remove the columns of the options from every record."""
     description, names = rewrite.state.description, _columns_of(rewrite, options.columns or ())
     edit = _Edit(description, options.spec, names)

@@ -4,13 +4,14 @@ import dataclasses
 import functools
 import itertools
 import posixpath
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from .._dataset.log import Log
 from .._dataset.operations import Operation, ReplaceFiles, Restore
 from .._dataset.snapshot import DataFile, Snapshot
 from .._dataset.versions import Version, snapshot_at
 from .._io.entry import FileEntry
+from .._progress import Advance
 from .._scan.files import choose_files
 from .._scan.keys import check_key_columns
 from .._scan.options import ReadOptions
@@ -56,7 +57,7 @@ def compact(
     sort_by: Sequence[str],
     options: ReadOptions,
     dry_run: bool,
-    advance: Callable[[int], None],
+    advance: Advance,
 ) -> WriteResult:
     """Join each partition's small files into files of at most `max_bytes`, measured uncompressed.
 
@@ -89,7 +90,7 @@ def compact(
     return rewrite.run(prepare)
 
 
-def _with_progress(entries: Iterable[FileEntry], advance: Callable[[int], None]) -> list[FileEntry]:
+def _with_progress(entries: Iterable[FileEntry], advance: Advance) -> list[FileEntry]:
     """Collect the entries in a list, and report each one's rows to `advance` as it arrives."""
     done = []
     for entry in entries:
@@ -98,7 +99,7 @@ def _with_progress(entries: Iterable[FileEntry], advance: Callable[[int], None])
     return done
 
 
-def restore(rewrite: Rewrite, version: Version, dry_run: bool, advance: Callable[[int], None]) -> WriteResult:
+def restore(rewrite: Rewrite, version: Version, dry_run: bool, advance: Advance) -> WriteResult:
     """Commit a new version with the content of an older one. Files that were replaced are copied back."""
     snapshot = snapshot_at(rewrite.store, rewrite.root, version)
     rows, size = (sum(getattr(file.entry, name) for file in snapshot.files) for name in ("rows", "bytes"))

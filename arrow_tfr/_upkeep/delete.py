@@ -4,7 +4,7 @@ import contextlib
 import dataclasses
 import functools
 import itertools
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -22,6 +22,7 @@ from .._filter.literals import is_missing
 from .._filter.nodes import Bounds
 from .._filter.predicate import Match, Predicate
 from .._filter.syntax import Condition, Filter, Logical
+from .._progress import Advance
 from .._scan.files import count_rows, plan_filter
 from .._scan.options import ReadOptions
 from .._scan.partitions import classify_files, folder_types, folder_values, folders_are_exact
@@ -43,9 +44,7 @@ def _group_into_tasks(files: Sequence[DataFile]) -> list[list[DataFile]]:
     return list(tasks.values())
 
 
-def delete_rows(
-    rewrite: Rewrite, options: ReadOptions, dry_run: bool, advance: Callable[[int], None]
-) -> WriteResult:
+def delete_rows(rewrite: Rewrite, options: ReadOptions, dry_run: bool, advance: Advance) -> WriteResult:
     """Delete the rows that pass the options' filter. A file in which all rows pass is dropped unread."""
     if options.filters is None:
         raise OptionError(

@@ -1,6 +1,5 @@
 """Building the indexes and statistics of a source's files, and storing them beside the files."""
 
-from collections.abc import Callable
 from typing import Any
 
 from arrow_tfr_storage.threads import ordered_map
@@ -9,12 +8,13 @@ from .._dataset.indexes import store_index
 from .._dataset.snapshot import DataFile
 from .._dataset.statistics import store_statistics
 from .._io.files import requests_at_once
+from .._progress import Advance
 from .._scan.options import ReadOptions
 from .._scan.plan import open_snapshot
 
 
 def store_indexes(
-    source: Any, options: ReadOptions, advance: Callable[[int], None], *, dali: bool
+    source: Any, options: ReadOptions, advance: Advance, *, dali: bool
 ) -> tuple[int, list[str | None]]:
     """Store an index and statistics for each file that needs them.
 

@@ -4,7 +4,6 @@ import collections
 import dataclasses
 import functools
 import warnings
-from collections.abc import Callable
 from typing import Any
 
 from arrow_tfr_errors import SchemaError, TFRecordError, TFRecordWarning
@@ -16,6 +15,7 @@ from .._dataset.snapshot import DataFile
 from .._io.files import requests_at_once
 from .._io.frames import Damage, FrameOptions
 from .._io.survey import survey
+from .._progress import Advance
 from .._scan.changes import resolve_source
 from .._scan.options import ReadOptions
 from .._scan.plan import ScanPlan, plan_scan
@@ -68,7 +68,7 @@ def _first_violations(plan: ScanPlan) -> list[str]:
     return list(found.values())
 
 
-def verify(source: Any, options: ReadOptions, advance: Callable[[int], None]) -> Verdict:
+def verify(source: Any, options: ReadOptions, advance: Advance) -> Verdict:
     """Check every record's checksums, and every file against its manifest.
 
     If the options have a schema and nothing is damaged, also check the data against its types and rules.
@@ -92,7 +92,7 @@ def verify(source: Any, options: ReadOptions, advance: Callable[[int], None]) ->
 
 
 def repair(
-    source: Any, destination: Any, read: ReadOptions, write: WriteOptions, advance: Callable[[int], None]
+    source: Any, destination: Any, read: ReadOptions, write: WriteOptions, advance: Advance
 ) -> tuple[WriteResult, list[Damage], list[str]]:
     """Copy a source's intact records to a destination.
 

@@ -1,7 +1,7 @@
 """A payload that copies the records of other files, byte for byte."""
 
 import collections
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 
 from arrow_tfr_errors import OptionError, SchemaError
 from arrow_tfr_registry.union import union
@@ -15,6 +15,7 @@ from .._dataset.snapshot import Snapshot
 from .._io.embedding import headers_in, without_headers
 from .._io.frames import Damage
 from .._io.writer import Block
+from .._progress import Advance
 from .._scan.options import ReadOptions
 from .._scan.pipeline import verified_records
 from .options import WriteOptions
@@ -29,7 +30,7 @@ class CopyPayload:
     """
 
     def __init__(
-        self, snapshot: Snapshot, read: ReadOptions, options: WriteOptions, advance: Callable[[int], None]
+        self, snapshot: Snapshot, read: ReadOptions, options: WriteOptions, advance: Advance
     ) -> None:
         if options.adds_to_data:
             raise OptionError(

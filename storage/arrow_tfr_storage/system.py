@@ -65,7 +65,7 @@ def open_to_read(path: str, flags: int = os.O_RDONLY) -> int:
 
 
 def once_closed(change: Callable[..., object], *paths: str) -> None:
-    """Rename, replace or delete a file.
+    """Call `change`, such as `os.replace`, on these paths to move a file.
 
     Windows refuses that while the file is open, so this waits a while.
     """
