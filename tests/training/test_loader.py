@@ -36,7 +36,7 @@ def ranks(source, size, world, state=None, **options):
     loaders = [tfr.Loader(source, size, rank=rank, world_size=world, **options) for rank in range(world)]
     for loader in loaders if state else ():
         loader.load_state_dict(json.loads(json.dumps(state)))
-        loader.set_epoch(loader.epoch)
+        loader.set_epoch(state["epoch"])
     return loaders
 
 
