@@ -35,7 +35,7 @@ lint: $(VENV)/.lint
 
 # The frameworks get an environment of their own, so that nothing else can come to depend on them.
 interop: frameworks
-	SPARK_LOCAL_IP=127.0.0.1 .venv-interop/bin/pytest -n 2 --dist loadfile tests/interop tests/test_docs.py \
+	SPARK_LOCAL_IP=127.0.0.1 .venv-interop/bin/pytest -n 2 --dist loadfile tests/interop tests/test_doc*.py \
 		-k "interop or frameworks" --require frameworks $(ARGS)
 
 frameworks:

@@ -27,6 +27,7 @@ def warn_all(messages: Iterable[str | Warning]) -> None:
 
 
 def _on_dask_worker() -> bool:
+    """Tell whether this code runs in a task on a distributed Dask worker."""
     try:
         return bool("distributed" in sys.modules and sys.modules["distributed"].get_worker())
     except ValueError:

@@ -36,6 +36,7 @@ def _schema_for_polars(schema: pa.Schema) -> pa.Schema:
 
 
 def _to_polars(batches: list[pa.RecordBatch], schema: pa.Schema) -> pl.DataFrame:
+    """Convert batches to a Polars frame, in types that Polars supports."""
     return pl.DataFrame(pa.Table.from_batches([in_schema(batch, schema) for batch in batches], schema))
 
 

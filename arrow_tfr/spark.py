@@ -132,6 +132,7 @@ class _Writer(DataSourceArrowWriter):
             job.begin(commits_here=False)
 
     def _payload(self, batches: Iterator[pa.RecordBatch]) -> TablePayload:
+        """Convert Spark's batches to the write's schema, and wrap them for the write job to encode."""
         converted = (in_schema(batch, self._schema) for batch in batches)
         return TablePayload(pa.RecordBatchReader.from_batches(self._schema, converted), self._job.options)
 
@@ -191,6 +192,7 @@ class _Source(DataSource):
 
     @property
     def on_loss(self) -> str:
+        """The value of the option that says whether a loss of values is an error or a warning."""
         return self._options(*_READ_OPTIONS)[2]
 
     def own_commits_since(self, version: int) -> list[Manifest]:
@@ -241,6 +243,7 @@ class _Source(DataSource):
         )
 
     def writer(self, schema: StructType, overwrite: bool) -> _Writer:
+        """Plan a write on the driver, and return the writer that Spark sends to its tasks."""
         paths, given, on_loss = self._options(*options_in(Writing), "partition_overwrite_mode")
         default_how = self.overwrite_mode if given.get("partition_on") else "static"
         # The session's mode was captured by `register`, and may have changed since.
@@ -267,9 +270,20 @@ class _Source(DataSource):
 
 
 def register(spark: SparkSession, name: str = "tfrecord") -> None:
-    """Let this session read and write the format `name`. arrow-tfr must be installed on the executors too.
+    """Let a Spark session read and write TFRecord files. arrow-tfr must be installed on the executors too.
 
-    Give another name where spark-tfrecord's JAR is loaded, since Spark prefers that.
+    Args:
+        spark: The session.
+        name: The name of the format. Choose another where spark-tfrecord's JAR is loaded, since Spark prefers
+            that for "tfrecord".
+
+    Examples:
+        >>> import pyspark.sql, arrow_tfr.spark
+        >>> spark = pyspark.sql.SparkSession.builder.master("local[1]").getOrCreate()
+        >>> arrow_tfr.spark.register(spark)
+        >>> spark.range(3).write.format("tfrecord").mode("append").save("ids")
+        >>> spark.read.format("tfrecord").load("ids").count()
+        3
     """
     context = getattr(spark, "_sc", None)  # Spark Connect has none.
     settings = {

@@ -55,6 +55,7 @@ class _BatchConverter:
 
 
 def _identity(batch: Any) -> Any:
+    """Return a batch as it is. As a `collate_fn`, this keeps DataLoader from converting it."""
     return batch
 
 
@@ -78,6 +79,7 @@ class _Sampler:
         self._owner = owner
 
     def set_epoch(self, epoch: int) -> None:
+        """Set the loader's epoch, and note that Lightning is in charge of it."""
         self._owner._is_driven = True
         self._owner.set_epoch(epoch)
 
@@ -92,6 +94,12 @@ class Loader(loader.Loader):
         num_workers: The number of processes that run `transform`. It never changes the order of the batches.
         pin_memory: Put the tensors in pinned memory, from which they are copied to a GPU faster.
         multiprocessing_context: How the workers are started, as for PyTorch's `DataLoader`.
+
+    Examples:
+        >>> import arrow_tfr.torch
+        >>> _ = tfr.write_table(pa.table({"id": [1, 2, 3]}), "ids.tfrecord")
+        >>> next(iter(arrow_tfr.torch.Loader("ids.tfrecord", 2, shuffle=False)))
+        {'id': tensor([1, 2])}
     """
 
     @spelled_out
@@ -148,6 +156,7 @@ class Loader(loader.Loader):
 
     @property
     def sampler(self) -> _Sampler:
+        """The object on which Lightning calls `set_epoch`."""
         return _Sampler(self)
 
     def __iter__(self) -> loader.Batches:

@@ -58,7 +58,7 @@ _CHANGES_RECORDS = {
 
 
 @dataclasses.dataclass
-class _Conversion:
+class _ConvertJob:
     """One run of `convert`.
 
     `given` has the reading and writing options that the user gave. `advance` is called with each number of
@@ -217,12 +217,14 @@ class _Conversion:
     def _write_tfds(
         self, splits: Mapping[str, pa.RecordBatchReader], typing: Mapping[str, Any]
     ) -> WriteResult:
+        """Write the splits as a TFDS folder, with those of the user's options that apply to one."""
         options = self._given_in(_WRITING, {"name"}) | {
             n: v for n, v in typing.items() if n in options_in(Types)
         }
         return write_tfds(splits, self.destination, **options)
 
     def _with_progress(self, reader: pa.RecordBatchReader) -> pa.RecordBatchReader:
+        """Wrap a reader so that each batch that is read counts as progress."""
         return pa.RecordBatchReader.from_batches(reader.schema, reported(reader, self.advance))
 
 
@@ -258,7 +260,7 @@ def convert_source(
     values = checked(given)
     storage_options, given = values["storage_options"], {**given, "mode": values["mode"] or ERROR}
     reads = TFRECORD if "split" in given and not from_ else source_format(source, from_, storage_options)
-    conversion = _Conversion(source, destination, reads, destination_format(destination, to), given, advance)
+    conversion = _ConvertJob(source, destination, reads, destination_format(destination, to), given, advance)
     conversion.check_options_apply()
     try:
         return conversion.from_tfrecord() if reads == TFRECORD else conversion.from_other_format()

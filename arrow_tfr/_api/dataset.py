@@ -67,6 +67,7 @@ class Dataset(PlannedSource):
 
     @property
     def schema(self) -> Schema:
+        """The columns of the rows."""
         return self._rows.conversion.schema
 
     @property
@@ -89,6 +90,7 @@ class Dataset(PlannedSource):
         return f"Dataset(rows={len(self)}, columns={self.schema.names}, data={self._fingerprint!r})"
 
     def _repr_html_(self) -> str:
+        """Show the first five rows in a notebook."""
         first = self.take(range(min(len(self), 5))).to_batches()
         return sample_table(self.schema, first, plural(len(self), "row"), len(self))
 
@@ -105,6 +107,7 @@ class Dataset(PlannedSource):
 
     @property
     def _snapshot(self) -> Snapshot:
+        """The files and the records in them that this dataset has. A computed view has none, and raises."""
         if isinstance(self._plan, ViewPlan):
             raise OptionError(
                 "the rows of this view are computed, so it cannot be listed with other sources, read as "
@@ -175,7 +178,22 @@ class Dataset(PlannedSource):
         return positions.astype(np.int64) % len(self)
 
     def take(self, rows: Iterable[int]) -> pa.Table:
-        """Return the given rows as a table, in the given order. Negative numbers count from the end."""
+        """Read some rows.
+
+        Args:
+            rows: The row numbers, in any order. Negative numbers count from the end.
+
+        Returns:
+            A `pyarrow.Table` of those rows, in that order.
+
+        Raises:
+            IndexError: A row number is out of range.
+
+        Examples:
+            >>> _ = tfr.write_table(pa.table({"id": [1, 2, 3]}), "ids.tfrecord")
+            >>> tfr.open_dataset("ids.tfrecord").take([-1, 0]).to_pydict()
+            {'id': [3, 1]}
+        """
         numbers = self._selection.at(self._positions(rows))
         table = pa.concat_tables(
             map(self._rows.take, np.split(numbers, range(_TAKE_ROWS, len(numbers), _TAKE_ROWS)))
@@ -184,7 +202,22 @@ class Dataset(PlannedSource):
         return table
 
     def select(self, rows: Iterable[int]) -> "Dataset":
-        """Return a view of the given rows, in the given order. Rows may repeat."""
+        """Make a view of some rows. Nothing is read until the view is used.
+
+        Args:
+            rows: The row numbers, in any order. They may repeat.
+
+        Returns:
+            A `Dataset` of those rows, in that order.
+
+        Raises:
+            IndexError: A row number is out of range.
+
+        Examples:
+            >>> _ = tfr.write_table(pa.table({"id": [1, 2, 3]}), "ids.tfrecord")
+            >>> list(tfr.open_dataset("ids.tfrecord").select([2, 2]))
+            [{'id': 3}, {'id': 3}]
+        """
         positions = self._positions(rows)
         if (np.diff(positions) <= 0).any():
             return Dataset(Reordered(self._rows, self._selection, positions))
@@ -195,9 +228,18 @@ class Dataset(PlannedSource):
         return Dataset(self._rows, self._selection.where(masks))
 
     def shuffle(self, seed: int = 0) -> "Dataset":
-        """Return a view of all the rows, in an order that the seed determines.
+        """Make a view of all the rows in a random order. Writing that view gives shuffled files.
 
-        Writing it shuffles the files.
+        Args:
+            seed: The same seed always gives the same order.
+
+        Returns:
+            A `Dataset` of the same length.
+
+        Examples:
+            >>> _ = tfr.write_table(pa.table({"id": [1, 2, 3]}), "ids.tfrecord")
+            >>> tfr.write_table(tfr.open_dataset("ids.tfrecord").shuffle(7), "shuffled@2").num_rows
+            3
         """
         return Dataset(Reordered(self._rows, self._selection, whole_number("seed", seed, 0)))
 
@@ -210,6 +252,19 @@ class Dataset(PlannedSource):
             column: The key, such as a user's id. It may hold no null.
             shares: The expected share of the keys on each side. They add up to 1.
             seed: Another seed gives another split.
+
+        Returns:
+            A list with a `Dataset` for each share.
+
+        Raises:
+            SchemaError: The column does not exist, cannot be a key, or holds a null.
+            OptionError: The shares do not add up to 1.
+
+        Examples:
+            >>> _ = tfr.write_table(pa.table({"user": list(range(50)) * 2}), "visits.tfrecord")
+            >>> train, test = tfr.open_dataset("visits.tfrecord").split_by("user", [0.8, 0.2])
+            >>> {row["user"] for row in train} & {row["user"] for row in test}
+            set()
         """
         check_key_columns(self.schema, [column], "column")
         shares = list(shares) if isinstance(shares, Iterable) else []
@@ -239,6 +294,19 @@ class Dataset(PlannedSource):
             length: The number of values in each row of the view.
             eos: A value to append to each document, or one for each column. Columns it leaves out get 0.
             keep_whole: Cut no document. Neighbouring documents are then rearranged to keep the padding low.
+
+        Returns:
+            A `Dataset` with the packed columns, `segment_ids` and `positions`.
+
+        Raises:
+            SchemaError: A column is not a list of numbers, or a document is null, differs in length between
+                the columns, or is too long to keep whole.
+
+        Examples:
+            >>> _ = tfr.write_table(pa.table({"ids": [[5, 6], [7, 8, 9]]}), "documents.tfrecord")
+            >>> packed = tfr.open_dataset("documents.tfrecord").pack("ids", 4, eos=1)
+            >>> [row["ids"].tolist() for row in packed]
+            [[5, 6, 1, 7], [8, 9, 1, 0]]
         """
         names = column_names("columns", columns)
         ends = dict(eos) if isinstance(eos, Mapping) else {} if eos is None else dict.fromkeys(names, eos)
@@ -267,6 +335,17 @@ class Dataset(PlannedSource):
             stride: The number of steps from one window's start to the next's.
             pad: Also make the windows that run past the end, by repeating the last step. The column
                 `<column>_mask` then marks the real steps.
+
+        Returns:
+            A `Dataset` with a row for each window.
+
+        Raises:
+            SchemaError: The column does not exist, or is not a list.
+
+        Examples:
+            >>> _ = tfr.write_table(pa.table({"steps": [[1, 2, 3]]}), "episodes.tfrecord")
+            >>> [row["steps"].tolist() for row in tfr.open_dataset("episodes.tfrecord").windows("steps", 2)]
+            [[1, 2], [2, 3]]
         """
         view = Windows(
             self._rows,
@@ -282,9 +361,24 @@ class Dataset(PlannedSource):
         return RowIndexError(f"there is no row {position:,}: this dataset has {len(self):,}.")
 
     def random_split(self, sizes: Sequence[float], seed: int = 0) -> list["Dataset"]:
-        """Split the rows at random into disjoint views. Each view keeps its rows in their original order.
+        """Split the rows at random into views that share no row. Each keeps its rows in their original order.
 
-        `sizes` are fractions that add up to 1, or counts that add up to the length.
+        The members change when rows are appended. `split_by` keeps them.
+
+        Args:
+            sizes: Fractions that add up to 1, or counts that add up to the length.
+            seed: The same seed gives the same split of the same data.
+
+        Returns:
+            A list with a `Dataset` for each size.
+
+        Raises:
+            OptionError: The sizes do not add up.
+
+        Examples:
+            >>> _ = tfr.write_table(pa.table({"id": range(10)}), "ids.tfrecord")
+            >>> [len(part) for part in tfr.open_dataset("ids.tfrecord").random_split([0.8, 0.2])]
+            [8, 2]
         """
         seed, total = whole_number("seed", seed, 0), len(self)
         sizes = list(sizes) if isinstance(sizes, Iterable) else []

@@ -65,6 +65,10 @@ class Loader:
         stack: Matrices to make of scalar columns, as in `{"dense": "I*"}`. A list gives the columns' order.
         decode: The columns of images to decode, each with its `ImageSpec`.
 
+    Raises:
+        OptionError: An argument is not valid, or the rows cannot be divided among the ranks.
+        SchemaError: While iterating, a row has a null with no `fill`, or an image that cannot be decoded.
+
     Examples:
         >>> _ = tfr.write_table(pa.table({"id": [1, 2, 3]}), "ids.tfrecord")
         >>> [batch["id"].tolist() for batch in tfr.Loader("ids.tfrecord", 2, shuffle=False)]
@@ -130,24 +134,29 @@ class Loader:
         self._is_epoch_used = False  # A loop has taken more than one batch of this epoch, or ended.
 
     def _place(self) -> tuple[int, int]:
+        """Return this process's rank and the world size."""
         return self._given_place
 
     @property
     def rank(self) -> int:
+        """The number of this process, from 0."""
         return self._place()[0]
 
     @property
     def world_size(self) -> int:
+        """The number of processes that share the rows."""
         return self._place()[1]
 
     @property
     def _layout(self) -> BatchLayout:
+        """The present settings that divide rows into batches. Raises if the rank is out of range."""
         rank, world_size = self._place()
         if rank >= world_size:
             raise OptionError(f"rank={rank} is not valid with world_size={world_size}. Ranks count from 0.")
         return BatchLayout(world_size, self.batch_size, self._drop_last, self._pad_last)
 
     def _make_epochs(self) -> Epochs:
+        """Create the object that fetches and converts the batches of any epoch."""
         sources = [(dataset._rows, dataset._selection) for dataset in self._datasets]
         return Epochs(sources, self._shares, self.shuffle or None, self.seed, self._epoch_size, self._batcher)
 
@@ -171,21 +180,36 @@ class Loader:
 
     @property
     def epoch(self) -> int:
-        """The number of the current epoch, from 0. After loading the end of an epoch, it is the next one."""
-        return self._position.epoch + self._has_loaded_an_end()
+        """The number of the current epoch, from 0.
 
-    def _has_loaded_an_end(self) -> bool:
-        """Tell whether a state was just loaded that finished its epoch, and no epoch has been chosen."""
+        After restoring a state that was saved at the end of an epoch, this is the number of the next one.
+        """
+        return self._position.epoch + self._resumes_at_next_epoch()
+
+    def _resumes_at_next_epoch(self) -> bool:
+        """Tell whether a state was just restored that had finished its epoch, and no epoch was chosen."""
         if self._is_epoch_chosen or not self._resume_pending:
             return False
         segment, done = self._epochs.segments(self._position.continued_with(self._layout))[-1]
         return done >= segment.steps
 
     def set_epoch(self, epoch: int) -> None:
-        """Set the epoch, which determines the order of the next loop.
+        """Choose the epoch, which determines the order of the next loop.
 
         From then on the loader begins no epoch by itself. If a state of this same epoch was just loaded, the
         loop still resumes where that state left off.
+
+        Args:
+            epoch: The epoch's number, from 0. Every rank must give the same one.
+
+        Examples:
+            >>> _ = tfr.write_table(pa.table({"id": range(10)}), "ids.tfrecord")
+            >>> loader = tfr.Loader("ids.tfrecord", 4, rank=0, world_size=2)
+            >>> for epoch in range(2):
+            ...     loader.set_epoch(epoch)
+            ...     print(sum(len(batch["id"]) for batch in loader))
+            5
+            5
         """
         self._is_epoch_chosen = True
         if whole_number("epoch", epoch, 0) != self._position.epoch or not self._resume_pending:
@@ -204,7 +228,7 @@ class Loader:
         """Move to where a new loop begins, and return that position."""
         position, is_automatic = self._position, not self._is_epoch_chosen
         if self._resume_pending:
-            if self._has_loaded_an_end():
+            if self._resumes_at_next_epoch():
                 position = Position(self.epoch)
         else:
             advances = is_automatic and self._is_epoch_used and bool(self.shuffle or may_advance)
@@ -254,10 +278,18 @@ class Loader:
             yield batch
 
     def to_tf_dataset(self) -> Any:
-        """Return the batches as a `tf.data.Dataset`, for Keras and TensorFlow. Each pass is a new epoch.
+        """Wrap the loader for Keras and TensorFlow. This imports TensorFlow.
 
         Lists become ragged tensors, and times int64. For Keras, let `transform` return `(inputs, labels)`.
-        The dataset knows its length, unless it begins by resuming in the middle of an epoch.
+
+        Returns:
+            A `tf.data.Dataset`, each pass over which is a new epoch. It knows its length, unless it begins by
+            resuming in the middle of an epoch.
+
+        Examples:
+            >>> _ = tfr.write_table(pa.table({"id": range(10)}), "ids.tfrecord")
+            >>> len(tfr.Loader("ids.tfrecord", 4).to_tf_dataset())
+            3
         """
         from .._training.tf_dataset import as_tf_dataset
 
@@ -285,10 +317,17 @@ class Loader:
         }
 
     def state_dict(self) -> dict[str, Any]:
-        """Return the loader's progress as a small dict that can be saved as JSON.
+        """Describe how far the loader has come, so that `load_state_dict` can resume from there.
 
-        It is the same on every rank. It counts the batches that were yielded, and not those that were read
-        ahead.
+        It counts the batches that were yielded, and not those that were read ahead.
+
+        Returns:
+            A small dict that can be saved as JSON. It is the same on every rank.
+
+        Examples:
+            >>> _ = tfr.write_table(pa.table({"id": range(10)}), "ids.tfrecord")
+            >>> tfr.Loader("ids.tfrecord", 4).state_dict()["epoch"]
+            0
         """
         return {
             "format_version": 1 if self._position.is_of_format_1 else _STATE_VERSION,
@@ -305,7 +344,19 @@ class Loader:
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Restore a saved state, so that the next loop resumes at the next batch.
 
-        The number of ranks may differ from when the state was saved. The data and the seed must be the same.
+        Args:
+            state: What `state_dict` returned. The number of ranks may have been another.
+
+        Raises:
+            OptionError: The state is from other data, or from another seed or kind of shuffle.
+
+        Examples:
+            >>> _ = tfr.write_table(pa.table({"id": [1, 2, 3]}), "ids.tfrecord")
+            >>> stopped, resumed = (tfr.Loader("ids.tfrecord", 2, shuffle=False) for _ in range(2))
+            >>> _ = next(iter(stopped))
+            >>> resumed.load_state_dict(stopped.state_dict())
+            >>> [batch["id"].tolist() for batch in resumed]
+            [[3]]
         """
         if isinstance(state, str | bytes):
             raise OptionError("the state is text, but a dict is needed. Call json.loads on it first.")

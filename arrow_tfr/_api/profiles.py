@@ -50,6 +50,11 @@ class Profile:
     """Statistics for each column of some data. Make one with `profile` or `Profile.from_json`.
 
     A nested column has statistics for each of its leaves, such as the fields of a struct.
+
+    Examples:
+        >>> _ = tfr.write_table(pa.table({"age": [30, 50]}), "people.tfrecord")
+        >>> tfr.profile("people.tfrecord")
+        Profile(rows=2, columns=1)
     """
 
     def __init__(self, document: Mapping[str, Any], profiler: Profiler | None = None) -> None:
@@ -58,6 +63,7 @@ class Profile:
 
     @property
     def num_rows(self) -> int:
+        """The number of rows that were profiled."""
         return self._document["rows"]
 
     def __eq__(self, other: object) -> bool:
@@ -67,6 +73,7 @@ class Profile:
         return f"Profile(rows={self.num_rows}, columns={len(self._document['columns'])})"
 
     def _repr_html_(self) -> str:
+        """Show the main statistics of the first columns in a notebook."""
         rows = self.to_table().select(range(9))
         cells = [
             [cell if isinstance(cell, str) else number_text(cell) for cell in row.values()]
@@ -80,20 +87,50 @@ class Profile:
         )
 
     def to_table(self) -> pa.Table:
-        """Return a table with a row for each leaf column. `count` counts values, and `nulls` counts rows."""
+        """Give the statistics as a table.
+
+        Returns:
+            A `pyarrow.Table` with a row for each leaf column. `count` counts values, and `nulls` counts rows.
+
+        Examples:
+            >>> _ = tfr.write_table(pa.table({"age": [30, 50]}), "people.tfrecord")
+            >>> tfr.profile("people.tfrecord").to_table().select(["column", "max"]).to_pylist()
+            [{'column': 'age', 'max': 50.0}]
+        """
         return pa.Table.from_pylist(list(map(_table_row, self._document["columns"])), _COLUMNS)
 
     def to_json(self) -> str:
-        """Return the profile as JSON.
+        """Give the profile as JSON, to keep as a baseline for `drift`.
 
-        The JSON holds no whole rows, but it does reveal data: each column's most common values, and values
-        from across its range.
+        Returns:
+            The JSON text. It holds no whole rows, but it does reveal data: each column's most common values,
+            and values from across its range.
+
+        Examples:
+            >>> _ = tfr.write_table(pa.table({"age": [30, 50]}), "people.tfrecord")
+            >>> '"rows": 2' in tfr.profile("people.tfrecord").to_json()
+            True
         """
         return json.dumps(self._document, allow_nan=False)
 
     @classmethod
     def from_json(cls, text: str | bytes) -> "Profile":
-        """Load a profile from the output of `to_json`. Any other text raises SchemaError."""
+        """Load a saved profile.
+
+        Args:
+            text: What `to_json` returned.
+
+        Returns:
+            A `Profile`.
+
+        Raises:
+            SchemaError: The text is not a profile.
+
+        Examples:
+            >>> _ = tfr.write_table(pa.table({"age": [30, 50]}), "people.tfrecord")
+            >>> tfr.Profile.from_json(tfr.profile("people.tfrecord").to_json()).num_rows
+            2
+        """
         try:
             document = json.loads(text)
             check_format_version(document, FORMAT_VERSION, "profile")
@@ -109,7 +146,16 @@ class Profile:
             ) from None
 
     def to_tfmd(self) -> Any:
-        """Return the profile as a TensorFlow Metadata `DatasetFeatureStatisticsList`."""
+        """Convert the profile for TensorFlow Data Validation and Facets. This needs the `tfmd` extra.
+
+        Returns:
+            A TensorFlow Metadata `DatasetFeatureStatisticsList`.
+
+        Examples:
+            >>> _ = tfr.write_table(pa.table({"age": [30, 50]}), "people.tfrecord")
+            >>> tfr.profile("people.tfrecord").to_tfmd().datasets[0].num_examples
+            2
+        """
         from .._stats.tfmd import to_tfmd
 
         return to_tfmd(self._document)
@@ -122,9 +168,24 @@ class Profile:
         threshold: float = 0.1,
         storage_options: Mapping[str, Any] | None = None,
     ) -> str:
-        """Return a self-contained HTML report, and save it at `path` if one is given.
+        """Make a report that any browser can show with no network.
 
-        With `baseline`, the report also shows the drift from that profile, judged by `threshold`.
+        Args:
+            path: A file or URL to save the report at, if any.
+            baseline: An earlier profile. The report then also shows the drift from it.
+            threshold: The drift above which a column is marked, as for `arrow_tfr.drift`.
+            storage_options: Options for the fsspec filesystem of `path`, such as credentials.
+
+        Returns:
+            The HTML text.
+
+        Raises:
+            DestinationExistsError: `path` is a folder.
+
+        Examples:
+            >>> _ = tfr.write_table(pa.table({"age": [30, 50]}), "people.tfrecord")
+            >>> "age" in tfr.profile("people.tfrecord").to_html("report.html")
+            True
         """
         found, notes = ([], []) if baseline is None else _compare(baseline, self, threshold)
         sample = sample_table(*self._sample, "The first rows") if self._sample else Html()

@@ -87,7 +87,7 @@ def write_tfds(
             raise OptionError(f"{option}={value!r} is not valid in TFDS. Use {form}.")
     destination = TfdsDestination(store, root, write.mode, info)
     if destination.is_ignored:
-        return destination.ignored()
+        return destination.skipped_result()
     with contextlib.ExitStack() as files:
         peeked = {split: peek(data, files) for split, data in splits.items()}
         schema = common_schema_of(peeked.values(), write)

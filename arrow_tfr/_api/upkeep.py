@@ -34,6 +34,7 @@ from .._write.rewrite import Rewrite
 
 
 def _locate_folder(path: Any, options: Mapping[str, Any]) -> tuple[FileStore, str]:
+    """Return the store and the path of a dataset folder. Raise if `path` is not a path."""
     if not isinstance(path, str | os.PathLike) or not os.fspath(path):
         raise OptionError(f"expected the path of a dataset folder, not {path!r:.60}.")
     return locate(path, read_options(options).storage_options)
@@ -52,6 +53,7 @@ def rewrite_of(path: Any, options: Mapping[str, Any], scheduler: Any = None) -> 
 
 
 def _dry_run_and_progress(options: Mapping[str, Any]) -> tuple[bool, Advance]:
+    """Return the checked values of the options `dry_run` and `progress`."""
     values = checked(options)
     return values["dry_run"], progress_of(options)
 

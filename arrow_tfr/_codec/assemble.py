@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from arrow_tfr_errors import SchemaError
-from arrow_tfr_registry.compatibility import reads_across
+from arrow_tfr_registry.compatibility import is_plain_number
 from arrow_tfr_registry.field import Field
 from arrow_tfr_registry.layout import Leaf, keys_of, leaves_of
 from arrow_tfr_registry.nesting import (
@@ -29,8 +29,19 @@ from .casts import from_wire
 from .decoder import LIST_NAMES
 from .exact import exact_feature, is_wide
 from .flatten import Part
-from .leniency import NULL_ADVICE, Leniency, across, misfits, rows_with_values, without
-from .levels import Level, Mismatch, first_true, map_of, mask_of, reshape, singletons, spread, unwrap, wrap
+from .leniency import NULL_ADVICE, Leniency, cast_numbers, misfits, rows_with_values, without
+from .levels import (
+    Level,
+    Mismatch,
+    as_one_item_lists,
+    first_true,
+    map_of,
+    mask_of,
+    reshape,
+    spread,
+    unwrap,
+    wrap,
+)
 from .null_containers import with_null_containers
 
 
@@ -107,7 +118,7 @@ class Assembler:
             advice = f"Declare it with sequence={not leaf.in_lists}."
             raise Mismatch(misplaced.kind_row if misplaced.kind else 0, f"is {found}", expected, advice)
         nulled: set[int] = set()
-        groups[0] = [self._in_leaf_kind(leaf, exact_feature(f, leaf.value_type), nulled) for f in groups[0]]
+        groups[0] = [self._coerce_kind(leaf, exact_feature(f, leaf.value_type), nulled) for f in groups[0]]
         for feature in (feature for group in groups[1:] for feature in group):
             if feature.kind != INT64 and len(rows := rows_with_values(feature.array)):
                 raise Mismatch(rows[0], "has lengths or a shape that are not integers", "an Int64List")
@@ -138,7 +149,7 @@ class Assembler:
             )
         return part
 
-    def _in_leaf_kind(self, leaf: Leaf, feature: Feature, nulled: set[int]) -> Feature:
+    def _coerce_kind(self, leaf: Leaf, feature: Feature, nulled: set[int]) -> Feature:
         """Return the feature in the leaf's kind, converting numbers where that is allowed.
 
         Rows that do not fit raise Mismatch or, with on_mismatch="null", are added to `nulled`.
@@ -146,12 +157,12 @@ class Assembler:
         if feature.kind in (None, leaf.kind) and not leaf.is_untyped:
             return feature
         type_, is_lenient = plain_type(leaf.value_type), leaf.column in self.leniency.columns
-        if is_lenient and feature.kind and BYTES not in (feature.kind, leaf.kind) and reads_across(type_):
+        if is_lenient and feature.kind and BYTES not in (feature.kind, leaf.kind) and is_plain_number(type_):
             if leaf.kind == INT64:
                 target = pa.int64()
             else:
                 target = pa.float64() if type_ == pa.float64() else pa.float32()
-            array, changed = across(feature.array, target)
+            array, changed = cast_numbers(feature.array, target)
             if pa.types.is_uint64(type_):
                 # A negative int64 is the bit pattern of a large uint64, but a negative float is not.
                 changed = np.union1d(changed, rows_with_values(feature.array, negative=True))
@@ -275,7 +286,7 @@ def _check_kind(leaf: Leaf, feature: Feature) -> None:
 def _as_lists(array: pa.Array) -> tuple[Level, pa.Array]:
     """Split an array into its outer list level and its values. Scalars count as lists of one."""
     if not is_variable_list(array.type):
-        return singletons(array)
+        return as_one_item_lists(array)
     (level,), values = unwrap(array)
     return level, values
 
@@ -338,9 +349,9 @@ def build(type_: pa.DataType, parts: list[Part]) -> pa.Array:
 
 
 def _pop_shared_level(parts: list[Part]) -> Level:
-    """Pop the outer level of each of a struct's parallel lists, and return the level that they share.
+    """Remove the outermost list level from each field of a list of structs, and return that level.
 
-    Where one list is absent from a row that has the others, it is filled with nulls.
+    A field that is missing from a row is filled with nulls. Raises Mismatch if the lengths differ.
     """
     levels = [part.levels.pop(0) for part in parts]
     lengths = np.max([level.lengths for level in levels], axis=0)

@@ -58,6 +58,7 @@ class Features(Mapping[P, Feature]):
         self._cache: dict[P, Feature] = {}
 
     def _has(self, index: int | None) -> bool:
+        """Tell whether the core's column at this index occurs in any record of the batch."""
         traits = self._columns.traits
         return index is not None and index < len(traits) and traits[index] != 0
 
@@ -115,6 +116,7 @@ class Batch:
 
     @property
     def has_corrections(self) -> bool:
+        """Whether the extension field restores any double or decimal in this batch."""
         return self.core is not None and max(self.core[0].traits) >= Trait.CORRECTED
 
     def where(self, row: int) -> dict[str, Any]:
@@ -123,6 +125,7 @@ class Batch:
 
 
 def _list_of(child: pa.Array, length: int, validity: Any, offsets: Any) -> pa.Array:
+    """Build a list array around existing buffers, without copying them."""
     return pa.Array.from_buffers(pa.list_(child.type), length, [validity, offsets], children=[child])
 
 

@@ -77,6 +77,7 @@ def _passes_quick_test(field: Field, array: pa.Array) -> bool:
 
 
 def _validity(array: pa.Array) -> np.ndarray | None:
+    """Return an array's validity bitmap, or None if it has no nulls."""
     return np.frombuffer(array.buffers()[0], np.uint8) if array.null_count else None
 
 

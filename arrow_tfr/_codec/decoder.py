@@ -14,7 +14,7 @@ import numpy as np
 import pyarrow as pa
 
 from arrow_tfr_errors import SchemaError
-from arrow_tfr_registry.compatibility import reads_across
+from arrow_tfr_registry.compatibility import is_plain_number
 from arrow_tfr_registry.field import Field
 from arrow_tfr_registry.layout import Claims, Leaf
 from arrow_tfr_registry.nesting import BYTES, FLOAT, INT64, VARIABLE, axes_of, plain_type, wire_kind
@@ -44,7 +44,7 @@ class NotAnExampleError(SchemaError):
     """A record has a valid frame, but its payload is neither an Example nor a SequenceExample."""
 
 
-class Payloads(Protocol):
+class SerializedRecords(Protocol):
     """Serialized records in one buffer."""
 
     @property
@@ -63,7 +63,7 @@ class Request:
     """Which keys a decoder is to decode, and how."""
 
     leaves: tuple[Leaf, ...] = ()
-    passed_over: tuple[Leaf, ...] = ()  # leaves to skip, whose keys no map may gather either
+    ignored: tuple[Leaf, ...] = ()  # leaves to skip, whose keys no map may gather either
     keys: tuple[Place, ...] = ()  # keys to decode whose type is not known yet
     gather: bool = False  # all other features of the context go into a map for each kind
     discover: bool = False  # any key that is left becomes a column
@@ -82,14 +82,14 @@ class Decoder(abc.ABC):
         self.row_cells = 1  # the values that each row takes, even where its keys are absent
 
     @abc.abstractmethod
-    def batches(self, records: Payloads, origin: Origin) -> Iterator[Batch]:
+    def batches(self, records: SerializedRecords, origin: Origin) -> Iterator[Batch]:
         """Decode the records. `origin` locates them in errors, and does not keep their bytes alive."""
 
     def chunk_size(self) -> int:
         """Return how many bytes of records are best decoded at a time."""
         return 1 << 20
 
-    def size_of(self, batch: Batch, records: Payloads) -> int:
+    def size_of(self, batch: Batch, records: SerializedRecords) -> int:
         """Estimate the memory that a batch of these records takes as columns."""
         on_the_wire = int(records.starts[batch.first + batch.rows - 1] - records.starts[batch.first])
         return on_the_wire + 8 * batch.rows * max(self.width, self.row_cells)
@@ -106,10 +106,10 @@ class FeatureDecoder(Decoder):
         self.row_cells = cells
         self._max_rows = max(_MAX_CELLS // (cells or 1), 1)
 
-        self._claims = claims = Claims([*request.leaves, *request.passed_over])
+        self._claims = claims = Claims([*request.leaves, *request.ignored])
         keys: dict[Place, Target] = {}
         prefixes: dict[Place, Target] = {}
-        for leaves, target in ((request.passed_over, Target.SKIP), (request.leaves, Target.NEW_COLUMN)):
+        for leaves, target in ((request.ignored, Target.SKIP), (request.leaves, Target.NEW_COLUMN)):
             for leaf in leaves:
                 for key in leaf.all_keys:
                     (prefixes if leaf.is_map else keys)[key, leaf.in_lists] = target
@@ -135,7 +135,7 @@ class FeatureDecoder(Decoder):
         if request.discover:
             self._prefixes += [(b"", in_lists, Target.NEW_COLUMN, False) for in_lists in (False, True)]
 
-    def batches(self, records: Payloads, origin: Origin) -> Iterator[Batch]:
+    def batches(self, records: SerializedRecords, origin: Origin) -> Iterator[Batch]:
         first, source = 0, records
         kinds: dict[str, str] = {}
         while first < len(records.starts):
@@ -171,7 +171,11 @@ class FeatureDecoder(Decoder):
         else:
             column, type_ = key, axes_of(leniency.stated.type_of(key) or pa.null())[1]
             kind = wire_kind(type_)
-        return column, kind if kind == BYTES or reads_across(plain_type(type_)) else None, format_type(type_)
+        return (
+            column,
+            kind if kind == BYTES or is_plain_number(plain_type(type_)) else None,
+            format_type(type_),
+        )
 
     def _report_mismatches(self, records: Conformed, batch: Batch) -> None:
         """Raise for values that did not fit their declared kind, or count them if they may be null."""
@@ -205,7 +209,7 @@ class FeatureDecoder(Decoder):
         columns = core.decode_one(payload, len(directory.places), bytearray)
         return None if columns is None else (columns, directory)
 
-    def _decode(self, records: Payloads, origin: Origin, first: int) -> Batch:
+    def _decode(self, records: SerializedRecords, origin: Origin, first: int) -> Batch:
         """Decode one batch, from the record at index `first` until the records end or it is full."""
         core, directory = self._thread_decoder()
         try:
@@ -250,7 +254,9 @@ class FeatureDecoder(Decoder):
         """Return a size that fits a CPU's cache, or more where the overhead per column outweighs that."""
         return min(max(1 << 20, self.width << 13, self._num_nested_leaves << 21), 16 << 20)
 
-    def _error_for(self, records: Payloads, first: int, status: Status, row: int, *clash: Any) -> SchemaError:
+    def _error_for(
+        self, records: SerializedRecords, first: int, status: Status, row: int, *clash: Any
+    ) -> SchemaError:
         """Return the error for a failure that the core reported."""
         where = records.where(first + row)
         if status == Status.TWO_KINDS:
@@ -273,7 +279,7 @@ class FeatureDecoder(Decoder):
 
 
 def _headers(
-    sections: Mapping[tuple[int, bytes], list[int]], records: Payloads, origin: Origin, first: int
+    sections: Mapping[tuple[int, bytes], list[int]], records: SerializedRecords, origin: Origin, first: int
 ) -> Iterator[tuple[int, File, FileHeader]]:
     """Yield the `headers` of a batch that has these sections and begins at the record `first`."""
     for (kind, content), rows in sections.items():

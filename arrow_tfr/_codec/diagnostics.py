@@ -57,6 +57,7 @@ class Diagnostics:
         self.losses.update((loss, column) for column in columns)
 
     def update(self, other: "Diagnostics") -> None:
+        """Add what another part of the same write has found."""
         self.losses |= other.losses
         self.with_nulls |= other.with_nulls
 

@@ -84,6 +84,7 @@ class Exporter:
         return table
 
     def _import_batch(self, address: int) -> pa.RecordBatch:
+        """Take over the record batch that the core exported at this address, through Arrow's C interface."""
         return pa.RecordBatch._import_from_c(address, self._schema)
 
 

@@ -297,6 +297,7 @@ class _Binding:
 
     @classmethod
     def of(cls, schema: Schema, types: pa.Schema, is_exact: bool) -> "_Binding":
+        """Match a schema's fields to a batch's columns, and find those that the core can encode directly."""
         names, children, others = types.names, [], []
         found = dict(zip(names, enumerate(types.types)))
         for field in schema:
@@ -380,6 +381,7 @@ def _null_mismatch(mask: np.ndarray | None, expected: str, advice: str) -> Misma
 
 
 def _mask_bytes(mask: np.ndarray | None) -> np.ndarray | None:
+    """View a boolean mask as the bytes that the core takes. None stays None."""
     return None if mask is None else mask.view(np.uint8)
 
 

@@ -17,13 +17,13 @@ from .casts import from_wire
 from .levels import (
     Level,
     Mismatch,
+    as_one_item_lists,
     bitmap_of,
     collapse,
     first_true,
     flat_view,
     mask_of,
     reshape,
-    singletons,
     spread,
 )
 
@@ -112,7 +112,7 @@ PACKERS: dict[str | None, Packer] = {"raw": _Raw(), "zlib": _Zlib(), "tensor": _
 
 def pack(leaf: Leaf, levels: list[Level], values: pa.Array) -> pa.Array:
     """Return a bytes value or a null for each cell, in the leaf's encoding. `levels` are a cell's axes."""
-    cells, values = (collapse(levels), values) if levels else singletons(values)
+    cells, values = (collapse(levels), values) if levels else as_one_item_lists(values)
     return PACKERS[leaf.encoding].pack(leaf, cells, levels, values.view(counter_type(values.type)))
 
 
@@ -147,7 +147,7 @@ def unpack(
     try:
         values = from_wire(values, type_) if wire_kind(type_) == BYTES else values.view(type_)
     except Mismatch as mismatch:
-        raise mismatch.under(levels or [singletons(blobs)[0]]) from None
+        raise mismatch.under(levels or [as_one_item_lists(blobs)[0]]) from None
     return levels, values if levels else spread(values, mask_of(blobs))
 
 

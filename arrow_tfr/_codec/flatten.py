@@ -11,7 +11,7 @@ from arrow_tfr_registry.nesting import VARIABLE, axes_of, is_text
 from arrow_tfr_registry.type_text import format_type
 
 from .casts import cast_losslessly
-from .levels import Level, Mismatch, first_true, mask_of, plain, reshape, singletons, unwrap
+from .levels import Level, Mismatch, as_one_item_lists, first_true, mask_of, plain, reshape, unwrap
 from .null_containers import NullContainers
 
 
@@ -84,7 +84,7 @@ def _unwrap_axes(array: pa.Array, axes: tuple[int, ...]) -> tuple[list[Level], p
         raise _wrong_type(original, f"{len(axes)} axes" if axes else "one value in each row")
     if pa.types.is_null(array.type) or (not levels and axes == (VARIABLE,)):
         while len(levels) < len(axes):
-            level, array = singletons(array)
+            level, array = as_one_item_lists(array)
             levels.append(level)
     if len(levels) < len(axes) and (not levels or VARIABLE in axes[len(levels) :]):
         raise _wrong_type(original, f"{len(axes)} axes")

@@ -141,7 +141,7 @@ class Observations:
         """
         is_sequence_example, keys = json.loads(isal_zlib.decompress(content))
         self.is_sequence_example |= is_sequence_example
-        claims, asked = Claims([*request.leaves, *request.passed_over]), set(request.keys)
+        claims, asked = Claims([*request.leaves, *request.ignored]), set(request.keys)
         for key, in_lists, kind, is_scalar, is_utf8, is_double in keys:
             if (
                 (request.discover or (key, in_lists) in asked)

@@ -35,7 +35,7 @@ def mismatch_warnings(*parts: Mapping[str, int]) -> list[str]:
     return [f"values that do not fit their declared type were read as null: {found}."] if found else []
 
 
-def across(array: pa.Array, to: pa.DataType) -> tuple[pa.Array, np.ndarray]:
+def cast_numbers(array: pa.Array, to: pa.DataType) -> tuple[pa.Array, np.ndarray]:
     """Convert decoded integers to floats or the reverse, keeping any lists around them.
 
     Return the new array, and the indexes of the rows in which a value changed.

@@ -72,6 +72,7 @@ class Level:
 
 
 def first_true(condition: np.ndarray) -> int | None:
+    """Return the index of the first true element, or None if there is none."""
     return int(condition.argmax()) if condition.any() else None
 
 
@@ -172,8 +173,11 @@ def unwrap(array: pa.Array) -> tuple[list[Level], pa.Array]:
     return [Level.of_lengths(lengths, mask)], array.flatten()
 
 
-def singletons(values: pa.Array) -> tuple[Level, pa.Array]:
-    """Treat each scalar as a list of one, and return that level and the values that are not null."""
+def as_one_item_lists(values: pa.Array) -> tuple[Level, pa.Array]:
+    """Treat each scalar as a list of one item, and each null as a null list.
+
+    Returns the lists' offsets and validity as a Level, and the values that are not null.
+    """
     mask = mask_of(values)
     if mask is None:
         return Level.regular(len(values), 1), values
@@ -202,6 +206,7 @@ def reshape(level: Level, shape: Sequence[int]) -> list[Level]:
 
 
 def _wrong_size(index: int, count: int, shape: Sequence[int]) -> Mismatch:
+    """Return the error for a cell with `count` values, which do not fill its declared shape."""
     row_size = math.prod(shape[1:])
     total = f"a multiple of {row_size}" if shape[0] == VARIABLE else math.prod(shape)
     advice = "Declare a list, or the right shape."

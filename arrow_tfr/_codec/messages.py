@@ -23,7 +23,7 @@ from .._warnings import warn_all
 from .._wire import nesting
 from .batches import Batch, Origin
 from .casts import cast_losslessly
-from .decoder import Decoder, Payloads
+from .decoder import Decoder, SerializedRecords
 from .encoder import Encoder, FeatureEncoder
 from .levels import Mismatch, first_true, plain, unwrap
 from .raw import block_of
@@ -43,6 +43,7 @@ def marked_if(has_unknown_fields: bool, data: Any) -> Any:
 
 
 def is_marked(data: Any) -> bool:
+    """Tell whether a table or batch is marked as read from messages that had unknown fields."""
     return UNKNOWN_FIELDS.encode() in (data.schema.metadata or ())
 
 
@@ -107,12 +108,13 @@ def _named(array: pa.Array, field: Described, type_: pa.DataType) -> pa.Array:
 class MessageDecoder(Decoder):
     """Decodes the fields that are asked for. Threads may share it."""
 
-    def _parsed(self, records: Payloads, part: slice) -> Any:
+    def _parsed(self, records: SerializedRecords, part: slice) -> Any:
+        """Parse some records in one protobuf call, as the items of a repeated field of a wrapper message."""
         starts, ends = records.starts[part], records.ends[part]
         fields = nesting.as_fields(records.data, starts, ends, _ROWS_TAG, np.empty(len(starts) + 1, np.int64))
         return _converters(tuple(self.request.fields))[0].FromString(fields)
 
-    def batches(self, records: Payloads, origin: Origin) -> Iterator[Batch]:
+    def batches(self, records: SerializedRecords, origin: Origin) -> Iterator[Batch]:
         from google.protobuf.message import DecodeError
 
         fields, count = tuple(self.request.fields), len(records.starts)
@@ -133,7 +135,7 @@ class MessageDecoder(Decoder):
             raise
         content = rows.SerializeToString()
         has_unknown = False
-        if not self.request.passed_over:
+        if not self.request.ignored:
             first_size = rows.f1[0].ByteSize()
             rows.DiscardUnknownFields()
             known_size = rows.ByteSize()
@@ -183,6 +185,7 @@ def _numbered(
 
 
 def _for_field(array: pa.Array, field: Described, type_: pa.DataType) -> pa.Array:
+    """Convert an array to the Arrow type of a protobuf field. Raise Mismatch if a value does not fit."""
     array = plain(array)
     if array.null_count == len(array) and not type_.num_fields:
         return pa.nulls(len(array), type_)

@@ -45,6 +45,7 @@ class TableMetadata:
         return TableMetadata(**kept)
 
     def to_json(self) -> dict[str, Any]:
+        """Return the attributes that are not empty, as a dict for the manifest."""
         return {name: value for name, value in vars(self).items() if value}
 
 

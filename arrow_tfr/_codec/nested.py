@@ -12,7 +12,7 @@ from arrow_tfr_registry.layout import Leaf
 from arrow_tfr_registry.nesting import VARIABLE
 
 from . import encodings
-from .levels import Level, Mismatch, collapse, first_true, flat_view, reshape, singletons, spread
+from .levels import Level, Mismatch, as_one_item_lists, collapse, first_true, flat_view, reshape, spread
 
 Flat = tuple[Level, pa.Array]  # one key's data: a level from rows to values, and the values
 
@@ -34,7 +34,7 @@ def flatten(leaf: Leaf, levels: list[Level], values: pa.Array) -> list[Flat]:
         raise mismatch.under(lists) from None
     if blobs is None:
         return [(collapse(levels), values), *lengths]
-    items, blobs = (collapse(lists), blobs) if lists else singletons(blobs)
+    items, blobs = (collapse(lists), blobs) if lists else as_one_item_lists(blobs)
     if len(leaf.suffixes) == 1 or shapes is None:
         return [(items, blobs), *lengths]
     flat_shapes = Level(items.offsets * len(leaf.cell), items.mask), pa.array(shapes.ravel())

@@ -58,12 +58,15 @@ class Overrides:
         )
 
     def type_of(self, name: str) -> pa.DataType | None:
+        """Return the type that `types=` gives this column, by name or glob, or None."""
         return _lookup(self.types, name)
 
     def shape_of(self, name: str) -> tuple[int, ...] | None:
+        """Return the shape that `shapes=` gives this column, by name or glob, or None."""
         return _lookup(self.shapes, name)
 
     def encoding_of(self, name: str) -> str | None:
+        """Return the encoding that `encodings=` gives this column, by name or glob, or None."""
         return _lookup(self.encodings, name)
 
     def covers(self, name: str) -> bool:

@@ -22,7 +22,7 @@ from .._io.files import File
 from .._io.writer import Block
 from .._wire import nesting
 from .batches import Batch, Origin
-from .decoder import Decoder, FeatureDecoder, Payloads, Request
+from .decoder import Decoder, FeatureDecoder, Request, SerializedRecords
 from .encoder import Encoder, FeatureEncoder
 from .levels import flat_view, plain, unwrap
 from .raw import block_of
@@ -70,6 +70,7 @@ class _Inner:
         return None
 
     def where(self, index: int) -> dict[str, Any]:
+        """Return the location of the record that holds the example at `index`, for an error."""
         return self.origin.where(int(self.counts.searchsorted(index, "right")))
 
 
@@ -103,7 +104,7 @@ class RankingDecoder(Decoder):
     def chunk_size(self) -> int:
         return max(2 << 20, self._examples.chunk_size())
 
-    def batches(self, records: Payloads, origin: Origin) -> Iterator[Batch]:
+    def batches(self, records: SerializedRecords, origin: Origin) -> Iterator[Batch]:
         found = np.empty((3, len(records.starts)), np.int64)
         spans = (
             nesting.find_examples(records.data, records.starts, records.ends, found) if found.size else b""
@@ -143,6 +144,7 @@ class RankingEncoder(Encoder):
     """Writes the column of examples as a record's Examples, and the other columns as its context."""
 
     def _encoder(self, schema: Schema) -> FeatureEncoder:
+        """Create an Example encoder for the context or for the examples, with this encoder's settings."""
         return FeatureEncoder(schema, self.diagnostics, self.authority, self.rounds, self.warns_of_narrowing)
 
     def _examples(self, column: pa.Array) -> pa.Array:

@@ -12,7 +12,7 @@ from .._io.embedding import without_headers
 from .._io.writer import Block
 from .._wire import framing
 from .batches import Batch, Feature, Origin
-from .decoder import Decoder, Payloads, too_long
+from .decoder import Decoder, SerializedRecords, too_long
 from .encoder import Encoder, bytes_buffers
 from .levels import mask_of, plain
 
@@ -20,7 +20,7 @@ from .levels import mask_of, plain
 class RawDecoder(Decoder):
     """Copies payloads into a binary column, in batches of less than 2 GiB."""
 
-    def batches(self, records: Payloads, origin: Origin) -> Iterator[Batch]:
+    def batches(self, records: SerializedRecords, origin: Origin) -> Iterator[Batch]:
         first, (payloads, starts, ends) = 0, without_headers(records)
         while first < len(starts):
             sizes = np.cumsum(np.subtract(ends[first:], starts[first:]))

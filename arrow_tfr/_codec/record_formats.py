@@ -36,6 +36,7 @@ RECORD_FORMATS: dict[str | None, RecordFormat] = {
 
 
 def decoder_for(request: Request) -> Decoder:
+    """Create a decoder for the request's type of record."""
     return RECORD_FORMATS[request.record_type].decoder(request)
 
 

@@ -51,6 +51,7 @@ class Serialized:
         return cls(b"".join(payloads), bounds[:-1], bounds[1:])
 
     def file_at(self, index: int) -> None:
+        """Return None, since records in memory come from no file."""
         return None
 
     def where(self, index: int) -> dict[str, Any]:
@@ -72,6 +73,7 @@ def serialize_if_message(item: Any) -> Any:
 
 
 def _bytes_of(item: Any, index: int) -> bytes:
+    """Return a record's bytes, serializing it if it is a message. Raise for anything else."""
     item = serialize_if_message(item)
     if not isinstance(item, bytes | bytearray | memoryview | pa.BinaryScalar):
         raise SchemaError(f"expected bytes or a protobuf message, not {type(item).__name__}.", record=index)

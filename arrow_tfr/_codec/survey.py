@@ -52,6 +52,7 @@ def has_statistics(leaf: Leaf) -> bool:
 
 
 def _source(key: str, feature: Feature) -> Source:
+    """Describe a decoded feature as a column from which the core can compute statistics."""
     array, kind = feature.array, str(feature.kind)
     offsets, values = value_buffers(array, kind)
     mask, doubles = mask_of(array), feature.doubles and np.frombuffer(feature.doubles, np.float64)

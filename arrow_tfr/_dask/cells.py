@@ -47,6 +47,7 @@ class CellsDtype(ExtensionDtype):
 
     @classmethod
     def construct_from_string(cls, string: str) -> "CellsDtype":
+        """Parse a name such as "cells[list<int64>]". pandas calls this to look a dtype up."""
         if not (match := re.fullmatch(r"cells\[(.*)\]", string, re.DOTALL)):
             raise TypeError(f"Cannot construct a 'CellsDtype' from '{string}'")
         return cls(parse_type(match[1]))
@@ -146,6 +147,7 @@ class NestedArrowDtype(pd.ArrowDtype):
 class NestedArrowArray(pd.arrays.ArrowExtensionArray):
     @property
     def dtype(self) -> pd.ArrowDtype:
+        """The dtype, which is our subclass of ArrowDtype for a nested type, so that Dask leaves it alone."""
         type_ = super().dtype.pyarrow_dtype
         return NestedArrowDtype(type_) if type_.num_fields or is_tensor(type_) else super().dtype
 

@@ -39,7 +39,8 @@ _MIRRORED = {"<": ">", "<=": ">=", ">": "<", ">=": "<="}
 class ReadTFRecord(FromMapProjectable):
     """Calls a PartitionReader on each partition. Its keyword arguments are `query` and `head`."""
 
-    def _with(self, **options: Any) -> "ReadTFRecord":
+    def _with_options(self, **options: Any) -> "ReadTFRecord":
+        """Return a copy of this read whose tasks get these further keyword arguments."""
         return self.substitute_parameters({"kwargs": self.operand("kwargs") | options})
 
     def _lengths(self) -> list[int] | None:
@@ -50,10 +51,14 @@ class ReadTFRecord(FromMapProjectable):
         return None if None in lengths else lengths
 
     def _simplify_up(self, parent: Any, dependents: Any) -> Any:
+        """Take over work from the operation that follows the read, such as `len`, `head` or a filter.
+
+        Dask's optimizer calls this. It returns the expression to use in place of `parent`, or None.
+        """
         if isinstance(parent, Len | expressions.Lengths) and (lengths := self._lengths()) is not None:
             return expressions.Literal(sum(lengths) if isinstance(parent, Len) else tuple(lengths))
         if isinstance(parent, expressions.Head) and parent.n >= 0 and "head" not in self.operand("kwargs"):
-            return parent.substitute(self, self._with(head=parent.n))
+            return parent.substitute(self, self._with_options(head=parent.n))
         if (
             type(parent) is expressions.Filter
             and parent.frame._name == self._name
@@ -74,10 +79,11 @@ class ReadTFRecord(FromMapProjectable):
         if self.func.options.limit is not None or (test := _superset(parent.predicate, types)) is None:
             return None
         for read in (self, *reads):
-            parent = parent.substitute(read, read._with(query=Query(test)))
+            parent = parent.substitute(read, read._with_options(query=Query(test)))
         return parent
 
     def _has_same_rows(self, other: "ReadTFRecord") -> bool:
+        """Tell whether another read gives the same partitions of the same source, unfiltered."""
         same_source = other.func is self.func and other.operand("iterables") is self.operand("iterables")
         return same_source and not other.operand("kwargs") and other._partitions == self._partitions
 

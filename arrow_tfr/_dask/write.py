@@ -82,7 +82,7 @@ def write_collection(data: Any, path: Any, options: WriteOptions, index: bool | 
     options = dataclasses.replace(options, origins=tuple(origins_of(partitions[0].dask)))
     job = WriteJob(path, options, is_table=is_frame, in_tasks=True)
     if job.is_ignored:
-        return job.ignored() if compute else dask.delayed(job.ignored)()
+        return job.skipped_result() if compute else dask.delayed(job.skipped_result)()
     spec = job.options.spec
     job.check(spec.schema if isinstance(spec.schema, Schema) else None)
 

@@ -130,8 +130,8 @@ class Committer:
             is_sent = True
             return self.store.create(log.path(commit_name(log.newest + 1)), commit.to_bytes())
         except BaseException as error:
-            is_sure = isinstance(error, Exception) or self.store.is_local
-            if is_sent and (isinstance(error, UnknownOutcomeError) or not is_sure):
+            is_definite_failure = isinstance(error, Exception) or self.store.is_local
+            if is_sent and (isinstance(error, UnknownOutcomeError) or not is_definite_failure):
                 if not isinstance(error, Exception):
                     error.add_note(
                         "The commit was on its way, so its outcome is unknown and nothing was deleted."

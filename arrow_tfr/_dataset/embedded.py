@@ -46,6 +46,7 @@ def header_for(
 
 @functools.lru_cache(maxsize=64)
 def _parse(content: bytes) -> Description:
+    """Parse the JSON of the schema that a file's first record carries. Raise ValueError if it is invalid."""
     document = json.loads(content) | {"registered": None, "partition_on": [], "other_keys": "inferred"}
     description = Description.from_json(document)
     if description.schema is None or not is_example(description.schema.record_type):

@@ -26,12 +26,12 @@ from .log import Log, State
 from .names import (
     FOLDER,
     glob_base,
+    has_non_tfrecord_name,
     hive_parents,
     in_natural_order,
     is_hidden,
-    is_named_as_document,
+    is_ignored,
     is_named_as_spec,
-    is_passed_over,
     partition_values,
 )
 from .snapshot import DataFile
@@ -85,10 +85,10 @@ class Contents:
     state: State | None = None  # if the folder itself is a dataset
     files: list[DataFile] = dataclasses.field(default_factory=list)
     # Files in a dataset's folder that its newest version does not list.
-    strays: list[str] = dataclasses.field(default_factory=list)
+    untracked: list[str] = dataclasses.field(default_factory=list)
     # Files of a dataset's first write, which has not committed.
     unfinished: list[str] = dataclasses.field(default_factory=list)
-    passed_over: list[str] = dataclasses.field(default_factory=list)  # hidden files, companions and documents
+    ignored: list[str] = dataclasses.field(default_factory=list)  # hidden files, companions and documents
     # Files that a commit lists but the listing lacks, by dataset folder.
     missing: dict[str, list[str]] = dataclasses.field(default_factory=dict)
 
@@ -130,14 +130,15 @@ def glob_contents(store: FileStore, pattern: str) -> Contents:
 
 def covers(pattern: str, path: str) -> bool:
     """Tell whether a glob matches a path, or a folder that holds it."""
-    base, matcher = glob_base(pattern), _compiled(pattern)
+    base, matcher = glob_base(pattern), _glob_regex(pattern)
     while len(path) > len(base) and not matcher.match(path):
         path = posixpath.dirname(path)
     return len(path) > len(base)
 
 
 @functools.lru_cache(maxsize=4)
-def _compiled(pattern: str) -> re.Pattern[str]:
+def _glob_regex(pattern: str) -> re.Pattern[str]:
+    """Compile a glob to a regular expression."""
     return re.compile(glob_translate(pattern))
 
 
@@ -183,7 +184,7 @@ def _classify_dataset(root: str, state: State, contents: Contents) -> Contents:
             )
         else:
             contents.missing.setdefault(root, []).append(path)
-    contents.strays = [path for path in rest if not is_passed_over(path[len(prefix) :])]
+    contents.untracked = [path for path in rest if not is_ignored(path[len(prefix) :])]
     return contents
 
 
@@ -203,7 +204,7 @@ def _classify_mixed(
     logs, paths, prefix_length = contents.logs, contents.paths, len(join(base, ""))
     visible: list[str] = []
     for path in paths:
-        (contents.passed_over if is_passed_over(path[prefix_length:], pattern) else visible).append(path)
+        (contents.ignored if is_ignored(path[prefix_length:], pattern) else visible).append(path)
     if with_log is None:
         with_log = {up for folder in set(map(posixpath.dirname, visible)) for up in hive_parents(folder)}
     logs.list_all(with_log)
@@ -222,7 +223,7 @@ def _classify_mixed(
         if dataset is None or file.entry or (file.sidecar and pattern):
             contents.files.append(file)
         else:
-            (contents.strays if dataset.newest else contents.unfinished).append(file.path)
+            (contents.untracked if dataset.newest else contents.unfinished).append(file.path)
     _pass_over_documents(contents, pattern)
 
     for log in (logs[folder] for folder in sorted(with_log)):
@@ -233,7 +234,7 @@ def _classify_mixed(
 
 
 def _pass_over_documents(contents: Contents, pattern: str) -> None:
-    """Move TF-Agents specs and documents from `contents.files` to `contents.passed_over`.
+    """Move TF-Agents specs and documents from `contents.files` to `contents.ignored`.
 
     A document must look like one by both its name and its content. Anything else may be damaged data.
     """
@@ -244,11 +245,11 @@ def _pass_over_documents(contents: Contents, pattern: str) -> None:
         return compression.is_document(head) and not begins_with_frame(file)
 
     foreign = [file for file in contents.files if not (file.entry or file.sidecar)]
-    named = [file for file in foreign if is_named_as_document(file.path)]
+    named = [file for file in foreign if has_non_tfrecord_name(file.path)]
     documents = {
         file.path for file, verdict in zip(named, contents.logs.store.map(is_document, named)) if verdict
     }
     if not is_named_as_spec(pattern):
         documents.update(file.path for file in foreign if is_named_as_spec(file.path))
-    contents.passed_over += sorted(documents)
+    contents.ignored += sorted(documents)
     contents.files = [file for file in contents.files if file.path not in documents]

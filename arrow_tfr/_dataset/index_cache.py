@@ -34,6 +34,7 @@ class IndexCache:
 
     @classmethod
     def at(cls, index_dir: str | None, storage_options: Mapping[str, Any] | None) -> "IndexCache":
+        """Return the cache in `index_dir` or, if that is None, the user's private one."""
         if index_dir is not None:
             return cls(*locate(index_dir, storage_options), True)
         folder = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
@@ -78,9 +79,9 @@ class IndexCache:
         with contextlib.suppress(OSError, StorageError):
             if self.is_shared and not self.store.create(claim, own):
                 is_running = PendingWrite.from_bytes(self.store.read(claim)).is_running()
-                began, patience = self.store.modified(claim), datetime.timedelta(seconds=patience_for(file))
+                began, timeout = self.store.modified(claim), datetime.timedelta(seconds=timeout_for(file))
                 is_mine = (
-                    is_running is False or not began or datetime.datetime.now(datetime.UTC) - began > patience
+                    is_running is False or not began or datetime.datetime.now(datetime.UTC) - began > timeout
                 )
         try:
             yield is_mine
@@ -90,7 +91,7 @@ class IndexCache:
                     self.store.remove([claim])
 
 
-def patience_for(file: File) -> float:
+def timeout_for(file: File) -> float:
     """Return how many seconds to wait for another process to index a file."""
     return _PATIENCE + file.size / 5e6
 

@@ -27,7 +27,7 @@ from .._io.index import SMALL, Index, IndexBuilder
 from .._io.restarts import find_restarts
 from .._io.upload import replacing
 from .._warnings import warn_all
-from .index_cache import IndexCache, patience_for, put_like
+from .index_cache import IndexCache, put_like, timeout_for
 from .names import index_name
 from .snapshot import DataFile, root_of
 
@@ -54,8 +54,8 @@ class Indexes:
 
     def of(self, file: DataFile) -> Index:
         """Return a file's index. If another process is building it, wait a while for that."""
-        deadline, pause = time.monotonic() + patience_for(file), 0.05
-        while (index := self._unless_claimed(file, time.monotonic() < deadline)) is None:
+        deadline, pause = time.monotonic() + timeout_for(file), 0.05
+        while (index := self._load_or_build(file, time.monotonic() < deadline)) is None:
             time.sleep(pause := min(2 * pause, 2))
         return index
 
@@ -66,7 +66,7 @@ class Indexes:
         """
         is_local = all(file.is_local for file in files)
         at_once = min(self._threads if is_local else min(requests_at_once(files), 16), len(files)) or 1
-        found = list(ordered_map(self._unless_claimed, files, at_once))
+        found = list(ordered_map(self._load_or_build, files, at_once))
         return [index or self.of(file) for file, index in zip(files, found)]
 
     def stored(self, file: DataFile) -> Index | None:
@@ -78,7 +78,11 @@ class Indexes:
         cached = self.cache.path_of(file, "index 2")
         return _load_index(file, self.cache.store, cached, is_cached=True) if cached else None
 
-    def _unless_claimed(self, file: DataFile, may_wait: bool = True) -> Index | None:
+    def _load_or_build(self, file: DataFile, may_wait: bool = True) -> Index | None:
+        """Return a file's index, building it if none is stored.
+
+        Unless `may_wait`, return None if another process is building it.
+        """
         key = file.location, file.handle
         if key not in self._known and (index := self.stored(file) or self._built(file, may_wait)):
             self._known[key] = (
@@ -119,6 +123,7 @@ class Indexes:
 
 
 def _stored_path(file: File) -> str:
+    """Return the path at which a file's index is kept beside its manifest."""
     name = file.entry.path if file.entry else posixpath.basename(file.path)
     return join(root_of(file), index_name(name))
 

@@ -100,6 +100,7 @@ class Log:
         self._state: State | None = None
 
     def _list(self) -> Iterable[str]:
+        """Return the names in the log's folder. On a store that cannot list it, there are none."""
         if self.store.can.lists_reliably:
             return self.store.names(join(self.root, FOLDER))
         try:  # Over HTTP any web page can pass for a listing, so only names of commits are trusted.
@@ -133,6 +134,7 @@ class Log:
         return known
 
     def path(self, name: str) -> str:
+        """Return the path of a file in the log's folder."""
         return join(join(self.root, FOLDER), name)
 
     def is_uncommitted(self, path: str) -> bool:
@@ -185,6 +187,7 @@ class Log:
         ]
 
     def commits(self, versions: Iterable[int]) -> list[Manifest]:
+        """Load the commits with these version numbers."""
         return self._load([commit_name(version) for version in versions])
 
     def _load(self, names: list[str]) -> list[Manifest]:

@@ -61,6 +61,7 @@ class Description:
 
     @functools.cached_property
     def as_json(self) -> dict[str, Any]:
+        """Return the keys that describe the data in a manifest."""
         name, _, version = (self.reference or "").partition(":")
         return {
             "registered": {"name": name, "version": int(version)} if name else None,
@@ -71,6 +72,7 @@ class Description:
 
     @classmethod
     def from_json(cls, document: Mapping[str, Any]) -> "Description":
+        """Validate and parse the keys of a manifest that describe the data."""
         keys = msgspec.convert(document, _DescriptionKeys)
         schema = None if keys.schema is None else Schema.from_json(json.dumps(keys.schema))
         if unknown := set(keys.notes.index) - set(schema.names if schema else ()):
@@ -104,9 +106,11 @@ class Manifest(msgspec.Struct, frozen=True, omit_defaults=True, dict=True, kw_on
 
     @functools.cached_property
     def by_path(self) -> dict[str, FileEntry]:
+        """The entries of the files, by their relative paths."""
         return {entry.path: entry for entry in self.files}
 
     def replace(self, **changes: Any) -> Self:
+        """Return a copy with some attributes changed."""
         return msgspec.structs.replace(self, **changes)
 
     def to_bytes(self) -> bytes:
@@ -185,6 +189,7 @@ def damaged(reason: str, url: str) -> CorruptRecordError:
 
 
 def load(store: FileStore, path: str) -> Manifest:
+    """Read and parse the manifest at `path`."""
     return parse(store.read(path), store.url(path))
 
 

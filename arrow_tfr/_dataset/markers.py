@@ -46,6 +46,7 @@ class PendingWrite(msgspec.Struct, frozen=True):
 
     @classmethod
     def of_this_process(cls, reads: int | None, erases: int = 0) -> "PendingWrite":
+        """Describe a write that this process runs, so that a vacuum can tell whether it still lives."""
         return cls(_machine(), _process_id(os.getpid()), reads, erases)
 
     def to_bytes(self) -> bytes:

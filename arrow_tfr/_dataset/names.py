@@ -98,7 +98,7 @@ def is_hidden(relative_path: str, pattern: str = "") -> bool:
     return False
 
 
-def is_passed_over(relative_path: str, pattern: str = "") -> bool:
+def is_ignored(relative_path: str, pattern: str = "") -> bool:
     """Tell whether a read of a folder or glob ignores this file because it is hidden or a companion.
 
     Companions, such as `.json` and `.idx` files, are recognized by their suffix.
@@ -114,11 +114,13 @@ def is_named_as_spec(path: str) -> bool:
     return path.lower().endswith(".spec")
 
 
-def is_named_as_document(path: str) -> bool:
+def has_non_tfrecord_name(path: str) -> bool:
+    """Tell whether a name suggests a file that is not TFRecord, such as a README, a CSV file or an image."""
     return _DOCUMENTS.search(path) is not None
 
 
 def is_named_as_data(path: str) -> bool:
+    """Tell whether a name suggests a TFRecord file or a shard."""
     return re.search(r"record|\.tfr|-of-\d|^part-", posixpath.basename(path).lower()) is not None
 
 
@@ -148,6 +150,7 @@ def numbered_sets(paths: Iterable[str]) -> list[str]:
 
 
 def _without_hive_folders(path: str) -> str:
+    """Remove the `key=value` folders from a path."""
     return re.sub(r"/[^/]*=[^/]*(?=/)", "", path)
 
 
@@ -221,6 +224,7 @@ def index_name(name: str) -> str:
 
 
 def statistics_name(name: str) -> str:
+    """Return the name of the file that holds a data file's statistics."""
     return f"{STATISTICS}/{_flat_name(name)}.statistics"
 
 
@@ -230,6 +234,7 @@ def companion_names(name: str) -> list[str]:
 
 
 def with_companions(names: Iterable[str]) -> list[str]:
+    """Return the names of these data files, each followed by those of its index and its statistics."""
     return [path for name in names for path in (name, *companion_names(name))]
 
 

@@ -32,7 +32,7 @@ class Change:
     added: Sequence[FileEntry]  # with their places in the dataset's order
     removed: Sequence[str] = ()
     begins_anew: bool = False  # True if the new version holds only the added files.
-    keys: Sequence[str] = ()  # the idempotency keys that it remembers all the same
+    keys: Sequence[str] = ()  # the idempotency keys that it still remembers
     tags: dict[str, int] | None = None  # all the tags, if they change
 
 
@@ -282,6 +282,7 @@ def check_version(expected: int | None, newest: int, url: str) -> None:
 
 
 def conflict_error(url: str | None) -> ConflictError:
+    """Return the error for a write that lost a race with another."""
     return ConflictError(
         "another write committed here while this one ran, so this one was not committed. Look at what is "
         "there now, and run it again if it should still apply.",

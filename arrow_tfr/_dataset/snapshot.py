@@ -142,10 +142,12 @@ class Resolved:
 
     @property
     def _snapshot(self) -> Snapshot:
+        """The files that this source was resolved to."""
         raise NotImplementedError
 
 
 def _has_wrong_size(file: DataFile) -> bool:
+    """Tell whether a file's size differs from what its manifest says."""
     return file.entry is not None and file.info.is_sized and file.entry.bytes != file.size
 
 

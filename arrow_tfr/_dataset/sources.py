@@ -209,7 +209,7 @@ def snapshot_of(contents: Contents, base: str, pattern: str | None = None) -> Sn
         raise _no_data_error(contents, base, pattern)
     faults = []
     gaps, remarks = _shard_set_warnings(store, [f for f in contents.files if f.entry is None])
-    if left_out := [store.url(path) for path in contents.strays + contents.unfinished]:
+    if left_out := [store.url(path) for path in contents.untracked + contents.unfinished]:
         faults.append(
             f"{url}: left out {listing(left_out, 3)}, which no commit of the dataset lists: from a write "
             "that is running or died, or copied in. Remove such files, or read them by name.",
@@ -239,13 +239,14 @@ def _no_data_error(contents: Contents, base: str, pattern: str | None) -> TFReco
             path=url,
         )
     names = sorted(
-        relative(base, path) for path in contents.passed_over + contents.strays if f"{FOLDER}/" not in path
+        relative(base, path) for path in contents.ignored + contents.untracked if f"{FOLDER}/" not in path
     )
-    hint = f" Passed over {listing(names, 5)}: name a file to read it all the same." if names else ""
+    hint = f" Skipped {listing(names, 5)}: name a file to read it anyway." if names else ""
     return MissingFileError(f"no data file {'matches' if pattern else 'is there'}.{hint}", path=url)
 
 
 def _has_shard_manifest(file: DataFile) -> bool:
+    """Tell whether a file belongs to a shard set that has a manifest."""
     return bool(file.sidecar and posixpath.basename(file.sidecar).startswith(f"{SHARDS}."))
 
 

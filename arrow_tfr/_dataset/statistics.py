@@ -41,6 +41,7 @@ def summary_of(file: DataFile) -> Statistics | None:
 
 
 def _path_of(file: File) -> str:
+    """Return the path of the file that holds a data file's statistics."""
     return join(
         root_of(file), statistics_name(file.entry.path if file.entry else posixpath.basename(file.path))
     )

@@ -109,9 +109,11 @@ class _Parser:
     rebuild: Callable[[pa.Buffer], pc.Expression]
 
     def _constant(self, node: _Tree) -> pa.Scalar:
+        """Return the Arrow scalar that a literal node stands for."""
         return self.constants.column(int(node.value))[0]
 
     def as_filter(self, node: _Tree) -> Filter:
+        """Convert a node of a pyarrow expression to a filter. What is no simple test is left to pyarrow."""
         if node.kind == "call" and node.value in _LOGICAL:
             return Logical(_LOGICAL[node.value], tuple(map(self.as_filter, self._operands(node))))
         return (self._condition(node) if node.kind == "call" else None) or self._function(node)
@@ -151,6 +153,7 @@ class _Parser:
         return None
 
     def _comparison(self, column: str, operator: str, literal: _Tree) -> Condition | None:
+        """Return the condition that compares a column with a literal, or None if the literal is null."""
         value = self._constant(literal)
         if not value.is_valid:
             return None

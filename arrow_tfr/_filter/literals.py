@@ -193,6 +193,7 @@ def domain_of(type_: pa.DataType, is_rounded: bool) -> Domain:
 
 
 def _as_python(literal: Any) -> Any:
+    """Convert an Arrow or NumPy scalar to a Python value. NumPy's times stay, to keep their nanoseconds."""
     if isinstance(literal, pa.Scalar):
         return literal.as_py()
     return literal.item() if isinstance(literal, np.generic) and literal.dtype.kind not in "mM" else literal
@@ -233,6 +234,7 @@ def _seconds_since_epoch(literal: Any, zone: str | None) -> fractions.Fraction:
 
 
 def _seconds_since_midnight(literal: Any) -> fractions.Fraction:
+    """Convert a time of day, or its ISO text, to an exact number of seconds."""
     if isinstance(literal, pa.Time64Scalar):
         return literal.value * _SECONDS[literal.type.unit]
     literal = _as_python(literal)

@@ -67,7 +67,7 @@ class Bounds:
         return ~self.has_nans & (~self.has_values | (is_single & ~self.has_nulls))
 
 
-class Outcomes(NamedTuple):
+class PossibleResults(NamedTuple):
     """The possible results of a test: for each file or block, whether a row can give true, false or null."""
 
     true: Any = True
@@ -88,7 +88,7 @@ class Node(abc.ABC):
         """Return the result for each row."""
 
     @abc.abstractmethod
-    def outcomes(self, bounds: Mapping[str, Bounds]) -> Outcomes:
+    def possible_results(self, bounds: Mapping[str, Bounds]) -> PossibleResults:
         """Return the results that are possible. Nothing is known of a column that `bounds` lacks."""
 
 
@@ -101,18 +101,19 @@ class Compare(Node):
     value: pa.Scalar
 
     def _test(self, values: pa.Array) -> pa.Array:
+        """Compare each value with the literal."""
         return pc.call_function(_KERNELS[self.operator], [comparable(values), self.value])
 
     def mask(self, values: Values) -> pa.Array:
         return self._test(values(self.column))
 
-    def outcomes(self, bounds: Mapping[str, Bounds]) -> Outcomes:
+    def possible_results(self, bounds: Mapping[str, Bounds]) -> PossibleResults:
         if (known := bounds.get(self.column)) is None:
-            return Outcomes()
+            return PossibleResults()
         best, worst = (known.low, known.high) if self.operator.startswith("<") else (known.high, known.low)
         can_pass = known.has_values & _as_flags(self._test(best), unknown=True)
         can_fail = known.has_values & ~_as_flags(self._test(worst), unknown=False)
-        return Outcomes(can_pass, can_fail | known.has_nans, known.has_nulls)
+        return PossibleResults(can_pass, can_fail | known.has_nans, known.has_nulls)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -126,10 +127,12 @@ class IsIn(Node):
 
     @functools.cached_property
     def _sorted(self) -> np.ndarray:
+        """The members as Python objects, in ascending order."""
         return np.array(self.members.to_pylist(), object)
 
     @functools.cached_property
     def _set(self) -> frozenset[Any]:
+        """The members as a Python set."""
         return frozenset(self._sorted)
 
     def mask(self, values: Values) -> pa.Array:
@@ -164,14 +167,14 @@ class IsIn(Node):
             )
         return counts
 
-    def outcomes(self, bounds: Mapping[str, Bounds]) -> Outcomes:
+    def possible_results(self, bounds: Mapping[str, Bounds]) -> PossibleResults:
         if (known := bounds.get(self.column)) is None:
-            return Outcomes()
+            return PossibleResults()
         last = self._members_below(known.high, "right", len(self.members))
         overlaps = last > self._members_below(known.low, "left", 0)
         can_pass = known.has_values & overlaps
         can_fail = known.has_values & ~(overlaps & known.is_constant)
-        return Outcomes(
+        return PossibleResults(
             can_pass | (known.has_nulls & (self.if_null is True)) | (known.has_nans & self.if_nan),
             can_fail | (known.has_nulls & (self.if_null is False)) | (known.has_nans & (not self.if_nan)),
             known.has_nulls & (self.if_null is None),
@@ -185,9 +188,9 @@ class Not(Node):
     def mask(self, values: Values) -> pa.Array:
         return pc.invert(self.operand.mask(values))
 
-    def outcomes(self, bounds: Mapping[str, Bounds]) -> Outcomes:
-        true, false, null = self.operand.outcomes(bounds)
-        return Outcomes(false, true, null)
+    def possible_results(self, bounds: Mapping[str, Bounds]) -> PossibleResults:
+        true, false, null = self.operand.possible_results(bounds)
+        return PossibleResults(false, true, null)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -197,12 +200,12 @@ class And(Node):
     def mask(self, values: Values) -> pa.Array:
         return functools.reduce(pc.and_kleene, (operand.mask(values) for operand in self.operands))
 
-    def outcomes(self, bounds: Mapping[str, Bounds]) -> Outcomes:
-        def both(a: Outcomes, b: Outcomes) -> Outcomes:
+    def possible_results(self, bounds: Mapping[str, Bounds]) -> PossibleResults:
+        def both(a: PossibleResults, b: PossibleResults) -> PossibleResults:
             null = (a.null & (b.true | b.null)) | (b.null & a.true)
-            return Outcomes(a.true & b.true, a.false | b.false, null)
+            return PossibleResults(a.true & b.true, a.false | b.false, null)
 
-        return functools.reduce(both, (operand.outcomes(bounds) for operand in self.operands))
+        return functools.reduce(both, (operand.possible_results(bounds) for operand in self.operands))
 
 
 def any_of(operands: Iterable[Node]) -> Node:
@@ -220,13 +223,13 @@ class Opaque(Node):
     def mask(self, values: Values) -> pa.Array:
         return self.evaluate(pa.table({name: plain(values(name)) for name in self.columns}))
 
-    def outcomes(self, bounds: Mapping[str, Bounds]) -> Outcomes:
+    def possible_results(self, bounds: Mapping[str, Bounds]) -> PossibleResults:
         if not all(name in bounds for name in self.columns):
-            return Outcomes()
+            return PossibleResults()
         is_constant = np.all([bounds[name].is_constant for name in self.columns], axis=0)
         results = spread(self.mask(lambda name: bounds[name].low.filter(is_constant)), is_constant)
         is_true, is_null = _as_flags(results, unknown=False), results.is_null().to_numpy(zero_copy_only=False)
-        return Outcomes(is_true | ~is_constant, ~(is_true | is_null) | ~is_constant, is_null)
+        return PossibleResults(is_true | ~is_constant, ~(is_true | is_null) | ~is_constant, is_null)
 
 
 class Unbound(Node):
@@ -235,5 +238,5 @@ class Unbound(Node):
     def mask(self, values: Values) -> pa.Array:
         raise AssertionError("a predicate that was bound to part of a schema cannot test rows")
 
-    def outcomes(self, bounds: Mapping[str, Bounds]) -> Outcomes:
-        return Outcomes()
+    def possible_results(self, bounds: Mapping[str, Bounds]) -> PossibleResults:
+        return PossibleResults()

@@ -88,5 +88,6 @@ def _literals(expression: pl.Expr, column_type: pl.DataType) -> list[Any]:
 
 
 def _evaluate(predicate: pl.Expr, types: pl.Schema, table: pa.Table) -> pa.Array:
+    """Let Polars evaluate its predicate on a table, and return the mask."""
     frame = pl.DataFrame(table).cast({name: types[name] for name in table.column_names if name in types})
     return frame.with_columns(predicate.alias("result"))["result"].to_arrow()

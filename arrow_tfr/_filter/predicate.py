@@ -103,7 +103,7 @@ class Predicate:
 
     def classify(self, bounds: Mapping[str, Bounds], count: int) -> np.ndarray:
         """Return a Match for each of `count` files or blocks, given the bounds of some of their columns."""
-        true, false, null = (np.broadcast_to(flags, count) for flags in self.root.outcomes(bounds))
+        true, false, null = (np.broadcast_to(flags, count) for flags in self.root.possible_results(bounds))
         return np.where(true, np.where(false | null, Match.SOME, Match.ALL), Match.NONE)
 
 

@@ -24,6 +24,7 @@ class Condition:
 
     @property
     def columns(self) -> tuple[str, ...]:
+        """The one column that this tests."""
         return (self.column,)
 
     def __str__(self) -> str:
@@ -51,6 +52,7 @@ class Logical:
 
     @property
     def columns(self) -> tuple[str, ...]:
+        """The columns that the operands test, each once."""
         return tuple(dict.fromkeys(name for operand in self.operands for name in operand.columns))
 
 

@@ -143,7 +143,7 @@ class _CsvFile:
                 path=self.url,
             )
         if above := [cells[0] for cells in filled[:index] if cells]:
-            warn_all([f"{self.url}: passed over the rows above the header, which begin {listing(above, 3)}."])
+            warn_all([f"{self.url}: skipped the rows above the header, which begin {listing(above, 3)}."])
         return index + 1, [cell for cell in row if cell is not None]
 
     def _rows(self) -> Iterator[tuple[int, pa.RecordBatch, pa.RecordBatch | None]]:
@@ -204,7 +204,7 @@ class _CsvFile:
             blank += is_filled.false_count
             yield rows.filter(is_filled) if is_filled.false_count else rows
         if blank:
-            warn_all([f"{self.url}: passed over {plural(blank, 'row')} with no value in any cell."])
+            warn_all([f"{self.url}: skipped {plural(blank, 'row')} with no value in any cell."])
 
     def batches(self, spill: Spill) -> list[dict[str, Callable[[], pa.RecordBatch]]]:
         """Put the cells into a spill. Return, for each batch, a function that loads each named column."""
@@ -218,6 +218,7 @@ class _CsvFile:
 
 
 def _has_text(cells: pa.Array) -> pa.Array:
+    """Return a mask of the cells that hold more than whitespace."""
     return pc.not_equal(pc.utf8_trim_whitespace(cells), "").fill_null(False)
 
 

@@ -42,11 +42,13 @@ class _Parser:
     rival_group: str | None = None
 
     def read(self, cells: pa.Array) -> pa.Array:
+        """Convert text cells to this parser's type. Raise ValueError if one does not fit."""
         if self.pattern and not _all_match(cells, self.pattern):
             raise ValueError
         return self.convert(cells)
 
     def accepts(self, chunks: Iterable[pa.Array]) -> bool:
+        """Tell whether all the cells fit this parser's type."""
         try:
             for cells in chunks:
                 self.read(cells[:1])  # Most parsers already fail on the first cell.
@@ -198,6 +200,7 @@ class TextColumn:
         )
 
     def _warn_if_mostly_numbers(self) -> None:
+        """Warn if a column is read as text although most of its cells are numbers."""
         numbers, others, example, has_fractions = 0, 0, None, False
         most = sum(len(load()) for load in self._chunks)
         for cells in self._filled():

@@ -29,6 +29,7 @@ class Embedding:
     storage_options: Mapping[str, Any] | None
 
     def schema(self, schema: pa.Schema) -> pa.Schema:
+        """Return the schema with the columns of paths changed to binary. Raise if one is not text."""
         for name in self.columns:
             if name not in schema.names or not is_text(plain_type(schema.field(name).type)):
                 advice = "" if name in schema.names else near_matches(name, schema.names)
@@ -41,6 +42,7 @@ class Embedding:
     def batches(
         self, batches: Iterable[tuple[DataFile, pa.RecordBatch]]
     ) -> Iterator[tuple[DataFile, pa.RecordBatch]]:
+        """Yield the batches with each path replaced by its file's content."""
         done: collections.Counter[str] = collections.Counter()
         for file, batch in batches:
             for start in range(0, len(batch), _ROWS):
@@ -55,6 +57,7 @@ class Embedding:
                 yield file, part
 
     def _content(self, file: DataFile, name: str, cell: tuple[int, str | None]) -> bytes | None:
+        """Read the file that one cell names. Raise if it is missing, or outside the input's folder."""
         row, text = cell
         if text is None:
             return None

@@ -19,7 +19,7 @@ from .._codec.overrides import is_glob
 from .._codec.planning import SchemaSpec
 from .._codec.tables import batch_of
 from .._dataset.folders import files_matching
-from .._dataset.names import glob_base, in_natural_order, is_hidden, is_passed_over, partition_values
+from .._dataset.names import glob_base, in_natural_order, is_hidden, is_ignored, partition_values
 from .._dataset.snapshot import DataFile
 from .._dataset.sources import spooled
 from .._scan.options import ReadOptions
@@ -44,7 +44,7 @@ def expand(store: FileStore, path: str) -> tuple[list[DataFile], list[str]]:
     names = {
         name: file for file in in_natural_order(found) if not is_hidden(name := relative(base, file), pattern)
     }
-    data = [name for name in names if not is_passed_over(name, pattern)]
+    data = [name for name in names if not is_ignored(name, pattern)]
     json = [name for name in names if name.lower().endswith(".json")]
     files = [
         DataFile(store, names[name], found[names[name]], partition_values(name)) for name in data or json
@@ -96,13 +96,11 @@ class Input:
         """The data files of all the sources. A pipe is copied first, so that it can be read twice."""
         files = []
         for source in self.sources:
-            found, passed_over = expand(*locate(source, self.options.storage_options))
+            found, ignored = expand(*locate(source, self.options.storage_options))
             if not found:
                 raise MissingFileError("no such file, or nothing matches.", path=source)
-            if passed_over and self.format == "jsonl":
-                warn_all(
-                    [f"{redact(source)}: passed over {listing(passed_over, 3)}. Name it too, if it is data."]
-                )
+            if ignored and self.format == "jsonl":
+                warn_all([f"{redact(source)}: skipped {listing(ignored, 3)}. Name it too, if it is data."])
             others = [file.url for file in found if not re.search(r"\.[ct]sv(\.\w+)?$", file.path.lower())]
             if self.format == "csv" and 0 < len(others) < len(found):  # Any text would read as CSV.
                 raise OptionError(f"{listing(others, 3)} is not named as CSV. Choose the files with a glob.")

@@ -66,15 +66,17 @@ class _Lines:
         return objects
 
     def cells(self, name: str) -> list[Any]:
+        """Return each line's value for a key, or None where it has none."""
         return [item.get(name) for item in self.objects]
 
     def first(self, count: int) -> "_Lines":
+        """Return only the first `count` lines."""
         return dataclasses.replace(self, numbers=self.numbers[:count], texts=self.texts[:count])
 
     def parsed_by_arrow(self, types: Mapping[str, pa.DataType]) -> pa.RecordBatch | None:
         """Return the lines as columns of exactly these types, or None if Python must parse them."""
         is_plain = all(
-            _is_plain(type_) and not self.source.spec.declared(name) for name, type_ in types.items()
+            _pyarrow_parses(type_) and not self.source.spec.declared(name) for name, type_ in types.items()
         )
         if not (types and is_plain and self.texts and all(text[0] == "{" for text in self.texts)):
             return None
@@ -100,7 +102,8 @@ class _Lines:
         )
 
 
-def _is_plain(type_: pa.DataType) -> bool:
+def _pyarrow_parses(type_: pa.DataType) -> bool:
+    """Tell whether pyarrow's JSON reader gives the same values of this type as Python's does."""
     element = type_.value_type if pa.types.is_list(type_) else type_
     return type_ == pa.null() or element in (pa.bool_(), pa.int64(), pa.float64(), pa.string())
 
@@ -139,6 +142,7 @@ def _objects_as_text(source: Input, file: DataFile) -> Iterator[tuple[int, str]]
 
 
 def _batches(source: Input) -> Iterator[_Lines]:
+    """Yield the lines of the source's files, in groups of a bounded size."""
     for file in source.files:
         lines, size = _Lines(source, file), 0
         for number, line in _objects_as_text(source, file):
@@ -215,6 +219,7 @@ class _Inference:
         self.clashing: set[str] = set()
 
     def _type_of(self, lines: _Lines, name: str) -> pa.DataType:
+        """Infer the type of one key from these lines, taking the user's options into account."""
         spec, wanted = self._source.spec, self._source.wanted
         stated = spec.declared(name)
         if wanted and name not in wanted:
@@ -236,6 +241,7 @@ class _Inference:
         return everyday_type(cells.type)
 
     def add(self, lines: _Lines) -> None:
+        """Widen the types that were inferred so far, so that they also fit these lines."""
         for name in dict.fromkeys(key for item in lines.objects for key in item):
             found = self._type_of(lines, name)
             before = self.types.setdefault(name, found)

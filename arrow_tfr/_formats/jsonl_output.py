@@ -55,11 +55,13 @@ def _json_texts(array: pa.Array) -> pa.Array:
 
 
 def _texts_by_python(array: pa.Array) -> pa.Array:
+    """Return the JSON text of each value, by way of Python. It is slow, and handles every type."""
     encode = json.JSONEncoder(ensure_ascii=False).encode
     return pa.array([encode(jsonable(value)) for value in python_values(array)], pa.large_string())
 
 
 def _joined(*parts: pa.Array | str) -> pa.Array:
+    """Concatenate columns of text and constant strings, row by row."""
     texts = (pa.scalar(part, pa.large_string()) if isinstance(part, str) else part for part in (*parts, ""))
     return pc.binary_join_element_wise(*texts)
 

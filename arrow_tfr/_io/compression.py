@@ -28,7 +28,8 @@ class Codec(abc.ABC):
         """Tell whether a file that begins with these 12 bytes is in this format."""
 
     @abc.abstractmethod
-    def trailer(self, checksum: int, size: int) -> bytes: ...
+    def trailer(self, checksum: int, size: int) -> bytes:
+        """Return the bytes that end a stream with this checksum and this uncompressed size."""
 
 
 class _Gzip(Codec):
@@ -302,6 +303,7 @@ class Deflater:
         return block
 
     def _deflate(self, block: bytearray | memoryview, last: bool) -> bytes:
+        """Compress one block on its own, so that it can also be inflated on its own."""
         if self._level is None:
             stream: Any = isal_zlib.compressobj(2, wbits=-15)
         else:

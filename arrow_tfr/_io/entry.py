@@ -38,6 +38,7 @@ class FileEntry(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
     statistics: str | None = None  # those of some of its columns, in base64
 
     def replace(self, **changes: Any) -> Self:
+        """Return a copy with some attributes changed."""
         return msgspec.structs.replace(self, **changes)
 
 

@@ -146,6 +146,7 @@ class File:
         return None
 
     def _moved_path_and_info(self) -> tuple[str, Info] | None:
+        """Return the path and the status of a file that a commit has moved aside, or None."""
         return (moved.path, moved.info) if (moved := self.moved()) else None
 
     def fetched(self, size: int) -> Self:
@@ -229,6 +230,7 @@ def _edges_match(stream: BinaryIO, entry: FileEntry) -> bool:
 
 
 def _read_edges_checksum(stream: BinaryIO) -> int:
+    """Read a file's first and last bytes, and return their checksum."""
     size = size_of(stream)
     stream.seek(0)
     head = stream.read(EDGE)

@@ -69,6 +69,7 @@ class Positions:
         return self.first + (np.arange(len(self.starts)) if self.chosen is None else self.chosen)
 
     def _part_of(self, index: int) -> int:
+        """Return which of the files that were joined in this chunk holds the record at `index`."""
         assert self.parts
         return (
             int(np.searchsorted(self.parts[2], index if self.chosen is None else self.chosen[index], "right"))
@@ -109,6 +110,7 @@ class Records:
         return self.positions.starts
 
     def where(self, index: int) -> dict[str, Any]:
+        """Return the path, record number and offset of the record at `index`, for an error."""
         return self.positions.where(index)
 
     @property
@@ -237,6 +239,7 @@ class _Window:
         self.ended = False
 
     def drop(self, count: int) -> None:
+        """Move the window's start forward by `count` bytes."""
         self.data = self.data[count:]
         self.position += count
 
@@ -259,6 +262,7 @@ class _Window:
         return len(self.data) >= wanted
 
     def _read(self, target: memoryview) -> int:
+        """Fill `target` from the stream, or as much of it as there is. Return the number of bytes."""
         done = 0
         while done < len(target) and not self.ended:
             count = self.stream.readinto(target[done:])
@@ -327,6 +331,7 @@ class _Walker:
         return records
 
     def _error(self, message: str) -> CorruptRecordError:
+        """Return an error that is located at the current record."""
         return CorruptRecordError(
             message, path=self.file.url, record=self.record, offset=self.window.position
         )

@@ -137,6 +137,7 @@ class IndexBuilder:
             self._marks = bytearray(np.frombuffer(self._marks, np.int64).reshape(-1, 2)[::2].tobytes())
 
     def index(self, is_compressed: bool = False, blocks: Sequence[int] = ()) -> Index:
+        """Return the index of the records that were added."""
         marks = np.concatenate([np.frombuffer(self._marks, np.int64).reshape(-1, 2), [self._end]])
         marks = marks[np.diff(marks[:, 0], prepend=-1) > 0]
         return Index(marks, np.array(blocks, np.int64) if blocks else None, is_compressed)

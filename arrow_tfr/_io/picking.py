@@ -205,9 +205,11 @@ class _PayloadBuffer:
         self._count += len(part.numbers)
 
     def picks(self) -> PickedRecords:
+        """Return the records that were fetched into this buffer."""
         return PickedRecords(self._data, self._found[0], self._found[1], self._wanted, self._found[2])
 
     def _error_for(self, part: RecordRequest, status: Picked, where: dict[str, Any]) -> TFRecordError:
+        """Return the error for a record that the core could not fetch or verify."""
         where["path"] = part.file.url
         if status == Picked.UNREADABLE:
             return StorageError("the system could not read it.", **where)

@@ -153,6 +153,7 @@ def _guess_frame_start(file: File, start: int, stop: int) -> int:
 
 
 def _cannot_split(file: File, offset: int) -> CorruptRecordError:
+    """Return the error for a byte range whose first record cannot be found with certainty."""
     return CorruptRecordError(
         "this file cannot be split here: a record holds bytes that look like TFRecord frames, or the file "
         "is damaged. Pass blocksize=None to read it from its start.",

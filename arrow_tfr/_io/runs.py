@@ -43,7 +43,7 @@ class SharedFile:
 
 def read_run(
     file: File,
-    pinned: SharedFile,
+    shared_file: SharedFile,
     start: int,
     stop: int,
     frame_options: FrameOptions,
@@ -64,7 +64,7 @@ def read_run(
         if size > len(buffer):
             buffer = memoryview(pa.allocate_buffer(size + size // 4 * (size < 1 << 26))).cast("B")
         data = buffer[:size]
-        if not (size and rows.fill(pinned.descriptor, data, start)):
+        if not (size and rows.fill(shared_file.descriptor, data, start)):
             raise FastPathError
         skip = framing.find_header(data, 0) if is_guess else 0
         if skip < 0:

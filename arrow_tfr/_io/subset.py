@@ -37,6 +37,7 @@ class RecordSubset:
         return kept[np.frombuffer(self.bits, np.uint8)[places >> 3] >> (places & 7) & 1 > 0]
 
     def _filter_chunks(self, chunks: Iterable[Any]) -> Iterator[Any]:
+        """Yield the chunks with only this subset's records, and stop after its last one."""
         for records in chunks:
             kept = self._positions_in(numbers := records.positions.numbers)
             if len(kept) or records.damage:

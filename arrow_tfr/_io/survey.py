@@ -46,6 +46,7 @@ class _Tap(io.RawIOBase):
         return self._stream.tell()
 
     def readinto(self, target: Any) -> int:
+        """Read from the stream, and add the bytes that were not seen before to the file's checksum."""
         start = self.tell()
         count = self._stream.readinto(target)  # type: ignore[attr-defined]
         if start <= self.seen < start + count:

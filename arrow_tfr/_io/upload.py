@@ -112,11 +112,11 @@ class Upload:
         except (FileExistsError, UnknownOutcomeError):
             raise
         except Exception as error:
-            if store.is_sure(error):
+            if store.is_definite_failure(error):
                 raise
             with contextlib.suppress(Exception):
                 if self._is_published():
-                    return store.forget(self.path)
+                    return store.evict_from_cache(self.path)
                 if self._exclusive and store.info(self.path):
                     error = FileExistsError(self.path)
             if isinstance(error, FileExistsError):
@@ -125,9 +125,10 @@ class Upload:
                 f"sending this file failed ({error!r}). The outcome is unknown: it may still appear, whole.",
                 path=store.url(self.path),
             ) from error
-        store.forget(self.path)
+        store.evict_from_cache(self.path)
 
     def _send(self) -> None:
+        """Make the finished file appear under its final name, in the way that the store supports."""
         store, path = self._store, self.path
         if self._publish_method == Publish.RENAME:
             store.rename(self._temporary, path, exclusive=self._exclusive)
@@ -155,7 +156,7 @@ class Upload:
         if info is None or info.size != self._size:
             return False
         crc = 0
-        self._store.forget(self.path)
+        self._store.evict_from_cache(self.path)
         with File(self._store, self.path, info).open() as stream:
             while data := stream.read(_ONE_REQUEST):
                 crc = crc32c.crc32c(data, crc)

@@ -47,6 +47,7 @@ class Block:
         return cls(frames, np.frombuffer(bounds, np.int64), folder, header)
 
     def replace(self, **changes: Any) -> "Block":
+        """Return a copy with some attributes changed."""
         return dataclasses.replace(self, **changes)
 
     def __len__(self) -> int:
@@ -54,6 +55,7 @@ class Block:
 
     @property
     def size(self) -> int:
+        """The number of bytes that the framed records take."""
         return int(self.bounds[-1] - self.bounds[0])
 
     def split(self, rows: int) -> tuple["Block", "Block"]:
@@ -117,6 +119,7 @@ class FileWriter:
         self._append(block)
 
     def _append(self, block: Block) -> None:
+        """Write a block, and add it to the file's index, statistics and manifest entry."""
         self._index_builder.add(block.bounds, self.entry_builder.rows, self.entry_builder.frame_bytes)
         self.entry_builder.add_frames(block.bounds)
         self._statistics_builder.add(block.bounds, block.columns, block.rows)
@@ -139,6 +142,7 @@ class FileWriter:
         )
 
     def _emit(self, pieces: Iterable[bytes | memoryview]) -> None:
+        """Write bytes to the file, and add them to its size and checksum."""
         for piece in pieces:
             self._file.write(piece)
             self.entry_builder.add_bytes(piece)

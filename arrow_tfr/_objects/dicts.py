@@ -92,10 +92,12 @@ class KeyTypes(dict[str, pa.DataType]):
 
 
 def _record_type(spec: SchemaSpec) -> str:
+    """Return the record type that the options ask for, or that they imply."""
     return spec.record_type or (SEQUENCE_EXAMPLE if spec.sequence else EXAMPLE)
 
 
 def _field(name: str, type_: pa.DataType, sequence: bool, spec: SchemaSpec, dynamic: bool = False) -> Field:
+    """Build the field for a key of the dicts, with the encoding that the options give it."""
     encoding = spec.overrides.encoding_of(name) or ("exact" if spec.float64 == "exact" else None)
     return Field(name, type_, sequence=sequence, encoding=encoding, dynamic=dynamic)
 

@@ -8,6 +8,7 @@ import pyarrow as pa
 
 
 def has_no_arrow_type(dtype: Any) -> bool:
+    """Tell whether a dtype is one of periods or intervals, which Arrow holds only as extension types."""
     return isinstance(dtype, pd.PeriodDtype | pd.IntervalDtype)
 
 

@@ -16,10 +16,19 @@ def _register_with_jax() -> None:
 
 @dataclasses.dataclass(eq=False)
 class Ragged:
-    """Rows of different lengths: row i is `values[offsets[i]:offsets[i + 1]]`.
+    """A batch of lists that differ in length. Row i is `values[offsets[i]:offsets[i + 1]]`.
 
-    For a list of lists, `values` is a Ragged too. `mask` is True for rows that are null, which are empty,
-    and is None if none is. Once JAX has been imported, a Ragged is a pytree.
+    Once JAX has been imported, a Ragged is a pytree.
+
+    Args:
+        values: The values of all the rows, end to end. For a list of lists, this is a Ragged too.
+        offsets: Where each row begins in `values`, and then where the last one ends.
+        mask: True for each row that is null, and therefore empty. It is None if no row is.
+
+    Examples:
+        >>> lists = tfr.Ragged(np.array([1, 2, 3]), np.array([0, 2, 3]))
+        >>> lists[0].tolist(), lists.lengths.tolist()
+        ([1, 2], [2, 1])
     """
 
     values: Any
@@ -49,32 +58,47 @@ class Ragged:
         return self.offsets[1:] - self.offsets[:-1]
 
     def to(self, *arguments: Any, **keywords: Any) -> "Ragged":
-        """Apply PyTorch's `Tensor.to` to the values.
+        """Move a Ragged of PyTorch tensors to a device, or change the type of its values.
 
-        The offsets follow to the device, and keep their type.
+        Args:
+            arguments: As for `torch.Tensor.to`.
+            keywords: As for `torch.Tensor.to`.
+
+        Returns:
+            A new `Ragged`. Its offsets follow to the device, and keep their type.
+
+        Examples:
+            >>> import torch
+            >>> tfr.Ragged(torch.ones(3), torch.tensor([0, 2, 3])).to(torch.bfloat16).offsets.dtype
+            torch.int64
         """
         device = self.offsets.new_empty(0).to(*arguments, **keywords).device
         values = self.values if type(self.values) is list else self.values.to(*arguments, **keywords)
         return Ragged(values, self.offsets.to(device, non_blocking=keywords.get("non_blocking", False)))
 
     def pin_memory(self) -> "Ragged":
-        """Return a copy whose PyTorch tensors are in pinned memory."""
+        """Return a copy whose tensors are in pinned memory. PyTorch calls this for `pin_memory=True`."""
         return Ragged(
             self.values if type(self.values) is list else self.values.pin_memory(), self.offsets.pin_memory()
         )
 
     def to_padded(self, fill: Any = None, length: int | None = None, truncate: bool = False) -> Any:
-        """Return a dense array in which all rows have one length.
-
-        If this holds PyTorch tensors, the result is a tensor, or nested lists for text.
+        """Pad the rows to one length.
 
         Args:
             fill: The padding. The default is zero or an empty string.
             length: The length of the rows. The default is that of the longest.
             truncate: Cut the rows that are longer than `length`.
 
+        Returns:
+            A NumPy array. If this holds PyTorch tensors, the result is a tensor, or nested lists for text.
+
         Raises:
             ValueError: A row would be cut without `truncate`, or `fill` does not fit the values' type.
+
+        Examples:
+            >>> tfr.Ragged(np.array([1, 2, 3]), np.array([0, 2, 3])).to_padded(-1).tolist()
+            [[1, 2], [3, -1]]
         """
         is_torch = hasattr(self.offsets, "new_tensor")
         offsets = self.offsets.numpy(force=True) if is_torch else np.asarray(self.offsets)
@@ -103,6 +127,7 @@ class Ragged:
 
 
 def _check_fill(fill: Any, dtype: Any, limits: Any) -> None:
+    """Raise if an integer for padding is outside the range of the values' type."""
     if isinstance(fill, numbers.Integral) and not limits.min <= int(fill) <= limits.max:
         raise ValueError(
             f"fill={fill} does not fit values of {dtype}. Read them as a wider type with types=."
@@ -110,6 +135,7 @@ def _check_fill(fill: Any, dtype: Any, limits: Any) -> None:
 
 
 def _padded_array(values: np.ndarray, is_real: np.ndarray, fill: Any) -> np.ndarray:
+    """Spread NumPy values over the places where `is_real` is true, and put `fill` in the others."""
     if fill is None and values.dtype == object:
         fill = b"" if values.size and isinstance(values.flat[0], bytes) else ""
     if values.dtype.kind in "iu":
@@ -124,6 +150,7 @@ def _padded_array(values: np.ndarray, is_real: np.ndarray, fill: Any) -> np.ndar
 
 
 def _padded_tensor(values: Any, is_real: np.ndarray, fill: Any) -> Any:
+    """Spread PyTorch values over the places where `is_real` is true, and put `fill` in the others."""
     torch = sys.modules["torch"]
     if not values.is_floating_point() and values.dtype != torch.bool:
         _check_fill(fill, values.dtype, torch.iinfo(values.dtype))

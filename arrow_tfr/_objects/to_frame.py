@@ -119,6 +119,7 @@ def _convert_if_special(
 
 
 def _as_tuples(label: Any) -> Any:
+    """Turn the lists in a column label back into the tuples that they were before JSON."""
     return tuple(map(_as_tuples, label)) if isinstance(label, list) else label
 
 
@@ -177,6 +178,11 @@ def rectangular_cells(schema: pa.Schema) -> dict[str, Blocks]:
 
 @functools.lru_cache(maxsize=16)
 def _rectangular_cells(text: bytes) -> dict[str, Blocks]:
+    """Find the columns whose cells are N-dimensional arrays, and not arrays of arrays, with their ranks.
+
+    `text` is the schema's JSON.
+    """
+
     def ranks(type_: pa.DataType, leaves: Iterator[Leaf]) -> Blocks:
         if pa.types.is_struct(inner := axes_of(type_)[1]):
             return [ranks(child.type, leaves) for child in inner]

@@ -222,6 +222,7 @@ def precision(option: str, value: Any) -> str | None:
 
 
 def compression_level(option: str, value: Any) -> int:
+    """Check a zlib compression level."""
     if value not in range(10):
         raise invalid(option, value, "0 to 9")
     return int(value)
@@ -246,6 +247,7 @@ def schema(option: str, value: Any) -> Schema | pa.Schema | str:
 
 
 def folder(option: str, value: Any) -> str:
+    """Check a path or a URL, and return it as text."""
     if not (isinstance(value, str | os.PathLike) and os.fspath(value)):
         raise invalid(option, value, "a path or a URL")
     return os.fspath(value)

@@ -38,6 +38,7 @@ def _dataclass_from(class_: type[T], values: Mapping[str, Any], **derived: Any) 
 
 
 def _registry_at(place: Any, storage_options: Mapping[str, Any] | None) -> Registry:
+    """Return the registry that the option `registry` names. None means the default one."""
     return (
         place
         if isinstance(place, Registry)
@@ -46,6 +47,7 @@ def _registry_at(place: Any, storage_options: Mapping[str, Any] | None) -> Regis
 
 
 def _schema_of_message(values: Mapping[str, Any]) -> Schema:
+    """Build the schema for the options `message` and `descriptors`."""
     from arrow_tfr_registry.messages import descriptor_in, fields_of_message  # protobuf is slow to import.
 
     descriptor, file = values["message"], values["descriptors"]

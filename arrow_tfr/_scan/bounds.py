@@ -91,6 +91,10 @@ def _converter(type_: pa.DataType) -> Callable[[list[Any], list[Any]], Ends] | N
 
 
 def _integer_ends(type_: pa.DataType, lows: list[Any], highs: list[Any]) -> Ends:
+    """Convert stored integer minimums and maximums to a column's type.
+
+    They become null for a block of uint64 values on both sides of 2^63, since those were ordered as signed.
+    """
     low, high = pa.array(lows, pa.int64()), pa.array(highs, pa.int64())
     if pa.types.is_uint64(type_):  # Values on both sides of 2**63 have another order than their signed bits.
         wraps = pc.and_(pc.less(low, 0), pc.greater_equal(high, 0))
@@ -99,6 +103,7 @@ def _integer_ends(type_: pa.DataType, lows: list[Any], highs: list[Any]) -> Ends
 
 
 def _float_ends(type_: pa.DataType, lows: list[Any], highs: list[Any]) -> Ends:
+    """Convert stored floating-point minimums and maximums to a column's type."""
     return pa.array(lows, pa.float64()).cast(type_), pa.array(highs, pa.float64()).cast(type_)
 
 

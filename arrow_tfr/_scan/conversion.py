@@ -80,7 +80,7 @@ class Conversion:
     authority: str = "the schema"  # how error messages refer to the source of the types
     advice: str = ""  # a hint that is added to errors about data that does not fit
     path_column: str | None = None
-    passed_over: tuple[Leaf, ...] = ()  # leaves that are not decoded, but still claim their keys
+    ignored: tuple[Leaf, ...] = ()  # leaves that are not decoded, but still claim their keys
     strict: bool = False  # whether a key that no field claims is an error
     # The wire kinds that the dynamic maps take. If it is set, an unclaimed key of another kind is an error.
     map_kinds: frozenset[str] | None = None
@@ -111,7 +111,7 @@ class Conversion:
         """What the decoder has to extract for this read."""
         return Request(
             tuple(leaves_of(self.fields)),
-            self.passed_over,
+            self.ignored,
             discover=self.strict,
             max_columns=self.max_columns,
             record_type=self.record_type if is_example(self.fields.record_type) else self.fields.record_type,
@@ -129,7 +129,7 @@ class Conversion:
             self,
             fields=Schema([f for f in self.fields if f.name in wanted], record_type=self.fields.record_type),
             columns=tuple(columns),
-            passed_over=(*self.passed_over, *dropped),
+            ignored=(*self.ignored, *dropped),
             strict=False,
         )
 
@@ -171,6 +171,7 @@ class Conversion:
 
     @functools.cached_property
     def _assembler(self) -> Assembler:
+        """The object that builds a column of any type from decoded features."""
         return Assembler(
             self.authority,
             self.advice,
@@ -186,6 +187,7 @@ class Conversion:
 
     @functools.cached_property
     def _exporter(self) -> Exporter:
+        """The fast path, on which the core builds the columns of simple types itself."""
         names = dict.fromkeys([*self.columns, *self.fields.names])
         return Exporter([self.fields[name] for name in names if name in self.fields], self.schema.to_arrow())
 
@@ -225,6 +227,7 @@ class Conversion:
 
     @functools.cached_property
     def _of_examples(self) -> "Conversion":
+        """The conversion of the Examples that are nested in a ranking list."""
         schema = example_schema(self.fields[EXAMPLES])
         return Conversion(schema, tuple(schema.names), self.authority, self.advice, strict=self.strict)
 

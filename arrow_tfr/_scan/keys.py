@@ -44,11 +44,12 @@ def check_key_columns(schema: Schema | None, names: Sequence[str], option: str =
 
 
 def _values(column: pa.Array | pa.ChunkedArray) -> np.ndarray:
+    """Return a key column as NumPy values, with times as integers."""
     return column.cast(counter_type(column.type)).to_numpy(zero_copy_only=False)
 
 
 class KeySet:
-    """The keys of all the rows in some files, which have the columns `on` of a description.
+    """The set of keys in some files. A key is a row's values in the columns `on`.
 
     The constructor raises if a key is null or repeated.
     """
@@ -87,6 +88,7 @@ class KeySet:
         )  # pandas builds its hash tables on first use, which threads must not race.
 
     def _contains(self, table: pa.Table) -> pa.Array:
+        """Return a mask of the table's rows whose keys are in this set."""
         codes = np.zeros(len(table), np.int64)
         for name, (values, combinations) in zip(self._on, self._steps):
             column, own = plain(table[name].combine_chunks()), np.full(len(table), -1)
@@ -95,7 +97,11 @@ class KeySet:
             codes = combinations.get_indexer(np.where((own < 0) | (codes < 0), -1, codes * len(values) + own))
         return pa.array(codes >= 0)
 
-    def _bounds(self, name: str) -> list[Condition]:
+    def _pruning_conditions(self, name: str) -> list[Condition]:
+        """Return conditions on one key column that let statistics skip files.
+
+        They list its values if there are few, and otherwise give its minimum and its maximum.
+        """
         values = self._keys[name].unique()
         if len(values) <= _MOST_LISTED:
             return [Condition(name, "in", tuple(values))]
@@ -104,7 +110,7 @@ class KeySet:
     @functools.cached_property
     def conversion(self) -> Conversion:
         """A read of the rows that have one of the keys. Its bounds let statistics rule out most files."""
-        bounds = (test for name in self._on for test in self._bounds(name))
+        bounds = (test for name in self._on for test in self._pruning_conditions(name))
         return self._conversion.filtered(
             Logical("and", (*bounds, Function(self._on, self._contains, "the keys")))
         )

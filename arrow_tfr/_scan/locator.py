@@ -63,17 +63,18 @@ class RowLocator(Rows):
     def __reduce__(self) -> tuple[Any, ...]:
         return RowLocator, (self.plan, np.diff(self.firsts).tolist())
 
-    def _with(self, conversion: Conversion) -> Self:
+    def _with_conversion(self, conversion: Conversion) -> Self:
+        """Return a copy that shares the indexes, and converts records in another way."""
         changed = object.__new__(type(self))
         changed.__dict__.update(self.__dict__, plan=dataclasses.replace(self.plan, conversion=conversion))
         changed.__dict__.pop("reader", None)
         return changed
 
     def with_columns(self, names: Sequence[str]) -> Self:
-        return self._with(self.conversion.project(names))
+        return self._with_conversion(self.conversion.project(names))
 
     def with_types(self, change: Callable[[pa.DataType], pa.DataType]) -> Self:
-        return self._with(self.conversion.with_types(change))
+        return self._with_conversion(self.conversion.with_types(change))
 
     @property
     def conversion(self) -> Conversion:
@@ -114,6 +115,7 @@ class RowLocator(Rows):
         return index
 
     def is_compressed(self, number: int) -> bool:
+        """Tell whether the file at this position is compressed."""
         entry = self.files[number].entry
         return bool(entry.compression) if entry else self.index(number).is_compressed
 

@@ -31,6 +31,7 @@ class DecodePlan:
         self._reader: BatchReader | None = None
 
     def decode(self, records: Any) -> pa.Table:
+        """Decode serialized records into a table, inferring the schema if none was given."""
         chunks = Serialized.of(records).in_chunks()
         scanned: list[list[Batch]] = []
 
@@ -60,6 +61,7 @@ class DecodePlan:
         return table
 
     def _decoded(self, chunks: list[Serialized], decoder: Decoder) -> list[Batch]:
+        """Decode the chunks to features, on several threads if there are several chunks."""
         if len(chunks) == 1:
             return list(decoder.batches(chunks[0], chunks[0]))
         parts = ordered_map(lambda chunk: list(decoder.batches(chunk, chunk)), chunks, self._options.threads)

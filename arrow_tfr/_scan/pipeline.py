@@ -150,8 +150,8 @@ class Pipeline(Generic[T]):
                     piece.file,
                     raises_on_damage and piece.is_all and _allows_parallel_reads(piece.file),
                 )
-                if can_split and not file.is_remote and (pinned := self._open_for_ranges(file)):
-                    yield from self._range_tasks(file, pinned)
+                if can_split and not file.is_remote and (shared_file := self._open_for_ranges(file)):
+                    yield from self._range_tasks(file, shared_file)
                 elif (
                     can_split
                     and file.checked
@@ -170,11 +170,13 @@ class Pipeline(Generic[T]):
 
     def _open_for_ranges(self, file: File) -> SharedFile | None:
         """Open a local file for range reads. Return None if it is compressed or its size has changed."""
-        pinned = SharedFile(file)
+        shared_file = SharedFile(file)
         is_fit = (
-            pinned.is_plain and pinned.info.size == file.size and not self.options.frame_options.compression
+            shared_file.is_plain
+            and shared_file.info.size == file.size
+            and not self.options.frame_options.compression
         )
-        return pinned if is_fit else None
+        return shared_file if is_fit else None
 
     def _chunks(self, piece: FileRange) -> Iterator[Records]:
         return read_piece(piece, self.options.frame_options, lambda: max(self.chunk_size(), CHUNK))
@@ -256,7 +258,7 @@ class Pipeline(Generic[T]):
             chunks = itertools.chain.from_iterable(self._chunks(FileRange(file)) for file in files)
             yield from self._verify_and_process(_drop_first(chunks, done))
 
-    def _range_tasks(self, file: File, pinned: SharedFile) -> Iterator[Task]:
+    def _range_tasks(self, file: File, shared_file: SharedFile) -> Iterator[Task]:
         """Yield a task for each byte range of an uncompressed local file.
 
         Each task guesses where its first record starts. The guess is accepted only if the previous range
@@ -270,13 +272,13 @@ class Pipeline(Generic[T]):
         while start < file.size:  # Ranges shrink towards the end, so that the threads finish together.
             size = max(min(_RANGE_BYTES, (file.size - start) // (2 * self.options.threads)), step())
             stop = start + size if start + 1.3 * size < file.size else file.size
-            yield functools.partial(self._read_range, file, pinned, start, stop, reached, step)
+            yield functools.partial(self._read_range, file, shared_file, start, stop, reached, step)
             start = stop
 
     def _read_range(
         self,
         file: File,
-        pinned: SharedFile,
+        shared_file: SharedFile,
         start: int,
         stop: int,
         reached: "_Progress",
@@ -285,14 +287,14 @@ class Pipeline(Generic[T]):
         """Read and process one byte range by the fast path, and return results that are confirmed lazily."""
 
         def attempt() -> Iterator[Any]:
-            for records in read_run(file, pinned, start, stop, self.options.frame_options, step):
+            for records in read_run(file, shared_file, start, stop, self.options.frame_options, step):
                 yield _Chunk(records.positions, records.end)
                 yield from self.process(records)
 
-        return self._confirm_range(self._compute_ahead(attempt()), file, pinned, stop, reached)
+        return self._confirm_range(self._compute_ahead(attempt()), file, shared_file, stop, reached)
 
     def _confirm_range(
-        self, outcomes: Iterable[Any], file: File, pinned: SharedFile, stop: int, reached: "_Progress"
+        self, outcomes: Iterable[Any], file: File, shared_file: SharedFile, stop: int, reached: "_Progress"
     ) -> Iterator[Any]:
         """Yield a range's results if it starts where the previous range ended, and otherwise read it again.
 
@@ -312,7 +314,7 @@ class Pipeline(Generic[T]):
                 if done == len(chunk.positions.starts):
                     reached.offset, reached.record, done = chunk.end, reached.record + done, 0
         if reached.offset < stop:
-            if LOCAL.info(file.path) not in (pinned.info, None):
+            if LOCAL.info(file.path) not in (shared_file.info, None):
                 raise file.changed()
             rest = read_frames(
                 file, self.options.frame_options, start=reached.offset, stop=stop, first_record=reached.record

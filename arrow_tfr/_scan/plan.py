@@ -102,6 +102,7 @@ class ScanPlan:
         )
 
     def reader(self) -> pa.RecordBatchReader:
+        """Return a stream of the batches. A write that consumes it learns which dataset versions it read."""
         return pa.RecordBatchReader.from_batches(
             self.schema.to_arrow(), watched(self.batches(), self.snapshot.origins)
         )
@@ -223,22 +224,23 @@ def read_whole(
     need not be decoded.
     """
     if options.limit is not None or options.infer == "sample" or isinstance(source, PlannedSource):
-        return _read_planned(plan_scan(source, options, keep_index=keep_index), advance)
+        return _read_to_table(plan_scan(source, options, keep_index=keep_index), advance)
     planner = _Planner(source, options, keep_index, lazily=False)
     if options.filters is not None and options.infer is None:
         with contextlib.suppress(SchemaError):
-            return _read_planned(planner.plan(planner.scan_sample), advance)
+            return _read_to_table(planner.plan(planner.scan_sample), advance)
     decoded: collections.deque[Batch] = collections.deque()
     plan = planner.plan(functools.partial(planner.scan_all, kept=decoded, advance=advance))
     if not (decoded and plan.snapshot.files):
-        return _read_planned(plan, advance)
+        return _read_to_table(plan, advance)
     reader = BatchReader(plan.conversion)
-    batches = [reader.deliver(reader.convert(decoded.popleft())) for _ in range(len(decoded))]
+    batches = [reader.accept(reader.convert(decoded.popleft())) for _ in range(len(decoded))]
     reader.warn()
     return pa.Table.from_batches(batches), plan
 
 
-def _read_planned(plan: ScanPlan, advance: Advance) -> tuple[pa.Table, ScanPlan]:
+def _read_to_table(plan: ScanPlan, advance: Advance) -> tuple[pa.Table, ScanPlan]:
+    """Read all of a plan's rows into a table. Return the table and the plan."""
     batches = list(reported(filter(len, plan.batches(keeps_all=True)), advance))
     table = pa.Table.from_batches(batches) if batches else plan.conversion.empty_table()
     return marked_if(plan.schema.record_type == MESSAGE and any(map(is_marked, batches)), table), plan
@@ -326,6 +328,7 @@ class _Planner:
 
     @functools.cached_property
     def indexes(self) -> Indexes:
+        """The indexes of the files that the schema is taken from."""
         return self._options.indexes_for(self._schema_files)
 
     def scan_indexes(self, request: Request, seen: Observations) -> bool:
@@ -339,6 +342,7 @@ class _Planner:
         return bool(others) and observe_sample(others, request, self._options, seen)
 
     def _resolve(self, scan: Scan) -> Conversion:
+        """Decide the schema, using `scan` to look at records if it must be inferred."""
         files, empty = self._schema_files, self._snapshot.empty
         return resolve_schema(self._options, scan, files, empty, self._folders, self._keep_index)
 

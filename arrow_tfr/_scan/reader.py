@@ -13,7 +13,7 @@ from arrow_tfr_errors import SchemaError
 from arrow_tfr_registry.record_types import MESSAGE
 
 from .._codec.batches import Batch, Origin
-from .._codec.decoder import Payloads
+from .._codec.decoder import SerializedRecords
 from .._codec.leniency import mismatch_warnings
 from .._codec.messages import is_marked, warn_of_unknown_fields
 from .._codec.record_formats import decoder_for
@@ -29,7 +29,7 @@ from .pipeline import Pipeline, Result, Select, take_first
 _MOST_PASSING = 0.7  # If a greater share of the records pass, it is quicker to decode them all at once.
 
 
-class Delivery(NamedTuple):
+class ConvertedBatch(NamedTuple):
     """A record batch, and how many values of each column were read as null because they did not fit."""
 
     batch: pa.RecordBatch
@@ -47,6 +47,7 @@ class RecordTester:
         self._decoder = decoder_for(self._tested.request)
 
     def mask(self, records: Records) -> np.ndarray:
+        """Return a mask of the records that pass the filter. Only the filter's columns are decoded."""
         masks = [np.zeros(0, bool)]
         for decoded in self._decoder.batches(records, records.positions):
             batch, predicate = self._tested.convert(decoded), self._whole.predicate_for(decoded)
@@ -72,10 +73,11 @@ class BatchReader:
         self._passing_share = 0.0  # of the last chunk
 
     @functools.cached_property
-    def _no_rows(self) -> Delivery:
-        return Delivery(self.conversion.empty_batch(), {})
+    def _no_rows(self) -> ConvertedBatch:
+        """The result for a chunk in which no record passes."""
+        return ConvertedBatch(self.conversion.empty_batch(), {})
 
-    def read(self, records: Records) -> Iterator[Result[Delivery]]:
+    def read(self, records: Records) -> Iterator[Result[ConvertedBatch]]:
         """Yield the rows of the records that pass the predicate.
 
         If few do, only those are decoded in full.
@@ -87,9 +89,9 @@ class BatchReader:
             ends = np.append(chosen[1:], total)
         done = passed = 0
         for decoded in self.decoder.batches(records, records.positions):
-            rows = Delivery(conversion.convert(decoded), decoded.nulled)
+            rows = ConvertedBatch(conversion.convert(decoded), decoded.nulled)
             passed += len(rows.batch)
-            # A result also stands for the records that were passed over, so that a read can resume after it.
+            # A result also stands for the records that were left out, so that a read can resume after it.
             end = (
                 decoded.first + decoded.rows if ends is None else int(ends[decoded.first + decoded.rows - 1])
             )
@@ -99,19 +101,23 @@ class BatchReader:
             yield Result(self._no_rows, total - done)
         self._passing_share = passed / max(total, 1)
 
-    def convert(self, decoded: Batch) -> Delivery:
-        return Delivery(self.conversion.convert(decoded), decoded.nulled)
+    def convert(self, decoded: Batch) -> ConvertedBatch:
+        """Turn decoded features into a batch, with the read's filter and columns applied."""
+        return ConvertedBatch(self.conversion.convert(decoded), decoded.nulled)
 
-    def deliver(self, rows: Delivery) -> pa.RecordBatch:
+    def accept(self, rows: ConvertedBatch) -> pa.RecordBatch:
         """Return a batch that is about to reach the user, and remember its nulled values for `warn`."""
         if rows.nulled:
             self._nulled.append(rows.nulled)
         self._has_unknown |= self._may_have_unknown and is_marked(rows.batch)
         return rows.batch
 
-    def batches(self, records: Payloads, origin: Origin) -> list[pa.RecordBatch]:
-        """Decode, convert and deliver all these records, and return the batches."""
-        return [self.deliver(self.convert(decoded)) for decoded in self.decoder.batches(records, origin)]
+    def batches(self, records: SerializedRecords, origin: Origin) -> list[pa.RecordBatch]:
+        """Decode the records, and return batches with the read's filter and columns applied.
+
+        Values that were read as null are remembered for `warn`.
+        """
+        return [self.accept(self.convert(decoded)) for decoded in self.decoder.batches(records, origin)]
 
     def warn(self) -> None:
         """Warn of the values that were read as null since the last call."""
@@ -132,7 +138,7 @@ class BatchReader:
         with contextlib.suppress(SchemaError):
             decoded = list(self.decoder.batches(picked, picked))
             if not any(self.conversion.depends_on_file(batch, files) for batch in decoded):
-                return pa.Table.from_batches([self.deliver(self.convert(batch)) for batch in decoded])
+                return pa.Table.from_batches([self.accept(self.convert(batch)) for batch in decoded])
         owners = picked.owners()
         order = np.argsort(owners, kind="stable")
         by_file = [picked[rows] for rows in np.split(order, np.flatnonzero(np.diff(owners[order])) + 1)]
@@ -157,7 +163,7 @@ def read_batches(
     if options.limit is not None and not (select or conversion.predicate or options.frame_options.skip):
         select = functools.partial(take_first, rows=options.limit)
 
-    def read(records: Records) -> Iterator[Result[Delivery]]:
+    def read(records: Records) -> Iterator[Result[ConvertedBatch]]:
         if options.limit is None:
             return reader.read(records)
         return _up_to_first_error(reader.read, records)
@@ -167,13 +173,13 @@ def read_batches(
 
     pipeline = Pipeline(read, options, chunk_size, select, keeps_all, not conversion.path_column)
     with contextlib.suppress(GeneratorExit):
-        yield from take_first(map(reader.deliver, pipeline.run(ranges)), options.limit)
+        yield from take_first(map(reader.accept, pipeline.run(ranges)), options.limit)
     reader.warn()
 
 
 def _up_to_first_error(
-    read: Callable[[Records], Iterable[Result[Delivery]]], records: Records
-) -> Iterator[Result[Delivery]]:
+    read: Callable[[Records], Iterable[Result[ConvertedBatch]]], records: Records
+) -> Iterator[Result[ConvertedBatch]]:
     """Yield the rows before the first record that does not fit the schema, and then raise its error.
 
     A read that reaches its limit within those rows therefore never sees the error.

@@ -32,7 +32,8 @@ class Rows(abc.ABC):
 
     @property
     @abc.abstractmethod
-    def total(self) -> int: ...
+    def total(self) -> int:
+        """The number of rows."""
 
     @property
     @abc.abstractmethod
@@ -63,7 +64,8 @@ class Rows(abc.ABC):
         """Decode the rows that `pick` fetched, or some of those."""
 
     @abc.abstractmethod
-    def with_columns(self, names: Sequence[str]) -> Self: ...
+    def with_columns(self, names: Sequence[str]) -> Self:
+        """Return the same rows with only these columns."""
 
     @abc.abstractmethod
     def with_types(self, change: Callable[[pa.DataType], pa.DataType]) -> Self:
@@ -74,4 +76,5 @@ class Rows(abc.ABC):
         """Warn of the values that were read as null since the last call."""
 
     def take(self, numbers: np.ndarray) -> pa.Table:
+        """Fetch and decode the rows with these numbers."""
         return self.table(self.pick(numbers)) if len(numbers) else self.conversion.empty_table()

@@ -86,7 +86,7 @@ def misspelt_keys(
                     key for batch in decoder.batches(records, records.positions) for key, _ in batch.features
                 )
     given = set(names)
-    claims = Claims([*leaves, *(leaf for leaf in conversion.passed_over if leaf.column in given)])
+    claims = Claims([*leaves, *(leaf for leaf in conversion.ignored if leaf.column in given)])
     unclaimed = {
         _normalize_key(key): key for key in keys if not (claims.owner(key, False) or claims.owner(key, True))
     }

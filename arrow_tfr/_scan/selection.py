@@ -52,6 +52,7 @@ class Bits:
 
     @functools.cached_property
     def _digest(self) -> str:
+        """A hash of which bits are set."""
         return hashlib.sha256(self._bits.tobytes().rstrip(b"\0")).hexdigest()
 
     def __repr__(self) -> str:
@@ -59,6 +60,7 @@ class Bits:
 
 
 def _unpacked(packed: bytes, class_: type[Bits]) -> Bits:
+    """Rebuild a pickled bitmap from its compressed bytes."""
     return class_(zlib.decompress(packed))
 
 
@@ -84,6 +86,7 @@ class Share:
 
 @functools.lru_cache(maxsize=16)
 def _bits_of(share: Share) -> Bits:
+    """Return the bitmap of the rows that belong to one part of a random split."""
     places = (permuted(part, share.total, "split", share.seed) for part in in_steps(0, share.total))
     return Bits(
         b"".join(
@@ -147,6 +150,7 @@ class Selection:
         return Selection((*self.steps, step), self.is_reversed)
 
     def sliced(self, part: slice) -> "Selection":
+        """Return the selection of a Python slice of these rows."""
         last = self.steps[-1]
         if isinstance(last, range):
             earlier, whole = self.steps[:-1], last
@@ -178,4 +182,5 @@ class Selection:
 
 
 def set_bits(bits: np.ndarray, places: np.ndarray) -> None:
+    """Set the bits at these positions in a bitmap."""
     np.bitwise_or.at(bits, places >> 3, (1 << (places & 7)).astype(np.uint8))

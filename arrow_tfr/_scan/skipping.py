@@ -69,6 +69,7 @@ class Skipper:
         return matches
 
     def prune(self, files: Sequence[DataFile]) -> list[DataFile]:
+        """Return the files in which some row may pass the filter."""
         return list(itertools.compress(files, self.classify(files)))
 
     def narrow(self, pieces: Sequence[FileRange]) -> list[list[FileRange]]:

@@ -52,6 +52,7 @@ class Split:
         return None if None in counts else sum(filter(None, counts))
 
     def project(self, columns: Sequence[str]) -> "Split":
+        """Return the same split with only these columns."""
         return dataclasses.replace(self, conversion=self.conversion.project(columns))
 
     def narrowed(self, query: Filter | None = None) -> "Split":

@@ -92,6 +92,7 @@ class _Survey:
             advance(len(records))
 
     def _add(self, batch: Batch) -> None:
+        """Count the features of one decoded batch."""
         self.seen.add(dataclasses.replace(batch, headers=()))
         for place, feature in (*batch.features.items(), *batch.maps.items()):
             self.features[place].add(feature, bool(place[1]))

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from arrow_tfr_registry.compatibility import reads_across
+from arrow_tfr_registry.compatibility import is_plain_number
 from arrow_tfr_registry.field import Field
 from arrow_tfr_registry.layout import Leaf, leaves_of
 from arrow_tfr_registry.nesting import (
@@ -62,6 +62,7 @@ class _Column:
         self.values = Tally(labels or (() if is_category else None))
 
     def add(self, parts: list[Part]) -> None:
+        """Add the values and list lengths of some batches to this column's statistics."""
         values = parts[0].values if len(parts) == 1 else pa.concat_arrays([part.values for part in parts])
         self.size += values.nbytes
         self.values.add(values)
@@ -73,6 +74,7 @@ class _Column:
         self.lengths.add(lengths)
 
     def merge(self, other: "_Column") -> None:
+        """Add the statistics of other rows of the same column."""
         self.nulls, self.size = self.nulls + other.nulls, self.size + other.size
         self.lengths.merge(other.lengths)
         self.values.merge(other.values)
@@ -113,7 +115,7 @@ class _Column:
 def _elements_of(column: _Column) -> list[_Column]:
     """Return a column such as "action[0]" for each element, if a leaf's innermost axis has a fixed size."""
     leaf = column.leaf
-    size = leaf.axes[-1] if leaf.axes and reads_across(leaf.value_type) else 0
+    size = leaf.axes[-1] if leaf.axes and is_plain_number(leaf.value_type) else 0
     scalar = dataclasses.replace(leaf, steps=None, shape=(), nesting=None)
     return [
         _Column(f"{column.name}[{n}]", dataclasses.replace(scalar, key=f"{leaf.key}[{n}]"))
@@ -139,6 +141,7 @@ class Profiler:
         }
 
     def _all_columns(self) -> list[_Column]:
+        """The leaf columns, each followed by its elements if those are profiled too."""
         return [
             each
             for columns in self._columns
@@ -200,6 +203,7 @@ def _parts(field: Field, batch: pa.RecordBatch) -> Iterator[Part]:
 
 
 def _profile_split(split: Split, per_element: bool) -> Profiler:
+    """Profile one split of the source on one thread, as a Dask task."""
     single_threaded = dataclasses.replace(split, options=dataclasses.replace(split.options, threads=1))
     return Profiler(split.conversion.schema, per_element).run(single_threaded.batches())
 
@@ -231,6 +235,7 @@ def profile_plan(
 
 
 def _profile_on_dask(splits: list[Split], scheduler: Any, per_element: bool) -> Iterator[Profiler]:
+    """Profile the splits as Dask tasks, and yield the results in order."""
     import dask
 
     tasks = [

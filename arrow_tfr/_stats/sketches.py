@@ -57,15 +57,18 @@ class Quantiles:
     levels: dict[int, Points] = dataclasses.field(default_factory=dict)
 
     def add(self, points: Points, level: int = 0) -> None:
+        """Add weighted points at a level. Two sets at one level are thinned and joined at the next."""
         while level in self.levels:
             points, level = joined([self.levels.pop(level), thinned(points)]), level + 1
         self.levels[level] = thinned(points)
 
     def merge(self, other: "Quantiles") -> None:
+        """Add the values that another sketch has seen."""
         for level, points in sorted(other.levels.items()):
             self.add(points, level)
 
     def points(self) -> Points:
+        """Return the weighted points of all the levels together."""
         return joined([self.levels[level] for level in sorted(self.levels)])
 
 
@@ -77,6 +80,10 @@ class Distinct:
     registers: np.ndarray | None = None
 
     def add(self, hashes: np.ndarray) -> None:
+        """Count values by their hashes.
+
+        They are kept exactly while few, and then in HyperLogLog registers.
+        """
         few = (1 << _BITS) // 8
         if self.registers is None:
             hashes = np.concatenate([self.hashes, hashes])
@@ -91,6 +98,7 @@ class Distinct:
         np.maximum.at(self.registers, places, (65 - _BITS - lengths).astype(np.uint8))
 
     def merge(self, other: "Distinct") -> None:
+        """Add the values that another sketch has seen."""
         if other.registers is None:
             self.add(other.hashes)
         elif self.registers is None:
@@ -124,6 +132,7 @@ class Frequent:
     counts: collections.Counter[str] = dataclasses.field(default_factory=collections.Counter)
 
     def merge(self, other: "Frequent") -> None:
+        """Add another sketch's counts, and then drop the rarest values if there are too many."""
         self.counts.update(other.counts)
         if len(self.counts) > FREQUENT:
             left = beyond_the_rest(np.array(list(self.counts.values()))).tolist()

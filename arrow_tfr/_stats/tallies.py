@@ -59,6 +59,7 @@ class Numbers:
         self.count, self.low, self.high = self.count + count, min(self.low, low), max(self.high, high)
 
     def merge(self, other: "Numbers") -> None:
+        """Add the statistics of other numbers."""
         self.odd += other.odd
         if other.count:
             self._combine(other.count, other.low, other.high, other.mean, other.squares)
@@ -74,6 +75,7 @@ class Numbers:
         return [ends[0], ends[-1]] if ends else None
 
     def summary(self) -> dict[str, Any]:
+        """Return the counts, extremes, moments and quantiles, for the profile's JSON."""
         found: dict[str, Any] = {"finite": self.count, "odd": self.odd.tolist()}
         if not self.count:
             return found
@@ -105,6 +107,7 @@ class Tally:
     ends: list[str] = dataclasses.field(default_factory=list)  # the smallest and the largest text value
 
     def add(self, values: pa.Array) -> None:
+        """Add an array of scalars to the statistics. Nulls are left out."""
         values = values.drop_null() if values.null_count else values
         self.count += len(values)
         if not len(values):
@@ -115,6 +118,7 @@ class Tally:
             self._add_numbers(values)
 
     def _add_numbers(self, values: pa.Array) -> None:
+        """Add numbers, booleans or times to the moments and to the sketches."""
         type_ = values.type
         wider = {pa.bool_(): pa.int32(), pa.float16(): pa.float32()}.get(type_, counter_type(type_))
         different, counts = self.numbers.add(
@@ -133,6 +137,7 @@ class Tally:
             self.frequent.merge(Frequent(collections.Counter(dict(zip(names, counts[kept].tolist())))))
 
     def _add_bytes(self, values: pa.Array) -> None:
+        """Add text or bytes to the sketches, and their lengths to the moments."""
         self.numbers.add(pc.binary_length(values).to_numpy())
         different, tallies = pc.value_counts(values).flatten()
         if as_text := is_text(values.type):
@@ -159,6 +164,7 @@ class Tally:
         self.ends = [min(self.ends + ends), max(self.ends + ends)] if ends else self.ends
 
     def merge(self, other: "Tally") -> None:
+        """Add the statistics of other values of the same column."""
         self.count += other.count
         self.numbers.merge(other.numbers)
         self.distinct.merge(other.distinct)
@@ -166,6 +172,7 @@ class Tally:
         self._note_ends(other.ends)
 
     def summary(self) -> dict[str, Any]:
+        """Return the counts, the moments and the most common values, for the profile's JSON."""
         distinct = min(self.distinct.estimate() + int(np.count_nonzero(self.numbers.odd)), self.count)
         numbers, top = self.numbers.summary(), self.frequent.top(_SUMMARY_LENGTH)
         return {"count": self.count, "distinct": distinct, "numbers": numbers, "top": top}

@@ -23,7 +23,14 @@ from .._io.entry import FileEntry
 from .._io.writer import Block, CompressionSettings
 from .._scan.options import ReadOptions
 from .._warnings import warn_all
-from .._write.destination import Destination, Outcome, files_removed, new_write_id, refuse_existing, result_of
+from .._write.destination import (
+    CommittedFiles,
+    Destination,
+    files_removed,
+    new_write_id,
+    refuse_existing,
+    result_of,
+)
 from .._write.options import IGNORE, OVERWRITE
 from .._write.parts import NewFiles, PartWriter
 from .._write.result import WriteResult
@@ -52,20 +59,20 @@ class SplitDestination(Destination):
     def written_file(self, entry: FileEntry) -> DataFile:
         return DataFile(self._swap.store, join(self._swap.staging, entry.path), Info(entry.bytes))
 
-    def commit(self, entries: Sequence[FileEntry], description: Description) -> Outcome:
+    def commit(self, entries: Sequence[FileEntry], description: Description) -> CommittedFiles:
         with CompressionSettings.of(None, None, 1) as packing:
             entries = entries or self.write(None, 0, packing)
         self.files = [
             dataclasses.replace(self.written_file(entry), entry=entry, checked=True, description=description)
             for entry in entries
         ]
-        return Outcome([], "", description)
+        return CommittedFiles([], "", description)
 
     def abort(self, error: BaseException | None) -> None:
         """Do nothing, because TfdsDestination removes the whole staging folder after a failure."""
 
-    def as_it_is(self) -> Outcome:
-        return Outcome([], "")
+    def existing_files(self) -> CommittedFiles:
+        return CommittedFiles([], "")
 
 
 class TfdsDestination:
@@ -103,13 +110,14 @@ class TfdsDestination:
             return [name for split in splits.values() for name in split.names]
         return []
 
-    def _outcome(self, shards: Iterable[str]) -> Outcome:
+    def _describe_shards(self, shards: Iterable[str]) -> CommittedFiles:
+        """Return the locations of these shard files, and a glob that matches all the splits."""
         pattern = self._store.location(join(escape_glob(self._root), f"{self._info['name']}-*.tfrecord-*"))
-        return Outcome([self._store.location(join(self._root, name)) for name in shards], pattern)
+        return CommittedFiles([self._store.location(join(self._root, name)) for name in shards], pattern)
 
-    def ignored(self) -> WriteResult:
+    def skipped_result(self) -> WriteResult:
         """Return the result of a write that mode="ignore" has skipped."""
-        return result_of(self._outcome(self._old_shards), [])
+        return result_of(self._describe_shards(self._old_shards), [])
 
     def write(
         self,
@@ -135,7 +143,7 @@ class TfdsDestination:
                         posixpath.dirname(self._root), [posixpath.basename(self._root)]
                     )
             if isinstance(error, ConflictError) and self._mode == IGNORE:
-                return self.ignored()
+                return self.skipped_result()
             raise
 
     def _commit(
@@ -179,8 +187,8 @@ class TfdsDestination:
             """Copy a small file out of the staging folder. This fails once another write has taken over."""
             store.put(join(folder, name), store.read(join(swap.staging, name)))
 
-        outcome = self._outcome(sources)
-        outcome.description = Description(Schema(read_fields(store, swap.staging, {})[0]))
+        committed = self._describe_shards(sources)
+        committed.description = Description(Schema(read_fields(store, swap.staging, {})[0]))
 
         def move_files() -> None:
             """Replace the old dataset's files with the staged ones.
@@ -213,10 +221,10 @@ class TfdsDestination:
 
         markers = swap.take_turn(self._mode == OVERWRITE, lambda: store.info(join(self._root, INFO)))
         swap.move(markers, move_files)
-        with outcome.despite_failure(self.url, "its indexes are not up to date. Run `arrow-tfr index`"):
+        with committed.despite_failure(self.url, "its indexes are not up to date. Run `arrow-tfr index`"):
             store.map(
                 lambda name: swap.place_companions(sources[name], name, staged, name in self._old_shards),
                 [*sources],
             )
-        swap.finish(markers, outcome)
-        return result_of(outcome, entries, warnings)
+        swap.finish(markers, committed)
+        return result_of(committed, entries, warnings)

@@ -41,18 +41,21 @@ class SplitData(NamedTuple):
 
 
 def _table_writer(data: Any) -> Writer:
+    """Return a function that writes a table to a destination."""
     return lambda place, options: WriteJob(place, options, is_table=True).run(
         functools.partial(TablePayload, data)
     )
 
 
 def _item_writer(items: Iterable[Any]) -> Writer:
+    """Return a function that writes dicts, messages or bytes to a destination."""
     return lambda place, options: WriteJob(place, options, is_table=False).run(
         functools.partial(ItemPayload, items)
     )
 
 
 def _dask_writer(data: Any) -> Writer:
+    """Return a function that writes a Dask collection to a destination."""
     from .._dask.write import write_collection
 
     return lambda place, options: write_collection(

@@ -76,6 +76,7 @@ class _Share(NamedTuple):
     picks: Picks | None  # None if it has no row
 
     def between(self, low: int, high: int) -> "_Share":
+        """Return the part that falls among the batches' rows from `low` up to `high`."""
         own = np.arange(*np.searchsorted(self.places, [low, high]))
         return _Share(
             self.places[own] - low, self.numbers[own], self.picks[own] if self.picks and len(own) else None
@@ -140,6 +141,7 @@ class Epochs:
         return segments
 
     def _steps_in_task(self, batch_size: int) -> int:
+        """Return how many batches one task decodes together, within a bound on its memory."""
         if self._batcher.images:
             return 1
         row_bytes = max(rows.decoded_bytes for rows in self._sources)

@@ -31,6 +31,10 @@ class ImageSpec:
         crop: "center" takes the largest central part of that shape. "random" takes 8% to 100% of the area,
             with an aspect ratio from 3/4 to 4/3. None takes the whole image.
         flip: Mirror half of the images from left to right, at random.
+
+    Examples:
+        >>> tfr.ImageSpec(64, crop="random")
+        ImageSpec(size=(64, 64), crop='random', flip=False)
     """
 
     size: tuple[int, int] = (224, 224)

@@ -127,7 +127,7 @@ class BlockShuffle:
 class Order:
     """The row at each position of each epoch.
 
-    A source is passed over again and again, each time in a new order. It keeps its place from one epoch to
+    A source is read again and again, each time in a new order. It keeps its place from one epoch to
     the next. In the order of state format 1, each source began anew with each epoch.
     """
 
@@ -160,7 +160,10 @@ class Order:
             yield places, self._rows_of(source, counts, epoch) if len(places) else counts
 
     def _rows_of(self, source: int, counts: np.ndarray, epoch: int) -> np.ndarray:
-        """Return the row numbers that a source supplies after it has supplied `counts` rows."""
+        """Return the row number of each draw from one source.
+
+        Draws count from 0 and wrap around at the source's end. With shuffling, each pass has its own order.
+        """
         selection = self._selections[source]
         passes, positions = np.divmod(counts, len(selection))
         if self._shuffle is None:

@@ -91,6 +91,7 @@ class Segment:
         return spans(firsts, sizes)
 
     def rows_left_after(self, steps: int) -> int:
+        """Return how many rows no rank has taken after this many steps."""
         return self.rows - self._rows_before(steps)
 
     def remaining_positions(self, steps: int, positions: np.ndarray) -> np.ndarray:
@@ -111,6 +112,7 @@ class WindowedSegment(Segment):
 
     @functools.cached_property
     def _window_count(self) -> int:
+        """The number of windows that the segment's steps are divided into."""
         return max(-(-self.steps // max(self.window_rows // self.batch_size, 1)), 1)
 
     def window_of(self, step: int) -> tuple[int, int]:

@@ -58,11 +58,13 @@ class _Edit:
 
     @property
     def stored(self) -> Schema:
+        """The dataset's schema before the edit."""
         assert self.description.schema
         return self.description.schema
 
     @property
     def given(self) -> Schema:
+        """The schema that the user gave for the result, which is empty if none was."""
         schema = self.spec.schema or Schema([])
         return schema if isinstance(schema, Schema) else Schema.from_arrow(schema)
 
@@ -214,7 +216,8 @@ def _edit_file(
     return entry, edit, parts
 
 
-def _run(rewrite: Rewrite, name: str, edit: _Edit, dry_run: bool, advance: Advance) -> WriteResult:
+def _apply_edit(rewrite: Rewrite, name: str, edit: _Edit, dry_run: bool, advance: Advance) -> WriteResult:
+    """Rewrite every file of the dataset with the edit applied, and commit that as the operation `name`."""
     rewrite.check_whole()
     check_same_name(edit.description.reference, edit.spec.reference)
     files = [file for file in Snapshot(rewrite.files).checked(ANY_SIZE).files if file.count]
@@ -272,7 +275,7 @@ def add_columns(
 ) -> WriteResult:
     """Add the columns that a function computes from those of the options, or replace them."""
     edit = _Edit(rewrite.state.description, options.spec, (), function, _columns_of(rewrite, options.columns))
-    return _run(rewrite, "add_columns", edit, dry_run, advance)
+    return _apply_edit(rewrite, "add_columns", edit, dry_run, advance)
 
 
 def drop_columns(rewrite: Rewrite, options: ReadOptions, dry_run: bool, advance: Advance) -> WriteResult:
@@ -298,4 +301,6 @@ def drop_columns(rewrite: Rewrite, options: ReadOptions, dry_run: bool, advance:
     def holds(snapshot: Snapshot) -> bool:
         return any(name in (held.schema or ()) for held in snapshot.descriptions for name in names)
 
-    return with_tag_warning(_run(rewrite, "drop_columns", edit, dry_run, advance), rewrite, "columns", holds)
+    return with_tag_warning(
+        _apply_edit(rewrite, "drop_columns", edit, dry_run, advance), rewrite, "columns", holds
+    )

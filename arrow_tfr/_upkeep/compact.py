@@ -20,7 +20,8 @@ from .._write.rewrite import Rewrite, RewriteTask, entry_of, folder_of
 from .sorting import write_sorted
 
 
-def _storage(entry: FileEntry) -> tuple[str | None, bool]:
+def _merge_key(entry: FileEntry) -> tuple[str | None, bool]:
+    """Return what two files must have in common to be merged: their compression and their exactness."""
     return entry.compression, entry.exact
 
 
@@ -35,7 +36,7 @@ def _groups(files: Sequence[DataFile], max_bytes: int) -> Iterator[list[DataFile
         entry = entry_of(file)
         folder, size = posixpath.dirname(entry.path), entry.inflated or entry.bytes
         group, total = open_groups.get(folder, ([], 0))
-        if group and (total + size > max_bytes or _storage(entry_of(group[0])) != _storage(entry)):
+        if group and (total + size > max_bytes or _merge_key(entry_of(group[0])) != _merge_key(entry)):
             yield group
             group, total = [], 0
         # No separate check is needed: reading the file checks it against its manifest entry.
@@ -45,6 +46,7 @@ def _groups(files: Sequence[DataFile], max_bytes: int) -> Iterator[list[DataFile
 
 
 def _partitions(files: Sequence[DataFile]) -> list[list[DataFile]]:
+    """Group the files by their partition folder."""
     groups: dict[str, list[DataFile]] = {}
     for file in files:
         groups.setdefault(folder_of(file), []).append(dataclasses.replace(file, checked=True))

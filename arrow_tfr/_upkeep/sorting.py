@@ -32,10 +32,12 @@ _RECORD = "record"  # The other columns are the sort keys, and then the row's nu
 
 
 def _order(table: pa.Table) -> pa.Array:
+    """Return the indices that sort a table by its key columns."""
     return pc.sort_indices(table, [(name, "ascending") for name in table.column_names if name != _RECORD])
 
 
 def _keyed_records(files: Sequence[DataFile], sort_by: Sequence[str], threads: int) -> Iterator[pa.Table]:
+    """Yield tables of the files' framed records beside their sort keys."""
     description = files[0].description
     assert description and description.schema
     reader = BatchReader(
@@ -85,6 +87,7 @@ def in_groups(items: Iterable[T], size_of: Callable[[T], int], least: int) -> It
 
 
 def _merged(slices: Iterable[pa.RecordBatch]) -> Iterator[pa.Table]:
+    """Merge slices that are each sorted into one sorted stream. They wait on disk until they are needed."""
     spill, loads, firsts = Spill(), [], []
     for batch in slices:
         loads.append((spill.put(batch), batch.nbytes))

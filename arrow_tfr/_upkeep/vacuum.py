@@ -128,6 +128,7 @@ class _Vacuum:
         }
 
     def run(self, dry_run: bool) -> VacuumResult:
+        """Delete the files that no kept version needs and those of dead writes, or only list them."""
         store, root = self._store, self._root
         if not dry_run:
             # A write cannot commit without its PENDING marker, unless it has already stored a SENT marker.

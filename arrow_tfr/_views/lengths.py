@@ -116,6 +116,7 @@ def list_field(schema: Schema, name: str) -> Field:
 
 
 def row_error(message: str, position: int, column: str) -> SchemaError:
+    """Return an error that names a row of a dataset and a column."""
     return SchemaError(message, record=position, column=column)._in_table()
 
 

@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 
 from arrow_tfr_errors import OptionError, SchemaError
-from arrow_tfr_registry.compatibility import reads_across
+from arrow_tfr_registry.compatibility import is_plain_number
 from arrow_tfr_registry.field import Field
 from arrow_tfr_registry.type_text import format_type
 
@@ -42,6 +42,7 @@ class _Cutting:
         self.rows = -(-documents.total // length)
 
     def pieces(self, numbers: np.ndarray) -> _Pieces:
+        """Return the parts of documents that fill the rows with these numbers."""
         begins = numbers * self._length
         ends = np.minimum(begins + self._length, self._documents.total)
         (first, last), (skipped, tail) = (
@@ -78,6 +79,7 @@ class _Fitting:
         ]
 
     def pieces(self, numbers: np.ndarray) -> _Pieces:
+        """Return the documents that fill the rows with these numbers."""
         batches, parts = self._firsts.searchsorted(numbers, "right") - 1, []
         for batch, row in zip(batches.tolist(), (numbers - self._firsts[batches]).tolist()):
             positions, bounds = self._arranged(batch)
@@ -110,7 +112,7 @@ class Packed(View):
         """Raise unless the columns can be packed, and return the view with only the columns that it needs."""
         for name in self.packed:
             type_ = list_field(self.base.conversion.schema, name).type.value_type
-            if name in (SEGMENT_IDS, POSITIONS) or not reads_across(type_):
+            if name in (SEGMENT_IDS, POSITIONS) or not is_plain_number(type_):
                 raise SchemaError(
                     f"{name!r} cannot be packed. Only lists of numbers can, under other names than "
                     f"{SEGMENT_IDS!r} and {POSITIONS!r}.",
@@ -138,6 +140,7 @@ class Packed(View):
 
     @property
     def _documents(self) -> RunningTotal:
+        """The running total of the documents' lengths, with their `eos`."""
         if "documents" not in self.memo:
             name, has_eos, limit = (
                 self.packed[0],
@@ -161,6 +164,7 @@ class Packed(View):
 
     @property
     def _layout(self) -> _Cutting | _Fitting:
+        """The arrangement of the documents in rows."""
         if "layout" not in self.memo:
             documents = self._documents
             self.memo["layout"] = (

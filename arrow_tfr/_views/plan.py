@@ -92,6 +92,7 @@ class ViewPlan(ScanPlan):
         return cls(snapshot, view.conversion, options, base.settled, view=view, selection=selection)
 
     def _split(self, positions: range) -> ViewSplit:
+        """Return a task that reads the view's rows at these positions."""
         return ViewSplit(
             (), self.conversion, self.options, view=self.view, selection=self.selection, positions=positions
         )

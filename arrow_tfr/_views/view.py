@@ -84,6 +84,7 @@ class View(Rows):
         self.base.warn()
 
     def _table_of(self, columns: Mapping[str, Any], rows: int) -> pa.Table:
+        """Build the view's table from computed columns, keeping those that are wanted."""
         return table_of(
             [columns[name] for name in self.conversion.columns], self.conversion.schema.to_arrow(), rows
         )
@@ -115,6 +116,7 @@ class Decoded:
         return Decoded(self.numbers[chosen], self.positions, self.columns)
 
     def where(self, index: int) -> dict[str, Any]:
+        """Return the number of one of these rows, as keyword arguments for an error."""
         return {"record": int(self.numbers[index])}
 
 
@@ -125,6 +127,7 @@ class Reordered(View):
     order: np.ndarray | int
 
     def base_rows(self, numbers: np.ndarray) -> np.ndarray:
+        """Return the base's row number for each of these rows."""
         if isinstance(self.order, int):
             return self.selection.at(permuted(numbers, self.total, "shuffle", self.order))
         return self.selection.at(self.order[numbers])

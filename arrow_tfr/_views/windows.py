@@ -24,7 +24,7 @@ class Windows(View):
     pad: bool
 
     @property
-    def _mask(self) -> str:
+    def _mask_name(self) -> str:
         return f"{self.column}_mask"
 
     @property
@@ -44,9 +44,10 @@ class Windows(View):
     def _fields(self) -> list[Field]:
         schema = self.base.conversion.schema
         steps = list_field(schema, self.column)
-        if self.pad and self._mask in schema:
+        if self.pad and self._mask_name in schema:
             raise SchemaError(
-                f"there already is a column {self._mask!r}. Leave it out with columns=.", column=self._mask
+                f"there already is a column {self._mask_name!r}. Leave it out with columns=.",
+                column=self._mask_name,
             )
         window = dataclasses.replace(
             steps,
@@ -57,7 +58,7 @@ class Windows(View):
             parse_as=None,
             padding=None,
         )
-        mask = Field(self._mask, pa.list_(pa.bool_(), self.size), False)
+        mask = Field(self._mask_name, pa.list_(pa.bool_(), self.size), False)
         return [*(window if field is steps else field for field in schema), *[mask] * self.pad]
 
     def _inputs(self, names: Sequence[str]) -> Sequence[str]:
@@ -102,5 +103,5 @@ class Windows(View):
             steps.take(np.minimum(places, lasts).ravel()), type=window_type
         )
         if self.pad:
-            columns[self._mask] = pa.FixedSizeListArray.from_arrays((places <= lasts).ravel(), self.size)
+            columns[self._mask_name] = pa.FixedSizeListArray.from_arrays((places <= lasts).ravel(), self.size)
         return self._table_of(columns, len(picks))

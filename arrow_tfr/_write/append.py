@@ -135,9 +135,10 @@ def _with_inferred_schema(
 
 
 def check_overwrite(state: State | None, files: Sequence[FileEntry], options: WriteOptions) -> list[str]:
-    """Return a warning if an overwrite drops the dataset's partitioning without saying so.
+    """Check an overwrite against the dataset's partitions, and return any warning.
 
-    With `guards_partitions`, raise if it drops a partition that it does not write.
+    It warns if a partitioned dataset is overwritten without `partition_on`. If `options.guards_partitions` is
+    set, as it is for Spark, deleting a partition that is not written raises OptionError.
     """
     if not (state and (partition_on := list(state.description.partition_on))):
         return []

@@ -24,7 +24,7 @@ Staged = tuple[Sequence[FileEntry], Schema | None, FileHeader]
 
 
 @dataclasses.dataclass
-class Outcome:
+class CommittedFiles:
     """What a destination holds after a commit."""
 
     files: list[str]
@@ -106,7 +106,7 @@ class Destination(abc.ABC):
         raise NotImplementedError
 
     @abc.abstractmethod
-    def commit(self, entries: Sequence[FileEntry], description: Description) -> Outcome:
+    def commit(self, entries: Sequence[FileEntry], description: Description) -> CommittedFiles:
         """Publish the written files. It is safe to call again after any failure, and after success."""
 
     @abc.abstractmethod
@@ -114,8 +114,8 @@ class Destination(abc.ABC):
         """Remove the write's files, but only if they are certain never to be committed."""
 
     @abc.abstractmethod
-    def as_it_is(self) -> Outcome:
-        """Describe what the destination already holds. This is the outcome of a write with mode="ignore"."""
+    def existing_files(self) -> CommittedFiles:
+        """Describe what the destination already holds, for a write that is skipped."""
 
 
 def new_write_id() -> str:
@@ -142,11 +142,19 @@ def files_at_once(store: FileStore, threads: int) -> int:
     return threads if store.is_local else min(max(threads, 16), store.can.requests_at_once)
 
 
-def result_of(outcome: Outcome, added: Sequence[FileEntry], warnings: Sequence[str] = ()) -> WriteResult:
+def result_of(
+    committed: CommittedFiles, added: Sequence[FileEntry], warnings: Sequence[str] = ()
+) -> WriteResult:
     """Return the result of a write that added these files, and warn of any clean-up that failed."""
-    warn_without_failing(outcome.cleanup_warnings)
+    warn_without_failing(committed.cleanup_warnings)
     rows, size = sum(entry.rows for entry in added), sum(entry.bytes for entry in added)
-    warnings = [*warnings, *outcome.warnings, *outcome.cleanup_warnings]
+    warnings = [*warnings, *committed.warnings, *committed.cleanup_warnings]
     return WriteResult(
-        outcome.files, rows, size, outcome.description.schema, warnings, outcome.pattern, outcome.version
+        committed.files,
+        rows,
+        size,
+        committed.description.schema,
+        warnings,
+        committed.pattern,
+        committed.version,
     )

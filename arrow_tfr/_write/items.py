@@ -57,6 +57,7 @@ def as_drawn(items: Iterable[Any]) -> Iterator[Any]:
 
 
 def _copy_item(item: Any) -> Any:
+    """Copy an item, since a generator may refill the same object. Raise if it is nested too deeply."""
     try:
         return _copy(item)
     except RecursionError:
@@ -103,6 +104,7 @@ class ItemPayload:
         self._header, self._described = NO_HEADER, dict[str, pa.DataType]()
 
     def blocks(self) -> Iterator[Block]:
+        """Encode the items. With no schema, blocks are held back for a while, until the types are known."""
         if self.schema is not None:
             yield from itertools.chain.from_iterable(self._encoded())
             return
@@ -148,6 +150,7 @@ class ItemPayload:
             count = min(max(_BATCH_BYTES * len(batch) // size, 1), _MAX_BATCH)
 
     def content(self) -> Content:
+        """Return the schema and the warnings of the items, once they have all been encoded."""
         spec = self._options.spec
         has_type_options = spec.overrides or spec.sequence or spec.dynamic
         if has_type_options and self._has_bytes and not self._keys and self._given_schema is None:

@@ -92,10 +92,10 @@ class WriteJob:
             self._destination.options.mode == IGNORE and self._destination.holds_data
         )
 
-    def ignored(self) -> WriteResult:
+    def skipped_result(self) -> WriteResult:
         """Return the result of a skipped write: the existing files, with no rows added."""
-        outcome = self._destination.as_it_is()
-        return WriteResult(outcome.files, 0, 0, None, [], outcome.pattern, outcome.version)
+        committed = self._destination.existing_files()
+        return WriteResult(committed.files, 0, 0, None, [], committed.pattern, committed.version)
 
     def check(self, schema: Schema | None) -> None:
         """Raise, before any task has run, if the commit would refuse this schema."""
@@ -208,13 +208,13 @@ class WriteJob:
                 entries = list(finished or (self.finish(staged, step) for step in range(self.steps)))
             description, warnings = self._describe(merging.total(receipts, self.options.spec))
             try:
-                outcome = self._destination.commit(entries, description)
+                committed = self._destination.commit(entries, description)
             except ConflictError as error:
                 if self.options.mode != IGNORE and not isinstance(error, AlreadyCommittedError):
                     raise
                 self.abort(error)
-                return self.ignored()
-        return result_of(outcome, outcome.added or entries, warnings)
+                return self.skipped_result()
+        return result_of(committed, committed.added or entries, warnings)
 
     def abort(self, error: BaseException | None = None) -> None:
         """Remove the write's files, unless they may still be committed.
@@ -238,7 +238,7 @@ class WriteJob:
     def run(self, make_payload: Callable[[WriteOptions], Payload], advance: Advance = ignore) -> WriteResult:
         """Run the whole job in this process. `advance` is told of the rows that have been encoded."""
         if self.is_ignored:
-            return self.ignored()
+            return self.skipped_result()
         with self.aborted_on_error(), watching_reads() as origins:
             payload = make_payload(self.options)
             self.check(payload.schema)

@@ -64,6 +64,7 @@ class NewFiles:
                 raise
 
     def open(self, name: str, mode: int | None = None) -> Upload:
+        """Begin a new file under the folder, with these permission bits if it is local."""
         self._open[name] = Upload(self._store, join(self._root, name), owner=writer_of(name), mode=mode)
         return self._open[name]
 
@@ -93,6 +94,7 @@ class NewFiles:
             self._wait_for_oldest()
 
     def _wait_for_oldest(self) -> None:
+        """Wait until the oldest upload that is under way has finished."""
         self._sending[0][0].result()
         self._sending.popleft()
 
@@ -196,5 +198,6 @@ class PartWriter:
         return self._open[folder][1]
 
     def _close(self, folder: str) -> None:
+        """Finish the open file of one partition folder, and start its upload."""
         name, writer = self._open.pop(folder)
         self._files.close(*writer.finish(name), self._file_mode)

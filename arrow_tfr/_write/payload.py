@@ -43,8 +43,11 @@ class Payload(Protocol):
     def schema(self) -> Schema | None:
         """The schema, if it is known before encoding."""
 
-    def blocks(self) -> Iterator[Block]: ...
-    def content(self) -> Content: ...
+    def blocks(self) -> Iterator[Block]:
+        """Yield the framed records to write."""
+
+    def content(self) -> Content:
+        """Describe what was written. This is called after `blocks` has ended."""
 
 
 def check_partition_columns(schema: Schema, names: Sequence[str]) -> None:

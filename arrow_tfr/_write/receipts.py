@@ -44,6 +44,7 @@ class Receipt:
 
 
 def entries_of(receipts: Sequence[Receipt]) -> list[FileEntry]:
+    """Return the manifest entries of all the receipts' files, in order."""
     return [entry for receipt in receipts for entry in receipt.entries]
 
 

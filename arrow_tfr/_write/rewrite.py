@@ -168,6 +168,7 @@ def _matches_folders_value(sources: Sequence[DataFile]) -> bool | None:
 
 
 def _run_task(work: Callable[[RewriteTask, T], R], transaction: Transaction, number: int, item: T) -> R:
+    """Rewrite one item on one thread, as a Dask task."""
     return work(RewriteTask(transaction, number, threads=1), item)
 
 
@@ -231,8 +232,8 @@ class Rewrite:
                     raise conflict_error(transaction.url) from None
                 raise
             if operation:
-                outcome = transaction.commit(dataclasses.replace(operation, metadata=self._metadata))
-                return result_of(outcome, operation.files)
+                committed = transaction.commit(dataclasses.replace(operation, metadata=self._metadata))
+                return result_of(committed, operation.files)
         except BaseException as error:
             with contextlib.suppress(Exception):
                 transaction.abort(error)
@@ -243,5 +244,5 @@ class Rewrite:
 
     def unchanged(self, rows: int = 0, size: int = 0) -> WriteResult:
         """Return the result of a run that commits nothing, with the counts of what it would have done."""
-        result = result_of(self._transaction.outcome(list(self.state.entries), self.state), [])
+        result = result_of(self._transaction.files_of(list(self.state.entries), self.state), [])
         return dataclasses.replace(result, num_rows=rows, num_bytes=size)

@@ -28,7 +28,7 @@ from .._dataset import manifest
 from .._dataset.log import MOVING, PENDING, Log, marker_owner
 from .._dataset.names import FOLDER, companion_names
 from .._dataset.operations import conflict_error
-from .destination import Outcome, new_write_id
+from .destination import CommittedFiles, new_write_id
 
 _PAUSES = (0, 0.01, 0.03, 0.1, 0.3, 0.5, 1, 1)  # seconds, while another write is moving its files
 
@@ -44,6 +44,7 @@ class Swap:
 
     @property
     def root(self) -> str:
+        """The folder that holds the files which are replaced."""
         return posixpath.dirname(self.subject)
 
     @property
@@ -52,6 +53,7 @@ class Swap:
         return self._staging_of(self.write_id)
 
     def _staging_of(self, write_id: str) -> str:
+        """Return the folder in which a write keeps its files until it commits."""
         return join(self.root, f"{FOLDER}/staging.{write_id}")
 
     def staged(self) -> dict[str, Info]:
@@ -75,6 +77,7 @@ class Swap:
         return markers
 
     def _is_still_highest(self, markers: list[str]) -> bool:
+        """Tell whether no other write has created a later marker than the last of these."""
         return self._markers()[-1:] == markers[-1:]
 
     def take_turn(self, overwrites: bool, holds_data: Callable[[], object]) -> list[str]:
@@ -117,6 +120,10 @@ class Swap:
             ) from error
 
     def _move(self, markers: list[str], move_files: Callable[[], None], can_withdraw: bool) -> None:
+        """Move the staged files into place, after taking over from the writes that hold earlier markers.
+
+        With `can_withdraw`, raise ConflictError instead if a later write has begun.
+        """
         store, moving, lower = self.store, join(self.staging, MOVING), markers[:-1]
         store.put(moving, b"The set is half replaced.\n")
         if can_withdraw and not self._is_still_highest(markers):
@@ -139,9 +146,9 @@ class Swap:
             raise TimeoutError("an overwrite took this write for dead")
         store.remove([*(marker for marker in lower if not marker_owner(marker)), moving])
 
-    def finish(self, markers: list[str], outcome: Outcome) -> None:
+    def finish(self, markers: list[str], committed: CommittedFiles) -> None:
         """Remove the markers and the staging folder after a successful move. A failure is only a warning."""
-        with outcome.despite_failure(self.url, "hidden files of it remain"):
+        with committed.despite_failure(self.url, "hidden files of it remain"):
             self.store.remove(markers)
             self._clear_staging(self.write_id)
 
@@ -153,6 +160,7 @@ class Swap:
             self._clear_staging(self.write_id)
 
     def _clear_staging(self, write_id: str) -> None:
+        """Delete a write's staging folder and all that is in it."""
         staging = self._staging_of(write_id)
         self.store.remove(self.store.files_under(staging))
         if self.store.can.has_folders:

@@ -95,10 +95,11 @@ class TablePayload:
         self._lock = threading.Lock()
 
     def _refuse_if_lossy(self, is_lossy: bool) -> None:
+        """Raise if rows that lost unknown fields are written as messages without the user's consent."""
         if is_lossy and self.schema.record_type == MESSAGE and not self._options.spec.drop_unknown_fields:
             raise SchemaError(
                 "these rows were read from messages with fields that their descriptor lacks, so the new "
-                "messages would lose those. Pass drop_unknown_fields=True to write them all the same."
+                "messages would lose those. Pass drop_unknown_fields=True to write them anyway."
             )
 
     def _plan_from(self, sample: pa.Table | pa.RecordBatch) -> None:
@@ -162,6 +163,7 @@ class TablePayload:
 
     @functools.cached_property
     def _threads(self) -> int:
+        """The number of threads to encode with. A small table takes only one."""
         is_small = self.rows is not None and self._data.get_total_buffer_size() < 1 << 18
         return 1 if is_small else self._options.threads
 
@@ -249,6 +251,7 @@ class TablePayload:
 
     @functools.cached_property
     def _has_encoded_types(self) -> bool:
+        """Whether any column is or holds a dictionary or a view type."""
         return any(
             word in str(type_) for type_ in set(self._data.schema.types) for word in ("dictionary", "_view")
         )

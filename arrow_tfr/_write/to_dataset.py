@@ -42,7 +42,7 @@ from .._io.frames import begins_with_frame
 from .._io.writer import Block, CompressionSettings
 from .._warnings import warn_all
 from .append import adopt, check_overwrite, inherit, overwriting
-from .destination import Destination, Outcome, files_at_once, files_removed, refuse_existing
+from .destination import CommittedFiles, Destination, files_at_once, files_removed, refuse_existing
 from .options import ERROR, IGNORE, OVERWRITE, OVERWRITE_PARTITIONS, UPSERT, WriteOptions
 from .transaction import Transaction
 from .upsert import commit_upsert
@@ -63,7 +63,7 @@ class DatasetDestination(Destination):
         data_files = contents.files if state else self._unlisted_data_files(contents)
         self._transaction = Transaction(store, root, state.version if state else 0, in_tasks)
         # The names of the data files in a folder that has no commit.
-        self._unlisted = [] if state else [relative(root, file.path) for file in data_files]
+        self._untracked = [] if state else [relative(root, file.path) for file in data_files]
         self.holds_data = bool(data_files)
         self.has_key = bool(state and options.idempotency_key in state.keys)
         if self.has_key:
@@ -77,7 +77,7 @@ class DatasetDestination(Destination):
         self._adopted: list[FileEntry] = []
         was_emptied_by_hand = bool(state and state.entries and not data_files)  # It then inherits nothing.
         if options.adds_to_data and not was_emptied_by_hand and (state or data_files):
-            self._adopted = [] if state else adopt(data_files, self._unlisted)
+            self._adopted = [] if state else adopt(data_files, self._untracked)
             self._stored, self.options = inherit(state, data_files, self._adopted, options, is_table=is_table)
 
     def _unlisted_data_files(self, contents: Contents) -> list[DataFile]:
@@ -141,7 +141,7 @@ class DatasetDestination(Destination):
 
     def _check_one_dataset(self, paths: Iterable[str]) -> None:
         """Refuse to adopt or replace a folder's files unless they plainly are one dataset."""
-        data_files = self._unlisted
+        data_files = self._untracked
         others = {folder for name in data_files for folder in name.split("/")[:-1] if "=" not in folder}
         others |= {posixpath.dirname(name) for name in data_files if self._store.leaves(self._root, name)}
         logs = (
@@ -197,11 +197,11 @@ class DatasetDestination(Destination):
             "on": self.options.on or (),
         }
         if not self.options.adds_to_data:
-            return Overwrite(foreign=self._unlisted, **common)
+            return Overwrite(foreign=self._untracked, **common)
         class_ = OverwritePartitions if self._mode == OVERWRITE_PARTITIONS else Append
         return class_(version=self._transaction.version, stored=self._stored, adopted=self._adopted, **common)
 
-    def commit(self, entries: Sequence[FileEntry], description: Description) -> Outcome:
+    def commit(self, entries: Sequence[FileEntry], description: Description) -> CommittedFiles:
         options = self.options
         if not (entries or options.partitions or self._stored):  # Write an empty file for globs to match.
             with CompressionSettings.of(options.compression, options.compression_level, 1) as packing:
@@ -218,7 +218,7 @@ class DatasetDestination(Destination):
 
         return self._transaction.commit(operation, check)
 
-    def _commit_without_log(self, operation: Operation) -> Outcome:
+    def _commit_without_log(self, operation: Operation) -> CommittedFiles:
         """Finish a write with manifest=False by removing replaced files. New ones are already visible."""
         transaction = self._transaction
         own = transaction.own_files(transaction.listing())
@@ -228,26 +228,31 @@ class DatasetDestination(Destination):
             raise files_removed(self.url)
         change = operation.apply(None)
         paths = [entry.path for entry in change.added]
-        outcome = transaction.outcome(paths, None)
-        outcome.description, outcome.added = change.description, operation.files
-        with outcome.despite_failure(
+        committed = transaction.files_of(paths, None)
+        committed.description, committed.added = change.description, operation.files
+        with committed.despite_failure(
             transaction.url, "old files remain, and read as data until they are removed"
         ):
-            transaction.remove_replaced([*change.removed, *(own - set(paths))], outcome)
-        return outcome
+            transaction.remove_replaced([*change.removed, *(own - set(paths))], committed)
+        return committed
 
     def abort(self, error: BaseException | None) -> None:
+        """Delete this write's files, unless its commit may still succeed.
+
+        Without a manifest, they are kept if any old file is already gone. If the folder held no data before,
+        the empty folders are removed too.
+        """
         transaction = self._transaction
         if not self.options.manifest:
             listed = transaction.listing()
             # If an old file has already been removed, keep the new ones: they are the only complete data.
-            if listed.keys() >= set(self._unlisted):
+            if listed.keys() >= set(self._untracked):
                 transaction.remove(transaction.own_files(listed))
         elif not transaction.abort(error):
             return
-        if not (transaction.version or self._unlisted):
+        if not (transaction.version or self._untracked):
             self._store.prune(self._root, FOLDER, itself=self._is_new)
 
-    def as_it_is(self) -> Outcome:
+    def existing_files(self) -> CommittedFiles:
         state = Log(self._store, self._root).state
-        return self._transaction.outcome(list(state.entries) if state else self._unlisted, state)
+        return self._transaction.files_of(list(state.entries) if state else self._untracked, state)

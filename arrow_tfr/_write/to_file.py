@@ -14,7 +14,7 @@ from .._dataset.operations import conflict_error
 from .._io.entry import FileEntry
 from .._io.upload import Upload
 from .._io.writer import Block, Companions, CompressionSettings, write_blocks
-from .destination import Destination, Outcome, refuse_existing
+from .destination import CommittedFiles, Destination, refuse_existing
 from .options import ERROR, IGNORE, WriteOptions
 
 
@@ -58,7 +58,7 @@ class FileDestination(Destination):
         upload.close()
         return [entry]
 
-    def commit(self, entries: Sequence[FileEntry], description: Description) -> Outcome:
+    def commit(self, entries: Sequence[FileEntry], description: Description) -> CommittedFiles:
         sidecar = manifest.path_of(FILE, self._path)
         if self.options.manifest:
             self._upload(sidecar).write(
@@ -69,9 +69,9 @@ class FileDestination(Destination):
             self._uploads[0].publish()
         except FileExistsError:
             raise conflict_error(self.url) from None
-        outcome = self.as_it_is()
-        outcome.description = description
-        with outcome.despite_failure(
+        committed = self.existing_files()
+        committed.description = description
+        with committed.despite_failure(
             str(self.url), "its manifest is not up to date. Write it again for its types"
         ):
             try:
@@ -83,21 +83,23 @@ class FileDestination(Destination):
                 self.abort(None)
                 self._store.remove([sidecar])  # The old manifest might be taken to describe the new file.
                 raise
-        with outcome.despite_failure(str(self.url), "its index is not up to date. Run `arrow-tfr index`"):
+        with committed.despite_failure(str(self.url), "its index is not up to date. Run `arrow-tfr index`"):
             for name, content in zip(companion_names(entries[0].path), self._companions):
                 path = join(posixpath.dirname(self._path), name)
                 if content and self.options.manifest:
                     self._store.put(path, content)
                 elif self.holds_data:
                     self._store.remove([path])
-        return outcome
+        return committed
 
     def abort(self, error: BaseException | None) -> None:
         for upload in self._uploads:
             upload.discard()
 
-    def as_it_is(self) -> Outcome:
-        return Outcome([self._store.location(self._path)], self._store.location(escape_glob(self._path)))
+    def existing_files(self) -> CommittedFiles:
+        return CommittedFiles(
+            [self._store.location(self._path)], self._store.location(escape_glob(self._path))
+        )
 
 
 class StreamDestination(Destination):
@@ -114,11 +116,11 @@ class StreamDestination(Destination):
     def write(self, blocks: Iterable[Block], task: int, packing: CompressionSettings) -> list[FileEntry]:
         return [write_blocks(self._file, "", blocks, packing)[0]]
 
-    def commit(self, entries: Sequence[FileEntry], description: Description) -> Outcome:
-        return Outcome([], "", description)
+    def commit(self, entries: Sequence[FileEntry], description: Description) -> CommittedFiles:
+        return CommittedFiles([], "", description)
 
     def abort(self, error: BaseException | None) -> None:
         pass
 
-    def as_it_is(self) -> Outcome:
-        return Outcome([], "")
+    def existing_files(self) -> CommittedFiles:
+        return CommittedFiles([], "")

@@ -17,7 +17,7 @@ from .._io.entry import FileEntry
 from .._io.files import File
 from .._io.frames import FrameOptions, read_frames
 from .._io.writer import Block, CompressionSettings, write_blocks
-from .destination import Destination, Outcome, Staged, files_at_once, files_removed, refuse_existing
+from .destination import CommittedFiles, Destination, Staged, files_at_once, files_removed, refuse_existing
 from .options import ERROR, OVERWRITE, WriteOptions
 from .parts import NewFiles, PartWriter
 from .swap import Swap, staged_companions
@@ -128,10 +128,10 @@ class ShardDestination(Destination):
                         yield Block(wanted.data, wanted.frame_bounds())
             start, end = start - part.rows, end - part.rows
 
-    def commit(self, entries: Sequence[FileEntry], description: Description) -> Outcome:
+    def commit(self, entries: Sequence[FileEntry], description: Description) -> CommittedFiles:
         store, swap, sidecar = self._store, self._swap, manifest.path_of(SHARDS, self._shards)
-        outcome = self._outcome([join(self._root, entry.path) for entry in entries])
-        outcome.description = description
+        committed = self._describe_shards([join(self._root, entry.path) for entry in entries])
+        committed.description = description
         staged, others = swap.staged(), self._other_sizes() if self.options.mode == OVERWRITE else []
         names = [entry.path for entry in entries if entry.path in staged]
         if MOVING in staged:  # An earlier attempt to commit stopped while moving files.
@@ -139,7 +139,7 @@ class ShardDestination(Destination):
         elif len(names) < len(entries):
             if swap.write_id.encode() not in (store.read_if_there(sidecar) or b"") or swap.has_rival():
                 raise files_removed(self.url)
-            return outcome  # An earlier attempt to commit succeeded.
+            return committed  # An earlier attempt to commit succeeded.
         else:
             stamped = tuple(entry.replace(stamp=staged[entry.path].stamp) for entry in entries)
             content = Manifest(write_id=swap.write_id, files=stamped, description=description).to_bytes()
@@ -168,18 +168,19 @@ class ShardDestination(Destination):
             )
 
         swap.move(markers, move_files, can_withdraw=len(names) == len(entries))
-        with outcome.despite_failure(swap.url, "its indexes are not up to date. Run `arrow-tfr index`"):
+        with committed.despite_failure(swap.url, "its indexes are not up to date. Run `arrow-tfr index`"):
             store.map(place_companions, entries)
-        swap.finish(markers, outcome)
-        return outcome
+        swap.finish(markers, committed)
+        return committed
 
     def abort(self, error: BaseException | None) -> None:
         self._swap.abort()
 
-    def _outcome(self, paths: list[str]) -> Outcome:
+    def _describe_shards(self, paths: list[str]) -> CommittedFiles:
+        """Return the locations of these shard files, and a glob that matches the whole set."""
         shards = self._shards
         pattern = f"{escape_glob(shards.stem)}-?????-of-{shards.total:05d}{escape_glob(shards.suffix)}"
-        return Outcome(list(map(self._store.location, paths)), self._store.location(pattern))
+        return CommittedFiles(list(map(self._store.location, paths)), self._store.location(pattern))
 
-    def as_it_is(self) -> Outcome:
-        return self._outcome(self._existing_shards())
+    def existing_files(self) -> CommittedFiles:
+        return self._describe_shards(self._existing_shards())

@@ -38,7 +38,7 @@ from .._dataset.operations import Append, Operation, Overwrite, Upsert
 from .._io.entry import FileEntry
 from .._io.writer import Block, CompressionSettings
 from .._warnings import warn_all
-from .destination import Outcome, files_removed, new_write_id
+from .destination import CommittedFiles, files_removed, new_write_id
 from .options import WriteOptions
 from .parts import LostUploadError, NewFiles, PartWriter
 
@@ -58,6 +58,7 @@ class Transaction:
         return self.store.url(self.root)
 
     def _marker(self, kind: str) -> str:
+        """Return the path of this write's marker file of the given kind."""
         return join(self.root, f"{FOLDER}/{kind}.{self.write_id}")
 
     def begin(self, marker: PendingWrite) -> None:
@@ -87,7 +88,9 @@ class Transaction:
             self.remove(with_companions(entry.path for entry in files.entries))
         return sorted(files.entries, key=lambda entry: entry.path)
 
-    def commit(self, operation: Operation, check: Callable[[Log], list[str]] = lambda _: []) -> Outcome:
+    def commit(
+        self, operation: Operation, check: Callable[[Log], list[str]] = lambda _: []
+    ) -> CommittedFiles:
         """Commit an operation, and clean up. It is safe to call again after any failure, and after success.
 
         `check` is called before each attempt. It may raise to refuse the commit, and returns any warnings.
@@ -110,24 +113,24 @@ class Transaction:
                 warn_all(found)
 
         done = Committer(self.store, self.root, self.write_id).commit(operation, self.version, check_attempt)
-        outcome = self.outcome(list(done.state.entries), done.state)
-        outcome.version, outcome.warnings, outcome.added = done.version, warnings, operation.files
-        with outcome.despite_failure(self.url, "old files remain to be removed"):
+        committed = self.files_of(list(done.state.entries), done.state)
+        committed.version, committed.warnings, committed.added = done.version, warnings, operation.files
+        with committed.despite_failure(self.url, "old files remain to be removed"):
             done.clean_up()
             listed = self.listing() if self.in_tasks else listed
             replaced = set(done.commit.removed)
             kept = replaced if operation.keep_history and done.version > 1 else replaced & self._tagged(done)
-            outcome.cleanup_warnings += retire(self.store, self.root, sorted(kept & listed.keys()))
+            committed.cleanup_warnings += retire(self.store, self.root, sorted(kept & listed.keys()))
             self.remove_replaced(
-                [n for n in with_companions(sorted(replaced - kept)) if n in listed], outcome
+                [n for n in with_companions(sorted(replaced - kept)) if n in listed], committed
             )
             if not done.commit.erased:
                 self.remove(self.own_files(listed) - set(with_companions(done.commit.by_path)))
         if isinstance(operation, Upsert) or not isinstance(operation, Overwrite | Append):
-            outcome.cleanup_warnings += self._pattern_warnings(
+            committed.cleanup_warnings += self._pattern_warnings(
                 done.state, listed.keys() - set(done.commit.removed)
             )
-        return outcome
+        return committed
 
     def _tagged(self, done: Committed) -> set[str]:
         """Return the files of the versions that had a tag at a commit."""
@@ -182,18 +185,22 @@ class Transaction:
         self.store.remove(join(self.root, name) for name in names)
         self.store.remove_empty_folders(self.root, map(posixpath.dirname, names))
 
-    def remove_replaced(self, names: Sequence[str], outcome: Outcome) -> None:
+    def remove_replaced(self, names: Sequence[str], committed: CommittedFiles) -> None:
         """Remove replaced files. Those behind a link that leads out of the folder stay, with a warning."""
         inside, warnings = _files_inside(self.store, self.root, names)
         self.remove(inside)
-        outcome.cleanup_warnings += warnings
+        committed.cleanup_warnings += warnings
 
-    def outcome(self, names: list[str], state: State | None) -> Outcome:
+    def files_of(self, names: list[str], state: State | None) -> CommittedFiles:
         """Describe a dataset that holds these files."""
         pattern = self.store.location(join(escape_glob(self.root), pattern_for(names) or "part-*"))
         prefix = join(self.root, "")
         files = [self.store.location(prefix + name) for name in names]
-        return Outcome(files, pattern, state.description, state.version) if state else Outcome(files, pattern)
+        return (
+            CommittedFiles(files, pattern, state.description, state.version)
+            if state
+            else CommittedFiles(files, pattern)
+        )
 
 
 def _files_inside(store: FileStore, root: str, names: Sequence[str]) -> tuple[list[str], list[str]]:

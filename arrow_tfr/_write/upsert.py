@@ -20,7 +20,7 @@ from .._dataset.operations import AlreadyCommittedError, Append, Upsert, combine
 from .._dataset.snapshot import DataFile, Snapshot
 from .._io.files import File
 from .._scan.keys import KeySet, check_key_columns
-from .destination import Outcome
+from .destination import CommittedFiles
 from .rewrite import ANY_SIZE, FilteredFile, RewriteTask, entry_of
 from .transaction import Transaction
 
@@ -39,7 +39,7 @@ def check_upserted_columns(schema: Schema, given: Collection[str], on: Sequence[
         )
 
 
-def commit_upsert(transaction: Transaction, append: Append, threads: int) -> Outcome:
+def commit_upsert(transaction: Transaction, append: Append, threads: int) -> CommittedFiles:
     """Commit new files as an upsert. After a race, only the files that others have added are searched."""
     store, root = transaction.store, transaction.root
     description = combine(append.stored, append.description) if append.stored else append.description
@@ -69,8 +69,10 @@ def commit_upsert(transaction: Transaction, append: Append, threads: int) -> Out
                 "copies": {entry.path for entry in copies},
             }
             removed = [entry_of(result.file).path for result in filtered]
-            outcome = transaction.commit(Upsert(**vars(append) | changes, searched=version, removed=removed))
-            return dataclasses.replace(outcome, added=append.files)
+            committed = transaction.commit(
+                Upsert(**vars(append) | changes, searched=version, removed=removed)
+            )
+            return dataclasses.replace(committed, added=append.files)
         except (ConflictError, MissingFileError) as error:
             is_final = isinstance(error, AlreadyCommittedError) or append.if_version is not None
             if is_final or Log(store, root).newest == version:
@@ -81,6 +83,7 @@ def commit_upsert(transaction: Transaction, append: Append, threads: int) -> Out
 
 
 def _without_keys(task: RewriteTask, keys: KeySet, file: DataFile) -> list[FilteredFile]:
+    """Rewrite one file without the rows that have these keys."""
     return task.without_matches([file], keys.conversion)
 
 

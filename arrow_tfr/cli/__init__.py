@@ -52,6 +52,7 @@ _app.add_typer(_schema.app)
 
 @_app.callback(invoke_without_command=True)
 def _version(version: bool = typer.Option(False, "--version", help="Show the version.")) -> None:
+    """Print the version and exit, if --version was given."""
     if version:
         emit(__version__)
         raise typer.Exit

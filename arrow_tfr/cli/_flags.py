@@ -39,6 +39,7 @@ class CommandWithSections(typer.core.TyperCommand):
     """A command whose `--help` groups its flags under headings."""
 
     def format_options(self, ctx: Any, formatter: Any) -> None:
+        """List the flags in --help under the titles of their sections."""
         sections: dict[str, list[Any]] = {
             title: [] for title in ("Arguments", "Options", *reversed(_SECTIONS))
         }

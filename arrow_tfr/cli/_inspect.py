@@ -118,6 +118,7 @@ def _grouped_by_prefix(rows: list[Any]) -> Iterator[tuple[str, ...]]:
 
 
 def _print_report(report: dict[str, Any]) -> None:
+    """Print what `inspect` has found, as text."""
     records = f"{'' if report['complete'] else 'the first '}{report['rows']:,}"
     each = f", {_range_text(report['record_bytes'], size_text)} each" if report["rows"] else ""
     emit(

@@ -71,10 +71,12 @@ def _given_schema(
 
 
 def _consumer_text(job: dict[str, Any]) -> str:
+    """Describe a consumer in one line."""
     return f"{job['name']} parses {', '.join(job['columns'] or ['all columns'])} of version {job['version']}"
 
 
 def _consumers_of(registry: Registry, entry: Entry) -> list[dict[str, Any]]:
+    """Return the consumers of one version."""
     return [job for job in registry.consumers(entry.name) if job["version"] == entry.version]
 
 
@@ -337,6 +339,7 @@ def consumers(options: flags.Options, name: Name, as_json: flags.Json = False) -
 
 
 def _emit_consumers(options: flags.Options, name: str, as_json: bool) -> None:
+    """Print the consumers of a name."""
     jobs = _registry(options).consumers(name)
     if as_json:
         emit_json(jobs)

@@ -131,6 +131,7 @@ def _typed(annotation: Any, outer: tuple[type, ...]) -> _Typed:
 
 
 def _container(origin: type, arguments: tuple[Any, ...], outer: tuple[type, ...]) -> _Typed:
+    """Return the Arrow type of a list, set, tuple or dict annotation."""
     if issubclass(origin, collections.abc.Mapping) and arguments[0] is str:
         return _Typed(pa.map_(pa.string(), _typed(arguments[1], outer).type))
     size = len(arguments) if origin is tuple and ... not in arguments else VARIABLE
@@ -144,6 +145,7 @@ def _container(origin: type, arguments: tuple[Any, ...], outer: tuple[type, ...]
 
 
 def _plain(value: Any) -> Any:
+    """Replace the enum members in a default with their values."""
     if isinstance(value, list | tuple):
         return list(map(_plain, value))
     return value.value if isinstance(value, enum.Enum) else value

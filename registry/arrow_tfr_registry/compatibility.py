@@ -29,7 +29,7 @@ class Strictness(enum.IntEnum):
     # For other reads. A read checks each value, so only what it could misread unnoticed is a problem.
     READ = 2
     # For the registry. All data that the writer's schema allows must be readable.
-    PROMISE = 3
+    REGISTRY = 3
 
 
 def problems_reading(reader: Schema, writer: Schema, strictness: Strictness) -> list[str]:
@@ -41,7 +41,7 @@ def problems_reading(reader: Schema, writer: Schema, strictness: Strictness) -> 
                     *([field.protobuf or {} for field in schema] for schema in (reader, writer))
                 )
             )
-        if reader.record_type == writer.record_type or strictness < Strictness.PROMISE:
+        if reader.record_type == writer.record_type or strictness < Strictness.REGISTRY:
             return []
         return [f"{writer.record_type} records cannot be read as {reader.record_type}"]
     if (reader.record_type == ELWC) != (writer.record_type == ELWC) and len(reader) and len(writer):
@@ -95,7 +95,7 @@ def _problems(reader: Schema, writer: Schema, strictness: Strictness) -> Iterato
     for old in leaves_of(writer):
         new_owner = None if id(old) in matched else reader_claims.owner(old.key, old.in_lists, old.kind)
         if new_owner and new_owner.is_map:
-            if strictness == Strictness.PROMISE:
+            if strictness == Strictness.REGISTRY:
                 yield f"the map {new_owner.column!r} would take in the features of {old.column!r}"
             elif not old.is_dynamic:
                 yield from _value_problems(new_owner, old, strictness)
@@ -120,7 +120,7 @@ def _unmatched_leaf_problems(
                 f"and read as {new.describe()} under {new.key!r}"
             )
             return
-    if strictness < Strictness.PROMISE:
+    if strictness < Strictness.REGISTRY:
         if old_maps and not new.is_dynamic:
             yield from _value_problems(new, old_maps[0], strictness)
     elif old_maps:
@@ -148,7 +148,7 @@ def _matched_leaf_problems(
     if old.key not in new.keys and strictness >= Strictness.READ:
         yield f"{new.column!r} is written under the key {old.key!r}, which the reader does not know"
     yield from _value_problems(new, old, strictness)
-    if strictness < Strictness.PROMISE:
+    if strictness < Strictness.REGISTRY:
         return
     if new.shared_axes != old.shared_axes and new.shared_axes:
         yield f"{new.column!r} would need parallel lists, which {old.column!r} does not promise"
@@ -178,7 +178,7 @@ def _value_problems(new: Leaf, old: Leaf, strictness: Strictness) -> Iterator[st
         if before != after:
             yield f"{new.column!r} has the label {number} for {before!r} as written, and {after!r} as read"
             break
-    if strictness == Strictness.PROMISE and read and not 0 < len(written) <= len(read):
+    if strictness == Strictness.REGISTRY and read and not 0 < len(written) <= len(read):
         yield f"{new.column!r} is written with {len(written) or 'no'} labels and read with {len(read)}"
     if (new.form, new.nesting) != (old.form, old.nesting) and not (old.is_untyped and new.encoding == "text"):
         yield (
@@ -195,12 +195,12 @@ def _can_read_shape(new: Leaf, old: Leaf, strictness: Strictness) -> bool:
     """Tell whether values written in the shape of `old` can be read in the shape of `new`."""
     if strictness == Strictness.OVERRIDE or (strictness == Strictness.ARROW and len(new.shape) <= 1):
         return True
-    if new.steps not in (old.steps, VARIABLE) and strictness == Strictness.PROMISE:
+    if new.steps not in (old.steps, VARIABLE) and strictness == Strictness.REGISTRY:
         return False
     if new.shape == old.shape or (new.shape == (VARIABLE,) and not old.shape and not new.stores_shape):
         return True
     # A read counts the values of each feature, which cannot tell (2, 3) from (3, 2).
-    return strictness < Strictness.PROMISE and (len(old.shape) <= 1 or new.shape[1:] == old.shape[1:])
+    return strictness < Strictness.REGISTRY and (len(old.shape) <= 1 or new.shape[1:] == old.shape[1:])
 
 
 def _can_read_type(new: Leaf, old: Leaf, strictness: Strictness) -> bool:
@@ -208,7 +208,7 @@ def _can_read_type(new: Leaf, old: Leaf, strictness: Strictness) -> bool:
     to, source = plain_type(new.value_type), plain_type(old.value_type)
     # There may be more distinct values than a dictionary's index type can number, and arbitrary bytes
     # may be invalid for an extension type.
-    if strictness == Strictness.PROMISE and to != new.value_type != old.value_type:
+    if strictness == Strictness.REGISTRY and to != new.value_type != old.value_type:
         if not pa.types.is_dictionary(new.value_type):
             return False
         index = old.value_type.index_type if pa.types.is_dictionary(old.value_type) else pa.int32()
@@ -220,10 +220,10 @@ def _can_read_type(new: Leaf, old: Leaf, strictness: Strictness) -> bool:
         return False
     if widens(source, to):
         return True
-    if strictness == Strictness.PROMISE:
+    if strictness == Strictness.REGISTRY:
         return False
     if new.kind != old.kind:  # Between int64 and float features, the read checks each value.
-        return reads_across(to) and reads_across(source) and not pa.types.is_uint64(source)
+        return is_plain_number(to) and is_plain_number(source) and not pa.types.is_uint64(source)
     if is_temporal(to) and is_temporal(source):
         return (
             strictness < Strictness.READ
@@ -239,7 +239,7 @@ def _can_read_type(new: Leaf, old: Leaf, strictness: Strictness) -> bool:
     )
 
 
-def reads_across(type_: pa.DataType) -> bool:
+def is_plain_number(type_: pa.DataType) -> bool:
     """Tell whether this is a plain number or bool type, which can be read from int64 or float features."""
     return pa.types.is_integer(type_) or pa.types.is_floating(type_) or pa.types.is_boolean(type_)
 

@@ -74,6 +74,7 @@ def _has_same_values(read: Leaf, written: Leaf) -> bool:
 
 
 def _fits_shape(read: Leaf, written: Leaf) -> bool:
+    """Tell whether a parser that expects one leaf's shape can parse values of the other's."""
     is_open = read.shape[:1] == (VARIABLE,) and not (
         read.nesting or (read.stores_shape and not written.shape)
     )

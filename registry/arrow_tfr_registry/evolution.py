@@ -18,11 +18,11 @@ def problems_evolving(schema: Schema, history: Mapping[int, Schema], mode: str) 
     problems = []
     for version in sorted(history) if mode.endswith("TRANSITIVE") else sorted(history)[-1:]:
         if mode.startswith(("BACKWARD", "FULL")):
-            found = problems_reading(schema, history[version], Strictness.PROMISE)
+            found = problems_reading(schema, history[version], Strictness.REGISTRY)
             found += _lost_aliases(schema, history, version)
             problems += [f"reading the data of version {version}: {problem}" for problem in found]
         if mode.startswith(("FORWARD", "FULL")):
-            found = problems_reading(history[version], schema, Strictness.PROMISE)
+            found = problems_reading(history[version], schema, Strictness.REGISTRY)
             problems += [f"reading new data under version {version}: {problem}" for problem in found]
     return problems
 

@@ -119,6 +119,7 @@ class Field:
 
     @functools.cached_property
     def _rules(self) -> Rules | None:
+        """The field's `range`, `values` and `length`, ready to check data against, or None."""
         return None if self.range is self.values is self.length is None else Rules.of(self)
 
     @property
@@ -147,6 +148,7 @@ class Field:
         )
 
     def _check_arguments(self) -> None:
+        """Raise SchemaError if a setting has the wrong type, or does not suit the field's type."""
         names = (self.name, *self.aliases, *([] if self.key is None else [self.key]))
         problem = None
         if not all(isinstance(name, str) for name in names):
@@ -172,6 +174,7 @@ class Field:
 
     @functools.cached_property
     def _leaves(self) -> tuple[Leaf, ...]:
+        """The features that this field is stored as."""
         return lay_out(self)
 
     @functools.cached_property
@@ -226,6 +229,7 @@ class Field:
 
     @functools.cached_property
     def _json(self) -> str:
+        """The field as one line of JSON."""
         if self._is_bare:
             return f'{{"name": {_to_json(self.name)}, "type": "{_BARE_NAMES[self.type.id]}"}}'
         return _to_json(self._to_dict())

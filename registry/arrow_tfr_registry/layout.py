@@ -95,7 +95,7 @@ class Leaf:
         return _suffixes(self.nesting, self.cell)
 
     def base(self, key: str) -> str:
-        """Return one of `keys` without the suffix that TFDS's layout adds to it."""
+        """Return a feature key without the suffix that TFDS adds to the key of the flat values."""
         return key.removesuffix(self.suffixes[0][0])
 
     @property
@@ -114,6 +114,7 @@ class Leaf:
 
     @property
     def keys(self) -> tuple[str, ...]:
+        """The key that is written, followed by the keys that older files have."""
         return (self.key, *self.aliases)
 
     @property

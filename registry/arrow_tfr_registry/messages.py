@@ -88,6 +88,7 @@ def _described(descriptor: Any, outer: tuple[str, ...], budget: Iterator[int]) -
 
 
 def _arrow_field(field: Mapping[str, Any]) -> pa.Field:
+    """Return the Arrow field for the stored description of a protobuf field."""
     label, children = field.get("label"), field.get("fields", ())
     if label == "map":
         return pa.field(field["name"], pa.map_(*(_arrow_field(child).type for child in children)))

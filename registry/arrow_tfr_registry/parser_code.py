@@ -18,6 +18,7 @@ from .record_types import EXAMPLE
 
 
 def _dtype(leaf: Leaf) -> str:
+    """Return the code for the TensorFlow dtype of a leaf's values."""
     type_ = counter_type(plain_type(leaf.value_type))
     if leaf.is_halved or wire_kind(type_) == BYTES:
         return "tf.bfloat16" if leaf.is_halved else "tf.string"
@@ -58,6 +59,7 @@ def _tensor(leaf: Leaf, field: Field, source: str) -> tuple[dict[str, str], str]
 
 
 def _dict(items: Mapping[str, str], indent: str = "") -> str:
+    """Return the code of a dict with one entry on each line."""
     return "{\n" + "".join(f"{indent}    {name!a}: {code},\n" for name, code in items.items()) + f"{indent}}}"
 
 

@@ -26,7 +26,13 @@ LAYOUT_KEY = "arrow_tfr"  # in Arrow metadata and in DataFrame.attrs; its value 
 class Schema:
     """An immutable list of fields, and the type of the records that hold them.
 
-    `record_type` defaults to "SequenceExample" if any field is a sequence, and to "Example" otherwise.
+    Args:
+        fields: `Field` or `pyarrow.Field` objects, in the order of the columns.
+        record_type: "Example", "SequenceExample", "ELWC" or "raw". The default is "SequenceExample" if any
+            field is a sequence, and "Example" otherwise.
+
+    Raises:
+        SchemaError: Two fields have the same name or key, or a field does not fit the record type.
 
     Examples:
         >>> tfr.Schema([tfr.Field("id", "int64"), tfr.Field("steps", "list<list<float32>>")]).record_type
@@ -74,6 +80,7 @@ class Schema:
 
     @functools.cached_property
     def _leaves(self) -> list[Leaf]:
+        """The features that all the fields are stored as."""
         return [leaf for field in self.fields for leaf in field._leaves]
 
     @functools.cached_property
@@ -83,10 +90,25 @@ class Schema:
 
     @property
     def names(self) -> list[str]:
+        """The names of the fields, in order."""
         return list(self._by_name)
 
     def field(self, name: str) -> Field:
-        """Return the field with this name. Raise KeyError if there is none."""
+        """Look up a field. `schema[name]` does the same.
+
+        Args:
+            name: The field's name.
+
+        Returns:
+            The `Field`.
+
+        Raises:
+            KeyError: There is no such field.
+
+        Examples:
+            >>> tfr.Schema([tfr.Field("id", "int64")]).field("id").nullable
+            True
+        """
         return self._by_name[name]
 
     def __getitem__(self, name: str | int) -> Field:
@@ -109,10 +131,12 @@ class Schema:
         return _parse, (self._json,)
 
     def _to_dict(self) -> dict[str, Any]:
+        """Return the schema's JSON as a dict."""
         return json.loads(self._json)
 
     @functools.cached_property
     def _json(self) -> str:
+        """The schema's JSON, in the oldest format version that can express it."""
         fields = ",\n".join(f"    {field._json}" for field in self.fields)
         least = 3 if self.record_type in (ELWC, MESSAGE) else 1
         version = max(least, *(field._format_version for field in self.fields), 1)
@@ -122,18 +146,45 @@ class Schema:
         )
 
     def to_json(self) -> str:
-        """Return the schema as JSON with one line for each field, so that it reads and diffs well."""
+        """Give the schema as JSON, for a file under version control.
+
+        Returns:
+            Text with one line for each field, so that it reads and diffs well.
+
+        Examples:
+            >>> print(tfr.Schema([tfr.Field("id", "int64")]).to_json().splitlines()[4].strip())
+            {"name": "id", "type": "int64"}
+        """
         return self._json
 
     @classmethod
     def from_json(cls, text: str | bytes) -> "Schema":
-        """Parse a schema from JSON text. A missing "format_version" means 1."""
+        """Parse a schema from JSON.
+
+        Args:
+            text: What `to_json` returned, or the like. Only "fields" is required.
+
+        Returns:
+            A `Schema`.
+
+        Raises:
+            SchemaError: The text is not a valid schema, or is of a newer format version.
+
+        Examples:
+            >>> tfr.Schema.from_json('{"fields": [{"name": "id", "type": "int64"}]}').names
+            ['id']
+        """
         return _parse(text)
 
     def to_arrow(self) -> pa.Schema:
-        """Return the Arrow schema of tables read under this schema.
+        """Give the Arrow schema of the tables that are read under this schema.
 
-        Its metadata carries the settings that Arrow cannot express, such as keys and encodings.
+        Returns:
+            A `pyarrow.Schema`. Its metadata has what Arrow cannot express, such as keys and encodings.
+
+        Examples:
+            >>> tfr.Schema([tfr.Field("id", "int64")]).to_arrow().types
+            [DataType(int64)]
         """
         return self._arrow
 
@@ -146,7 +197,20 @@ class Schema:
     def from_arrow(cls, schema: pa.Schema, *, record_type: str | None = None) -> "Schema":
         """Build a schema with one field for each Arrow field.
 
-        Fields that are unchanged since `to_arrow` keep their keys and other settings.
+        Args:
+            schema: A `pyarrow.Schema`. Fields that are unchanged since `to_arrow` keep their keys and other
+                settings.
+            record_type: As for `Schema`.
+
+        Returns:
+            A `Schema`.
+
+        Raises:
+            SchemaError: A field has a type that cannot be stored.
+
+        Examples:
+            >>> tfr.Schema.from_arrow(pa.schema({"id": "int64"})).names
+            ['id']
         """
         layout = layout_of(schema) or Schema([])
         fields = [
@@ -157,16 +221,36 @@ class Schema:
         return cls(fields, record_type=record_type)
 
     def to_tfmd(self) -> Any:
-        """Return a TensorFlow Metadata `Schema` message for the features. Needs the `tfmd` extra."""
+        """Convert the schema for TFX. This needs the `tfmd` extra.
+
+        Returns:
+            A TensorFlow Metadata `Schema` message that describes the features.
+
+        Examples:
+            >>> tfr.Schema([tfr.Field("id", "int64")]).to_tfmd().feature[0].name
+            'id'
+        """
         from .tfmd import to_tfmd
 
         return to_tfmd(self)
 
     @classmethod
     def from_tfmd(cls, schema: Any, *, rules: bool = True) -> "Schema":
-        """Import a TensorFlow Metadata schema: the message, its text, its bytes, or a path or URL.
+        """Import a TensorFlow Metadata schema, as TFX makes. This needs the `tfmd` extra.
 
-        With `rules=False`, its domains and its bounds on list lengths are left out.
+        Args:
+            schema: The message, its text, its bytes, or a path or URL.
+            rules: Pass False to leave out its domains and its bounds on list lengths.
+
+        Returns:
+            A `Schema`.
+
+        Raises:
+            SchemaError: It is not a TensorFlow Metadata schema.
+
+        Examples:
+            >>> tfr.Schema.from_tfmd('feature { name: "ids" type: INT }')["ids"].type
+            ListType(list<item: int64>)
         """
         from .tfmd import from_tfmd
 
@@ -177,7 +261,23 @@ class Schema:
 
     @classmethod
     def from_tfds(cls, folder: Any, *, storage_options: Mapping[str, Any] | None = None) -> "Schema":
-        """Read the schema of a TensorFlow Datasets folder from its features.json and label files."""
+        """Read the schema of a TensorFlow Datasets folder from its features.json and its label files.
+
+        Args:
+            folder: The folder, or its URL.
+            storage_options: Options for the fsspec filesystem, such as credentials.
+
+        Returns:
+            A `Schema`.
+
+        Raises:
+            TFRecordError: The folder is not one of TensorFlow Datasets, or its description is damaged.
+
+        Examples:
+            >>> _ = tfr.write_tfds({"train": pa.table({"id": [1, 2]})}, "data/ids/1.0.0")
+            >>> tfr.Schema.from_tfds("data/ids/1.0.0").names
+            ['id']
+        """
         store, path = locate(folder, storage_options)
         return cls(read_fields(store, *find_folder(store, path))[0])
 
@@ -192,8 +292,16 @@ class Schema:
                 `FixedLenFeature`, `VarLenFeature`, `RaggedFeature` and `FixedLenSequenceFeature`.
             sequence_spec: The feature lists of a SequenceExample.
 
+        Returns:
+            A `Schema` with a field for each entry.
+
         Raises:
             SchemaError: An entry has no equivalent.
+
+        Examples:
+            >>> import tensorflow as tf
+            >>> tfr.Schema.from_feature_spec({"id": tf.io.FixedLenFeature([], tf.int64)})["id"].nullable
+            False
         """
         from .spec_import import fields_of_spec
 
@@ -207,35 +315,65 @@ class Schema:
         A field is required unless it is optional or has a default. `Annotated[int, pa.int8()]` chooses
         an Arrow type, and `Annotated[int, "text"]` describes the field.
 
+        Args:
+            class_: The class.
+
+        Returns:
+            A `Schema` with a field for each attribute.
+
         Raises:
             SchemaError: An annotation has no equivalent.
+
+        Examples:
+            >>> import dataclasses
+            >>> @dataclasses.dataclass
+            ... class Click:
+            ...     user: int
+            ...     page: str | None
+            >>> [field.nullable for field in tfr.Schema.from_class(Click)]
+            [False, True]
         """
         from .class_import import fields_of_class
 
         return cls(fields_of_class(class_))
 
     def to_feature_spec(self, required: bool | Sequence[str] = False, *, aliases: bool = True) -> Any:
-        """Return the spec for `tf.io.parse_example`, or a (context, sequence) pair. This imports TensorFlow.
+        """Give the spec that TensorFlow parses these records with. This imports TensorFlow.
 
         Args:
             required: Nullable fields to treat as always present, or True for all of them.
             aliases: Pass False to leave out the keys that fields had in older files.
 
+        Returns:
+            A dict for `tf.io.parse_example` or, for a SequenceExample, a (context, sequence) pair of dicts.
+
         Raises:
             SchemaError: A field has aliases, which a spec cannot follow. `to_parser` can.
+
+        Examples:
+            >>> type(tfr.Schema([tfr.Field("id", "int64")]).to_feature_spec(True)["id"]).__name__
+            'FixedLenFeature'
         """
         from .feature_spec import feature_spec
 
         return feature_spec(self, required, flag("aliases", aliases))
 
     def to_parser(self, required: bool | Sequence[str] = False) -> Callable[[Any], Any]:
-        """Return a TensorFlow function from serialized records to tensors. This imports TensorFlow.
+        """Make a TensorFlow function that parses records, follows aliases and undoes encodings.
 
-        The function follows aliases and undoes encodings. It returns a dict by column name or, for a
-        SequenceExample, one for the context and one for the feature lists.
+        This imports TensorFlow.
 
         Args:
             required: Nullable fields to treat as always present, or True for all of them.
+
+        Returns:
+            A function from serialized records to a dict of tensors by column name. For a SequenceExample it
+            returns one dict for the context and one for the feature lists.
+
+        Examples:
+            >>> parse = tfr.Schema([tfr.Field("id", "int64", False, aliases=["uid"])]).to_parser()
+            >>> parse(tfr.encode(pa.table({"uid": [7]})).to_pylist())["id"].numpy().tolist()
+            [7]
         """
         from .parser_code import parser
 
@@ -259,6 +397,7 @@ def _check_ranking_list(examples: Field | None, sequences: Sequence[str]) -> Non
 
 @functools.lru_cache(maxsize=64)
 def _parse(text: str | bytes) -> Schema:
+    """Parse schema JSON. Raise SchemaError if it is invalid."""
     try:
         document = {"format_version": 1, "record_type": None, **json.loads(text)}
         check_format_version(document, FORMAT_VERSION, "schema")

@@ -28,6 +28,7 @@ def fields_of_spec(spec: Mapping[str, Any], *, in_lists: bool) -> Iterator[Field
 
 
 def _field(name: str, entry: Any, in_lists: bool) -> Field:
+    """Convert one entry of a parse spec to a field. Raise ValueError if it has no equivalent."""
     kind = type(entry).__name__
     if kind not in ("FixedLenFeature", "VarLenFeature", "RaggedFeature", "FixedLenSequenceFeature"):
         raise ValueError(f"it is a {kind}")
@@ -66,6 +67,7 @@ def _plain(value: Any) -> np.ndarray:
 
 
 def _ragged_field(name: str, entry: Any, element: pa.DataType, steps: list[int]) -> Field:
+    """Convert a `RaggedFeature` to a field. Raise ValueError if its partitions have no equivalent."""
     lengths = [part.key for part in entry.partitions if type(part).__name__ == "RowLengths"]
     sizes = [getattr(part, "length", None) for part in entry.partitions[len(lengths) :]]
     key, type_ = (

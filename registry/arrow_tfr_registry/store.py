@@ -42,9 +42,14 @@ _LOG_FILE = re.compile(r"\d{6}\.json")
 
 @dataclasses.dataclass(frozen=True)
 class Entry:
-    """One version of a named schema. `created` is an ISO 8601 time in UTC.
+    """One version of a named schema. As text it is its reference, such as "clicks:3".
 
-    `yanked` is the reason why it was withdrawn, or None.
+    Attributes:
+        name: The name that it is registered under.
+        version: Its number under that name, from 1.
+        schema: The schema.
+        created: When it was registered, as an ISO 8601 time in UTC.
+        yanked: The reason why it was withdrawn, or None.
     """
 
     name: str
@@ -72,6 +77,7 @@ class _Log:
         return [entry for entry in self.entries if entry.yanked is None]
 
     def find(self, schema: Schema) -> Entry | None:
+        """Return the version that has an equal schema and is not yanked, or None."""
         return next((entry for entry in self.current if entry.schema == schema), None)
 
     def problems(self, schema: Schema) -> list[str]:
@@ -109,8 +115,14 @@ def default_url() -> str:
 class Registry:
     """Versioned schemas in a folder on any fsspec filesystem.
 
-    `url` defaults to $ARROW_TFR_REGISTRY, or else to arrow-tfr/registry in the user's data folder.
-    On a store that has no exclusive create, changes need `single_writer=True`.
+    A *reference* names one version, as in "clicks:3". A bare name, or "clicks:latest", means the newest.
+
+    Args:
+        url: The folder or its URL. The default is $ARROW_TFR_REGISTRY, or else arrow-tfr/registry in the
+            user's data folder.
+        storage_options: Options for the fsspec filesystem, such as credentials.
+        single_writer: Promise that nobody else writes meanwhile. A store with no exclusive create, such as
+            SFTP, needs that.
 
     Examples:
         >>> registry = tfr.Registry("schemas")
@@ -133,14 +145,36 @@ class Registry:
         return f"Registry({self.url!r})"
 
     def exists(self) -> bool:
-        """Tell whether the registry's folder exists. The first change creates it."""
+        """Tell whether the registry's folder exists. The first change creates it.
+
+        Returns:
+            True if it exists.
+
+        Examples:
+            >>> tfr.Registry("schemas").exists()
+            False
+        """
         return self._store.info(self._root) is not None
 
     def register(self, name: str, schema: Schema | pa.Schema) -> Entry:
-        """Add `schema` as the next version of `name` and return its entry.
+        """Add a schema as the next version of a name.
 
-        If an equal schema is already registered under that name, its entry is returned instead. Raises
-        IncompatibleSchemaError, with every problem, if the compatibility mode or a consumer forbids it.
+        Args:
+            name: Letters, digits, "_", "-" and ".".
+            schema: A `Schema` or a `pyarrow.Schema`.
+
+        Returns:
+            The new `Entry`. If an equal schema is already registered under that name, its entry is returned.
+
+        Raises:
+            IncompatibleSchemaError: The compatibility mode or a consumer forbids it. It lists every problem.
+
+        Examples:
+            >>> registry = tfr.Registry("schemas")
+            >>> print(registry.register("clicks", pa.schema({"id": "int32"})))
+            clicks:1
+            >>> print(registry.register("clicks", pa.schema({"id": "int64"})))
+            clicks:2
         """
         schema = _as_schema(schema)
         while True:
@@ -162,8 +196,20 @@ class Registry:
                 return entry
 
     def check(self, name: str, schema: Schema | pa.Schema) -> list[str]:
-        """Return the problems for which `register` would refuse `schema`, and give the warnings that it
-        would.
+        """Find out whether `register` would accept a schema, and give the same warnings. Nothing is changed.
+
+        Args:
+            name: The name that it would be registered under.
+            schema: A `Schema` or a `pyarrow.Schema`.
+
+        Returns:
+            A sentence for each problem. The list is empty if the schema would be accepted.
+
+        Examples:
+            >>> registry = tfr.Registry("schemas")
+            >>> _ = registry.register("clicks", pa.schema({"id": "int64"}))
+            >>> len(registry.check("clicks", pa.schema({"id": "string"})))
+            1
         """
         log, schema = self._read(name), _as_schema(schema)
         if log.find(schema):
@@ -173,13 +219,27 @@ class Registry:
         return problems
 
     def get(self, reference: str) -> Entry:
-        """Return the entry for a reference like "name:3". For "name" or "name:latest", it is the newest.
+        """Look up one version.
 
-        A version that was yanked is returned only if it is asked for by its number.
+        Args:
+            reference: Such as "clicks:3", or "clicks" for the newest version that was not yanked.
+
+        Returns:
+            Its `Entry`.
+
+        Raises:
+            UnknownSchemaError: There is no such name or version.
+
+        Examples:
+            >>> registry = tfr.Registry("schemas")
+            >>> _ = registry.register("clicks", pa.schema({"id": "int64"}))
+            >>> registry.get("clicks").schema.names
+            ['id']
         """
         return self._entry(self._read(reference.partition(":")[0]), reference)
 
     def _entry(self, log: _Log, reference: str) -> Entry:
+        """Return the version that a reference names in a log. Raise UnknownSchemaError if there is none."""
         name, colon, version = reference.partition(":")
         entries = log.entries or self.history(name)
         if not colon or version.lower() == "latest":
@@ -195,14 +255,25 @@ class Registry:
         return entries[int(version) - 1]
 
     def add_consumer(self, reference: str, consumer: str, columns: Sequence[str] | str | None = None) -> None:
-        """Record that a job parses records with a version's TensorFlow spec, in place of what was recorded.
+        """Record that a job parses records with one version's TensorFlow spec.
 
         From then on, versions and writes that the job would misread or fail on are refused.
 
         Args:
             reference: The version, such as "clicks:3".
-            consumer: The job's name.
+            consumer: The job's name. It replaces any consumer of that name.
             columns: The columns that it parses. The default is all of them.
+
+        Raises:
+            UnknownSchemaError: There is no such name or version.
+            SchemaError: The version was yanked, or lacks one of the columns.
+
+        Examples:
+            >>> registry = tfr.Registry("schemas")
+            >>> _ = registry.register("clicks", tfr.Schema([tfr.Field("label", "int64", nullable=False)]))
+            >>> registry.add_consumer("clicks:1", "ranker")
+            >>> "ranker" in registry.check("clicks", pa.schema({"id": "int64"}))[0]
+            True
         """
         if not (isinstance(consumer, str) and _NAME.fullmatch(consumer)):
             raise OptionError(
@@ -225,7 +296,21 @@ class Registry:
                 return
 
     def remove_consumer(self, name: str, consumer: str) -> None:
-        """Forget a consumer of `name`. Raises UnknownSchemaError if there is no such consumer."""
+        """Forget a consumer, so that it no longer holds back changes.
+
+        Args:
+            name: The schema's name.
+            consumer: The job's name.
+
+        Raises:
+            UnknownSchemaError: There is no such consumer.
+
+        Examples:
+            >>> registry = tfr.Registry("schemas")
+            >>> _ = registry.register("clicks", pa.schema({"id": "int64"}))
+            >>> registry.add_consumer("clicks", "ranker")
+            >>> registry.remove_consumer("clicks", "ranker")
+        """
         while True:
             log = self._read(name.partition(":")[0])
             if consumer not in log.consumers:
@@ -237,15 +322,46 @@ class Registry:
                 return
 
     def consumers(self, name: str) -> list[dict[str, Any]]:
-        """Return the consumers of `name`, as dicts with "name", "version" and "columns" (None for all)."""
+        """List the jobs that read a name's data.
+
+        Args:
+            name: The schema's name.
+
+        Returns:
+            A dict for each, with its "name", its "version" and its "columns", which is None for all of them.
+
+        Raises:
+            UnknownSchemaError: There is no such name.
+
+        Examples:
+            >>> registry = tfr.Registry("schemas")
+            >>> _ = registry.register("clicks", pa.schema({"id": "int64"}))
+            >>> registry.add_consumer("clicks", "ranker")
+            >>> registry.consumers("clicks")
+            [{'name': 'ranker', 'version': 1, 'columns': None}]
+        """
         log = self._read(name)
         return list(log.consumers.values()) if log.entries or self.history(name) else []
 
     def yank(self, reference: str, reason: str) -> None:
         """Withdraw a version that was a mistake. Its data still reads.
 
-        It is no longer the latest, takes no new writes, and is left out of compatibility checks. Raises
-        SchemaError if it has consumers.
+        It is no longer the latest, takes no new writes, and is left out of compatibility checks.
+
+        Args:
+            reference: The version with its number, such as "clicks:2".
+            reason: Why it is withdrawn. Errors and listings show this.
+
+        Raises:
+            UnknownSchemaError: There is no such name or version.
+            SchemaError: The version has consumers.
+
+        Examples:
+            >>> registry = tfr.Registry("schemas")
+            >>> _ = registry.register("clicks", pa.schema({"id": "string"}))
+            >>> registry.yank("clicks:1", "The id is a number.")
+            >>> print(registry.register("clicks", pa.schema({"id": "int64"})))
+            clicks:2
         """
         name, _, version = reference.partition(":")
         if not (version.isdecimal() and isinstance(reason, str) and reason.strip()):
@@ -261,6 +377,7 @@ class Registry:
             self._append(name, log, {"yanked": entry.version, "reason": reason, "created": _now()})
 
     def _refuse_yanked(self, entry: Entry, what: str) -> None:
+        """Raise if a version was yanked. `what` names the thing that needs it, such as "a write"."""
         if entry.yanked is not None:
             raise SchemaError(
                 f"{entry} was yanked ({entry.yanked!r}), so {what} needs another version.", path=self.url
@@ -276,7 +393,23 @@ class Registry:
             )
 
     def history(self, name: str) -> list[Entry]:
-        """Return every version of `name`, oldest first."""
+        """List every version of a name, the yanked ones too.
+
+        Args:
+            name: The schema's name.
+
+        Returns:
+            An `Entry` for each version, oldest first.
+
+        Raises:
+            UnknownSchemaError: There is no such name.
+
+        Examples:
+            >>> registry = tfr.Registry("schemas")
+            >>> _ = registry.register("clicks", pa.schema({"id": "int64"}))
+            >>> [str(entry) for entry in registry.history("clicks")]
+            ['clicks:1']
+        """
         if entries := self._read(name).entries:
             return entries
         raise UnknownSchemaError(
@@ -286,35 +419,104 @@ class Registry:
         )
 
     def versions(self, name: str) -> list[int]:
-        """Return the version numbers of `name`, in order."""
+        """List the version numbers of a name.
+
+        Args:
+            name: The schema's name.
+
+        Returns:
+            The numbers, in order.
+
+        Raises:
+            UnknownSchemaError: There is no such name.
+
+        Examples:
+            >>> registry = tfr.Registry("schemas")
+            >>> _ = registry.register("clicks", pa.schema({"id": "int64"}))
+            >>> registry.versions("clicks")
+            [1]
+        """
         return [entry.version for entry in self.history(name)]
 
     def names(self) -> list[str]:
-        """Return every name that has a version, sorted."""
+        """List the names that have a version.
+
+        Returns:
+            The names, sorted.
+
+        Examples:
+            >>> registry = tfr.Registry("schemas")
+            >>> _ = registry.register("clicks", pa.schema({"id": "int64"}))
+            >>> registry.names()
+            ['clicks']
+        """
         return [name for name in self._folders() if self._read(name).entries]
 
     def diff(self, old: str, new: str) -> list[dict[str, object]]:
-        """Return the changes between two references, as dicts with "change", "field", "old" and "new"."""
+        """Compare two versions.
+
+        Args:
+            old: A reference, such as "clicks:1".
+            new: Another reference.
+
+        Returns:
+            A dict for each change, with the keys "change", "field", "old" and "new".
+
+        Raises:
+            UnknownSchemaError: There is no such name or version.
+
+        Examples:
+            >>> registry = tfr.Registry("schemas")
+            >>> _ = registry.register("clicks", pa.schema({"id": "int32"}))
+            >>> _ = registry.register("clicks", pa.schema({"id": "int64"}))
+            >>> [found["change"] for found in registry.diff("clicks:1", "clicks:2")]
+            ['changed']
+        """
         return differences(self.get(old).schema, self.get(new).schema)
 
     def get_compatibility(self, name: str) -> str:
-        """Return the compatibility mode that the next version of `name` will be checked under."""
+        """Look up the compatibility mode that the next version of a name will be checked under.
+
+        Args:
+            name: The schema's name.
+
+        Returns:
+            The mode. See `set_compatibility`.
+
+        Examples:
+            >>> tfr.Registry("schemas").get_compatibility("clicks")
+            'BACKWARD_TRANSITIVE'
+        """
         return self._read(name).mode
 
     def set_compatibility(self, name: str, mode: str) -> None:
-        """Set the compatibility mode for later versions of `name`.
+        """Set the compatibility mode for the later versions of a name.
 
-        The modes are those of Confluent's Schema Registry: BACKWARD, FORWARD, FULL, each of those with the
-        suffix _TRANSITIVE, and NONE.
+        Args:
+            name: The schema's name.
+            mode: BACKWARD lets a new version read the data of the one before it, FORWARD lets that one read
+                the new data, and FULL asks for both. With the suffix _TRANSITIVE, each holds for all earlier
+                versions. NONE allows any change.
+
+        Raises:
+            OptionError: There is no such mode.
+
+        Examples:
+            >>> registry = tfr.Registry("schemas")
+            >>> registry.set_compatibility("clicks", "FULL")
+            >>> registry.get_compatibility("clicks")
+            'FULL'
         """
         mode = choose("mode", mode, COMPATIBILITY_MODES)
         while (log := self._read(name)).mode != mode:
             self._append(name, log, {"compatibility": mode, "created": _now()})
 
     def _folders(self) -> list[str]:
+        """Return the names of the registry's folders that could be schema names."""
         return [name for name in self._store.names(self._root) if _NAME.fullmatch(name)]
 
     def _path(self, name: str, number: int) -> str:
+        """Return the path of a numbered file in a name's log."""
         return f"{self._root}/{name}/{number:06d}.json"
 
     def _append(self, name: str, log: _Log, change: dict[str, Any]) -> bool:
@@ -382,10 +584,12 @@ def _fingerprint(document: dict[str, Any]) -> str:
 
 
 def _now() -> str:
+    """Return the present time as ISO 8601 text in UTC."""
     return datetime.datetime.now(datetime.UTC).isoformat(timespec="seconds")
 
 
 def _as_schema(schema: Schema | pa.Schema) -> Schema:
+    """Convert an Arrow schema to a Schema. Raise for anything else that cannot be registered."""
     if isinstance(schema, pa.Schema):
         schema = Schema.from_arrow(schema)
     if not isinstance(schema, Schema):

@@ -66,6 +66,7 @@ def _message_class() -> Any:
 
 
 def _dtype_name(type_: pa.DataType) -> str:
+    """Return the name of the TensorFlow dtype for an Arrow type."""
     return "string" if wire_kind(type_) == BYTES else np.dtype(type_.to_pandas_dtype()).name
 
 

@@ -242,12 +242,14 @@ class FileStore:
             return self.fs.cat_file(path, start=start, end=stop)
 
     def read_if_there(self, path: str) -> bytes | None:
+        """Return a file's content, or None if it does not exist."""
         try:
             return self.read(path)
         except FileNotFoundError:
             return None
 
     def make_parent(self, path: str) -> None:
+        """Create the folder that is to hold `path`, on a store that has folders."""
         if self.can.has_folders and (folder := posixpath.dirname(path)):
             self.fs.invalidate_cache()
             self.fs.makedirs(folder, exist_ok=True)
@@ -282,7 +284,7 @@ class FileStore:
                 if (
                     isinstance(error, FileNotFoundError | ForbiddenError)
                     and not pause
-                    and self.is_sure(failure)
+                    and self.is_definite_failure(failure)
                 ):
                     raise failure from None
         raise UnknownOutcomeError(
@@ -291,7 +293,7 @@ class FileStore:
             path=self.url(path),
         ) from failure
 
-    def is_sure(self, failure: BaseException) -> bool:
+    def is_definite_failure(self, failure: BaseException) -> bool:
         """Tell whether a request that raised `failure` is certain not to take effect later."""
         return self.is_local or isinstance(failure, ForbiddenError | NotImplementedError)
 
@@ -319,7 +321,7 @@ class FileStore:
                     with contextlib.suppress(Exception):
                         self.remove([temporary])
                     raise
-        self.forget(path)
+        self.evict_from_cache(path)
 
     def rename(self, source: str, target: str, *, exclusive: bool = False) -> None:
         """Rename a file: in one step if the store can, and otherwise by copying and deleting.
@@ -337,7 +339,7 @@ class FileStore:
             else:
                 self._copy_remote(source, target)
                 self.remove([source])
-        self.forget(target)
+        self.evict_from_cache(target)
 
     def move(self, source: str, target: str) -> None:
         """Rename a file, keeping its own permissions and not the target's. The target's folder must exist."""
@@ -356,6 +358,7 @@ class FileStore:
             self._copy_remote(source, target)
 
     def _copy_remote(self, source: str, target: str) -> None:
+        """Copy a file within the store. If the store cannot do that itself, go through a local file."""
         try:
             self.fs.cp_file(source, target)
         except NotImplementedError:  # A zonal GCS bucket cannot copy, so download the file and upload it.
@@ -430,7 +433,7 @@ class FileStore:
             return False
         return not is_inside(system.real(join(root, posixpath.dirname(name))), system.real(root))
 
-    def forget(self, path: str) -> None:
+    def evict_from_cache(self, path: str) -> None:
         """Drop a file that was replaced from the user's cache."""
         if capabilities.is_cache(fs := self.data_fs):
             cached = fs._check_file(path)

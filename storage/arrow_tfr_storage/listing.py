@@ -41,6 +41,7 @@ class Info(NamedTuple):
 
     @classmethod
     def of_local(cls, status: os.stat_result) -> "Info":
+        """Describe a local file from the result of `os.stat`."""
         return cls(status.st_size, (status.st_mtime_ns, status.st_ino))
 
 

@@ -21,6 +21,7 @@ def slashed(path: str) -> str:
 
 
 def absolute(path: str) -> str:
+    """Return an absolute path, with forward slashes."""
     return slashed(os.path.abspath(path))
 
 
@@ -38,6 +39,7 @@ def _as_on_posix(error: OSError, path: str) -> OSError:
 
 
 def status(path: str) -> os.stat_result:
+    """Call `os.stat`, and raise the same errors on Windows as on POSIX."""
     try:
         return os.stat(path)
     except OSError as error:

@@ -182,7 +182,7 @@ def test_apostrophes_are_no_quotes_and_dropped_rows_are_counted(cli):
     rows = from_csv(cli, "id,title\n" + "".join(f"1,{title}\n" for title in titles))
     assert [row["title"] for row in rows] == titles
     Path("gaps.csv").write_text('a,b\n1,x\n,\n,""\n')
-    assert "passed over 1 row with no value" in cli("convert", "gaps.csv", "gaps").err
+    assert "skipped 1 row with no value" in cli("convert", "gaps.csv", "gaps").err
     assert tfr.read_table("gaps").to_pydict() == {"a": [1, None], "b": ["x", ""]}
     Path("ids.csv").write_text("id\n16777217\n123456789\nNA\n")
     cli("convert", "ids.csv", "ids.tfrecord")

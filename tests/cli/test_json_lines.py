@@ -142,7 +142,7 @@ def test_a_folder_of_text_files_has_its_hive_columns(cli, suffix, text, source):
 def test_json_files_beside_the_data_are_companions(cli):
     put("m/a.jsonl", '{"a": 1}')
     put("m/b.json", '{"a": 2}')
-    assert "passed over 'b.json'" in cli("convert", "m", "out").err
+    assert "skipped 'b.json'" in cli("convert", "m", "out").err
     put("t/info.json", "{}")
     save(Path("t/train.tfrecord"), [example(a=3)])
     cli("convert", "t/*", "out", "--mode=overwrite")

@@ -27,7 +27,7 @@ def test_files_at_the_root_of_an_archive(tmp_path, source):
 
 
 @pytest.mark.parametrize("name", ["beam-temp-x/f", "sub/beam-temp-x/f", "f._COPYING_", "f.tfrecord.spec"])
-def test_what_other_tools_have_not_finished_or_keep_beside_their_data_is_passed_over(tmp_path, name):
+def test_what_other_tools_have_not_finished_or_keep_beside_their_data_is_ignored(tmp_path, name):
     save(tmp_path / "data", [example(x=1)])
     assert xs(save(tmp_path / name, [example(x=2)])) == [2]
     assert xs(tmp_path) == xs(tmp_path / "*") == xs(tmp_path / "**") == [1]
@@ -55,7 +55,7 @@ def test_an_underscore_hides_neither_a_hive_folder_nor_what_a_glob_spells(tmp_pa
     save(tmp_path / "d/__x-train.tfrecord-00000-of-00001", [example(x=2)])
     assert xs(tmp_path / "d/__x-train.tfrecord-*") == xs(tmp_path / "*/__x*") == [2]
     for source in ("d", "d/*"):
-        with pytest.raises(FileNotFoundError, match="Passed over '__x-train"):
+        with pytest.raises(FileNotFoundError, match="Skipped '__x-train"):
             xs(tmp_path / source)
 
 

@@ -10,7 +10,7 @@ import pytest
 
 import arrow_tfr as tfr
 from arrow_tfr._dataset import commits, folders
-from arrow_tfr._write.destination import Outcome
+from arrow_tfr._write.destination import CommittedFiles
 from oracle import example, frames, parse, unframe
 from simulation import (
     FAULTS,
@@ -221,6 +221,6 @@ def test_it_catches_files_that_are_deleted_while_their_commit_is_on_its_way(monk
 
 
 def test_it_catches_a_clean_up_that_makes_a_commit_look_failed(monkeypatch):
-    monkeypatch.setattr(Outcome, "despite_failure", lambda *_: contextlib.nullcontext())
+    monkeypatch.setattr(CommittedFiles, "despite_failure", lambda *_: contextlib.nullcontext())
     with pytest.raises(AssertionError, match="is none of"):
         every_failure("d/", "ours", ["outage"])
