@@ -31,7 +31,7 @@ from .._scan.selection import Selection, Share, in_steps
 from .._stats.samples import sample_table
 from .._views.packing import Packed
 from .._views.plan import ViewPlan
-from .._views.splitting import split_by
+from .._views.splitting import split_by, times_split
 from .._views.view import Reordered
 from .._views.windows import Windows
 
@@ -246,7 +246,8 @@ class Dataset(PlannedSource):
     def split_by(self, column: str, shares: Sequence[float], seed: int = 0) -> list["Dataset"]:
         """Split the rows into views by a hash of a column, so that equal values stay on one side.
 
-        A value keeps its side after appends, and in later releases.
+        A value keeps its side after appends, and in later releases. A part can be split again. To split a
+        written copy of a part by the same column, give another seed.
 
         Args:
             column: The key, such as a user's id. It may hold no null.
@@ -266,6 +267,8 @@ class Dataset(PlannedSource):
             >>> {row["user"] for row in train} & {row["user"] for row in test}
             set()
         """
+        if not isinstance(column, str):
+            raise OptionError(f"split_by takes the name of one column, not {column!r}.")
         check_key_columns(self.schema, [column], "column")
         shares = list(shares) if isinstance(shares, Iterable) else []
         if not (
@@ -436,6 +439,13 @@ def dataset_of(source: Any, options: ReadOptions) -> Dataset:
     plan, indexes = plan_indexed(source, options, keep_index=options.columns is None)
     rows = RowLocator(plan, indexes=indexes)
     selection = rows.selection().sliced(slice(options.limit))
+    parts = [
+        part
+        for part in (source if isinstance(source, list | tuple) else [source])
+        if isinstance(part, Dataset)
+    ]
+    splits = max((times_split(part._rows, part._selection) for part in parts), default=0)
+    selection = dataclasses.replace(selection, hash_splits=splits)
     # The selection now accounts for the filters and the limit, so the plan must not apply them again.
     rows.plan = ScanPlan(
         plan.snapshot,

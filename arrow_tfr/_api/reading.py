@@ -6,7 +6,6 @@ from typing import Any, Unpack
 import pyarrow as pa
 
 from arrow_tfr_errors import OptionError, flag
-from arrow_tfr_registry.record_types import is_example
 from arrow_tfr_registry.schema import Schema
 
 from .._codec.tables import in_groups, join
@@ -155,6 +154,12 @@ def _view_plan(source: Any, options: ReadOptions) -> ScanPlan | None:
     return plan_scan(source, options) if isinstance(getattr(source, "_plan", None), ViewPlan) else None
 
 
+def _encoded(view: ScanPlan) -> Iterator[bytes]:
+    """Yield the rows of a computed view as serialized records."""
+    for batch in view.batches():
+        yield from encode(batch, schema=view.schema).to_pylist()
+
+
 def _checked_shard(shard: Any) -> tuple[int, int]:
     """Validate the `shard` option and return it as (index, count). None means a single shard."""
     match shard:
@@ -186,9 +191,7 @@ def read_records(source: Source, **options: Unpack[Streaming]) -> Iterator[bytes
     """
     read = read_options(options)
     if view := _view_plan(source, read):
-        return (
-            record for batch in view.batches() for record in encode(batch, schema=view.schema).to_pylist()
-        )
+        return _encoded(view)
     chunks = verified_records(open_snapshot(source, read).files, read)
     return (payload for records in chunks for payload in records.payloads())
 
@@ -213,11 +216,12 @@ def read_examples(source: Source, **options: Unpack[MessageStreaming]) -> Iterat
         >>> next(tfr.read_examples("ids.tfrecord")).features.feature["id"].int64_list.value[0]
         1
     """
-    from .._scan.messages import as_messages  # protobuf is slow to import.
+    from .._scan.messages import as_messages, message_class  # protobuf is slow to import.
 
     read = read_options(options)
-    if not is_example(read.spec.record_type):
-        raise OptionError(f"{read.spec.record_type} records are not Examples. Use read_records().")
+    message_class(read.spec.record_type)  # This raises before any file is opened.
+    if view := _view_plan(source, read):
+        return map(message_class(read.spec.record_type or view.schema.record_type).FromString, _encoded(view))
     return as_messages(verified_records(open_snapshot(source, read).files, read), read.spec.record_type)
 
 

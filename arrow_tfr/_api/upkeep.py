@@ -368,4 +368,8 @@ def vacuum(
         >>> tfr.vacuum("people", keep="0s").oldest_version
         2
     """
-    return vacuuming.vacuum(*_locate_folder(path, options), duration("keep", keep), flag("dry_run", dry_run))
+    store, root = _locate_folder(path, options)
+    age = duration("keep", keep)
+    if not flag("dry_run", dry_run):
+        store.check_can_commit(root, checked(options)["single_writer"])
+    return vacuuming.vacuum(store, root, age, dry_run)

@@ -38,8 +38,9 @@ def write_table(data: Any, path: Path | BinaryIO, **options: Unpack[WritingWithP
         data: An Arrow table or reader, a pandas or Polars frame, a DuckDB relation, a Dataset, or anything
             else with `__arrow_c_stream__`.
         path: `name@N` makes N shards. An existing folder, or a path that ends in "/", makes a dataset folder,
-            and so does passing `partition_on`, `max_rows_per_file` or `max_bytes_per_file`. Any other path
-            makes one file, which is replaced in one step. An open binary file is written to.
+            and so does an option that needs one, such as `partition_on`, `max_rows_per_file` or
+            `idempotency_key`. Any other path makes one file, which is replaced in one step. An open binary
+            file is written to.
 
     Returns:
         A WriteResult with the files and the number of rows.

@@ -16,6 +16,7 @@ _LOSSES = {
         "the schema has {}, which the data lacks and which will read as null. Add a column of nulls to "
         "confirm.",
     ),
+    "unset": (TFRecordWarning, "the message has {}, which the data lacks and which will not be set."),
     "extension": (
         TFRecordWarning,
         "{}: this extension type is written, and will come back, as its storage type. State that with "

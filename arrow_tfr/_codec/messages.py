@@ -118,7 +118,9 @@ class MessageDecoder(Decoder):
         from google.protobuf.message import DecodeError
 
         fields, count = tuple(self.request.fields), len(records.starts)
-        if not (count and fields):
+        if not count:
+            return
+        if not fields:
             yield Batch(count, {}, {}, origin=origin)
             return
         try:
@@ -165,10 +167,13 @@ def _numbered(
     if unknown := children.keys() - {field["name"] for field in fields}:
         raise Mismatch(0, f"has the field {listing(sorted(unknown))}", "a message without it")
     fields = sorted(fields, key=lambda field: types.names.index(f"f{field['number']}"))
-    arrays = [
-        _for_field(children.get(field["name"], pa.nulls(count)), field, own.type)
-        for field, own in zip(fields, types)
-    ]
+    arrays = []
+    for field, own in zip(fields, types):
+        try:
+            arrays.append(_for_field(children.get(field["name"], pa.nulls(count)), field, own.type))
+        except Mismatch as mismatch:
+            mismatch.found += f" in {field['name']!r}"
+            raise
     for oneof in {field["oneof"] for field in fields if "oneof" in field}:
         members = {
             field["name"]: array.is_valid().to_numpy(False)
@@ -216,6 +221,17 @@ def _for_field(array: pa.Array, field: Described, type_: pa.DataType) -> pa.Arra
     )
 
 
+def refuse_nulls(name: str, column: pa.Array, reason: str) -> None:
+    """Raise for a null in a column that would read back as zero or as empty."""
+    if column.null_count:
+        raise SchemaError(
+            f"{name!r} is null, which cannot be stored, because {reason}. Fill it with the zero or the empty "
+            "value that it would read back as.",
+            record=column.is_null().index(True).as_py(),
+            column=name,
+        )._in_table()
+
+
 @dataclasses.dataclass(frozen=True)
 class MessageEncoder(Encoder):
     """Writes each row as one message."""
@@ -223,6 +239,10 @@ class MessageEncoder(Encoder):
     def records(self, batch: pa.RecordBatch, framed: bool) -> Block:
         handler, columns = _converters(self.schema.fields)[2], dict(zip(batch.schema.names, batch.columns))
         types = handler.schema()
+        for field in self.schema:
+            own = field.protobuf or {}
+            if field.name in columns and own.get("label") != "optional":
+                refuse_nulls(field.name, columns[field.name], "this field of the message has no presence")
         try:
             arrays = _numbered(columns, [field.protobuf or {} for field in self.schema], types, len(batch))
         except Mismatch as mismatch:

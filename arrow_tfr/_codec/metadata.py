@@ -1,7 +1,7 @@
 """What a manifest keeps beside the schema: facts about the data as it was written."""
 
 import dataclasses
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any, Literal
 
 import numpy as np
@@ -43,6 +43,14 @@ class TableMetadata:
         }
         kept["index"] = [n for n in self.index if n not in names or n in keeps_index]
         return TableMetadata(**kept)
+
+    def without_categories(self, gone: Mapping[str, Sequence[Any]]) -> "TableMetadata":
+        """Return the metadata without some categories of some columns."""
+        categories = dict(self.categories)
+        for name, values in gone.items():
+            texts = set(map(repr, values))
+            categories[name] = [value for value in categories[name] if repr(value) not in texts]
+        return dataclasses.replace(self, categories=categories)
 
     def to_json(self) -> dict[str, Any]:
         """Return the attributes that are not empty, as a dict for the manifest."""

@@ -7,7 +7,15 @@ from collections.abc import Callable, Mapping
 
 import pyarrow as pa
 
-from arrow_tfr_errors import OptionError, SchemaError, UnknownSchemaError, listing, near_matches
+from arrow_tfr_errors import (
+    IncompatibleSchemaError,
+    OptionError,
+    SchemaError,
+    UnknownSchemaError,
+    listing,
+    near_matches,
+)
+from arrow_tfr_registry.compatibility import Strictness, problems_reading
 from arrow_tfr_registry.field import Field
 from arrow_tfr_registry.layout import Leaf, leaves_of
 from arrow_tfr_registry.nesting import (
@@ -62,6 +70,21 @@ class SchemaSpec:
         if reference:
             with contextlib.suppress(UnknownSchemaError):
                 self.open_registry()._check_write(reference, schema)
+
+    def check_amended(self, schema: Schema) -> None:
+        """Raise if options such as `types=` have changed a registered schema in a way that is not allowed.
+
+        No change may break a consumer. If the name comes from the dataset, its version must read the result.
+        """
+        if not (self.reference and isinstance(self.schema, Schema)) or schema == self.schema:
+            return
+        if self.inherited and (problems := problems_reading(self.schema, schema, Strictness.REGISTRY)):
+            raise IncompatibleSchemaError(
+                f"this dataset is under {self.reference}, and these options would change that schema. "
+                "Register a version with the change, and pass that as schema=.",
+                problems=problems,
+            )
+        self.check_registered(self.reference, schema)
 
     @property
     def authority(self) -> str:
@@ -335,7 +358,9 @@ def _check_columns(schema: Schema, data: pa.Schema, spec: SchemaSpec, diagnostic
         raise SchemaError(
             f"{spec.authority} requires {listing(required)}, which the data lacks.", column=required[0]
         )
-    diagnostics.add("missing", *(field.name for field in absent))
+    diagnostics.add(
+        "unset" if schema.record_type == MESSAGE else "missing", *(field.name for field in absent)
+    )
 
 
 def _check_labels(schema: Schema, data: pa.Schema, spec: SchemaSpec) -> None:

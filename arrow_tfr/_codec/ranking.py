@@ -25,6 +25,7 @@ from .batches import Batch, Origin
 from .decoder import Decoder, FeatureDecoder, Request, SerializedRecords
 from .encoder import Encoder, FeatureEncoder
 from .levels import flat_view, plain, unwrap
+from .messages import refuse_nulls
 from .raw import block_of
 from .tables import batch_of
 
@@ -149,6 +150,7 @@ class RankingEncoder(Encoder):
 
     def _examples(self, column: pa.Array) -> pa.Array:
         """Return each row's examples as the fields of its record."""
+        refuse_nulls(EXAMPLES, column, "a ranking list always has a list of them")
         column = column if column.type.num_fields else column.cast(pa.list_(pa.null()))
         (level,), items = unwrap(plain(column))
         schema = example_schema(self.schema[EXAMPLES])

@@ -36,11 +36,20 @@ class ColumnSplicer:
         )
 
     def _is_dropped(self, key: bytes, in_lists: bool, kind: int) -> bool:
-        """A key that the schema does not know stays, unless a new column takes it."""
+        """Tell whether a feature is removed.
+
+        A key that the schema lacks stays, unless a new column takes it.
+        """
         place = key.decode(errors="surrogateescape"), in_lists, KINDS[kind] if kind < len(KINDS) else None
         owner = self._claims.owner(*place)
-        if owner is None or (owner.is_map and place[:2] in self._added.exact):
+        if owner is None:
             return self._added.owner(*place) is not None
+        if owner.column not in self._removed and (new := self._added.exact.get(place[:2])):
+            raise SchemaError(
+                f"the map {owner.column!r} has entries under the key {place[0]!r}, which the new column "
+                "would replace. Give that another name.",
+                column=new.column,
+            )
         return owner.column in self._removed
 
     def _marks_dropped(self, section: bytes) -> bool:

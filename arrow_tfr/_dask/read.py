@@ -14,6 +14,8 @@ import pyarrow as pa
 
 from arrow_tfr_errors import SchemaError, near_matches
 from arrow_tfr_registry.nesting import axes_of, is_variable_list
+from arrow_tfr_registry.record_types import ELWC, MESSAGE
+from arrow_tfr_registry.schema import LAYOUT_KEY
 
 from .._codec.messages import UNKNOWN_FIELDS, is_marked
 from .._objects.to_frame import rectangular_cells, to_frame
@@ -25,6 +27,9 @@ from .cells import CellsArray, CellsDtype, NestedArrowArray
 from .divisions import with_divisions
 from .expression import Query, frame_of
 
+_ORIGINS = (
+    "arrow_tfr_origins"  # in the attrs of a frame's meta, which outlives its graph when it is persisted
+)
 _MOST_ARGUMENTS = 1000  # A longer list in a task is the user's data, and holds no reader.
 
 
@@ -158,6 +163,10 @@ def read_frame(
         and not (has_all_categories and names[label] in plan.conversion.metadata.categories)
     ]
     meta = dd.utils.clear_known_categories(meta, cols=unknown, index=not has_all_categories)
+    if plan.snapshot.origins:
+        meta.attrs[_ORIGINS] = list(plan.snapshot.origins)
+    if plan.schema.record_type in (ELWC, MESSAGE):
+        meta.attrs[LAYOUT_KEY] = plan.schema.to_json()
     splits: Sequence[Split] = plan.splits(size)
     divisions = None
     if calculates_divisions and len(plan.conversion.metadata.index) == 1:
@@ -165,9 +174,12 @@ def read_frame(
     return frame_of(reader, list(map(Partition, splits)), meta, divisions)
 
 
-def origins_of(graph: Mapping[Any, Any]) -> set[tuple[str, int]]:
-    """Return the dataset folders and versions that the tasks of a graph read, however they were fused."""
-    origins: set[tuple[str, int]] = set()
+def origins_of(graph: Mapping[Any, Any], attrs: Mapping[Any, Any]) -> set[tuple[str, int]]:
+    """Return the dataset folders and versions that a collection's rows come from.
+
+    They are found in the tasks of its graph, however those were fused, and in the `attrs` of its meta.
+    """
+    origins: set[tuple[str, int]] = set(attrs.get(_ORIGINS, ()))
     pending, seen = list(graph.values()), {}
     while pending:
         if id(item := pending.pop()) in seen:

@@ -13,7 +13,8 @@ import pyarrow as pa
 import dask
 from arrow_tfr_errors import SchemaError
 from arrow_tfr_registry.nesting import axes_of
-from arrow_tfr_registry.schema import Schema
+from arrow_tfr_registry.record_types import ELWC, EXAMPLES, MESSAGE
+from arrow_tfr_registry.schema import LAYOUT_KEY, Schema
 
 from .._codec.messages import UNKNOWN_FIELDS
 from .._codec.planning import SchemaSpec
@@ -75,11 +76,23 @@ def _refuse_dask_text(df: pd.DataFrame, spec: SchemaSpec) -> None:
             )
 
 
+def _as_read(layout: Schema, names: list[Any], options: WriteOptions) -> WriteOptions:
+    """Return options that write ranking lists or messages back as what they were, and not as Examples."""
+    if layout.record_type == ELWC and EXAMPLES in names:
+        return dataclasses.replace(options, spec=dataclasses.replace(options.spec, record_type=ELWC))
+    if layout.record_type == MESSAGE and names == layout.names:
+        return dataclasses.replace(options, spec=dataclasses.replace(options.spec, schema=layout))
+    return options
+
+
 def write_collection(data: Any, path: Any, options: WriteOptions, index: bool | None, compute: bool) -> Any:
     """Write a Dask frame or bag and return the WriteResult or, unless `compute`, a Delayed of it."""
     is_frame = isinstance(data, dd.DataFrame)
     partitions = (data if is_frame else data.map_partitions(_materialize)).to_delayed()
-    options = dataclasses.replace(options, origins=tuple(origins_of(partitions[0].dask)))
+    attrs = data._meta.attrs if is_frame else {}
+    options = dataclasses.replace(options, origins=tuple(origins_of(partitions[0].dask, attrs)))
+    if LAYOUT_KEY in attrs and options.spec.schema is None and options.spec.record_type is None:
+        options = _as_read(Schema.from_json(attrs[LAYOUT_KEY]), list(data.columns), options)
     job = WriteJob(path, options, is_table=is_frame, in_tasks=True)
     if job.is_ignored:
         return job.skipped_result() if compute else dask.delayed(job.skipped_result)()

@@ -8,7 +8,7 @@ import abc
 import contextlib
 import dataclasses
 import functools
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 import pyarrow as pa
@@ -92,6 +92,8 @@ class Append(Operation):
     # The description of the data at that version, with an inferred schema if it had none.
     stored: Description | None = None
     adopted: Sequence[FileEntry] = ()  # another tool's files, which a first commit takes in
+    # By column, the categories that only the rows which it replaces had, at `version`.
+    forgotten: Mapping[str, Sequence[Any]] = dataclasses.field(default_factory=dict)
 
     def conflicts(self, state: State, since: Sequence[Manifest]) -> bool:
         """Tell whether the append would mix records with and without a schema, unchecked by its planning."""
@@ -108,6 +110,8 @@ class Append(Operation):
         stored = state.description if state and state.version > self.version else self.stored
         if stored is None or not (held or stored.schema):
             return Overwrite(name=self.name, files=self.files, description=self.description).apply(state)
+        if stored is self.stored:  # After another commit, its rows might have those categories.
+            stored = dataclasses.replace(stored, metadata=stored.metadata.without_categories(self.forgotten))
         description, removed = combine(stored, self.description), self.replaced(held)
         if state is None:
             kept = [entry for entry in self.adopted if entry.path not in set(removed)]
@@ -275,8 +279,7 @@ def check_version(expected: int | None, newest: int, url: str) -> None:
     if expected not in (None, newest):
         raise ConflictError(
             f"this dataset is at version {newest} and not {expected}, so the write was not committed: it "
-            f"would undo what came between. Read it again, or pass if_version={newest} to write all the "
-            "same.",
+            f"would undo what came between. Read it again, or pass if_version={newest} to write anyway.",
             path=url,
         )
 

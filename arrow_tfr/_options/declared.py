@@ -106,9 +106,8 @@ class Locating(Storage, total=False):
     version: Annotated[
         int | str | datetime.date | None,
         Option(
-            "The version of a dataset folder to read, as a number, a tag or a time. A time with no zone "
-            "is in UTC. "
-            "The default is the newest.",
+            "The version of a dataset folder to read, as a number, a tag or a time. A time with no zone is "
+            "in UTC. The default is the newest.",
             checks.version_of,
             text.Syntax("WHEN"),
         ),
@@ -192,8 +191,7 @@ class RecordTyping(TypedDict, total=False):
         str | None,
         Option(
             'The kind of record: "Example", "SequenceExample", "ELWC" for ranking lists, or "raw" for '
-            "one binary column. By default it "
-            "follows from the data.",
+            "one binary column. By default it follows from the data.",
             checks.one_of(*RECORD_TYPES),
             text.Syntax("TYPE"),
         ),
@@ -234,8 +232,8 @@ class Compression(TypedDict, total=False):
     compression: Annotated[
         Literal["infer", "gzip", "zlib"] | None,
         Option(
-            '"gzip", "zlib" or none. A write infers it from the suffix. A read finds it from the content, '
-            "and only checks a stated one.",
+            '"gzip", "zlib" or none. A write infers it from the suffix. A read detects it from the content, '
+            "and raises if you have named another.",
             checks.compression,
             text.CHOICE,
             INFER,
@@ -418,8 +416,8 @@ class Output(Storage, Threads, total=False):
         Literal["error", "overwrite", "append", "overwrite_partitions", "upsert", "ignore"] | None,
         Option(
             'What to do if the destination holds data: "error", "overwrite", "append", "upsert", '
-            '"overwrite_partitions" or "ignore". By default one file is replaced, and anything else is '
-            "refused.",
+            '"overwrite_partitions" or "ignore". By default the write is refused, except that in Python a '
+            "single file is replaced.",
             checks.one_of(*MODES),
             text.Syntax("MODE"),
         ),

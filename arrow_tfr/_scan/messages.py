@@ -5,13 +5,20 @@ from typing import Any
 
 from google.protobuf.message import DecodeError
 
-from arrow_tfr_errors import SchemaError
-from arrow_tfr_registry.record_types import EXAMPLE
+from arrow_tfr_errors import OptionError, SchemaError
+from arrow_tfr_registry.record_types import EXAMPLE, is_example
 
 from .._codec.decoder import Request
 from .._codec.record_formats import decoder_for
 from .._io.frames import Records
 from .._messages import Example, SequenceExample
+
+
+def message_class(record_type: str | None) -> Any:
+    """Return the protobuf class of Examples or of SequenceExamples. Raise for any other type of record."""
+    if not is_example(record_type):
+        raise OptionError(f"{record_type} records are not Examples. Use read_records().")
+    return Example if record_type == EXAMPLE else SequenceExample
 
 
 def as_messages(chunks: Iterable[Records], record_type: str | None) -> Iterator[Any]:

@@ -15,7 +15,7 @@ from arrow_tfr_registry.record_types import MESSAGE
 from .._codec.batches import Batch, Origin
 from .._codec.decoder import SerializedRecords
 from .._codec.leniency import mismatch_warnings
-from .._codec.messages import is_marked, warn_of_unknown_fields
+from .._codec.messages import is_marked, marked_if, warn_of_unknown_fields
 from .._codec.record_formats import decoder_for
 from .._codec.tables import rows_at
 from .._io.frames import Records
@@ -132,18 +132,23 @@ class BatchReader:
         """Decode records that were picked from any files, and keep their order."""
         files = [request.file for request in picked.wanted]
         if len(files) == 1:
-            return pa.Table.from_batches(self.batches(picked, picked))
+            return _table_of(self.batches(picked, picked))
         # Try to decode all the files together first. That can fail where decoding each alone would not,
         # because an empty list can have another kind in another file.
         with contextlib.suppress(SchemaError):
             decoded = list(self.decoder.batches(picked, picked))
             if not any(self.conversion.depends_on_file(batch, files) for batch in decoded):
-                return pa.Table.from_batches([self.accept(self.convert(batch)) for batch in decoded])
+                return _table_of([self.accept(self.convert(batch)) for batch in decoded])
         owners = picked.owners()
         order = np.argsort(owners, kind="stable")
         by_file = [picked[rows] for rows in np.split(order, np.flatnonzero(np.diff(owners[order])) + 1)]
         batches = [batch for part in by_file for batch in self.batches(part, part)]
-        return rows_at(pa.Table.from_batches(batches), np.argsort(order))
+        return rows_at(_table_of(batches), np.argsort(order))
+
+
+def _table_of(batches: Sequence[pa.RecordBatch]) -> pa.Table:
+    """Join batches in a table, which is marked as having lost unknown fields if any of them is."""
+    return marked_if(len(batches) > 1 and any(map(is_marked, batches)), pa.Table.from_batches(batches))
 
 
 def read_batches(

@@ -48,7 +48,7 @@ class Bits:
         return result
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _unpacked, (zlib.compress(self._bits.tobytes(), 1), type(self))
+        return _unpacked, (zlib.compress(self._bits.tobytes(), 1),)
 
     @functools.cached_property
     def _digest(self) -> str:
@@ -59,9 +59,9 @@ class Bits:
         return f"Bits({self._digest})"
 
 
-def _unpacked(packed: bytes, class_: type[Bits]) -> Bits:
+def _unpacked(packed: bytes) -> Bits:
     """Rebuild a pickled bitmap from its compressed bytes."""
-    return class_(zlib.decompress(packed))
+    return Bits(zlib.decompress(packed))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -104,6 +104,8 @@ class Selection:
 
     steps: tuple[range | Bits | Share, ...]
     is_reversed: bool = False
+    # How often `split_by` has divided these rows. It salts the hash, so that a part can be divided again.
+    hash_splits: int = dataclasses.field(default=0, repr=False)
 
     def __len__(self) -> int:
         return len(self.steps[-1])
@@ -134,7 +136,7 @@ class Selection:
             high[active] = np.where(is_below, high[active], middle)
         return low
 
-    def where(self, masks: Iterable[np.ndarray], step: type[Bits] = Bits) -> "Selection":
+    def where(self, masks: Iterable[np.ndarray]) -> "Selection":
         """Return the positions for which the masks are true. All masks but the last have STEP values."""
         bits = np.concatenate(
             [np.zeros(0, np.uint8), *(np.packbits(mask, bitorder="little") for mask in masks)]
@@ -143,11 +145,11 @@ class Selection:
             bits = np.packbits(
                 np.unpackbits(bits, count=len(self), bitorder="little")[::-1], bitorder="little"
             )
-        return self.then(step(bits.tobytes()))
+        return self.then(Bits(bits.tobytes()))
 
     def then(self, step: Bits | Share) -> "Selection":
         """Return the selection with one more step."""
-        return Selection((*self.steps, step), self.is_reversed)
+        return dataclasses.replace(self, steps=(*self.steps, step))
 
     def sliced(self, part: slice) -> "Selection":
         """Return the selection of a Python slice of these rows."""
@@ -157,7 +159,8 @@ class Selection:
         else:
             earlier, whole = self.steps, range(len(last))
         chosen = (whole[::-1] if self.is_reversed else whole)[part]
-        return Selection((*earlier, chosen[::-1] if chosen.step < 0 else chosen), chosen.step < 0)
+        is_reversed = chosen.step < 0
+        return Selection((*earlier, chosen[::-1] if is_reversed else chosen), is_reversed, self.hash_splits)
 
     def by_file(self, firsts: np.ndarray) -> Iterator[tuple[int, RecordSubset | None]]:
         """Yield the position of each file that has selected rows, and its subset, in the view's order.

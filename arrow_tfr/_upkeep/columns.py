@@ -9,13 +9,23 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from arrow_tfr_errors import IncompatibleSchemaError, OptionError, SchemaError, listing, near_matches, plural
+from arrow_tfr_errors import (
+    IncompatibleSchemaError,
+    OptionError,
+    SchemaError,
+    UnknownSchemaError,
+    listing,
+    near_matches,
+    plural,
+)
 from arrow_tfr_registry.compatibility import Strictness, problems_reading
+from arrow_tfr_registry.layout import leaves_of
 from arrow_tfr_registry.record_types import EXAMPLE, SEQUENCE_EXAMPLE
 from arrow_tfr_registry.schema import Schema
 from arrow_tfr_registry.union import union
 
 from .._codec.diagnostics import Diagnostics
+from .._codec.exact import needs_corrections
 from .._codec.metadata import TableMetadata, merge_metadata, with_room_for
 from .._codec.overrides import expand_globs
 from .._codec.planning import SchemaSpec
@@ -127,13 +137,37 @@ class _Edit:
         payload = TablePayload(table, WriteOptions(spec))
         return dataclasses.replace(self, added=payload.schema), payload
 
+    def _check_consumers(self, reference: str, schema: Schema) -> None:
+        """Raise if a consumer would misread the edited files, or the dataset's registry is not at hand."""
+        registry = self.spec.open_registry()
+        try:
+            registry._check_write(reference, schema)
+        except UnknownSchemaError:
+            raise UnknownSchemaError(
+                f"this dataset is under {reference}, which this registry does not have, so its consumers "
+                "cannot be checked. Name the right one with registry=.",
+                path=registry.url,
+            ) from None
+
+    def check_precision(self, file: DataFile) -> None:
+        """Raise if exact doubles cannot be added to a file, because it keeps doubles that were rounded."""
+        replaced = self.added or ()
+        rounded = [leaf.column for leaf in leaves_of(self.stored) if needs_corrections(leaf)]
+        if not file.is_exact and (kept := [name for name in rounded if name not in replaced]):
+            raise SchemaError(
+                f"{kept[0]!r} was stored rounded to float32, and one file cannot hold both rounded and exact "
+                "doubles. Return float32 values, or write the dataset again first.",
+                path=file.url,
+            )
+
     def result(self, parts: Sequence[TableMetadata] = ()) -> Description:
         """Return the description after the edit. `parts` has the metadata of the new columns' batches."""
         added, stored = self.added or Schema([]), self.stored
         fields = [added._by_name.get(f.name, f) for f in stored if f.name not in self.dropped]
         fields += [field for field in added if field.name not in stored]
         schema = Schema(fields, record_type=stored.record_type)
-        self.spec.check_registered(self.spec.reference or self.description.reference, schema)
+        if reference := self.spec.reference or self.description.reference:
+            self._check_consumers(reference, schema)
         metadata = self.description.metadata.without([*self.dropped, *added.names], keeps_index=added.names)
         new = merge_metadata(parts, added)
         metadata = dataclasses.replace(
@@ -202,6 +236,8 @@ def _edit_file(
                 continue
             for batch in reader.batches(records, records.positions):
                 edit, payload = edit.computed(batch)
+                if payload.encoder.is_exact:
+                    edit.check_precision(file)
                 for block in payload.records():
                     yield records[: len(block)], block, file.is_exact or payload.encoder.is_exact
                     records = records[len(block) :]

@@ -1,6 +1,5 @@
 """Deleting rows: from the files that hold them, and from the categories that the manifests keep."""
 
-import contextlib
 import dataclasses
 import functools
 import itertools
@@ -9,11 +8,9 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from arrow_tfr_errors import CorruptRecordError, OptionError, listing
 
-from .._codec.levels import plain
 from .._codec.metadata import category_arrays
 from .._dataset.manifest import Description
 from .._dataset.operations import Operation, ReplaceFiles
@@ -25,8 +22,8 @@ from .._filter.syntax import Condition, Filter, Logical
 from .._progress import Advance
 from .._scan.files import count_rows, plan_filter
 from .._scan.options import ReadOptions
-from .._scan.partitions import classify_files, folder_types, folder_values, folders_are_exact
-from .._scan.plan import plan_scan
+from .._scan.partitions import classify_files, folder_types
+from .._write.categories import Categories
 from .._write.result import WriteResult
 from .._write.rewrite import ANY_SIZE, FilteredFile, Rewrite, RewriteTask, entry_of
 from .tags import with_tag_warning
@@ -67,6 +64,7 @@ def delete_rows(rewrite: Rewrite, options: ReadOptions, dry_run: bool, advance: 
             "this file differs from its manifest, so nothing was deleted.", path=changed.url
         )
     _refuse_ambiguous_nulls(Snapshot([*searched, *dropped.values()], empty=[description]), options)
+    _refuse_ambiguous_order(filter_, description)
     filtered: dict[str, FilteredFile] = {}
 
     def search() -> None:
@@ -84,7 +82,7 @@ def delete_rows(rewrite: Rewrite, options: ReadOptions, dry_run: bool, advance: 
         left = [
             filtered[f.path].file if f.path in filtered else f for f in rewrite.files if f.path not in dropped
         ]
-        after = _without_categories(description, filter_, [f for f in left if f.count], replaced, options)
+        after = _without_categories(description, filter_, left, replaced, options.threads)
         if not replaced and after is None:
             return None
         files = [result.replacement for result in filtered.values() if result.replacement]
@@ -134,76 +132,55 @@ def _refuse_ambiguous_nulls(snapshot: Snapshot, options: ReadOptions) -> None:
         )
 
 
+def _refuse_ambiguous_order(test: Filter, description: Description) -> None:
+    """Raise if a test such as `<` picks other categories by their values than by a column's own order.
+
+    A filter compares values, as for `read_parquet`, but a pandas mask follows the order of the categories.
+    """
+    for operand in test.operands if isinstance(test, Logical) else ():
+        _refuse_ambiguous_order(operand, description)
+    if not (isinstance(test, Condition) and test.operator[0] in "<>" and description.schema):
+        return
+    values = category_arrays(description.metadata, description.schema).get(test.column)
+    if values is None or not description.schema[test.column].type.ordered:
+        return
+
+    def passing(operator: str) -> list[bool]:
+        predicate = Predicate.bind(Condition(test.column, operator, test.value), {test.column: values.type})
+        return predicate.mask({test.column: values}, len(values)).to_pylist()
+
+    if True in (is_equal := passing("==")):
+        places = Predicate.bind(
+            Condition("place", test.operator, is_equal.index(True)), {"place": pa.int64()}
+        )
+        if places.mask({"place": pa.array(range(len(values)))}, len(values)).to_pylist() != passing(
+            test.operator
+        ):
+            raise OptionError(
+                f"this delete is ambiguous, because {test.column!r} orders its categories in another way "
+                f"than their values sort. List the ones to delete, as in [({test.column!r}, 'in', [...])].",
+                column=test.column,
+            )
+
+
 def _without_categories(
     description: Description,
     filter_: Filter,
     left: Sequence[DataFile],
     replaced: Sequence[DataFile],
-    options: ReadOptions,
+    threads: int,
 ) -> Description | None:
     """Return the description without the categories that the delete removes, or None if it removes none.
 
     A category is removed if the delete removes its last row, or if the filter would match any row that had
-    it. Other unused categories stay, and so do ordered ones, since a later append needs their order. `left`
-    has the rows that remain, and `replaced` the old files.
+    it. `left` has the rows that remain, and `replaced` the old files.
     """
-    metadata = description.metadata
-    known = category_arrays(metadata, description.schema) if description.schema else {}
-    known = {
-        n: values
-        for n, values in known.items()
-        if description.schema and not description.schema[n].type.ordered
-    }
-    gone = {}
-    for name, values in known.items():
+    categories, matched = Categories(description, threads), {}
+    for name, values in categories.values.items():
         bounds = {name: Bounds.of_constants(values, np.ones(len(values), bool))}
         predicate = Predicate.bind(filter_, {name: values.type}, partial=True)
-        gone[name] = predicate.classify(bounds, len(values)) == Match.ALL
-    unused = (
-        _unused_categories({name: ~mask for name, mask in gone.items()}, known, left, options)
-        if replaced
-        else {}
-    )
-    never_used = {name: np.zeros_like(mask) for name, mask in unused.items()}
-    with contextlib.suppress(CorruptRecordError):  # The user may be deleting a damaged partition.
-        never_used = _unused_categories(unused, known, replaced, options)
-    for name, mask in unused.items():
-        gone[name] = gone[name] | (mask & ~never_used[name])
-    if not any(mask.any() for mask in gone.values()):
-        return None
-    kept = {
-        name: [v for v, goes in zip(metadata.categories[name], mask) if not goes]
-        for name, mask in gone.items()
-    }
-    return dataclasses.replace(
-        description, metadata=dataclasses.replace(metadata, categories=metadata.categories | kept)
-    )
-
-
-def _unused_categories(
-    candidates: dict[str, np.ndarray],
-    known: dict[str, pa.Array],
-    files: Sequence[DataFile],
-    options: ReadOptions,
-) -> dict[str, np.ndarray]:
-    """Return, for each column, a mask of the candidate categories that no row of these files has.
-
-    `candidates` has a mask over each column's `known` categories. Reading stops once all have been seen.
-    """
-    candidates = dict(candidates)
-    in_folders = [
-        name for name in candidates if all(name in f.partition and folders_are_exact(f) for f in files)
-    ]
-    for name in in_folders:
-        values = folder_values(name, [file.partition[name] for file in files], known[name].type)
-        candidates[name] = candidates[name] & ~pc.is_in(known[name], values).to_numpy(False)
-    names = tuple(name for name, mask in candidates.items() if mask.any() and name not in in_folders)
-    if names:
-        reading = dataclasses.replace(options, columns=names, filters=None)
-        for batch in plan_scan(Snapshot(files), reading, lazily=True).batches():
-            for name in names:
-                is_used = pc.is_in(known[name], plain(batch[name].unique())).to_numpy(False)
-                candidates[name] = candidates[name] & ~is_used
-            if not any(candidates[name].any() for name in names):
-                break
-    return candidates
+        matched[name] = predicate.classify(bounds, len(values)) == Match.ALL
+    emptied = categories.losing_last_row({name: ~mask for name, mask in matched.items()}, left, replaced)
+    if gone := categories.chosen({name: mask | emptied[name] for name, mask in matched.items()}):
+        return dataclasses.replace(description, metadata=description.metadata.without_categories(gone))
+    return None

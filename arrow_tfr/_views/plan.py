@@ -9,6 +9,7 @@ import pyarrow as pa
 
 from arrow_tfr_storage.threads import ordered_map
 
+from .._codec.messages import is_marked, marked_if
 from .._codec.tables import batch_of, rows_where
 from .._dataset.snapshot import Snapshot
 from .._filter.syntax import Filter
@@ -63,6 +64,7 @@ class ViewSplit(Split):
         def converted(batch: pa.RecordBatch) -> pa.RecordBatch:
             columns = dict(zip(batch.schema.names, batch.columns))
             result = batch_of([columns[name] for name in conversion.columns], schema, len(batch))
+            result = marked_if(is_marked(batch), result)
             return (
                 rows_where(result, conversion.predicate.mask(columns, len(batch)))
                 if conversion.predicate

@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 
 from arrow_tfr_registry.field import Field
-from arrow_tfr_registry.record_types import ELWC
+from arrow_tfr_registry.record_types import ELWC, EXAMPLES
 from arrow_tfr_registry.schema import Schema
 
 from .._codec.tables import table_of
@@ -61,7 +61,8 @@ class View(Rows):
         changed = [
             field.name for field in base.schema if field.name not in names or fields[field.name] != field
         ]
-        record_type = None if changed and base.schema.record_type != ELWC else base.schema.record_type
+        is_ranking = base.schema.record_type == ELWC and (EXAMPLES not in changed or EXAMPLES not in names)
+        record_type = base.schema.record_type if is_ranking or not changed else None
         return Conversion(
             Schema(map(fields.__getitem__, names), record_type=record_type),
             names,

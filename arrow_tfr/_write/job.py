@@ -100,6 +100,7 @@ class WriteJob:
     def check(self, schema: Schema | None) -> None:
         """Raise, before any task has run, if the commit would refuse this schema."""
         if schema is not None:
+            self.options.spec.check_amended(schema)
             self._destination.check(
                 Description(schema, self.options.spec.reference, partition_on=self.options.partitions)
             )
@@ -239,12 +240,14 @@ class WriteJob:
         """Run the whole job in this process. `advance` is told of the rows that have been encoded."""
         if self.is_ignored:
             return self.skipped_result()
-        with self.aborted_on_error(), watching_reads() as origins:
+        with self.aborted_on_error(), watching_reads() as reads:
             payload = make_payload(self.options)
             self.check(payload.schema)
             self.begin()
             receipt = self.write(payload, advance=advance)
-            self._destination.depends_on(origins)
+            self._destination.depends_on(reads.origins)
+            if reads.lost_unknown_fields and isinstance(payload, TablePayload):
+                payload.refuse_lossy_messages()
         return self.commit([receipt])
 
     def _describe(self, content: Content) -> tuple[Description, list[str]]:
@@ -259,6 +262,7 @@ class WriteJob:
         warn_all(warnings)
         if content.schema is None:
             return Description(partition_on=self.options.partitions), list(map(str, warnings))
+        self.check(content.schema)
         schema = with_room_for(content.schema, content.metadata)
         category_arrays(content.metadata, schema)  # Raises if the categories could not be read back.
         reference = spec.reference if schema == spec.schema or spec.rules_from or spec.inherited else None

@@ -125,7 +125,11 @@ class Swap:
         With `can_withdraw`, raise ConflictError instead if a later write has begun.
         """
         store, moving, lower = self.store, join(self.staging, MOVING), markers[:-1]
-        store.put(moving, b"The set is half replaced.\n")
+        try:
+            store.put(moving, b"The set is half replaced.\n")
+        except FileNotFoundError:  # A later write is clearing our staging folder.
+            if not can_withdraw or self._is_still_highest(markers):
+                raise
         if can_withdraw and not self._is_still_highest(markers):
             store.remove([moving])
             raise conflict_error(self.url)

@@ -73,7 +73,8 @@ class TablePayload:
         self._data = data
         self.encoder = plan_encoder(types, options.spec, self.diagnostics)
         self.schema = self.encoder.schema
-        self._refuse_if_lossy(is_lossy or is_marked(data))
+        if is_lossy or is_marked(data):
+            self.refuse_lossy_messages()
         check_partition_columns(self.schema, options.partitions)
         if options.on:
             check_upserted_columns(self.schema, types.names, options.on)
@@ -87,16 +88,18 @@ class TablePayload:
         self._fields_to_check: list[Field] = []  # fields whose rules a batch so far may break
         self._dictionaries: dict[str, pa.Array] = {}  # the last dictionary seen in each column
         self._categories: dict[str, list[Any] | None] = {}  # None once there are too many
-        self._used: dict[str, set[str]] = collections.defaultdict(
-            set
-        )  # categories, as the repr of their JSON
+        # The categories that rows use, as the repr of their JSON.
+        self._used: dict[str, set[str]] = collections.defaultdict(set)
         self._header: FileHeader | None = None
         self._key_bytes = 0.0  # about what keys and the encoder's scratch space add to each row
         self._lock = threading.Lock()
 
-    def _refuse_if_lossy(self, is_lossy: bool) -> None:
-        """Raise if rows that lost unknown fields are written as messages without the user's consent."""
-        if is_lossy and self.schema.record_type == MESSAGE and not self._options.spec.drop_unknown_fields:
+    def refuse_lossy_messages(self) -> None:
+        """Raise for rows that lost unknown fields when they were read, if they are written as messages.
+
+        The user can allow that with `drop_unknown_fields`.
+        """
+        if self.schema.record_type == MESSAGE and not self._options.spec.drop_unknown_fields:
             raise SchemaError(
                 "these rows were read from messages with fields that their descriptor lacks, so the new "
                 "messages would lose those. Pass drop_unknown_fields=True to write them anyway."
@@ -144,7 +147,8 @@ class TablePayload:
             yield from self._table.to_batches()
             return
         for batch in self._data:
-            self._refuse_if_lossy(is_marked(batch))
+            if is_marked(batch):
+                self.refuse_lossy_messages()
             self._observe(batch)
             if self._header is None and len(batch):
                 self._plan_from(batch)

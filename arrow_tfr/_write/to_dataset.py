@@ -42,8 +42,10 @@ from .._io.frames import begins_with_frame
 from .._io.writer import Block, CompressionSettings
 from .._warnings import warn_all
 from .append import adopt, check_overwrite, inherit, overwriting
+from .categories import forgetting_categories
 from .destination import CommittedFiles, Destination, files_at_once, files_removed, refuse_existing
 from .options import ERROR, IGNORE, OVERWRITE, OVERWRITE_PARTITIONS, UPSERT, WriteOptions
+from .rewrite import entry_of
 from .transaction import Transaction
 from .upsert import commit_upsert
 
@@ -166,6 +168,8 @@ class DatasetDestination(Destination):
     def check(self, description: Description) -> None:
         if self._stored:
             combine(self._stored, description)
+            if not description.reference:  # The write has its own schema, but the dataset keeps its name.
+                self.options.spec.check_registered(self._stored.reference, description.schema)
 
     def write(self, blocks: Iterable[Block], task: int, packing: CompressionSettings) -> list[FileEntry]:
         return self._transaction.write(blocks, task, packing, self.options)
@@ -210,6 +214,8 @@ class DatasetDestination(Destination):
         if not options.manifest:
             return self._commit_without_log(operation)
 
+        if isinstance(operation, OverwritePartitions):
+            operation = self._forgetting_categories(operation)
         if options.on and isinstance(operation, Append):
             return commit_upsert(self._transaction, operation, options.threads)
 
@@ -217,6 +223,16 @@ class DatasetDestination(Destination):
             return [] if options.adds_to_data else check_overwrite(log.state, entries, options)
 
         return self._transaction.commit(operation, check)
+
+    def _forgetting_categories(self, operation: OverwritePartitions) -> OverwritePartitions:
+        """Return the operation so that it also removes the categories that only the old partitions had."""
+        if not (operation.version and operation.stored and operation.stored.metadata.categories):
+            return operation
+        files = folder_contents(self._store, self._root, for_writing=True).files
+        paths = set(operation.replaced([entry_of(file).path for file in files]))
+        replaced = [file for file in files if entry_of(file).path in paths]
+        left = [file for file in files if entry_of(file).path not in paths]
+        return forgetting_categories(operation, left, replaced, self.options.threads)
 
     def _commit_without_log(self, operation: Operation) -> CommittedFiles:
         """Finish a write with manifest=False by removing replaced files. New ones are already visible."""

@@ -43,8 +43,8 @@ class ShardDestination(Destination):
         self.files_at_once = files_at_once(store, options.threads)
         if options.needs_folder:
             raise OptionError(
-                f"{shards} fixes the files, so partition_on, max_*_per_file, if_version and keep_history "
-                "need a folder instead."
+                f"{shards} is a fixed set of files with no history. Partitions, limits on a file's size, "
+                "upserts, idempotency keys, metadata and versions need a dataset folder instead."
             )
         if not 1 <= shards.total <= MAX_SHARDS:
             raise OptionError(f"a shard set has from 1 to {MAX_SHARDS:,} shards.", path=self.url)

@@ -20,6 +20,7 @@ from .._dataset.operations import AlreadyCommittedError, Append, Upsert, combine
 from .._dataset.snapshot import DataFile, Snapshot
 from .._io.files import File
 from .._scan.keys import KeySet, check_key_columns
+from .categories import forgetting_categories
 from .destination import CommittedFiles
 from .rewrite import ANY_SIZE, FilteredFile, RewriteTask, entry_of
 from .transaction import Transaction
@@ -69,8 +70,11 @@ def commit_upsert(transaction: Transaction, append: Append, threads: int) -> Com
                 "copies": {entry.path for entry in copies},
             }
             removed = [entry_of(result.file).path for result in filtered]
+            upsert = Upsert(**vars(append) | changes, searched=version, removed=removed)
+            left = {file.path: file for file in files} | {file.path: file for file, _ in filtered}
+            replaced = [dataclasses.replace(file, chosen=None) for file, _ in filtered]
             committed = transaction.commit(
-                Upsert(**vars(append) | changes, searched=version, removed=removed)
+                forgetting_categories(upsert, list(left.values()), replaced, threads)
             )
             return dataclasses.replace(committed, added=append.files)
         except (ConflictError, MissingFileError) as error:

@@ -10,7 +10,7 @@ from typing import Annotated, Any
 
 import typer
 
-from arrow_tfr_errors import plural
+from arrow_tfr_errors import OptionError, plural
 from arrow_tfr_registry.record_types import RAW
 
 from .._api.profiles import profile_with, save_text
@@ -30,6 +30,10 @@ def inspect(
     save: Annotated[
         str | None, flags.option("Save the profile, for `drift`.", "--save-profile", metavar="FILE")
     ] = None,
+    per_element: Annotated[
+        bool,
+        flags.option("In a profile or a report, describe each element of a vector too.", "--per-element"),
+    ] = False,
     as_json: flags.Json = False,
 ) -> None:
     """Describe files that you know nothing about.
@@ -38,6 +42,8 @@ def inspect(
 
     Example: arrow-tfr inspect mystery.tfrecord
     """
+    if per_element and not (html or save):
+        raise OptionError("--per-element needs --html or --save-profile.")
     read = read_options(options | {"on_corrupt": "skip"})
     with progress("inspecting", source, read) as advance:
         report = inspect_source(source, read, advance)
@@ -45,7 +51,7 @@ def inspect(
         # The report already has any warnings that this second pass would give.
         with progress("profiling", source, read) as advance, warnings.catch_warnings(action="ignore"):
             whole = dataclasses.replace(read, split="all") if report["splits"] and not read.split else read
-            profile = profile_with(source, whole, None, advance)
+            profile = profile_with(source, whole, None, advance, per_element)
         if html:
             profile.to_html(html, storage_options=read.storage_options)
         if save:

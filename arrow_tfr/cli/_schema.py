@@ -175,6 +175,8 @@ def check(
                 "warnings": texts,
             }
         )
+    elif is_new and strict:
+        emit(f"not registered: {printable(store.url)} has no {name}, and --strict requires it")
     elif is_new:
         emit(f"compatible: {printable(store.url)} has no {name} yet, so this would be its version 1")
     else:

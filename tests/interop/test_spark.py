@@ -55,7 +55,7 @@ def test_bad_options_and_types_fail_before_any_task(spark, tmp_path):
         read(spark, save(tmp_path / "f", [example(x=1)]), colums="x")
 
 
-def test_nested_arrays_maps_and_sequences(spark, tf, tmp_path):
+def test_nested_arrays_maps_and_sequences(spark, tmp_path):
     rows = [(1, [[1, 2], [3]], {"cat": 0.5}, [4, 5]), (2, [], {"dog": 1.5, "ant": 2.0}, [6])]
     frame = spark.createDataFrame(
         rows, "id long, r array<array<long>>, m map<string, float>, flat array<long>"
@@ -72,13 +72,9 @@ def test_nested_arrays_maps_and_sequences(spark, tf, tmp_path):
     for name in ("steps", "ragged"):
         assert sorted(map(tuple, read(spark, tmp_path / name).collect()), key=lambda row: row[0]) == rows
     assert context_of(tfr.list_files(tmp_path / "ragged")[0])[0]["r/ragged_row_lengths_0"] == [2, 1]
-    first = next(iter(tf.data.TFRecordDataset(tfr.list_files(tmp_path / "steps"), "GZIP")))
-    context, lists = tf.io.parse_single_sequence_example(
-        first,
-        {"cat": tf.io.FixedLenFeature([], tf.float32)},
-        {"flat": tf.io.FixedLenSequenceFeature([], tf.int64)},
-    )
-    assert (float(context["cat"]), lists["flat"].numpy().tolist()) == (0.5, [4, 5])
+    first = next(tfr.read_examples(tmp_path / "steps"))
+    steps = [list(step.int64_list.value) for step in first.feature_lists.feature_list["flat"].feature]
+    assert (list(first.context.feature["cat"].float_list.value), steps) == ([0.5], [[4], [5]])
 
 
 def test_options_as_text_schemas_and_bytes(spark, tmp_path):

@@ -1,0 +1,184 @@
+"""Places where two features meet, and one could undo what the other promises."""
+
+import dask.dataframe as dd
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pytest
+from google.protobuf.duration_pb2 import Duration
+
+import arrow_tfr as tfr
+import arrow_tfr.dask
+import arrow_tfr.duckdb
+import arrow_tfr.polars
+from arrow_tfr_storage.filesystem import FileStore
+
+LABELS = pa.table({"id": [1], "label": [1]})
+
+
+@pytest.fixture(autouse=True)
+def in_an_empty_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+def registered(registry):
+    registry.register("c", tfr.Schema([tfr.Field("id", "int64"), tfr.Field("label", "int64")]))
+    tfr.write_table(LABELS, "d/", schema="c", registry=registry)
+    return registry
+
+
+@pytest.mark.parametrize("change", [{"types": {"label": "float32"}}, {"encodings": {"label": "raw"}}])
+def test_options_cannot_change_a_registered_schema_under_its_consumers(change):
+    registry = registered(tfr.Registry())
+    with pytest.raises(tfr.IncompatibleSchemaError, match="under c:1"):
+        tfr.write_table(LABELS, "d", mode="overwrite", **change)
+    registry.add_consumer("c:1", "ranker")
+    with pytest.raises(tfr.IncompatibleSchemaError, match="ranker"):
+        tfr.write_table(LABELS, "new/", schema="c", **change)
+    assert tfr.write_table(LABELS, "d", mode="overwrite", types={"label": "int8"}).version == 2
+
+
+def test_an_append_with_its_own_schema_is_held_against_the_consumers():
+    (registry := tfr.Registry()).register(
+        "c", tfr.Schema([tfr.Field(n, "int64", False) for n in ("id", "label")])
+    )
+    tfr.write_table(LABELS, "d/", schema="c")
+    registry.add_consumer("c:1", "ranker")
+    with pytest.raises(tfr.IncompatibleSchemaError, match="ranker"):
+        tfr.write_table(LABELS.select(["id"]), "d", mode="append", schema=pa.schema({"id": "int64"}))
+
+
+def test_changing_columns_needs_the_registry_that_knows_the_consumers():
+    registry = registered(tfr.Registry("elsewhere"))
+    with pytest.raises(tfr.UnknownSchemaError, match="registry="):
+        tfr.drop_columns("d", ["label"])
+    assert tfr.drop_columns("d", ["label"], registry=registry).schema.names == ["id"]
+
+
+def test_rounded_doubles_stay_marked_as_rounded_beside_new_columns():
+    tfr.write_table(pa.table({"x": [0.1, 0.2]}), "d/", float64="float32")
+    with pytest.raises(tfr.SchemaError, match="'x' was stored rounded"):
+        tfr.add_columns("d", lambda _: {"y": [0.5, 0.7]})
+    tfr.add_columns("d", lambda _: {"y": np.float32([0.5, 0.7])})
+    assert tfr.count_records("d", filters=[("x", "==", 0.1)]) == 1
+    tfr.add_columns("d", lambda _: {"x": [0.3, 0.4]})
+    assert tfr.read_table("d", filters=[("x", "==", 0.3)])["x"].to_pylist() == [0.3]
+
+
+def test_a_new_column_cannot_take_the_key_of_a_dynamic_maps_entry():
+    maps = pa.table({"m": pa.array([[("a", 1), ("b", 2)]], pa.map_(pa.string(), pa.int64()))})
+    tfr.write_table(maps, "d/", dynamic="m")
+    with pytest.raises(tfr.SchemaError, match="the map 'm' has entries under the key 'a'"):
+        tfr.add_columns("d", lambda _: {"a": [50]})
+    tfr.add_columns("d", lambda _: {"c": [50]})
+    assert tfr.read_table("d").to_pylist() == [{"m": [("a", 1), ("b", 2)], "c": 50}]
+
+
+def test_a_persisted_frame_does_not_overwrite_a_later_commit():
+    tfr.write_table(LABELS, "d/")
+    frame = dd.read_tfrecord("d").persist()
+    tfr.write_table(LABELS, "d", mode="append")
+    with pytest.raises(tfr.ConflictError):
+        frame.assign(label=0).to_tfrecord("d", mode="overwrite")
+
+
+@pytest.mark.parametrize(
+    "read",
+    [
+        lambda **options: tfr.open_dataset(**options).shuffle(0),
+        arrow_tfr.polars.scan_tfrecord,
+        arrow_tfr.duckdb.read_tfrecord,
+    ],
+)
+@pytest.mark.filterwarnings("ignore::arrow_tfr.LossWarning")
+def test_no_lazy_source_writes_messages_back_without_their_unknown_fields(read):
+    tfr.write_records([Duration(seconds=3).SerializeToString() + b"\x4a\x04KEEP"], "in")
+    with pytest.raises(tfr.SchemaError, match="drop_unknown_fields"):
+        tfr.write_table(read(source="in", message=Duration), "out", message=Duration)
+    written = tfr.write_table(
+        read(source="in", message=Duration), "out", message=Duration, drop_unknown_fields=True
+    )
+    assert written.num_rows == 1
+
+
+@pytest.mark.parametrize("mode", [{"mode": "upsert", "on": "id"}, {"mode": "overwrite_partitions"}])
+def test_a_category_goes_with_its_last_row_when_that_is_replaced(tmp_path, mode):
+    names = pd.Categorical(["SECRET", "kept", "kept"], ["unused", "SECRET", "kept"])
+    pd.DataFrame({"id": [1, 2, 3], "p": list("aab"), "name": names}).to_tfrecord("d", partition_on="p")
+    pd.DataFrame({"id": [1, 2], "p": "a", "name": pd.Categorical(["anon"] * 2)}).to_tfrecord("d", **mode)
+    tfr.vacuum("d", keep="0s")
+    assert list(pd.read_tfrecord("d")["name"].cat.categories) == ["unused", "kept", "anon"]
+    assert not any(b"SECRET" in path.read_bytes() for path in tmp_path.rglob("*") if path.is_file())
+
+
+def test_a_delete_by_order_is_refused_where_categories_and_values_sort_differently():
+    order = ["lo", "mid", "hi"]
+    pd.DataFrame(
+        {"c": pd.Categorical(order, order, True), "n": pd.Categorical([1, 2, 3], ordered=True)}
+    ).to_tfrecord("d/")
+    with pytest.raises(tfr.OptionError, match="ambiguous"):
+        tfr.delete_rows("d", [("c", "<", "mid")])
+    assert tfr.delete_rows("d", [("n", "<", 2)]).num_rows == 1
+
+
+def test_a_part_splits_in_its_shares_however_it_is_reopened_and_whole_floats_split_as_integers():
+    tfr.write_table(pa.table({"user": range(2000), "float": np.arange(2000.0)}), "d")
+    train, as_floats = (tfr.open_dataset("d").split_by(name, [0.8, 0.2])[0] for name in ("user", "float"))
+    assert tfr.read_table(train) == tfr.read_table(as_floats)
+    sizes = [
+        list(map(len, part.split_by("user", [0.8, 0.2])))
+        for part in (train, train[:], tfr.open_dataset(train, columns="user"), tfr.open_dataset([train]))
+    ]
+    assert sizes == [sizes[0]] * 4 and 250 < sizes[0][1] < 400
+
+
+def test_a_null_that_a_message_or_a_ranking_list_cannot_hold_is_refused():
+    with pytest.raises(tfr.SchemaError, match="'seconds' is null"):
+        tfr.write_table(pa.table({"seconds": [None, 1], "nanos": [1, 1]}), "m", message=Duration)
+    with pytest.raises(tfr.SchemaError, match="'examples' is null"):
+        tfr.write_table(pa.table({"examples": [[{"a": 1}], None]}), "e", record_type="ELWC")
+    with pytest.raises(tfr.SchemaError, match="'nanos'"):
+        tfr.write_table(pa.table({"seconds": [1], "nanos": [2**40]}), "m", message=Duration)
+
+
+@pytest.mark.parametrize(
+    ("table", "kind"),
+    [
+        (pa.table({"seconds": [1, 3], "nanos": [1, 1]}), {"message": Duration}),
+        (pa.table({"seconds": [1, 3], "examples": [[{"a": 1}, {"a": 2}]] * 2}), {"record_type": "ELWC"}),
+    ],
+)
+def test_other_records_are_filtered_and_come_back_from_dask_as_what_they_were(table, kind):
+    tfr.write_table(table, "d/", **kind)
+    assert not tfr.read_table("d", filters=[("seconds", "==", 2)])
+    dd.read_tfrecord("d").to_tfrecord("copy")
+    assert list(tfr.read_records("copy")) == list(tfr.read_records("d"))
+
+
+def test_windows_over_a_ranking_list_and_examples_of_a_view():
+    tfr.write_table(
+        pa.table({"q": [7], "examples": [[{"a": 1}, {"a": 2}, {"a": 3}]]}), "d", record_type="ELWC"
+    )
+    assert tfr.read_table(tfr.open_dataset("d").windows("examples", 2))["examples"].to_pylist() == [
+        [{"a": 1}, {"a": 2}],
+        [{"a": 2}, {"a": 3}],
+    ]
+    tfr.write_table(pa.table({"id": [1, 2]}), "ids")
+    examples = tfr.read_examples(tfr.open_dataset("ids").select([1, 0]))
+    assert [each.features.feature["id"].int64_list.value[0] for each in examples] == [2, 1]
+
+
+def test_a_shard_write_whose_staging_folder_a_rival_clears_has_a_conflict(monkeypatch):
+    put = FileStore.put
+
+    def overtaken(store, path, content):
+        if not path.endswith("/moving"):
+            return put(store, path, content)
+        monkeypatch.setattr(FileStore, "put", put)
+        tfr.write_table(LABELS, "s@2")
+        raise FileNotFoundError(path)  # The rival has removed the temporary file.
+
+    monkeypatch.setattr(FileStore, "put", overtaken)
+    with pytest.raises(tfr.ConflictError):
+        tfr.write_table(LABELS.select(["id"]), "s@2")
+    assert tfr.read_table("s@2").to_pydict() == LABELS.to_pydict()
