@@ -67,6 +67,11 @@ def _all_match(cells: pa.Array, pattern: str) -> bool:
     return pc.match_substring_regex(lines, f"^(?:{pattern})(?:\n(?:{pattern}))*$")[0].as_py()
 
 
+def _numbers_among(cells: pa.Array) -> pa.Array:
+    """Return the cells that look like numbers."""
+    return cells.filter(pc.match_substring_regex(cells, r"^[-+]?[\d.]+([eE][-+]?\d+)?$"))
+
+
 def _casting(
     name: str, type_: pa.DataType, pattern: str, drop: str = "", point: str = ".", rivals: str | None = None
 ) -> _Parser:
@@ -157,6 +162,8 @@ class TextColumn:
 
     def _trimmed(self, cells: pa.Array) -> pa.Array:
         """Strip whitespace, and make empty cells and markers such as "NA" null. Text keeps its cells."""
+        if pc.all(pc.ascii_is_decimal(cells)).as_py():
+            return cells
         cells = pc.utf8_trim_whitespace(cells)
         markers = _MISSING if self._stated is None else _MISSING_IF_STATED
         is_missing = pc.is_in(pc.ascii_lower(cells), markers)
@@ -201,14 +208,12 @@ class TextColumn:
 
     def _warn_if_mostly_numbers(self) -> None:
         """Warn if a column is read as text although most of its cells are numbers."""
+        sample = pa.chunked_array(self._filled(200), pa.string())
+        if len(sample) >= 100 and 4 * len(_numbers_among(sample)) < len(sample):
+            return
         numbers, others, example, has_fractions = 0, 0, None, False
-        most = sum(len(load()) for load in self._chunks)
         for cells in self._filled():
-            if 2 * others >= most:
-                return
-            # Few texts are made of these characters alone, so the slow pattern sees few cells.
-            likely = cells.filter(pc.equal(pc.binary_length(pc.ascii_ltrim(cells, "-+.eE0123456789")), 0))
-            found = likely.filter(pc.match_substring_regex(likely, r"^[-+]?[\d.]+([eE][-+]?\d+)?$"))
+            found = _numbers_among(cells)
             numbers, others = numbers + len(found), others + len(cells) - len(found)
             has_fractions = has_fractions or not _all_match(found, r"[-+]?\d+")
             if example is None and len(found) < len(cells):

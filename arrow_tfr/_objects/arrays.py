@@ -1,6 +1,7 @@
 """Converting record batches to dicts of NumPy arrays."""
 
 import datetime
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -15,15 +16,18 @@ from .ragged import Ragged
 from .to_frame import named, to_cells, to_numpy
 
 
-def to_arrays(batch: pa.RecordBatch) -> dict[str, Any]:
-    """Convert a batch to a dict of NumPy arrays.
+def to_arrays(
+    batch: pa.RecordBatch, convert: Callable[[str, pa.Array], Any] = lambda _, column: convert_column(column)
+) -> dict[str, Any]:
+    """Convert a batch to a dict of NumPy arrays. `convert` takes each column's name and its values.
 
-    A column with nulls becomes a masked array, a list of varying length a Ragged, and a struct a dict.
+    By default a column with nulls becomes a masked array, a list of varying length a Ragged, and a struct a
+    dict.
     """
     arrays = {}
     for name, column in zip(batch.schema.names, batch.columns):
         with named(name):
-            arrays[name] = _convert_column(column)
+            arrays[name] = convert(name, column)
     return arrays
 
 
@@ -71,7 +75,7 @@ _OFFSETS = {
 }
 
 
-def _convert_column(array: pa.Array) -> Any:
+def convert_column(array: pa.Array) -> Any:
     """Convert one column to a NumPy array, a Ragged or, for a struct, a dict of those."""
     array = plain(array)
     axes = axes_of(array.type)[0]
@@ -79,10 +83,11 @@ def _convert_column(array: pa.Array) -> Any:
     if pa.types.is_map(array.type):
         return np.fromiter(to_cells(array), object, len(array))
     if pa.types.is_struct(array.type):
-        return dict(zip((child.name for child in array.type), map(_convert_column, array.flatten())))
+        return dict(zip((child.name for child in array.type), map(convert_column, array.flatten())))
     if not axes:
-        if array.type.id in _PLAIN or array.type.id in _OFFSETS:
-            return _plain_values(array, None if mask is None else ~mask)
+        if is_flat(array.type):
+            data = flat_values(array, 0)
+            return data if mask is None else np.ma.MaskedArray(data, ~mask)
         values = array if mask is None else array.drop_null()
         if getattr(values.type, "tz", None):
             values = values.view(pa.timestamp(values.type.unit))
@@ -99,23 +104,29 @@ def _convert_column(array: pa.Array) -> Any:
             return _with_nulls(values.reshape(count, *axes[: len(levels)], *values.shape[1:]), mask)
         return Ragged(values, levels[0].offsets, None if mask is None else ~mask)
 
-    return rows(_convert_column(child))
+    return rows(convert_column(child))
 
 
-def _plain_values(array: pa.Array, nulls: np.ndarray | None) -> np.ndarray:
-    """Convert int64, float32, text or binary values to NumPy. The result is masked where `nulls` is true."""
-    if (id_ := array.type.id) in _OFFSETS:
+def is_flat(type_: pa.DataType) -> bool:
+    """Tell whether a type is int64, float32, text or binary, which `flat_values` converts."""
+    return type_.id in _PLAIN or type_.id in _OFFSETS
+
+
+def flat_values(array: pa.Array, fill: Any) -> np.ndarray:
+    """Convert int64, float32, text or binary values to NumPy, with `fill` in place of each null."""
+    mask, id_ = mask_of(array), array.type.id
+    if id_ in _OFFSETS:
         data, offsets = np.empty(len(array), object), flat_view(array, _OFFSETS[id_], 1).astype(np.int64)
         content = np.frombuffer(array.buffers()[2] or b"", np.uint8)
-        texts(content, offsets, None if nulls is None else nulls.view(np.uint8), is_text(array.type), data)
-    elif nulls is not None:
-        data = np.where(nulls, 0, flat_view(array, _PLAIN[id_]))
-    else:
-        data = flat_view(array, _PLAIN[id_])
-        # A large, writable buffer was decoded for these rows alone, so it needs no copy.
-        if not (data.flags.writeable and data.nbytes > 1 << 16):
-            data = data.copy()
-    return data if nulls is None else np.ma.MaskedArray(data, nulls)
+        texts(
+            content, offsets, None if mask is None else mask.view(np.uint8), fill, is_text(array.type), data
+        )
+        return data
+    data = flat_view(array, _PLAIN[id_])
+    if mask is not None:
+        return np.where(mask, data, fill)
+    # A large, writable buffer was decoded for these rows alone, so it needs no copy.
+    return data if data.flags.writeable and data.nbytes > 1 << 16 else data.copy()
 
 
 def _with_nulls(present: np.ndarray, mask: np.ndarray | None) -> np.ndarray:

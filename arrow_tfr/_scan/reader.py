@@ -27,6 +27,7 @@ from .options import ReadOptions
 from .pipeline import Pipeline, Result, Select, take_first
 
 _MOST_PASSING = 0.7  # If a greater share of the records pass, it is quicker to decode them all at once.
+_FILTERED_CHUNK = 4 << 20  # A filter costs more Python for each chunk, so its chunks are larger.
 
 
 class ConvertedBatch(NamedTuple):
@@ -174,7 +175,8 @@ def read_batches(
         return _up_to_first_error(reader.read, records)
 
     def chunk_size() -> int:
-        return max(reader.decoder.chunk_size(), least_chunk)
+        is_selective = conversion.predicate and options.limit is None
+        return max(reader.decoder.chunk_size(), least_chunk, _FILTERED_CHUNK if is_selective else 0)
 
     pipeline = Pipeline(read, options, chunk_size, select, keeps_all, not conversion.path_column)
     with contextlib.suppress(GeneratorExit):

@@ -1,53 +1,21 @@
 """The last two stages: converting decoded rows to NumPy, and cutting them into batches."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
-from arrow_tfr_errors import OptionError, near_matches
-from arrow_tfr_registry.nesting import is_tensor
-from arrow_tfr_registry.type_text import format_type
+from arrow_tfr_errors import OptionError
 
-from .._codec.overrides import expand_globs
 from .._codec.tables import in_multiples
 from .._objects.arrays import cut_arrays, pooled, to_arrays
 from .fill import Filler
 from .images import ImageDecoder, ImageSpec
+from .stacking import Stacker
 
 IS_PADDING = "is_padding"
 _CELLS = 1 << 16  # how many cells of a stream are converted at once: few enough to stay in the CPU's cache
-
-
-def _stacked_columns(schema: pa.Schema, name: str, patterns: Any) -> list[str]:
-    """Return the columns that go into one matrix, or raise unless they are scalars of one kind."""
-    names = list(expand_globs([patterns] if isinstance(patterns, str) else list(patterns), schema.names))
-    if absent := next((column for column in names if column not in schema.names), None):
-        raise OptionError(
-            f"stack= has {absent!r}, which matches no column. {near_matches(absent, schema.names)}"
-        )
-    kinds = {
-        "integers"
-        if pa.types.is_integer(type_) and type_ != pa.uint64()
-        else "floats"
-        if pa.types.is_floating(type_)
-        else type_: column
-        for column in names
-        if (type_ := schema.field(column).type) != pa.null()
-    }
-    if len(kinds) != 1 or any(
-        schema.field(column).type.num_fields or is_tensor(schema.field(column).type)
-        for column in kinds.values()
-    ):
-        found = " and ".join(
-            f"{column!r} is {format_type(schema.field(column).type)}" for column in kinds.values()
-        )
-        raise OptionError(
-            f"stack= needs scalars of one kind for {name!r}, but {found or 'it has no typed column'}. "
-            f"Give them one type with types=, or stack them apart."
-        )
-    return names
 
 
 class Batcher:
@@ -66,9 +34,10 @@ class Batcher:
     ) -> None:
         self._filler = None if fill is None else Filler(schema, fill)
         self._stacks = {
-            name: _stacked_columns(schema, name, patterns) for name, patterns in (stack or {}).items()
+            name: Stacker(schema, name, patterns, self._filler or Filler(schema, {}))
+            for name, patterns in (stack or {}).items()
         }
-        stacked = {column for names in self._stacks.values() for column in names}
+        stacked = {column for stacker in self._stacks.values() for column in stacker.columns}
         self._others = [name for name in schema.names if name not in stacked]
         for name in [*self._stacks, *[IS_PADDING] * pads]:
             if name in self._others:
@@ -79,17 +48,11 @@ class Batcher:
                 )
         self.images = ImageDecoder(schema, images) if images else None
 
-    def _matrix(self, batch: pa.RecordBatch, names: Sequence[str]) -> np.ndarray:
-        assert self._filler
-        rows = [self._filler.filled_values(name, batch[name]) for name in names]
-        matrix = np.array(rows, np.result_type(*{row.dtype for row in rows}))
-        return np.ascontiguousarray(matrix.T)
-
     def converted(self, batch: pa.RecordBatch) -> dict[str, Any]:
         """Return the arrays of all these rows."""
         others = batch.select(self._others) if self._stacks else batch
-        arrays = to_arrays(self._filler.filled(others) if self._filler else others)
-        return arrays | {name: self._matrix(batch, names) for name, names in self._stacks.items()}
+        arrays = to_arrays(others, self._filler.as_numpy) if self._filler else to_arrays(others)
+        return arrays | {name: stacker.matrix(batch) for name, stacker in self._stacks.items()}
 
     def in_sizes(
         self, batches: Iterable[pa.RecordBatch], size: int, drop_last: bool

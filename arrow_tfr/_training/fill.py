@@ -1,8 +1,10 @@
 """Replacing nulls with the loader's `fill` values, so that a column has the same type in every batch."""
 
+import collections
 import fnmatch
+import functools
 from collections.abc import Iterator, Mapping
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -12,8 +14,8 @@ from arrow_tfr_errors import OptionError, SchemaError, near_matches
 from arrow_tfr_registry.nesting import VARIABLE, axes_of
 from arrow_tfr_registry.type_text import format_type
 
-from .._codec.levels import Mismatch, flat_view, mask_of, unwrap, wrap
-from .._objects.arrays import poolable
+from .._codec.levels import Mismatch, mask_of, unwrap, wrap
+from .._objects.arrays import convert_column, flat_values, is_flat, poolable
 from .._objects.typed_cells import cells_as
 
 
@@ -65,17 +67,20 @@ class Filler:
     def __init__(self, schema: pa.Schema, fill: Mapping[str, Any]) -> None:
         parts = [part for field in schema for part in nullable_parts(field.name, field.type)]
         self._fill_values: dict[tuple[str, pa.DataType], pa.Array] = {}
+        by_name = collections.defaultdict(list)
+        for name, type_ in parts:
+            by_name[name].append((name, type_))
         # Exact names come first, so that they take precedence over globs.
-        for pattern, value in sorted(fill.items(), key=lambda pair: pair[0] not in dict(parts)):
-            matches = [(n, type_) for n, type_ in parts if n == pattern or fnmatch.fnmatchcase(n, pattern)]
+        for pattern, value in sorted(fill.items(), key=lambda pair: pair[0] not in by_name):
+            matches = by_name.get(pattern) or [
+                part for part in parts if fnmatch.fnmatchcase(part[0], pattern)
+            ]
             if not matches:
                 raise OptionError(
-                    f"fill= has {pattern!r}, which matches no column. {near_matches(pattern, dict(parts))}"
+                    f"fill= has {pattern!r}, which matches no column. {near_matches(pattern, by_name)}"
                 )
-            cells = {}
-            for name, type_ in matches:
-                if value is not None and (cell := _as_fill_value(value, type_)):
-                    cells[name, type_] = cell
+            as_type = functools.cache(functools.partial(_as_fill_value, value))
+            cells = {part: cell for part in matches if value is not None and (cell := as_type(part[1]))}
             if not cells:
                 name, type_ = matches[0]
                 hint = ""
@@ -88,31 +93,26 @@ class Filler:
                 )
             self._fill_values = cells | self._fill_values
 
-    def filled(self, batch: pa.RecordBatch) -> pa.RecordBatch:
-        """Return the batch with its nulls replaced.
+    def value_for(self, name: str, type_: pa.DataType) -> pa.Array | None:
+        """Return the fill value of a column or of a part of one, as an array of one element, or None."""
+        return self._fill_values.get((name, type_))
+
+    def as_numpy(self, name: str, array: pa.Array) -> Any:
+        """Convert a column as `to_arrays` does, with its nulls replaced."""
+        if array.null_count and is_flat(array.type) and (cell := self.value_for(name, array.type)):
+            return flat_values(array, cell[0].as_py())  # This saves a copy of the column.
+        return convert_column(self.filled(name, array))
+
+    def filled(self, name: str, array: pa.Array) -> pa.Array:
+        """Return the array with its nulls replaced, at every level of nesting.
 
         A null with no fill value raises Mismatch, whose `found` is the column's name. See `null_error`.
         """
-        columns = batch.columns
-        filled = list(map(self._filled, batch.schema.names, columns))
-        is_same = all(new is old for new, old in zip(filled, columns))
-        return batch if is_same else pa.record_batch(filled, batch.schema.names)
-
-    def filled_values(self, name: str, array: pa.Array) -> np.ndarray:
-        """Return a column of scalars as NumPy values, with its nulls replaced."""
-        cell = self._fill_values.get((name, array.type))
-        if array.null_count and cell is not None and array.type in (pa.float32(), pa.int64()):
-            values = flat_view(array, np.float32 if array.type == pa.float32() else np.int64)
-            return np.where(cast(np.ndarray, mask_of(array)), values, flat_view(cell, values.dtype)[0])
-        return self._filled(name, array).to_numpy(zero_copy_only=False)
-
-    def _filled(self, name: str, array: pa.Array) -> pa.Array:
-        """Return the array with its nulls replaced, at every level of nesting."""
         type_ = array.type
         if array.null_count:
             mask = mask_of(array)
             assert mask is not None
-            if (cell := self._fill_values.get((name, poolable(type_)))) is None:
+            if (cell := self.value_for(name, poolable(type_))) is None:
                 raise Mismatch(mask.argmin(), name, "[]" if VARIABLE in axes_of(type_)[0][:1] else "...")
             if pa.types.is_null(type_):
                 return cell.take(np.zeros(len(array), np.int32))
@@ -121,13 +121,13 @@ class Filler:
                 return array.fill_null(cell[0])
             array = pa.concat_arrays([array, cell]).take(np.where(mask, np.arange(len(array)), len(array)))
         if pa.types.is_struct(type_):
-            children = [self._filled(f"{name}/{f.name}", child) for f, child in zip(type_, array.flatten())]
+            children = [self.filled(f"{name}/{f.name}", child) for f, child in zip(type_, array.flatten())]
             return pa.StructArray.from_arrays(children, type_.names)
         if (item := _item_type(type_)) is None or not (item.num_fields or array.values.null_count):
             return array
         levels, values = unwrap(array)
         try:
-            values = self._filled(name, values)
+            values = self.filled(name, values)
         except Mismatch as mismatch:
             raise mismatch.under(levels) from None
         size = axes_of(type_)[0][0]

@@ -161,9 +161,15 @@ class RunningTotal:
 
     def locate(self, units: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Return the position that holds each unit, and the unit's offset in it."""
-        positions, starts = self._layout(np.unique(self._starts.searchsorted(units, "right") - 1))
+        positions, starts = self._layout(distinct(self._starts.searchsorted(units, "right") - 1))
         found = starts.searchsorted(units, "right") - 1
         return positions[found], units - starts[found]
+
+
+def distinct(numbers: np.ndarray) -> np.ndarray:
+    """Return the distinct numbers in ascending order. This is several times as fast as `np.unique`."""
+    ordered = np.sort(numbers)
+    return ordered[np.diff(ordered, prepend=-1) > 0]
 
 
 def spans(starts: np.ndarray, counts: np.ndarray) -> np.ndarray:

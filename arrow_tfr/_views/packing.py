@@ -18,7 +18,7 @@ from .._codec.casts import cast_losslessly
 from .._codec.levels import Mismatch, first_true, unwrap
 from .._scan.selection import in_steps
 from .._wire import pieces as core
-from .lengths import RunningTotal, lengths_at, list_field, row_error, spans
+from .lengths import RunningTotal, distinct, lengths_at, list_field, row_error, spans
 from .view import Decoded, View
 
 SEGMENT_IDS, POSITIONS = "segment_ids", "positions"
@@ -205,7 +205,7 @@ class Packed(View):
         )
 
     def pick(self, numbers: np.ndarray) -> Decoded:
-        return self._decoded(numbers, self._layout.pieces(numbers).positions)
+        return self._decoded(numbers, distinct(self._layout.pieces(numbers).positions))
 
     def table(self, picks: Decoded) -> pa.Table:
         pieces, size = self._layout.pieces(picks.numbers), len(picks) * self.length

@@ -91,8 +91,10 @@ class View(Rows):
         )
 
     def _decoded(self, numbers: np.ndarray, positions: np.ndarray) -> "Decoded":
-        """Return the picks of these rows, which are computed from the base's rows at `positions`."""
-        positions = np.unique(positions)
+        """Return the picks of these rows, which are computed from the base's rows at `positions`.
+
+        Those are distinct and in ascending order.
+        """
         table = self.base.take(self.selection.at(positions))
         return Decoded(
             numbers, positions, {name: table[name].combine_chunks() for name in table.column_names}
@@ -109,12 +111,13 @@ class Decoded:
     numbers: np.ndarray
     positions: np.ndarray
     columns: Mapping[str, pa.Array]
+    firsts: np.ndarray | None = None  # the view's first row from each position, if it needs those
 
     def __len__(self) -> int:
         return len(self.numbers)
 
     def __getitem__(self, chosen: np.ndarray) -> "Decoded":
-        return Decoded(self.numbers[chosen], self.positions, self.columns)
+        return dataclasses.replace(self, numbers=self.numbers[chosen])
 
     def where(self, index: int) -> dict[str, Any]:
         """Return the number of one of these rows, as keyword arguments for an error."""

@@ -10,7 +10,7 @@ from arrow_tfr_errors import SchemaError
 from arrow_tfr_registry.field import Field
 
 from .._codec.levels import unwrap
-from .lengths import RunningTotal, lengths_at, list_field
+from .lengths import RunningTotal, distinct, lengths_at, list_field
 from .view import Decoded, View
 
 
@@ -89,18 +89,20 @@ class Windows(View):
         return self._counts.start_of(positions)
 
     def pick(self, numbers: np.ndarray) -> Decoded:
-        return self._decoded(numbers, self._counts.locate(numbers)[0])
+        positions = distinct(self._counts.locate(np.sort(numbers))[0])  # A search in order is much faster.
+        return dataclasses.replace(self._decoded(numbers, positions), firsts=self._counts.start_of(positions))
 
     def table(self, picks: Decoded) -> pa.Table:
-        positions, windows = self._counts.locate(picks.numbers)
-        rows, episodes = picks.positions.searchsorted(positions), picks.columns[self.column]
+        assert picks.firsts is not None
+        rows, episodes = picks.firsts.searchsorted(picks.numbers, "right") - 1, picks.columns[self.column]
+        windows = picks.numbers - picks.firsts[rows]
         (level,), steps = unwrap(episodes)
         places = (level.offsets[rows] + windows * self.stride)[:, None] + np.arange(self.size)
         lasts = level.offsets[rows + 1, None] - 1
         columns = {name: column.take(rows) for name, column in picks.columns.items() if name != self.column}
         window_type = pa.list_(episodes.type.value_field, self.size)
         columns[self.column] = pa.FixedSizeListArray.from_arrays(
-            steps.take(np.minimum(places, lasts).ravel()), type=window_type
+            steps.take((np.minimum(places, lasts) if self.pad else places).ravel()), type=window_type
         )
         if self.pad:
             columns[self._mask_name] = pa.FixedSizeListArray.from_arrays((places <= lasts).ravel(), self.size)

@@ -23,7 +23,8 @@ from .extension cimport CORRECTIONS, VERSION, content_of, is_section, read_exten
 from .keys cimport (
     Key, KeyTable, add_key, key_at, key_count, key_text, probe, probe_with_head, release_keys, resize,
 )
-from .machine cimport likely, load32, load64, prefetch, unlikely
+from .machine cimport likely, load64, prefetch, unlikely
+from .skimming cimport LANES, Skimmed, key_mark, skim, skim_together
 from .tags cimport (
     BYTES, CONTEXT, ENTRY, FEATURE_LISTS, FLOAT, INT64, ITEM, KEY, NO_KIND, NO_TAG, STEP, VALUE, tag_of,
 )
@@ -245,27 +246,6 @@ cdef Status add_run(
     return add_cell(c, Cursor(start, stop), slot, &within)
 
 
-cdef inline uint8_t key_mark(size_t size, uint8_t last_byte) noexcept nogil:
-    return last_byte + 37 * size
-
-
-cdef inline const uint8_t* skim(
-    const uint8_t* may_be_wanted, const uint8_t* at, const uint8_t* stop, const uint8_t* limit
-) noexcept nogil:
-    """Step over short entries whose keys cannot be wanted, and return where the next entry begins."""
-    cdef size_t size, key_size
-    cdef uint32_t after_key
-    while at < stop and limit - at >= 264:
-        size, key_size = at[1], at[3]
-        after_key = load32(at + 3 + key_size)
-        if (load32(at) & 0x80FF80FFU != 0x000A000AU or at + 2 + size > stop
-                or after_key >> 8 & 0xFFFF != VALUE + ((size - key_size - 4) << 8)
-                or may_be_wanted[key_mark(key_size, after_key)]):
-            break
-        at += 2 + size
-    return at
-
-
 cdef const uint8_t* read_short_features(
     State* s, const uint8_t* start, const uint8_t* stop, const uint8_t* limit
 ) noexcept nogil:
@@ -401,8 +381,27 @@ cdef Status read_sections(State* s, Cursor sections, size_t record_size) noexcep
     return OK
 
 
-cdef inline Status read_record(State* s, Cursor record, const Cursor* within) noexcept nogil:
-    """Read a record in canonical form. Words may be loaded up to the end of `within`, which encloses it."""
+cdef Status read_candidates(State* s, const Skimmed* skimmed, const Cursor* within) noexcept nogil:
+    """Read the entries that skimming could not rule out."""
+    cdef Cursor entry
+    cdef Status status
+    cdef size_t i
+    for i in range(skimmed.count):
+        entry = cursor_over(skimmed.candidates[i], 2 + skimmed.candidates[i][1])
+        if unlikely(read_short_features(s, entry.at, entry.end, within.end) != entry.end):
+            status = read_map(s, False, entry, within)
+            if status != OK:
+                return status
+    return OK
+
+
+cdef inline Status read_record(
+    State* s, Cursor record, const Cursor* within, const Skimmed* skimmed
+) noexcept nogil:
+    """Read a record in canonical form. Words may be loaded up to the end of `within`, which encloses it.
+
+    `skimmed` is NULL, or tells how far its first features have been stepped through.
+    """
     cdef Cursor rest = record, entries
     cdef Status status
     cdef bint in_lists
@@ -413,6 +412,11 @@ cdef inline Status read_record(State* s, Cursor record, const Cursor* within) no
         in_lists = rest.at[0] == FEATURE_LISTS
         if unlikely(not read_field(&rest, FEATURE_LISTS if in_lists else CONTEXT, &entries)):
             return IRREGULAR
+        if skimmed != NULL:
+            status = read_candidates(s, skimmed, within)
+            if unlikely(status != OK):
+                return status
+            entries.at, skimmed = skimmed.at, NULL
         if likely(not in_lists):
             entries.at = read_short_features(s, entries.at, entries.end, within.end)
         status = OK if entries.at == entries.end else read_map(s, in_lists, entries, within)
@@ -545,7 +549,7 @@ cdef class Decoder:
         if kept.size >= INT32_MAX:
             return TOO_LONG
         record = cursor_over(kept.data, kept.size)
-        return read_record(&self.state, record, &record)
+        return read_record(&self.state, record, &record, NULL)
 
     cdef void drop_rewritten(self) noexcept nogil:
         cdef size_t i
@@ -562,6 +566,8 @@ cdef class Decoder:
         cdef Column* c
         cdef Status status
         cdef size_t i, total = 0
+        cdef Skimmed lanes[<int>LANES]
+        cdef const Skimmed* skimmed = NULL
         for i in range(count_columns(s)):
             c = <Column*>s.columns.data + i
             c.cells.size = c.entries.size = c.corrections.size = c.wire_size = c.rest_size = 0
@@ -580,7 +586,11 @@ cdef class Decoder:
             total += remaining(&record)
             if total >= INT32_MAX or (s.row and s.row * count_columns(s) > max_slots):
                 return OK if s.row else TOO_LONG
-            status = read_record(s, record, &data)
+            if s.skims:
+                if s.row % LANES == 0:
+                    skim_together(s.may_be_wanted, data, starts + s.row, ends + s.row, count - s.row, lanes)
+                skimmed = &lanes[s.row % LANES] if lanes[0].at != NULL else NULL
+            status = read_record(s, record, &data, skimmed)
             if unlikely(status == IRREGULAR or status == TWO_KINDS):
                 status = self.retry(record)
             if unlikely(status != OK):

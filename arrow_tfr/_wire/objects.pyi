@@ -25,8 +25,8 @@ def group_values(
 def gather_arrays(cells: list[Any], array_type: type) -> tuple[Any, bytes, bytes] | None:
     """Join short 1-D arrays of one dtype. Return the dtype, their int64 byte boundaries and their bytes."""
 
-def texts(data: Any, offsets: Any, nulls: Any, is_text: bool, out: Any) -> None:
-    """Fill an object array with str or bytes, and with 0 where `nulls` is set."""
+def texts(data: Any, offsets: Any, present: Any, fill: Any, is_text: bool, out: Any) -> None:
+    """Fill an object array with str or bytes, and with `fill` where `present` is not set."""
 
 def cut_masked(
     data: Any, mask: Any, bounds: Any, slices: list[slice], bare: type, class_: type, state: dict[str, Any]

@@ -166,7 +166,9 @@ cdef struct Copy:
     Cursor value
 
 
-def texts(const uint8_t[::1] data, const int64_t[::1] offsets, const uint8_t[::1] nulls, bint is_text, out):
+def texts(
+    const uint8_t[::1] data, const int64_t[::1] offsets, const uint8_t[::1] present, fill, bint is_text, out
+):
     cdef object[::1] cells = out
     cdef Cursor whole = cursor_over(&data[0], data.shape[0]), value
     cdef Py_ssize_t i, size, count = min(offsets.shape[0] - 1, cells.shape[0])
@@ -179,8 +181,8 @@ def texts(const uint8_t[::1] data, const int64_t[::1] offsets, const uint8_t[::1
         bits |= value.at[i]
     try:
         for i in range(count):
-            if nulls is not None and i < nulls.shape[0] and nulls[i]:
-                cells[i] = 0
+            if present is not None and i < present.shape[0] and not present[i]:
+                cells[i] = fill
                 continue
             if not read_range(whole, offsets[i], offsets[i + 1], &value):
                 raise ValueError("the offsets lie outside their buffer")

@@ -363,6 +363,17 @@ def test_stacked_columns_become_one_matrix(path):
         tfr.Loader(path, 2, stack={"all": "*"})
 
 
+@pytest.mark.parametrize("type_", ["int16", "int32", "int64", "uint64", "float32", "float64"])
+def test_a_stacked_matrix_has_each_columns_values_and_its_own_fill(path, type_):
+    chance = np.random.default_rng(0)
+    values, is_null = chance.integers(0, 1000, (300, 9)).astype(type_), chance.random((300, 9)) < 0.3
+    is_null[:, 4] = False
+    tfr.write_table(pa.table({f"c{n}": pa.array(values[:, n], mask=is_null[:, n]) for n in range(9)}), path)
+    batches = tfr.Loader(path, 70, False, stack={"m": "c*"}, fill={f"c{n}": n for n in range(9) if n != 4})
+    matrix = np.concatenate([batch["m"] for batch in batches])
+    assert matrix.dtype == type_ and (matrix == np.where(is_null, np.arange(9), values)).all()
+
+
 def test_a_random_transform_draws_the_same_numbers_after_a_resume(path):
     def loader():
         return tfr.Loader(path, 1, transform=lambda _: np.random.random())

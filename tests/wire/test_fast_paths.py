@@ -74,3 +74,29 @@ def test_lists_of_narrow_integers_keep_their_values_and_refuse_what_does_not_fit
     for wrong in (limits.min - 1, limits.max + 1):
         with pytest.raises(tfr.SchemaError, match=str(wrong)):
             tfr.decode([*records, example(x=[1] * 100 + [wrong]).SerializeToString()], types=types)
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_a_few_columns_are_found_among_entries_of_any_size_and_order(seed):
+    chance = np.random.default_rng(seed)
+    keys = [
+        f"{'k' * chance.choice([1, 5, 30, 130], p=[0.4, 0.4, 0.19, 0.01])}{n}" for n in range(60 + 30 * seed)
+    ]
+    wanted, rows, records = chance.choice(keys, 3, False).tolist(), [], []
+    for _ in range(41):
+        present = chance.permutation(keys)[
+            : chance.choice([0, 2, len(keys) // 2, len(keys)], p=[0.05, 0.05, 0.4, 0.5])
+        ]
+        row = {
+            key: chance.integers(99, size=chance.choice([1, 3, 200], p=[0.7, 0.29, 0.01])).tolist()
+            for key in present
+        }
+        record = example(**row).SerializeToString()
+        if (
+            chance.random() < 0.2
+        ):  # Protobuf merges messages that are joined, and the last value of a key counts.
+            row[wanted[0]] = [7]
+            record += example(**{wanted[0]: [7]}).SerializeToString()
+        rows.append({key: row.get(key) for key in wanted})
+        records.append(record)
+    assert tfr.decode(records, columns=wanted, types=dict.fromkeys(wanted, "list<int64>")).to_pylist() == rows
