@@ -15,7 +15,7 @@ import pyarrow as pa
 
 import arrow_tfr as tfr
 from arrow_tfr._codec import decoder
-from arrow_tfr._wire import crc, extension, framing, objects, rows, tensors
+from arrow_tfr._wire import crc, extension, framing, nesting, objects, pieces, rows, splice, tensors
 from arrow_tfr_registry.tensor_proto import serialize_tensor
 from oracle import assert_rows_match, frames, sequence_example
 from wire_forms import Forms, compare_after_a_sound_record, compare_with_protobuf, reencode
@@ -62,7 +62,7 @@ def check_cells(payload):
     """Short values and long ones take different ways into Python objects."""
     values = [payload, payload * 64, b"", payload * 9]
     cells, offsets = np.empty(len(values), object), np.cumsum([0, *map(len, values)])
-    objects.texts(np.frombuffer(b"".join(values), np.uint8).copy(), offsets, None, False, cells)
+    objects.texts(np.frombuffer(b"".join(values), np.uint8).copy(), offsets, None, 0, False, cells)
     assert cells.tolist() == values
 
 
@@ -101,6 +101,35 @@ def check_extension(payload, turn):
         tfr.read_table(io.BytesIO(frames([embedded])), threads=1)
 
 
+def check_projection(payload, table):
+    """Reading one column skims four records at a time, and must give what reading them all does."""
+    file = frames([payload] * 9 + [b""] * 20)
+    for name in table.column_names[:1] + table.column_names[-1:]:
+        if not any(mark in name for mark in "*?["):
+            read = tfr.read_table(io.BytesIO(file), columns=[name], threads=1)
+            assert repr(read[name][:9].to_pylist()) == repr(table[name].to_pylist() * 9)
+
+
+def check_splicing(exact, table):
+    """Removing no feature and adding none leaves an Example's values as they are."""
+    whole, bounds = np.array([0, len(exact)]), np.zeros(2, np.int64)
+    splicer = splice.Splicer([], lambda *_: False, lambda _: False)
+    spliced = splicer.splice(exact, whole[:1], whole[1:], b"", whole[:1], whole[:1], bounds)
+    if table is not None:
+        assert repr(tfr.decode([bytes(spliced)[: bounds[1]]]).to_pylist()) == repr(table.to_pylist())
+    nesting.find_examples(exact, whole[:1], whole[1:], np.empty((3, 1), np.int64))
+    assert nesting.without_fields(exact, whole[:1], whole[1:], whole[:0], bounds) in (0, exact.tobytes())
+
+
+def check_pieces(exact):
+    """Any starts, sizes and places are copied within their arrays, or refused."""
+    numbers = exact[: len(exact) // 6 * 6].view(np.int16).astype(np.int64).reshape(3, -1) >> 6
+    with contextlib.suppress(ValueError):
+        pieces.copy_pieces(exact, numbers[0], numbers[1], np.empty(200, np.uint8), numbers[2])
+    with contextlib.suppress(ValueError):
+        pieces.number_pieces(numbers[2], numbers[1], 7, *np.empty((2, 200), np.int32))
+
+
 def check(payload):
     exact = np.frombuffer(payload, np.uint8).copy()
     framing.walk(exact, 1 << 30)
@@ -116,8 +145,11 @@ def check(payload):
     check_extension(payload, turn)
     table = compare_with_protobuf(payload)
     compare_after_a_sound_record(payload, table)
+    check_splicing(exact, table)
+    check_pieces(exact)
     if table is None:
         return
+    check_projection(payload, table)
     # Repeats meet known keys and kinds, and so take the decoder's short path.
     file = frames([payload] * 3 + [b""] * 10)
     if (turn := turn % 4) == 0:

@@ -1,16 +1,22 @@
 """Places where two features meet, and one could undo what the other promises."""
 
+import io
+from pathlib import Path
+
 import dask.dataframe as dd
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pytest
+from google.protobuf import descriptor_pb2, descriptor_pool
 from google.protobuf.duration_pb2 import Duration
 
 import arrow_tfr as tfr
 import arrow_tfr.dask
 import arrow_tfr.duckdb
 import arrow_tfr.polars
+from arrow_tfr._scan.options import ReadOptions
+from arrow_tfr._upkeep.verify import verify
 from arrow_tfr_storage.filesystem import FileStore
 
 LABELS = pa.table({"id": [1], "label": [1]})
@@ -182,3 +188,62 @@ def test_a_shard_write_whose_staging_folder_a_rival_clears_has_a_conflict(monkey
     with pytest.raises(tfr.ConflictError):
         tfr.write_table(LABELS.select(["id"]), "s@2")
     assert tfr.read_table("s@2").to_pydict() == LABELS.to_pydict()
+
+
+def test_columns_of_ranking_lists_are_added_replaced_and_dropped():
+    examples = [[{"doc": 1, "score": 0.1}, {"doc": 2, "score": 0.2}], [], [{"doc": 3, "score": 0.3}]]
+    rows = {"email": ["a@x", None, "c@x"], "n": [1, 2, None], "examples": examples}
+    tfr.write_table(pa.table(rows), "d/", record_type="ELWC")
+
+    tfr.add_columns(
+        "d", lambda batch: {"size": [len(own) / 10 for own in batch[0].to_pylist()]}, ["examples"]
+    )
+    tfr.drop_columns("d", ["email"])
+    expected = {"n": rows["n"], "examples": examples, "size": [0.2, 0.0, 0.1]}
+    assert tfr.read_table("d").to_pydict() == expected
+    assert not any(b"@x" in record for record in tfr.read_records("d"))
+
+    tfr.add_columns("d", lambda batch: {"examples": [own[:1] for own in batch[0].to_pylist()]}, ["examples"])
+    assert tfr.read_table("d").to_pydict() == expected | {"examples": [own[:1] for own in examples]}
+    assert tfr.count_records("d", filters=[("size", "==", 0.1)]) == 1
+    tfr.drop_columns("d", ["examples"])
+    assert tfr.read_table("d").to_pydict() == {"n": rows["n"], "size": expected["size"]}
+
+
+def test_fields_of_messages_are_replaced_and_dropped():
+    def stored():
+        return [Duration.FromString(record) for record in tfr.read_records("d")]
+
+    tfr.write_table(pa.table({"seconds": [1, 0, 3], "nanos": [5, 6, 0]}), "d/", message=Duration)
+    tfr.add_columns("d", lambda batch: {"seconds": batch["nanos"]})
+    assert stored() == [Duration(seconds=5, nanos=5), Duration(seconds=6, nanos=6), Duration()]
+    with pytest.raises(tfr.SchemaError, match="has no field 'hours'"):
+        tfr.add_columns("d", lambda batch: {"hours": batch["nanos"]})
+    tfr.drop_columns("d", ["nanos"])
+    assert stored() == [Duration(seconds=5), Duration(seconds=6), Duration()]
+    assert tfr.read_table("d", filters=[("seconds", ">", 5)]).to_pydict() == {"seconds": [6]}
+
+
+def test_replacing_one_member_of_a_oneof_cannot_clear_another():
+    source = descriptor_pb2.FileDescriptorProto(name="choice.proto", syntax="proto3")
+    message = source.message_type.add(name="Choice", oneof_decl=[{"name": "kind"}])
+    for number, name in enumerate("ab", 1):
+        message.field.add(name=name, number=number, type="TYPE_INT64", oneof_index=0)
+    choice = descriptor_pool.DescriptorPool().AddSerializedFile(source.SerializeToString())
+    table = pa.table({"a": [1, None], "b": [None, 2]})
+    tfr.write_table(table, "d/", message=choice.message_types_by_name["Choice"])
+    with pytest.raises(tfr.SchemaError, match="'b' is in the oneof 'kind'"):
+        tfr.add_columns("d", lambda batch: {"a": [7, 7]})
+    tfr.add_columns("d", lambda batch: {"a": batch["b"], "b": batch["a"]})
+    assert tfr.read_table("d").to_pydict() == {"a": [None, 2], "b": [1, None]}
+
+
+def test_verify_finds_files_of_two_schemas_that_were_joined():
+    files = []
+    for type_ in ("int8", "int8", "timestamp[s]"):
+        tfr.write_table(pa.table({"x": pa.array([1], type_)}), file := io.BytesIO())
+        files.append(file.getvalue())
+    Path("same").write_bytes(files[0] + files[1])
+    Path("mixed").write_bytes(files[0] + files[2])
+    same, mixed = (verify(name, ReadOptions(), lambda _: None).problems for name in ("same", "mixed"))
+    assert not same and "record 1" in mixed[0] and "another schema" in mixed[0]

@@ -6,7 +6,7 @@ rules for repeated occurrences of a field, and finds the fields that the descrip
 
 import dataclasses
 import functools
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -27,6 +27,7 @@ from .decoder import Decoder, SerializedRecords
 from .encoder import Encoder, FeatureEncoder
 from .levels import Mismatch, first_true, plain, unwrap
 from .raw import block_of
+from .splicing import NewFields, Splicer, merged, without_fields
 
 UNKNOWN_FIELDS = "arrow_tfr.unknown_fields"  # In a table's metadata or a frame's attrs: some were dropped.
 _ROWS_TAG = 0x0A
@@ -262,3 +263,22 @@ class MessageEncoder(Encoder):
         values = pa.record_batch(scalars)
         bound = FeatureEncoder(Schema(values.schema), self.diagnostics).records(values, False).columns
         return block.replace(columns=bound, rows=np.arange(len(batch)))
+
+
+class MessageSplicer(Splicer):
+    """Removes and replaces whole fields of a message."""
+
+    def __init__(self, schema: Schema, removed: Collection[str], added: Schema) -> None:
+        described = {field.name: field.protobuf or {} for field in schema}
+        self._numbers = [described[name]["number"] for name in removed]
+        oneofs = {described[name].get("oneof") for name in added.names} - {None}
+        for name, field in described.items():
+            if field.get("oneof") in oneofs and name not in removed:
+                raise SchemaError(
+                    f"{name!r} is in the oneof {field['oneof']!r}, so setting another member would clear it. "
+                    "Return all the members together.",
+                    column=name,
+                )
+
+    def spliced(self, records: SerializedRecords, new: NewFields) -> pa.Array:
+        return merged(without_fields(records, self._numbers), without_fields(new, ()))

@@ -4,7 +4,7 @@ The core finds those Examples in each record, and then decodes or encodes them a
 """
 
 import dataclasses
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -23,12 +23,14 @@ from .._io.writer import Block
 from .._wire import nesting
 from .batches import Batch, Origin
 from .decoder import Decoder, FeatureDecoder, Request, SerializedRecords
-from .encoder import Encoder, FeatureEncoder
+from .encoder import Encoder, FeatureEncoder, bytes_buffers
 from .levels import flat_view, plain, unwrap
 from .messages import refuse_nulls
 from .raw import block_of
+from .splicing import FeatureSplicer, NewFields, Splicer, binary_array, merged, without_fields
 from .tables import batch_of
 
+_EXAMPLES_NUMBER, _CONTEXT_NUMBER = 1, 2
 _EXAMPLES_TAG, _CONTEXT_TAG = 0x0A, 0x12
 _EMPTY_EXAMPLE = 2  # the size of one that has no features
 
@@ -53,6 +55,27 @@ def example_schema(field: Field) -> Schema:
     return Schema(children, record_type=EXAMPLE)
 
 
+def _context_schema(schema: Schema) -> Schema:
+    """Return the schema of a ranking list's context, which has every column but the examples."""
+    return Schema((field for field in schema if field.name != EXAMPLES), record_type=EXAMPLE)
+
+
+def _find_examples(records: SerializedRecords) -> tuple[np.ndarray, np.ndarray]:
+    """Locate the Examples in ranking lists.
+
+    The first array has three rows: each context's start, its end, and the number of examples up to the end of
+    its record. The second has the start and the end of each example.
+    """
+    found = np.empty((3, len(records.starts)), np.int64)
+    spans = nesting.find_examples(records.data, records.starts, records.ends, found) if found.size else b""
+    if isinstance(spans, int):
+        raise SchemaError(
+            "it is not an ExampleListWithContext. Leave record_type out, or name its type with message=.",
+            **records.where(spans),
+        )
+    return found, np.frombuffer(spans, np.int64).reshape(-1, 2).T.copy()
+
+
 @dataclasses.dataclass(frozen=True)
 class _Inner:
     """Examples that lie within records. They are located as those records are."""
@@ -60,7 +83,7 @@ class _Inner:
     data: Any
     starts: np.ndarray
     ends: np.ndarray
-    origin: Origin
+    origin: Any  # whatever locates the records
     counts: np.ndarray  # for each record, the number of Examples up to its end
 
     @property
@@ -106,16 +129,7 @@ class RankingDecoder(Decoder):
         return max(2 << 20, self._examples.chunk_size())
 
     def batches(self, records: SerializedRecords, origin: Origin) -> Iterator[Batch]:
-        found = np.empty((3, len(records.starts)), np.int64)
-        spans = (
-            nesting.find_examples(records.data, records.starts, records.ends, found) if found.size else b""
-        )
-        if isinstance(spans, int):
-            raise SchemaError(
-                "it is not an ExampleListWithContext. Leave record_type out, or name its type with message=.",
-                **records.where(spans),
-            )
-        starts, ends = np.frombuffer(spans, np.int64).reshape(-1, 2).T.copy()
+        found, (starts, ends) = _find_examples(records)
         offsets = np.append(0, found[2])
         contexts = _Inner(records.data, found[0], found[1], origin, np.arange(1, len(offsets)))
         for batch in self._contexts.batches(contexts, origin):
@@ -129,15 +143,16 @@ class RankingDecoder(Decoder):
             yield batch
 
 
-def as_fields(block: Block, tag: int) -> pa.Array:
+def _as_fields(block: Block, tag: int) -> pa.Array:
     """Return unframed records as binary values, each a field with this tag."""
     bounds = np.empty_like(block.bounds)
-    data = nesting.as_fields(
-        memoryview(block.data).cast("B"), block.bounds[:-1], block.bounds[1:], tag, bounds
-    )
-    return pa.Array.from_buffers(
-        pa.large_binary(), len(block), [None, pa.py_buffer(bounds), pa.py_buffer(data)]
-    )
+    return binary_array(nesting.as_fields(*NewFields.of(block), tag, bounds), bounds)
+
+
+def _as_contexts(block: Block) -> pa.Array:
+    """Return unframed Examples as the context fields of ranking lists. An empty one is left out."""
+    nothing = pa.scalar(b"", pa.large_binary())
+    return pc.if_else(np.diff(block.bounds) > _EMPTY_EXAMPLE, _as_fields(block, _CONTEXT_TAG), nothing)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -166,24 +181,37 @@ class RankingEncoder(Encoder):
             len(items),
         )
         try:
-            fields = as_fields(self._encoder(schema).records(batch, False), _EXAMPLES_TAG)
+            fields = _as_fields(self._encoder(schema).records(batch, False), _EXAMPLES_TAG)
         except SchemaError as error:
             error.record = error.record and int(level.offsets.searchsorted(error.record, "right")) - 1
             raise
-        bounds = flat_view(fields, np.int64, 1)[level.offsets]
-        return pa.Array.from_buffers(
-            pa.large_binary(), len(column), [None, pa.py_buffer(bounds), fields.buffers()[2]]
-        )
+        return binary_array(fields.buffers()[2], flat_view(fields, np.int64, 1)[level.offsets])
 
     def records(self, batch: pa.RecordBatch, framed: bool) -> Block:
-        schema = Schema((field for field in self.schema if field.name != EXAMPLES), record_type=EXAMPLE)
-        contexts = self._encoder(schema).records(
+        contexts = self._encoder(_context_schema(self.schema)).records(
             batch.select([n for n in batch.schema.names if n != EXAMPLES]), False
         )
-        nothing = pa.scalar(b"", pa.large_binary())
-        payloads = pc.if_else(
-            np.diff(contexts.bounds) > _EMPTY_EXAMPLE, as_fields(contexts, _CONTEXT_TAG), nothing
-        )
+        payloads = _as_contexts(contexts)
         if EXAMPLES in batch.schema.names:
-            payloads = pc.binary_join_element_wise(self._examples(batch[EXAMPLES]), payloads, nothing)
+            payloads = merged(self._examples(batch[EXAMPLES]), payloads)
         return block_of(payloads, framed).replace(columns=contexts.columns, rows=np.arange(len(batch)))
+
+
+class RankingSplicer(Splicer):
+    """Changes the features of a ranking list's context. Its examples are kept or replaced as a whole."""
+
+    def __init__(self, schema: Schema, removed: Collection[str], added: Schema) -> None:
+        self._replaces_examples = EXAMPLES in removed
+        self._contexts = FeatureSplicer(
+            _context_schema(schema), set(removed) - {EXAMPLES}, _context_schema(added)
+        )
+
+    def spliced(self, records: SerializedRecords, new: NewFields) -> pa.Array:
+        old_spans, new_spans = _find_examples(records)[0], _find_examples(new)[0]
+        old = _Inner(records.data, old_spans[0], old_spans[1], records, np.arange(len(records.starts)) + 1)
+        offsets, data = bytes_buffers(self._contexts.spliced(old, NewFields(new.data, *new_spans[:2])))
+        return merged(
+            without_fields(records, [_CONTEXT_NUMBER, *[_EXAMPLES_NUMBER] * self._replaces_examples]),
+            without_fields(new, [_CONTEXT_NUMBER]),
+            _as_contexts(Block(data, offsets)),
+        )

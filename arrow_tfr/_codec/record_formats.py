@@ -10,28 +10,30 @@ from arrow_tfr_registry.schema import Schema
 
 from .decoder import Decoder, FeatureDecoder, Request
 from .encoder import Encoder, FeatureEncoder
-from .messages import MessageDecoder, MessageEncoder
-from .ranking import RankingDecoder, RankingEncoder
+from .messages import MessageDecoder, MessageEncoder, MessageSplicer
+from .ranking import RankingDecoder, RankingEncoder, RankingSplicer
 from .raw import RawDecoder, RawEncoder
+from .splicing import FeatureSplicer, Splicer
 
 
 @dataclasses.dataclass(frozen=True)
 class RecordFormat:
-    """The decoder and the encoder for one type of record."""
+    """The classes that decode, encode and edit one type of record."""
 
     decoder: type[Decoder]
     encoder: type[Encoder]
+    splicer: type[Splicer] | None  # None if its records have no columns to change
     fixed_schema: Schema | None = None  # the columns of a format that has no features to infer them from
 
 
-_FEATURES = RecordFormat(FeatureDecoder, FeatureEncoder)
+_FEATURES = RecordFormat(FeatureDecoder, FeatureEncoder, FeatureSplicer)
 RECORD_FORMATS: dict[str | None, RecordFormat] = {
     None: _FEATURES,
     EXAMPLE: _FEATURES,
     SEQUENCE_EXAMPLE: _FEATURES,
-    ELWC: RecordFormat(RankingDecoder, RankingEncoder),
-    MESSAGE: RecordFormat(MessageDecoder, MessageEncoder),
-    RAW: RecordFormat(RawDecoder, RawEncoder, Schema([Field("record", pa.binary())], record_type=RAW)),
+    ELWC: RecordFormat(RankingDecoder, RankingEncoder, RankingSplicer),
+    MESSAGE: RecordFormat(MessageDecoder, MessageEncoder, MessageSplicer),
+    RAW: RecordFormat(RawDecoder, RawEncoder, None, Schema([Field("record", pa.binary())], record_type=RAW)),
 }
 
 

@@ -1,28 +1,88 @@
 """Changing some columns of serialized records, without decoding the others."""
 
+import abc
 import contextlib
 import functools
 import json
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
+from typing import Any, NamedTuple
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from arrow_tfr_errors import SchemaError
 from arrow_tfr_registry.layout import Claims, keys_of, leaves_of
 from arrow_tfr_registry.schema import Schema
 
-from .._io.embedding import FileHeader
-from .._io.frames import Records
 from .._io.writer import Block
-from .._wire.splice import Splicer
+from .._wire import nesting, splice
 from .batches import KINDS
+from .decoder import SerializedRecords
 
 
-class ColumnSplicer:
-    """Removes some columns of a schema from records, and adds the features of others.
+class NewFields(NamedTuple):
+    """A serialized message for each row, which holds only the columns that are being added."""
 
-    It is for one thread.
+    data: Any
+    starts: np.ndarray
+    ends: np.ndarray
+
+    @classmethod
+    def of(cls, block: Block) -> "NewFields":
+        """Return the messages of a block of unframed records."""
+        return cls(memoryview(block.data).cast("B"), block.bounds[:-1], block.bounds[1:])
+
+    @classmethod
+    def empty(cls, rows: int) -> "NewFields":
+        """Return an empty message for each row."""
+        return cls(b"", *np.zeros((2, rows), np.int64))
+
+    def where(self, index: int) -> dict[str, Any]:
+        """Return no location, because these messages are not stored."""
+        return {}
+
+
+def binary_array(data: Any, bounds: np.ndarray) -> pa.Array:
+    """Return the byte strings that lie between consecutive `bounds`, with no copy."""
+    buffers = [None, pa.py_buffer(bounds), pa.py_buffer(data)]
+    return pa.Array.from_buffers(pa.large_binary(), len(bounds) - 1, buffers)
+
+
+def merged(*messages: pa.Array) -> pa.Array:
+    """Join each row's serialized messages into one, which has the fields of them all."""
+    return pc.binary_join_element_wise(*messages, pa.scalar(b"", pa.large_binary()))
+
+
+def without_fields(records: SerializedRecords, numbers: Iterable[int]) -> pa.Array:
+    """Return serialized messages without their fields of these numbers."""
+    bounds = np.empty(len(records.starts) + 1, np.int64)
+    data = nesting.without_fields(
+        records.data, records.starts, records.ends, np.fromiter(numbers, np.int64), bounds
+    )
+    if isinstance(data, int):
+        raise SchemaError(
+            "it is not a protobuf message, so it has no columns to change.", **records.where(data)
+        )
+    return binary_array(data, bounds)
+
+
+class Splicer(abc.ABC):
+    """Takes the `removed` columns of a schema out of records, and puts the `added` ones in.
+
+    A column that is replaced is in both. A splicer is for one thread.
     """
+
+    @abc.abstractmethod
+    def __init__(self, schema: Schema, removed: Collection[str], added: Schema) -> None: ...
+
+    @abc.abstractmethod
+    def spliced(self, records: SerializedRecords, new: NewFields) -> pa.Array:
+        """Return the changed records, as binary values."""
+
+
+class FeatureSplicer(Splicer):
+    """Changes the features of Examples and SequenceExamples."""
 
     def __init__(self, schema: Schema, removed: Collection[str], added: Schema) -> None:
         self._claims, self._removed = Claims(leaves_of(schema)), set(removed)
@@ -31,7 +91,7 @@ class ColumnSplicer:
         self._names = {key for name in removed for key in keys_of(schema[name])}
         keys = [key.encode() for leaf in leaves for key in leaf.all_keys]
         is_dropped = functools.lru_cache(1 << 16)(self._is_dropped)
-        self._core = Splicer(
+        self._core = splice.Splicer(
             None if any(leaf.is_map for leaf in leaves) else keys, is_dropped, self._marks_dropped
         )
 
@@ -59,12 +119,9 @@ class ColumnSplicer:
             return any(f"{path}/".startswith(f"{name}/") for name in self._names)
         return False
 
-    def spliced(self, records: Records, added: Block | None, header: FileHeader, folder: str) -> Block:
-        """Return the changed records, framed. `added` has the unframed record of new features for each."""
-        bounds = np.zeros(len(records) + 1, np.int64)
-        new = added or Block(b"", bounds.copy())
-        new_data = memoryview(new.data).cast("B")
-        data = self._core.splice(records.data, records.starts, records.ends, new_data, new.bounds, bounds)
+    def spliced(self, records: SerializedRecords, new: NewFields) -> pa.Array:
+        bounds = np.zeros(len(records.starts) + 1, np.int64)
+        data = self._core.splice(records.data, records.starts, records.ends, *new, bounds)
         if isinstance(data, int):
             raise SchemaError("it is not an Example, so it has no columns to change.", **records.where(data))
-        return Block.of_payloads(data, bounds[:-1], bounds[1:], folder, header)
+        return binary_array(data, bounds)

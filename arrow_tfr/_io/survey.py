@@ -2,20 +2,24 @@
 
 import dataclasses
 import io
+from collections.abc import Callable
 from typing import Any, BinaryIO
 
 import numpy as np
 
 from .entry import EntryBuilder, FileEntry
 from .files import File, size_of
-from .frames import CHUNK, FOOTER, HEADER, Damage, FrameOptions, read_frames, sniff
+from .frames import CHUNK, FOOTER, HEADER, Damage, FrameOptions, Records, read_frames, sniff
 from .handles import Handle
 
 
-def survey(file: File, name: str, frame_options: FrameOptions) -> tuple[FileEntry, list[Damage]]:
+def survey(
+    file: File, name: str, frame_options: FrameOptions, visit: Callable[[Records], None] = lambda _: None
+) -> tuple[FileEntry, list[Damage]]:
     """Verify a whole file, and return its manifest entry under `name` and the damage that was skipped.
 
     If the options skip damage, the entry counts only the intact records. Otherwise damage raises an error.
+    `visit` is called with each run of intact records.
     """
     entry_builder = EntryBuilder()
     damage: list[Damage] = []
@@ -26,6 +30,7 @@ def survey(file: File, name: str, frame_options: FrameOptions) -> tuple[FileEntr
             if error:
                 raise error
             damage += records.damage
+            visit(records)
             entry_builder.add_frames(np.append(0, np.cumsum(records.ends - records.starts + HEADER + FOOTER)))
         tap.seek(tap.seen)
         while tap.read(CHUNK):  # Bytes after damage count towards the size and checksums too.

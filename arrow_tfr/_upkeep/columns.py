@@ -20,7 +20,7 @@ from arrow_tfr_errors import (
 )
 from arrow_tfr_registry.compatibility import Strictness, problems_reading
 from arrow_tfr_registry.layout import leaves_of
-from arrow_tfr_registry.record_types import EXAMPLE, SEQUENCE_EXAMPLE
+from arrow_tfr_registry.record_types import has_features
 from arrow_tfr_registry.schema import Schema
 from arrow_tfr_registry.union import union
 
@@ -29,7 +29,9 @@ from .._codec.exact import needs_corrections
 from .._codec.metadata import TableMetadata, merge_metadata, with_room_for
 from .._codec.overrides import expand_globs
 from .._codec.planning import SchemaSpec
-from .._codec.splicing import ColumnSplicer
+from .._codec.raw import block_of
+from .._codec.record_formats import RECORD_FORMATS
+from .._codec.splicing import NewFields, Splicer
 from .._codec.survey import Surveyor
 from .._dataset.embedded import header_for
 from .._dataset.manifest import Description
@@ -91,7 +93,15 @@ class _Edit:
                     f"instead.",
                     column=name,
                 )
-            if is_fixed or name in given:
+            if not has_features(self.stored.record_type):
+                if name not in self.stored:
+                    raise SchemaError(
+                        f"this message has no field {name!r}, and its fields can only be replaced. "
+                        "To add one, write the dataset again with a newer message=.",
+                        column=name,
+                    )
+                fields.append(self.stored[name])
+            elif is_fixed or name in given:
                 fields.append(self.stored[name] if is_fixed else given[name])
             elif reference:
                 raise SchemaError(
@@ -217,36 +227,41 @@ def _edit_file(
     reader, parts = BatchReader(conversion.project(edit.columns)), []
 
     @functools.lru_cache(maxsize=1)
-    def tools(added: Schema, is_exact: bool) -> tuple[ColumnSplicer, FileHeader, Surveyor]:
-        after, removed = (
-            edit.result(),
-            [name for name in (*edit.dropped, *added.names) if name in edit.stored],
-        )
+    def tools(added: Schema, is_exact: bool) -> tuple[Splicer, FileHeader, Surveyor]:
+        after, splicer = edit.result(), RECORD_FORMATS[edit.stored.record_type].splicer
+        removed = [name for name in (*edit.dropped, *added.names) if name in edit.stored]
+        assert splicer
         return (
-            ColumnSplicer(edit.stored, removed, added),
+            splicer(edit.stored, removed, added),
             header_for(after.schema, after.metadata, is_exact=is_exact),
             Surveyor(after.schema),
         )
 
-    def pieces() -> Iterator[tuple[Records, Block | None, bool]]:
+    def pieces() -> Iterator[tuple[Records, NewFields, bool]]:
+        """Yield runs of records, their new fields, and whether the result's doubles are exact."""
         nonlocal edit
         for records in filter(len, verified_records([file], ReadOptions(frame_options=ANY_SIZE))):
             if edit.function is None:
-                yield records, None, file.is_exact
+                yield records, NewFields.empty(len(records)), file.is_exact
                 continue
             for batch in reader.batches(records, records.positions):
                 edit, payload = edit.computed(batch)
                 if payload.encoder.is_exact:
                     edit.check_precision(file)
                 for block in payload.records():
-                    yield records[: len(block)], block, file.is_exact or payload.encoder.is_exact
+                    yield (
+                        records[: len(block)],
+                        NewFields.of(block),
+                        file.is_exact or payload.encoder.is_exact,
+                    )
                     records = records[len(block) :]
                 parts.append(payload.content().metadata)
 
     def blocks() -> Iterator[Block]:
         for records, new, is_exact in pieces():
             splicer, header, surveyor = tools(edit.added or Schema([]), is_exact)
-            yield surveyor.surveyed(splicer.spliced(records, new, header, folder_of(file)))
+            block = block_of(splicer.spliced(records, new), framed=True)
+            yield surveyor.surveyed(block.replace(folder=folder_of(file), header=header))
 
     (entry,) = task.write_copies(blocks(), [file])
     return entry, edit, parts
@@ -295,9 +310,9 @@ def _apply_edit(rewrite: Rewrite, name: str, edit: _Edit, dry_run: bool, advance
 def _columns_of(rewrite: Rewrite, names: Sequence[str] | None) -> list[str]:
     """Return the dataset's columns that these names or globs choose, or all of them for None."""
     schema = rewrite.state.description.schema
-    if schema is None or schema.record_type not in (EXAMPLE, SEQUENCE_EXAMPLE):
+    if schema is None or not RECORD_FORMATS[schema.record_type].splicer:
         raise SchemaError(
-            "columns can be changed only in a dataset of Examples or SequenceExamples that has a schema.",
+            "this dataset holds raw records with no schema, so it has no columns to change.",
             path=rewrite.store.url(rewrite.root),
         )
     chosen = schema.names if names is None else list(expand_globs(names, schema.names))

@@ -10,10 +10,12 @@ from arrow_tfr_errors import SchemaError, TFRecordError, TFRecordWarning
 from arrow_tfr_storage.threads import ordered_map
 
 from .._codec.checking import check_rules
+from .._dataset.embedded import another_schema
 from .._dataset.names import writer_of
 from .._dataset.snapshot import DataFile
+from .._io.embedding import headers_in
 from .._io.files import requests_at_once
-from .._io.frames import Damage, FrameOptions
+from .._io.frames import Damage, Records
 from .._io.survey import survey
 from .._progress import Advance
 from .._scan.changes import resolve_source
@@ -36,13 +38,22 @@ class Verdict:
     problems: list[str]
 
 
-def _check_file(file: DataFile, frame_options: FrameOptions) -> tuple[int, list[str]]:
+def _check_file(file: DataFile, options: ReadOptions) -> tuple[int, list[str]]:
     """Read a whole file, and return its number of intact records and a message for each problem."""
+    schemas: dict[bytes, dict[str, Any]] = {}  # where each embedded schema first occurs
+
+    def note_schemas(records: Records) -> None:
+        for index, header in headers_in(records):
+            if header.schema and not header.amends:
+                schemas.setdefault(header.schema, records.where(index))
+
     try:
-        found, damage = survey(file, "", frame_options)
+        found, damage = survey(file, "", options.frame_options, note_schemas)
     except TFRecordError as error:
         return 0, [str(error)]
     problems = [f"{d.path}, record {d.record}, offset {d.offset}: {d.reason}" for d in damage]
+    if options.spec.schema is None and not (file.entry or damage):
+        problems += [str(another_schema(where)) for where in schemas.values() if where["offset"]]
     differences = [
         f"{name} {getattr(found, name)} and not {getattr(file.entry, name)}"
         for name in ("rows", "bytes", "crc32c")
@@ -78,7 +89,7 @@ def verify(source: Any, options: ReadOptions, advance: Advance) -> Verdict:
     problems, rows = [*snapshot.missing, *snapshot.faults, *snapshot.gaps], 0
     is_all_local = not any(file.is_remote for file in files)
     threads = options.threads if is_all_local else min(requests_at_once(files), 16)
-    for intact, found in ordered_map(lambda file: _check_file(file, options.frame_options), files, threads):
+    for intact, found in ordered_map(lambda file: _check_file(file, options), files, threads):
         rows += intact
         problems += found
         advance(intact)

@@ -1,9 +1,9 @@
-"""Finding the messages inside records, and making records of messages."""
+"""Finding the messages inside records, making records of messages, and removing fields from records."""
 
 from libc.stdint cimport int64_t, uint8_t, uint64_t
 from libc.string cimport memcpy
 
-from .buffer cimport Buffer, push, release
+from .buffer cimport Buffer, append, content, push, release
 from .canonical cimport next_field
 from .cursor cimport Cursor, cursor_over, read_range, remaining
 from .varint cimport put_varint, varint_size
@@ -75,3 +75,37 @@ def as_fields(const uint8_t[::1] data, const int64_t[::1] starts, const int64_t[
             memcpy(put_varint(out + bounds[i] + 1, remaining(&message)), message.at, remaining(&message))
     del fields[bounds[count]:]
     return fields
+
+
+def without_fields(const uint8_t[::1] data, const int64_t[::1] starts, const int64_t[::1] ends,
+                   const int64_t[::1] numbers, int64_t[::1] bounds):
+    """Return the messages end to end, without the fields that have these numbers, and fill in `bounds`.
+
+    If a message is malformed, return its index instead.
+    """
+    cdef Cursor whole = cursor_over(&data[0], data.shape[0]), message, value
+    cdef Buffer kept = Buffer(NULL, 0, 0)
+    cdef Py_ssize_t i, n, count = starts.shape[0]
+    cdef const uint8_t* start
+    cdef uint64_t tag = 0
+    if not count == ends.shape[0] == bounds.shape[0] - 1:
+        raise ValueError("these arrays are for different numbers of messages")
+    bounds[0] = 0
+    try:
+        for i in range(count):
+            if not read_range(whole, starts[i], ends[i], &message):
+                return i
+            while message.at < message.end:
+                start = message.at
+                if not next_field(&message, 0, &tag, &value):
+                    return i
+                for n in range(numbers.shape[0]):
+                    if numbers[n] == <int64_t>(tag >> 3):
+                        break
+                else:
+                    if not append(&kept, start, message.at - start):
+                        raise MemoryError
+            bounds[i + 1] = kept.size
+        return content(&kept)
+    finally:
+        release(&kept)

@@ -9,5 +9,5 @@ class Splicer:
         is_null_dropped: Callable[[bytes], bool],
     ) -> None: ...
     def splice(
-        self, data: Any, starts: Any, ends: Any, added: Any, added_bounds: Any, bounds: Any
+        self, data: Any, starts: Any, ends: Any, added: Any, added_starts: Any, added_ends: Any, bounds: Any
     ) -> bytes | int: ...

@@ -155,7 +155,8 @@ cdef class Splicer:
 
     def splice(
         self, const uint8_t[::1] data, const int64_t[::1] starts, const int64_t[::1] ends,
-        const uint8_t[::1] added, const int64_t[::1] added_bounds, int64_t[::1] bounds,
+        const uint8_t[::1] added, const int64_t[::1] added_starts, const int64_t[::1] added_ends,
+        int64_t[::1] bounds,
     ):
         """Return the new records end to end, and fill in their `bounds`.
 
@@ -164,7 +165,7 @@ cdef class Splicer:
         cdef Cursor old = cursor_over(&data[0], data.shape[0]), new = cursor_over(&added[0], added.shape[0])
         cdef Cursor record
         cdef Py_ssize_t i, count = starts.shape[0]
-        if not count == ends.shape[0] == added_bounds.shape[0] - 1 == bounds.shape[0] - 1:
+        if not count == ends.shape[0] == added_starts.shape[0] == added_ends.shape[0] == bounds.shape[0] - 1:
             raise ValueError("these arrays are for different numbers of records")
         self.out.size = bounds[0] = 0
         for i in range(count):
@@ -173,7 +174,7 @@ cdef class Splicer:
                 self.parts[part].size = 0
             if not (read_range(old, starts[i], ends[i], &record) and self.take_apart(record, True)):
                 return i
-            if not (read_range(new, added_bounds[i], added_bounds[i + 1], &record)
+            if not (read_range(new, added_starts[i], added_ends[i], &record)
                     and self.take_apart(record, False)):
                 return i
             self.put_together()

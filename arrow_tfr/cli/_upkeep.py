@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Annotated, Any
 
 import typer
@@ -12,6 +12,7 @@ from arrow_tfr_errors import plural
 
 from .._api import upkeep
 from .._options.declared import ColumnEditing, Committing, Filtering, Storage, Upkeep, Vacuuming
+from .._options.resolve import read_options
 from .._options.text import NAMES
 from .._upkeep import compact as compacting
 from .._write.result import WriteResult
@@ -62,15 +63,22 @@ def history(options: flags.Options, path: Folder, as_json: flags.Json = False) -
 
 
 def _run_and_report(
-    verbs: tuple[str, str, str], call: Callable[..., WriteResult], options: flags.Options, as_json: bool
+    verbs: tuple[str, str, str],
+    call: Callable[..., WriteResult],
+    options: flags.Options,
+    as_json: bool,
+    rewrites: Sequence[str] = (),
 ) -> None:
     """Run a maintenance operation with a progress bar, and print its result.
 
-    `verbs` has three forms of its name, such as ("delete", "deleting", "deleted").
+    `verbs` has three forms of its name, such as ("delete", "deleting", "deleted"). If it `rewrites` all the
+    rows of a dataset, the bar shows a percentage of those.
     """
     dry_run = "dry_run" in options
     verb, ongoing, past = verbs
-    with progress(ongoing) as advance:
+    with progress(
+        ongoing, rewrites, read_options(flags.only(options, Storage)) if rewrites else None
+    ) as advance:
         result = call(progress=advance, **options)
     if as_json:
         emit_json(
@@ -177,7 +185,7 @@ def add_columns(
     call = functools.partial(
         upkeep.add_columns, path, import_object("FUNCTION", function), scheduler=_scheduler(scheduler)
     )
-    _run_and_report(("rewrite", "rewriting", "rewrote"), call, options, as_json)
+    _run_and_report(("rewrite", "rewriting", "rewrote"), call, options, as_json, [path])
 
 
 @flags.with_options(ColumnEditing)
@@ -195,7 +203,7 @@ def drop_columns(
     call = functools.partial(
         upkeep.drop_columns, path, NAMES.parse("columns", columns), scheduler=_scheduler(scheduler)
     )
-    _run_and_report(("rewrite", "rewriting", "rewrote"), call, options, as_json)
+    _run_and_report(("rewrite", "rewriting", "rewrote"), call, options, as_json, [path])
 
 
 @flags.with_options(Committing, "version")

@@ -268,7 +268,7 @@ def test_ranking_lists_keep_their_types_and_rules_and_take_every_reader(tmp_path
     ].lengths.tolist() == [0, 1, 2]
     assert tfr.open_dataset(tmp_path / "d")[1]["examples"][0]["score"] == 0.1
     with pytest.raises(tfr.SchemaError, match="'q'"):
-        tfr.write_records([{"q": 9}], tmp_path / "d", mode="append")
+        tfr.write_records([{"q": 9, "examples": []}], tmp_path / "d", mode="append")
 
 
 def test_a_prediction_log_is_not_taken_for_an_example(path):

@@ -151,7 +151,7 @@ def test_bad_input_changes_nothing(tmp_path):
         (lambda: tfr.compact(url, filters=[("x", "==", 1)]), "only by their folders"),
         *((lambda k=k: tfr.vacuum(url, k), "keep=") for k in (7, "7", "-1d", "1M", "soon")),
         (lambda: tfr.history(tmp_path / "none"), "no such"),
-        (lambda: tfr.write_table(rows(1), tmp_path / "t@2", keep_history=True), "need a folder"),
+        (lambda: tfr.write_table(rows(1), tmp_path / "t@2", keep_history=True), "need a dataset folder"),
     ]:
         with pytest.raises(tfr.TFRecordError, match=message):
             action()
