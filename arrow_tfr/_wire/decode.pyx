@@ -23,7 +23,7 @@ from .extension cimport CORRECTIONS, VERSION, content_of, is_section, read_exten
 from .keys cimport (
     Key, KeyTable, add_key, key_at, key_count, key_text, probe, probe_with_head, release_keys, resize,
 )
-from .machine cimport likely, load64, prefetch, unlikely
+from .machine cimport likely, load64, lowest_bit, prefetch, unlikely
 from .skimming cimport LANES, Skimmed, key_mark, skim, skim_together
 from .tags cimport (
     BYTES, CONTEXT, ENTRY, FEATURE_LISTS, FLOAT, INT64, ITEM, KEY, NO_KIND, NO_TAG, STEP, VALUE, tag_of,
@@ -385,9 +385,11 @@ cdef Status read_candidates(State* s, const Skimmed* skimmed, const Cursor* with
     """Read the entries that skimming could not rule out."""
     cdef Cursor entry
     cdef Status status
-    cdef size_t i
-    for i in range(skimmed.count):
-        entry = cursor_over(skimmed.candidates[i], 2 + skimmed.candidates[i][1])
+    cdef uint64_t wanted = skimmed.wanted
+    while wanted:
+        entry.at = skimmed.entries[lowest_bit(wanted)]
+        entry.end = entry.at + 2 + entry.at[1]
+        wanted &= wanted - 1
         if unlikely(read_short_features(s, entry.at, entry.end, within.end) != entry.end):
             status = read_map(s, False, entry, within)
             if status != OK:
@@ -452,7 +454,8 @@ cdef class Decoder:
         s.skims = True
         for text, in_lists, target in keys:
             if target != SKIP and not in_lists:
-                s.may_be_wanted[key_mark(len(text), text[len(text) - 1] if text else 0)] = True
+                mark = key_mark(len(text), text[0], text[len(text) - 1]) if text else key_mark(0, VALUE, 0)
+                s.may_be_wanted[mark] = True
             span = cursor_over(text, len(text))
             if probe(&s.tables[in_lists], span, &span)[0] or target == BY_KIND:
                 raise ValueError(f"the key {text!r} is given twice or has no valid target")

@@ -92,11 +92,15 @@ def test_a_few_columns_are_found_among_entries_of_any_size_and_order(seed):
             for key in present
         }
         record = example(**row).SerializeToString()
-        if (
-            chance.random() < 0.2
-        ):  # Protobuf merges messages that are joined, and the last value of a key counts.
+        # Protobuf merges messages that are joined, and the last value of a key counts.
+        if chance.random() < 0.2:
             row[wanted[0]] = [7]
             record += example(**{wanted[0]: [7]}).SerializeToString()
         rows.append({key: row.get(key) for key in wanted})
         records.append(record)
     assert tfr.decode(records, columns=wanted, types=dict.fromkeys(wanted, "list<int64>")).to_pylist() == rows
+
+
+def test_the_empty_key_is_found_among_others():
+    records = [example(**{"": [n], "other": [0], "x" * 30: [1]}).SerializeToString() for n in range(40)]
+    assert tfr.decode(records, columns=[""])[""].to_pylist() == list(range(40))
