@@ -110,7 +110,7 @@ def parse_tensor(data: bytes, type_: pa.DataType) -> tuple[np.ndarray, tuple[int
     if tensor.content and name != "string" and len(tensor.content) % dtype.itemsize == 0:
         values = np.frombuffer(tensor.content, dtype)
     else:
-        listed = np.array(list(getattr(tensor, field)), object if name == "string" else None)
+        listed = np.array(list(getattr(tensor, field)), np.int32 if _FIELDS[field][1] == "INT32" else dtype)
         values = listed.astype(np.uint16).view(dtype) if name == "float16" else listed.astype(dtype)
         if len(values) < size <= MAX_FILLED and not tensor.content:
             last = values[-1:] if len(values) else np.array([b"" if name == "string" else 0], dtype)

@@ -150,6 +150,15 @@ def test_encodings_are_tensorflows_own(tf, dtype):
     assert tfr.decode([example(tensor=filled)], schema=schema)["tensor"].to_pylist() == [[[1] * 3] * 2]
 
 
+def test_a_tensor_that_lists_large_unsigned_values_keeps_them(tf):
+    tensor = tf.make_tensor_proto(0, tf.uint64, shape=[2])
+    tensor.uint64_val[:] = [1, 2**63 + 1]
+    schema = tfr.Schema([tfr.Field("x", "list<uint64>", encoding="tensor")])
+    assert tfr.decode([example(x=tensor.SerializeToString())], schema=schema)["x"].to_pylist() == [
+        [1, 2**63 + 1]
+    ]
+
+
 @pytest.mark.parametrize("compression", ["", "GZIP", "ZLIB"])
 def test_files_go_both_ways_in_each_compression(tf, path, tmp_path, compression):
     rng = random.Random(0)
