@@ -43,8 +43,8 @@ class _CsvFile:
     Using a copy also keeps DuckDB from treating the file's name as a glob or a URL.
     """
 
-    def __init__(self, file: DataFile, source: Input) -> None:
-        self.url = file.url
+    def __init__(self, file: DataFile, source: Input, database: duckdb.DuckDBPyConnection) -> None:
+        self.url, self._database = file.url, database
         self._folder = tempfile.TemporaryDirectory()
         self._copy = os.path.join(self._folder.name, "copy.csv")
         self._has_empty_quotes = self._has_escapes = False
@@ -77,7 +77,8 @@ class _CsvFile:
         options = f"{_OPTIONS}, all_varchar=true, ignore_errors=true, sample_size={rows}"
         query = f"SELECT Delimiter, Escape, len(Columns) FROM sniff_csv(?, {options})"
         try:
-            self.delimiter, escape, width = duckdb.connect().execute(query, [self._copy]).fetchone()
+            self._database.execute("SET memory_limit = '64GB'")  # The limit on columns bounds a sniff.
+            self.delimiter, escape, width = self._database.execute(query, [self._copy]).fetchone()
         except duckdb.Error as error:
             raise self._unreadable(error) from None
         check_width(width)
@@ -108,8 +109,9 @@ class _CsvFile:
         try:
             # DuckDB keeps what it has read until it nears its memory limit.
             # It also sets aside room for 2,048 cells of each column, several times over.
-            memory = f"{256 + self._width // 8}MB"
-            connection = duckdb.connect(config={"threads": 1, "memory_limit": memory, "temp_directory": ""})
+            queries = 2 if self._has_empty_quotes else 1  # `_rows` then runs two side by side.
+            connection = self._database.cursor()
+            connection.execute(f"SET memory_limit = '{queries * (256 + self._width // 8)}MB'")
             yield from connection.sql(query).to_arrow_reader(max(min(16_384, (1 << 20) // self._width), 100))
         except (duckdb.Error, OSError, pa.ArrowInvalid) as error:
             raise self._unreadable(error) from None
@@ -173,8 +175,7 @@ class _CsvFile:
             if index:
                 raise SchemaError(
                     f"row {first + row} has {rows[index][row].as_py()!r:.40} in column {index + 1}, which "
-                    f"the "
-                    "header does not name. Name it, or quote cells that hold the separator.",
+                    "the header does not name. Name it, or quote cells that hold the separator.",
                     path=self.url,
                 )
             # The first column may have values but no name, because pandas writes its index that way.
@@ -224,10 +225,10 @@ def _has_text(cells: pa.Array) -> pa.Array:
 
 def read(source: Input) -> pa.RecordBatchReader:
     """Stream CSV files. All their cells are first split and checked, so that each column gets one type."""
-    spill, tables = Spill(), [_CsvFile(file, source) for file in source.files]
-    stored = [
-        (file, table, loads) for file, table in zip(source.files, tables) for loads in table.batches(spill)
-    ]
+    spill = Spill()
+    with duckdb.connect(config={"threads": 1, "temp_directory": ""}) as database:
+        tables = ((file, _CsvFile(file, source, database)) for file in source.files)
+        stored = [(file, table, loads) for file, table in tables for loads in table.batches(spill)]
     columns: dict[str, TextColumn] = {}
     for _, table, loads in stored:
         for name in loads:

@@ -47,11 +47,14 @@ class _Parser:
             raise ValueError
         return self.convert(cells)
 
+    def may_accept(self, cell: str) -> bool:
+        """Tell quickly whether one cell has this parser's pattern. Most parsers fail on the first cell."""
+        return not self.pattern or re.fullmatch(self.pattern, cell) is not None
+
     def accepts(self, chunks: Iterable[pa.Array]) -> bool:
         """Tell whether all the cells fit this parser's type."""
         try:
             for cells in chunks:
-                self.read(cells[:1])  # Most parsers already fail on the first cell.
                 self.read(cells)
         except (ValueError, NotImplementedError):
             return False
@@ -88,17 +91,14 @@ def _date_parser(pattern: str) -> _Parser:
     """Return a parser of the dates or timestamps that match a strptime pattern."""
     type_ = pa.timestamp("us", "UTC" if "%z" in pattern else None) if "%M" in pattern else pa.date32()
 
-    marks = set(re.sub(r"%.|[\s\w]", "", pattern))
-
     def read(cells: pa.Array) -> pa.Array:
-        # strptime is slow to reject a cell, so first check that the pattern's punctuation is there.
-        if len(cells) and not marks.issubset(cells[0].as_py() or marks):
-            raise ValueError
         encoded = cells.dictionary_encode()
         moments = [datetime.datetime.strptime(text.as_py(), pattern) for text in encoded.dictionary]
         return pa.array(moments, type_).take(encoded.indices)
 
-    return _Parser(pattern, type_, read, rival_group="date")
+    # strptime is slow to reject a cell, so the pattern's punctuation is looked for first.
+    marks = map(re.escape, re.sub(r"%.|[\s\w]|[^!-~]", "", pattern))
+    return _Parser(pattern, type_, read, "".join(f"[^{mark}\n]*{mark}" for mark in marks) + ".*", "date")
 
 
 @functools.cache
@@ -120,7 +120,7 @@ def _parsers(delimiter: str, date_format: str | None) -> list[_Parser]:
         for type_, pattern in ((pa.int64(), grouped), (pa.float64(), rf"({grouped})(\.\d+)?")):
             parsers.append(_casting("commas between thousands", type_, pattern, ",", rivals="comma"))
     if delimiter != ",":
-        gap = r"[. \x{a0}\x{202f}]"
+        gap = "[. \u00a0\u202f]"
         pattern = rf"({_WHOLE}|-?[1-9]\d{{0,2}}({gap}\d{{3}}){{1,4}})(,\d+)?"
         parsers.append(_casting("a decimal comma", pa.float64(), pattern, gap, ",", "comma"))
     usual = [date + time for date in _DATES for time in ("", " %H:%M", " %H:%M:%S")]
@@ -178,7 +178,10 @@ class TextColumn:
         sample = next(self._filled(100), None) or next(self._filled(), None)
         if sample is None and self._stated is None:  # Its cells are all empty, or all such as "NA".
             return pa.string()
-        candidates = (p for p in self._parsers if sample is None or p.accepts([sample]))
+        first = None if sample is None else sample[0].as_py()
+        candidates = (
+            p for p in self._parsers if first is None or (p.may_accept(first) and p.accepts([sample]))
+        )
         self._parser = next((parser for parser in candidates if parser.accepts(self._filled())), None)
         if self._parser is None:
             if self._stated is None:
@@ -234,9 +237,8 @@ class TextColumn:
                     "Say which with --date-format" if is_date else "Save it without separators for thousands"
                 )
                 raise SchemaError(
-                    f"{self._name!r} is ambiguous: {cells[row].as_py()!r} can be read with {first.name} "
-                    f"or with "
-                    f"{second.name}. {fix}, or keep it as text with --types '{self._name}=string'.",
+                    f"{self._name!r} is ambiguous: {cells[row].as_py()!r} can be read with {first.name} or "
+                    f"with {second.name}. {fix}, or keep it as text with --types '{self._name}=string'.",
                     path=self._path,
                     column=self._name,
                 )
