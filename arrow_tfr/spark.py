@@ -100,8 +100,9 @@ class _Reader(DataSourceReader):
     def _with_own_writes(self, planned: Split, number: int, count: int) -> list[Split]:
         """Return the splits for task `number` of `count`, allowing for this session's later commits.
 
-        Spark plans a view once, and REFRESH TABLE does not reach a Python source. So each task adds its share
-        of the files appended since, or of a whole new plan if files were removed or there is a limit.
+        Spark plans a view once, and REFRESH TABLE does not reach a Python source. So each task also reads its
+        share of the files appended since. If files were removed or there is a limit, it reads its share of a
+        new plan instead.
         """
         commits = self._source.own_commits_since(self._version) if self._version else []
         if not commits:

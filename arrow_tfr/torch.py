@@ -148,6 +148,7 @@ class Loader(loader.Loader):
         )
 
     def _place(self) -> tuple[int, int]:
+        """Return the rank and the world size. Those that were not given come from torch.distributed."""
         (rank, world_size), group = self._given_place, torch.distributed
         if not (group.is_available() and group.is_initialized()):
             return rank, world_size

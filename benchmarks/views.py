@@ -1,5 +1,6 @@
 """The loader on tables, packed tokens, windows, images and other tools' gzip, each beside its peer."""
 
+import functools
 import gzip
 import io
 import sys
@@ -92,7 +93,7 @@ def images(folder):
         noise.filter(ImageFilter.GaussianBlur(1)).save(file := io.BytesIO(), "JPEG", quality=90)
         return {"image": file.getvalue()}
 
-    def crop(record):
+    def crop(record, decodes_all):
         data = tf.io.parse_single_example(record, {"image": tf.io.FixedLenFeature([], tf.string)})["image"]
         begin, size, _ = tf.image.sample_distorted_bounding_box(
             tf.io.extract_jpeg_shape(data),
@@ -101,13 +102,18 @@ def images(folder):
             area_range=(0.08, 1),
             use_image_if_no_bounding_boxes=True,
         )
-        image = tf.io.decode_and_crop_jpeg(data, tf.concat([begin[:2], size[:2]], 0), channels=3)
+        if decodes_all:
+            image = tf.slice(tf.io.decode_jpeg(data, channels=3), begin, size)
+        else:
+            image = tf.io.decode_and_crop_jpeg(data, tf.concat([begin[:2], size[:2]], 0), channels=3)
         return tf.cast(tf.image.resize(image, (224, 224)), tf.uint8)
 
     tfr.write_records(list(map(photo, range(128))) * 4, path := folder / "photos")
-    pipeline = tf.data.TFRecordDataset(str(path)).map(crop).batch(64)
     ours = epoch(path, 64, decode={"image": tfr.ImageSpec(crop="random")})
-    yield "512 JPEGs to random crops of 224", ours, "tf.data", lambda: sum(1 for _ in pipeline)
+    for call, decodes_all in (("decode_jpeg", True), ("decode_and_crop_jpeg", False)):
+        pipeline = tf.data.TFRecordDataset(str(path)).map(functools.partial(crop, decodes_all=decodes_all))
+        peer = lambda batches=pipeline.batch(64): sum(1 for _ in batches)  # noqa: B008, E731
+        yield "512 JPEGs to random crops of 224", ours, f"tf.data with `{call}`", peer
 
 
 GROUPS = {group.__name__: group for group in (tables, compressed, packing, windows, images)}

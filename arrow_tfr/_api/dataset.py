@@ -111,8 +111,8 @@ class Dataset(PlannedSource):
         if isinstance(self._plan, ViewPlan):
             raise OptionError(
                 "the rows of this view are computed, so it cannot be listed with other sources, read as "
-                "stored "
-                "records or given other types. Open its source with those options, or write the view first."
+                "stored records or given other types. Open its source with those options, or write the "
+                "view first."
             )
         return self._plan.snapshot
 
@@ -153,7 +153,7 @@ class Dataset(PlannedSource):
             else self._rows.pick(np.array([number]))
         )
         row = dicts_of(self._rows.table(picks).to_batches())[0]
-        self._rows.warn()
+        self._rows.emit_warnings()
         return row
 
     def __getitems__(self, rows: Iterable[int]) -> list[dict[str, Any]]:
@@ -198,7 +198,7 @@ class Dataset(PlannedSource):
         table = pa.concat_tables(
             map(self._rows.take, np.split(numbers, range(_TAKE_ROWS, len(numbers), _TAKE_ROWS)))
         )
-        self._rows.warn()
+        self._rows.emit_warnings()
         return table
 
     def select(self, rows: Iterable[int]) -> "Dataset":

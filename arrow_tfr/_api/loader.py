@@ -173,8 +173,8 @@ class Loader:
         if not segment.steps:
             raise OptionError(
                 f"{self._epoch_size:,} rows do not fill a batch of {self.batch_size:,} on each of "
-                f"{self.world_size:,} "
-                "ranks, so drop_last would drop them all. Use a smaller batch_size, or fewer ranks."
+                f"{self.world_size:,} ranks, so drop_last would drop them all. Use a smaller batch_size, or "
+                "fewer ranks."
             )
         return segment.steps
 
@@ -400,9 +400,8 @@ class Loader:
             pinned = next((f"version={number}" for number in state["versions"] if number), None)
             raise OptionError(
                 "this state is from other data: the files, filters, split, weights or epoch_size have "
-                "changed. "
-                f"Keep the data as a dataset folder and pin it with {pinned or 'version='} or a tag, or "
-                "call set_epoch() instead, to begin an epoch of the new data."
+                f"changed. Keep the data as a dataset folder and pin it with {pinned or 'version='} or a "
+                "tag, or call set_epoch() instead, to begin an epoch of the new data."
             )
         if self._shuffle_is_automatic and state["shuffle"] in (ROWS, BLOCKS) and state["seed"] == self.seed:
             if state["shuffle"] != self.shuffle:  # The data was moved to another kind of store.

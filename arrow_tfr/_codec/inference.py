@@ -207,7 +207,10 @@ def misleads_inference(data: pa.Table | pa.RecordBatch) -> bool:
 
 
 def ragged_keys(name: str, depth: int = 16) -> list[str]:
-    """Return the keys of a ragged column with `depth` axes: its flat values, then its row lengths."""
+    """Return the keys of a ragged column with `depth` axes: its flat values, then its row lengths.
+
+    The default serves a column whose depth is not known yet.
+    """
     return [f"{name}/ragged_flat_values", *(f"{name}/ragged_row_lengths_{axis}" for axis in range(depth - 1))]
 
 

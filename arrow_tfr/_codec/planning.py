@@ -159,7 +159,10 @@ def with_rules_of(stored: Schema, schema: Schema) -> Schema:
 
 
 def _amend_schema(schema: Schema, data: pa.Schema, spec: SchemaSpec) -> Schema:
-    """Return a given schema with the other options, such as types= and sequence=, applied to it."""
+    """Return a given schema with the other options, such as types= and sequence=, applied to it.
+
+    `data` is the schema of the rows to write. It gives the types that the schema and the options leave open.
+    """
     dynamic, present = spec.dynamic or {}, set(data.names)
     fields = []
     for field in schema:
@@ -335,10 +338,9 @@ def _type_for_rewrite(name: str, type_: pa.DataType, previous: Field) -> pa.Data
     ):
         return type_
     raise SchemaError(
-        f"{name!r} was read as {format_type(previous.type)} and is now {format_type(type_)}, so a parser "
-        f"of the "
-        f"old files would not suit the new. Confirm it with types={{{name!r}: {format_type(type_)!r}}}, or "
-        "with a schema.",
+        f"{name!r} was read as {format_type(previous.type)} and is now {format_type(type_)}, so a parser of "
+        f"the old files would not suit the new. Confirm it with types={{{name!r}: {format_type(type_)!r}}}, "
+        "or with a schema.",
         column=name,
     )
 

@@ -143,7 +143,10 @@ def distinct_sets(sets: Iterable[ShardSet]) -> list[ShardSet]:
 
 
 def numbered_sets(paths: Iterable[str]) -> list[str]:
-    """Return a glob for each set of files that are numbered without a total, such as `train-00000`."""
+    """Return a glob for each set of files that are numbered without a total, such as `train-00000`.
+
+    Sets that differ only in their Hive folders count as one.
+    """
     matches = (match for path in paths if (match := _NUMBERED.fullmatch(path)))
     globs = dict.fromkeys(f"{match[1]}-*{match[2] or ''}" for match in matches)
     return list({_without_hive_folders(glob): glob for glob in globs}.values())

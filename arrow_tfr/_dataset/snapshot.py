@@ -41,6 +41,7 @@ class DataFile(File):
         return bool(self.sidecar and posixpath.basename(self.sidecar).startswith(f"{manifest.FILE}."))
 
     def moved(self) -> "DataFile | None":
+        """Return this file at its place among the retired files, or None if it is not there."""
         if not (self.store and self.entry) or self.sidecar:
             return None
         path = join(root_of(self), retired_name(self.entry.path))
@@ -83,7 +84,7 @@ class Snapshot:
             dict.fromkeys([*self.empty, *(file.description for file in self.files if file.description)])
         )
 
-    def warn(self) -> None:
+    def emit_warnings(self) -> None:
         """Issue the warnings that were collected while listing."""
         warn_all([*self.faults, *map(LossWarning, self.gaps), *self.remarks])
 

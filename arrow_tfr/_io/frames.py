@@ -357,8 +357,7 @@ class _Walker:
             )
             wrong_format_error = self._error(
                 f"this is not a TFRecord file{'' if looks_like else ', or is damaged'}: {found}. If it is "
-                f"not "
-                "data, choose the files that are with a glob."
+                "not data, choose the files that are with a glob."
             )
 
         if why == Stop.TOO_LARGE:

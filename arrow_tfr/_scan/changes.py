@@ -88,7 +88,7 @@ def _written_by(commit: Manifest, version: int, state: State, url: str) -> list[
         return []
     if version > 1 and commit.operation not in _WRITES_ROWS:
         raise OptionError(
-            f"version {version} is {commit.operation or 'a write'!r}, which changed rows in a way that "
+            f"version {version} is {commit.operation or 'write'!r}, which changed rows in a way that "
             f"since_version cannot show. Read the whole dataset, and go on from "
             f"since_version={state.version}.",
             path=url,

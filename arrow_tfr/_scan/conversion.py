@@ -255,7 +255,7 @@ class Conversion:
             )
 
     def depends_on_file(self, batch: Batch, files: Iterable[File]) -> bool:
-        """Tell whether a batch of records from these files needs a path or a folder's value in any row."""
+        """Tell whether any row needs its file's path, or takes a partition value from its file's folder."""
         folders = {name for file in files for name in file.partition if name in self.fields}
         features = (batch.features.get((leaves_of(self.fields[name])[0].key, False)) for name in folders)
         return bool(self.path_column) or any(
@@ -278,8 +278,7 @@ class Conversion:
             message = (
                 f"it lacks {listing(leaf.column for leaf in absent)}, and a null of a fixed shape takes as "
                 f"much room as a value. That is {size:,} values here, over the limit of "
-                f"{_MAX_NULL_VALUES:,}. "
-                "Read it as a list with types=, or leave it out with columns=."
+                f"{_MAX_NULL_VALUES:,}. Read it as a list with types=, or leave it out with columns=."
             )
             raise self._assembler.error(message, batch, 0, absent[0].column)
 

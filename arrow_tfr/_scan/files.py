@@ -65,7 +65,7 @@ def count_rows(source: Any, options: ReadOptions) -> int:
 def choose_files(source: Any, options: ReadOptions) -> Snapshot:
     """Return the files whose Hive folders pass the filter, which may test nothing else."""
     snapshot = resolve_source(source, options)
-    snapshot.warn()
+    snapshot.emit_warnings()
     if options.filters is None or not snapshot.files:
         return snapshot
     folders = folder_types(snapshot.files)

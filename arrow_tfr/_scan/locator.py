@@ -91,8 +91,8 @@ class RowLocator(Rows):
     def table(self, picks: PickedRecords) -> pa.Table:
         return self.reader.picked_table(picks)
 
-    def warn(self) -> None:
-        self.reader.warn()
+    def emit_warnings(self) -> None:
+        self.reader.emit_warnings()
 
     def load_indexes(self, numbers: Sequence[int]) -> None:
         """Load the indexes of the files at these positions concurrently."""

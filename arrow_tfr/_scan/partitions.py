@@ -131,8 +131,8 @@ def classify_files(
 ) -> np.ndarray:
     """Return a Match for each file, judged by its Hive folders, whose types are `types`.
 
-    Nothing says whether another tool's records agree with their folders. The start of one such file is read,
-    and its folders are used to skip files only if its records lack those keys, as Spark's and Hive's do.
+    Another tool's records may hold values that disagree with their folders. So we read the start of one file,
+    and skip files by a partition column only if its records lack that column, as Spark's and Hive's do.
     """
     if filter_ is None:
         return np.full(len(files), Match.ALL)

@@ -176,7 +176,7 @@ def _inherit_source_options(source: Any, options: ReadOptions) -> ReadOptions:
 def open_snapshot(source: Any, options: ReadOptions) -> Snapshot:
     """Return a source's snapshot with its files checked and its warnings issued, but resolve no schema."""
     snapshot = resolve_source(source, options)
-    snapshot.warn()
+    snapshot.emit_warnings()
     return _check_files(snapshot, options)
 
 
@@ -235,7 +235,7 @@ def read_whole(
         return _read_to_table(plan, advance)
     reader = BatchReader(plan.conversion)
     batches = [reader.accept(reader.convert(decoded.popleft())) for _ in range(len(decoded))]
-    reader.warn()
+    reader.emit_warnings()
     return pa.Table.from_batches(batches), plan
 
 
@@ -272,7 +272,7 @@ class _Planner:
         self._options = options = _inherit_source_options(source, options)
         self._keep_index = keep_index
         whole = resolve_source(source, options)
-        whole.warn()
+        whole.emit_warnings()
         self._whole = whole = dataclasses.replace(whole, faults=(), gaps=(), remarks=())
         self._folders = folder_types(whole.files)
         stated = {name: field.type for name in self._folders if (field := options.spec.declared(name))}
@@ -332,7 +332,10 @@ class _Planner:
         return self._options.indexes_for(self._schema_files)
 
     def scan_indexes(self, request: Request, seen: Observations) -> bool:
-        """Observe the types in the files' indexes, and a sample of the files whose indexes have none."""
+        """Add to `seen` the types that each file's index holds, and sample the files whose indexes have none.
+
+        Return whether any records were left out, so that later ones may still show other types.
+        """
         files, others = self._schema_files, []
         if request.gather or not is_example(request.record_type):
             return self.scan_sample(request, seen)

@@ -120,7 +120,7 @@ class BatchReader:
         """
         return [self.accept(self.convert(decoded)) for decoded in self.decoder.batches(records, origin)]
 
-    def warn(self) -> None:
+    def emit_warnings(self) -> None:
         """Warn of the values that were read as null since the last call."""
         if self._has_unknown:
             self._has_unknown = False
@@ -181,7 +181,7 @@ def read_batches(
     pipeline = Pipeline(read, options, chunk_size, select, keeps_all, not conversion.path_column)
     with contextlib.suppress(GeneratorExit):
         yield from take_first(map(reader.accept, pipeline.run(ranges)), options.limit)
-    reader.warn()
+    reader.emit_warnings()
 
 
 def _up_to_first_error(

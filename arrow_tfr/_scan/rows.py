@@ -72,7 +72,7 @@ class Rows(abc.ABC):
         """Return the same rows with `change` applied to each type, for another layout of the same values."""
 
     @abc.abstractmethod
-    def warn(self) -> None:
+    def emit_warnings(self) -> None:
         """Warn of the values that were read as null since the last call."""
 
     def take(self, numbers: np.ndarray) -> pa.Table:

@@ -220,7 +220,7 @@ class Epochs:
             for batches in done:
                 yield from batches
         for rows in self._sources:
-            rows.warn()
+            rows.emit_warnings()
 
     def _converted(self, shares: Sequence[_Share], epoch: int) -> dict[str, Any]:
         """Decode the rows of all the sources, and return their arrays.

@@ -103,6 +103,7 @@ class ImageDecoder:
         }
 
     def _column(self, name: str, cells: Any, seeds: Sequence[str], rows: np.ndarray) -> Any:
+        """Return the pixels of a column's images. `rows` gives the row of each of the `cells`."""
         if isinstance(cells, Ragged):
             return Ragged(
                 self._column(name, cells.values, seeds, np.repeat(rows, cells.lengths)), cells.offsets
@@ -118,6 +119,7 @@ class ImageDecoder:
         return pixels
 
     def _decode(self, data: bytes, spec: ImageSpec, chance: random.Random, target: np.ndarray) -> None:
+        """Decode, crop and resize one image into `target`. Raise ValueError if it cannot be decoded."""
         cv2, header = self._cv2, image_header(data)
         if header is None or not 0 < header.height * header.width <= MAX_PIXELS:
             raise ValueError(

@@ -100,7 +100,7 @@ class _Vacuum:
 
     def _is_at_original_path(self, entry: FileEntry) -> bool:
         """Tell whether an entry's file still has its original name, which another file may have taken."""
-        if entry.path not in self._listed or self._store.leaves(self._root, entry.path):
+        if entry.path not in self._listed or self._store.links_out(self._root, entry.path):
             return False
         file = File(self._store, join(self._root, entry.path), self._listed[entry.path], entry=entry)
         with contextlib.suppress(MissingFileError):
@@ -180,7 +180,7 @@ class _Vacuum:
         ended = recorded - busy - {None}
         orphans = [name for name in self._own_names() - kept - erased if writer_of(name) in ended]
         erased.update(
-            name for name in orphans if self._is_older([name], self._keep) and not store.leaves(root, name)
+            name for name in orphans if self._is_older([name], self._keep) and not store.links_out(root, name)
         )
         # Temporary files that were left while a commit or a marker was being stored.
         temporary = [name for name in self._listed if name.startswith(f"{FOLDER}/.")]

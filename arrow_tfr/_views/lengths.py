@@ -44,6 +44,7 @@ class _Stored(msgspec.Struct, array_like=True):
 
     @classmethod
     def of(cls, columns: Iterable[pa.Array | pa.ChunkedArray]) -> "_Stored":
+        """Measure the lists in consecutive parts of one column."""
         short, others = bytearray(), bytearray()
         for column in columns:
             lengths = np.asarray(pc.list_value_length(column).cast(pa.int64()).fill_null(NULL))

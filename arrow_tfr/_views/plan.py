@@ -36,7 +36,7 @@ def tables_of(rows: Rows, selection: Selection, positions: range, threads: int) 
         parts,
         1 if is_scattered else threads,
     )
-    rows.warn()
+    rows.emit_warnings()
 
 
 @dataclasses.dataclass(frozen=True, eq=False, kw_only=True)
@@ -88,6 +88,7 @@ class ViewPlan(ScanPlan):
 
     @classmethod
     def of(cls, view: Rows, selection: Selection) -> "ViewPlan":
+        """Return the plan that reads the selected rows of a view."""
         base = view.plan
         snapshot = Snapshot((), base.snapshot.version, origins=base.snapshot.origins)
         options = ReadOptions(threads=base.options.threads)

@@ -81,8 +81,8 @@ class View(Rows):
     def with_types(self, change: Callable[[pa.DataType], pa.DataType]) -> Self:
         return dataclasses.replace(self, base=self.base.with_types(change))
 
-    def warn(self) -> None:
-        self.base.warn()
+    def emit_warnings(self) -> None:
+        self.base.emit_warnings()
 
     def _table_of(self, columns: Mapping[str, Any], rows: int) -> pa.Table:
         """Build the view's table from computed columns, keeping those that are wanted."""

@@ -49,7 +49,9 @@ cdef inline const uint8_t* skim(
     return at
 
 
-cdef inline bint step(const uint8_t* may_be_wanted, Skimmed* lane, const uint8_t** at, size_t n) noexcept nogil:
+cdef inline bint step(
+    const uint8_t* may_be_wanted, Skimmed* lane, const uint8_t** at, size_t n
+) noexcept nogil:
     """Step over a lane's entry number `n`, and list it. Return False if it is not a short entry."""
     cdef uint8_t mark = 0
     if not is_short_entry(at[0], lane.stop, &mark):

@@ -41,7 +41,7 @@ class CopyPayload:
         self._advance = advance
         self._copied: collections.Counter[str] = collections.Counter()
         self._expected_rows = {file.url: file.entry.rows for file in snapshot.described().files if file.entry}
-        snapshot.warn()
+        snapshot.emit_warnings()
         snapshot = snapshot.checked(read.frame_options)
         snapshot = snapshot.with_files(with_embedded_schemas(snapshot.files, read.frame_options))
         self._files = snapshot.files

@@ -59,8 +59,8 @@ def _nonempty_contents(receipts: Sequence[Receipt]) -> list[Content]:
 def common_schema(receipts: Sequence[Receipt]) -> Schema | None:
     """Return the schema that holds every task's records, or None if a task has no schema.
 
-    It is also None if all tasks wrote dicts without a given schema. A key of those must have the same kind in
-    every task, so they never need to be written again.
+    It is also None if every task wrote dicts without a schema. Each key must then have the same kind in every
+    task, so no file needs to be written again.
     """
     contents = _nonempty_contents(receipts)
     schemas = [content.schema for content in contents if content.schema is not None]

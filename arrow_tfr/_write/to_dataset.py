@@ -145,7 +145,7 @@ class DatasetDestination(Destination):
         """Refuse to adopt or replace a folder's files unless they plainly are one dataset."""
         data_files = self._untracked
         others = {folder for name in data_files for folder in name.split("/")[:-1] if "=" not in folder}
-        others |= {posixpath.dirname(name) for name in data_files if self._store.leaves(self._root, name)}
+        others |= {posixpath.dirname(name) for name in data_files if self._store.links_out(self._root, name)}
         logs = (
             re.fullmatch(rf"(.+)/{FOLDER}/(commit|{PENDING})\..*", relative(self._root, path))
             for path in paths

@@ -88,6 +88,7 @@ class ShardDestination(Destination):
         return self._first_rows(rows, range(self._shards.total + 1))
 
     def write_file(self, blocks: Iterable[Block], number: int, packing: CompressionSettings) -> FileEntry:
+        """Write the shard with this number into the staging folder, and return its manifest entry."""
         name = posixpath.basename(self._shards.shard(number))
         with NewFiles.under(self._store, self._staging, staged_companions) as files:
             files.close(*write_blocks(files.open(name), name, blocks, packing))
@@ -105,6 +106,7 @@ class ShardDestination(Destination):
         return 0 if self._wrote_shards else self._shards.total
 
     def finish(self, staged: Staged, step: int, packing: CompressionSettings) -> FileEntry:
+        """Write shard number `step` from its share of the staged rows, and return its manifest entry."""
         entries, schema, header = staged
         start, end = self._first_rows(sum(entry.rows for entry in entries), range(step, step + 2))
         blocks = (block.replace(header=header) for block in self._staged_rows(entries, start, end))

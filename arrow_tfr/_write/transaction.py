@@ -205,10 +205,9 @@ class Transaction:
 
 def _files_inside(store: FileStore, root: str, names: Sequence[str]) -> tuple[list[str], list[str]]:
     """Return the files that are really inside `root`, and a warning about any that a link puts outside."""
-    leaves = {
-        folder: store.leaves(root, f"{folder}/") for folder in set(map(posixpath.dirname, names)) if folder
-    }
-    outside = {name for name in names if leaves.get(posixpath.dirname(name))}
+    folders = set(map(posixpath.dirname, names)) - {""}
+    linked = {folder for folder in folders if store.links_out(root, f"{folder}/")}
+    outside = {name for name in names if posixpath.dirname(name) in linked}
     warning = (
         f"{store.url(root)}: left {listing(sorted(outside), 3)} in place: a link leads out of the folder."
     )

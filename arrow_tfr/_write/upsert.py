@@ -34,8 +34,7 @@ def check_upserted_columns(schema: Schema, given: Collection[str], on: Sequence[
     if absent := [name for name in schema.names if name not in given]:
         raise SchemaError(
             f"an upsert replaces whole rows, so it would erase their {listing(absent)}. Add that to the "
-            f"data, as "
-            "nulls if you mean to erase it. To change one column of every row, use add_columns.",
+            "data, as nulls if you mean to erase it. To change one column of every row, use add_columns.",
             column=absent[0],
         )
 

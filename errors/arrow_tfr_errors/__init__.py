@@ -113,11 +113,12 @@ class PrecisionWarning(TFRecordWarning):
 
 def near_matches(name: str, names: Iterable[str]) -> str:
     """Return a sentence that suggests close matches for `name`, or else lists some of `names`."""
-    by_lower = {candidate.lower(): candidate for candidate in names}
-    close = [by_lower[match] for match in difflib.get_close_matches(name.lower(), by_lower)]
+    choices = sorted(set(names))
+    matches = difflib.get_close_matches(name.lower(), {choice.lower() for choice in choices})
+    close = [choice for match in matches for choice in choices if choice.lower() == match]
     if close:
         return f"Did you mean {' or '.join(map(repr, close))}?"
-    return f"The choices are {listing(sorted(by_lower.values()))}." if by_lower else "There are none."
+    return f"The choices are {listing(choices)}." if choices else "There are none."
 
 
 def listing(items: Iterable[object], limit: int = 8) -> str:

@@ -152,9 +152,9 @@ def _plain(value: Any) -> Any:
 
 
 def fields_of_class(class_: type) -> Iterator[Field]:
-    """Yield a field for each of a class's own.
+    """Yield a schema field for each member of a dataclass, a TypedDict or a pydantic model.
 
-    An optional one has no default, since that would hide nulls.
+    An optional member loses its default, since that would hide nulls. So does a nested one.
     """
     try:
         members = _members(class_)

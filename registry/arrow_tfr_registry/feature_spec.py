@@ -113,8 +113,7 @@ def feature_spec(schema: Fields, required: bool | Sequence[str], aliases: bool) 
     if aliases and (field := next((field for field in schema if field.aliases), None)):
         raise SchemaError(
             f"{field.name!r} has the key {field.aliases[0]!r} in older files, and a parse spec cannot "
-            f"follow that. "
-            "Use to_parser(), or pass aliases=False if you read no such file.",
+            "follow that. Use to_parser(), or pass aliases=False if you read no such file.",
             column=field.name,
         )
     leaves = parsed_leaves(schema, required)

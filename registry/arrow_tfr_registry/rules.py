@@ -59,7 +59,7 @@ class Rules:
         return cls(**checked)
 
     def as_json(self) -> dict[str, Any]:
-        """Return each rule by name, as plain JSON values."""
+        """Return the range, values and length rules as JSON values, with None for each that is not set."""
         return {
             "range": self.range and [end and values_to_json(end)[0] for end in self.range],
             "values": self.values and values_to_json(self.values),

@@ -427,7 +427,7 @@ class FileStore:
                 with contextlib.suppress(OSError):
                     os.rmdir(folder)
 
-    def leaves(self, root: str, name: str) -> bool:
+    def links_out(self, root: str, name: str) -> bool:
         """Tell whether a symbolic link puts the folder of the file `name` outside `root`."""
         if not self.is_local or "/" not in name:
             return False
@@ -447,8 +447,7 @@ class FileStore:
         if not (self.can.exclusive_create or single_writer):
             raise OptionError(
                 f"{type(self.fs).__name__} has no exclusive create, so two writers at once can lose a "
-                f"commit. "
-                "If only one ever writes at a time, pass single_writer=True.",
+                "commit. If only one ever writes at a time, pass single_writer=True.",
                 path=self.url(path),
             )
 
