@@ -1,11 +1,13 @@
 """Places where two features meet, and one could undo what the other promises."""
 
+import datetime
 import io
 from pathlib import Path
 
 import dask.dataframe as dd
 import numpy as np
 import pandas as pd
+import polars as pl
 import pyarrow as pa
 import pytest
 from google.protobuf import descriptor_pb2, descriptor_pool
@@ -247,3 +249,106 @@ def test_verify_finds_files_of_two_schemas_that_were_joined():
     Path("mixed").write_bytes(files[0] + files[2])
     same, mixed = (verify(name, ReadOptions(), lambda _: None).problems for name in ("same", "mixed"))
     assert not same and "record 1" in mixed[0] and "another schema" in mixed[0]
+
+
+@pytest.mark.parametrize("form", ["table", "dicts", "dask"])
+def test_an_upsert_under_a_narrower_schema_erases_no_column(form):
+    tfr.write_table(before := pa.table({"id": [1], "x": [1], "email": ["a"]}), "d/")
+    new = pd.DataFrame({"id": [1], "x": [2]})
+    options = {"mode": "upsert", "on": ["id"], "schema": tfr.schema_of(new)}
+    with pytest.raises(tfr.SchemaError, match="erase their 'email'"):
+        if form == "dicts":
+            tfr.write_records(new.to_dict("records"), "d/", **options)
+        else:
+            (dd.from_pandas(new) if form == "dask" else new).to_tfrecord("d/", **options)
+    assert tfr.read_table("d") == before
+
+
+def test_an_upsert_does_not_erase_a_column_that_was_added_while_it_ran():
+    tfr.write_table(LABELS, "d/")
+
+    def batches():
+        tfr.add_columns("d", lambda batch: {"email": ["a"]})
+        yield from LABELS.to_batches()
+
+    with pytest.raises(tfr.SchemaError, match="erase their 'email'"):
+        tfr.write_table(
+            pa.RecordBatchReader.from_batches(LABELS.schema, batches()), "d/", mode="upsert", on="id"
+        )
+    assert tfr.read_table("d")["email"].to_pylist() == ["a"]
+
+
+@pytest.mark.filterwarnings("ignore:.*knows no aliases")
+@pytest.mark.parametrize("rename", [{"key": "town"}, {"aliases": ["town"]}])
+def test_a_writer_of_an_older_version_does_not_undo_a_rename(rename):
+    registry, id_ = tfr.Registry(), tfr.Field("id", "int64")
+    registry.register("c", tfr.Schema([id_, tfr.Field("town", "string")]))
+    registry.register("c", tfr.Schema([id_, tfr.Field("city", "string", **rename)]))
+    tfr.write_table(pa.table({"id": [1], "city": ["Bern"]}), "d/", schema="c:2")
+    tfr.write_table(pa.table({"id": [2], "town": ["Oslo"]}), "d/", schema="c:1", mode="append")
+    tfr.write_table(pa.table({"id": [1], "town": ["Rome"]}), "d/", schema="c:1", mode="upsert", on="id")
+    tfr.write_table(pa.table({"id": [3], "city": ["Riga"]}), "d/", mode="append")
+    assert tfr.read_table("d").to_pydict() == {"id": [2, 1, 3], "city": ["Oslo", "Rome", "Riga"]}
+
+
+@pytest.mark.parametrize("edit", ["delete", "upsert", "overwrite_partitions", "compact"])
+def test_categories_of_string_views_can_be_edited(edit):
+    views = pa.DictionaryArray.from_arrays([0, 1], pa.array(["b", "a"], pa.string_view()))
+    tfr.write_table(table := pa.table({"id": [1, 2], "c": views}), "d/", partition_on=["id"])
+    if edit == "delete":
+        tfr.delete_rows("d", [("c", "==", "b")])
+    elif edit == "compact":
+        tfr.compact("d", sort_by=["c"])
+    else:
+        tfr.write_table(table[:1], "d/", mode=edit, on="id" if edit == "upsert" else None)
+    assert sorted(pd.read_tfrecord("d")["c"]) == (["a"] if edit == "delete" else ["a", "b"])
+
+
+@pytest.mark.parametrize("is_lazy", [False, True])
+def test_text_that_polars_wrote_can_be_sorted_by_arrow_and_pandas(is_lazy):
+    frame = pl.DataFrame(
+        {"s": ["b", "a"], "c": pl.Series(["y", "x"], dtype=pl.Categorical), "l": [["q"], []]}
+    )
+    tfr.write_table(frame.lazy() if is_lazy else frame, "d/")
+    assert tfr.read_table("d").sort_by("s").to_pylist() == frame.sort("s").to_dicts()
+    assert pd.read_tfrecord("d", dtype_backend="pyarrow").sort_values("s")["s"].tolist() == ["a", "b"]
+
+
+def test_polars_appends_to_text_that_is_stored_as_views():
+    tfr.write_table(pa.table({"s": pa.array(["a"], pa.string_view())}), "d/")
+    tfr.write_table(pl.DataFrame({"s": ["b"]}), "d/", mode="append")
+    tfr.write_table(pl.DataFrame({"s": ["c"]}), "e/")
+    assert tfr.read_table(["d", "e"])["s"].to_pylist() == ["a", "b", "c"]
+
+
+@pytest.mark.parametrize("wrap", [lambda values: {"c": values}, lambda values: values.to_frame("c")])
+def test_new_columns_whose_index_is_out_of_order_are_refused(wrap):
+    tfr.write_table(pa.table({"p": [30, 10, 20]}), "d/")
+    with pytest.raises(tfr.SchemaError, match="sort_index"):
+        tfr.add_columns("d", lambda batch: wrap(batch.to_pandas()["p"].sort_values()))
+    tfr.add_columns("d", lambda batch: wrap(batch.to_pandas()["p"].sort_values().sort_index()))
+    assert tfr.read_table("d")["c"].to_pylist() == [30, 10, 20]
+
+
+def test_a_new_column_that_changes_its_type_names_the_file_and_the_cause():
+    tfr.write_table(pa.table({"p": [1, 2]}), "d/", max_rows_per_file=1)
+    with pytest.raises(tfr.SchemaError, match="1.5.*first values") as caught:
+        tfr.add_columns("d", lambda batch: {"z": [1 if batch["p"][0].as_py() == 1 else 1.5]})
+    assert caught.value.path.endswith(Path(tfr.list_files("d")[1]).name)
+
+
+@pytest.mark.parametrize(
+    "values", [[1, None, 3], [None, 0.1], [True, None], [datetime.date(2026, 1, 2), None]]
+)
+def test_one_column_with_nulls_keeps_its_rows_through_csv(cli, values):
+    tfr.write_table(table := pa.table({"x": values}), "a.tfrecord")
+    cli("convert", "a.tfrecord", "a.csv")
+    assert not cli("convert", "a.csv", "b.tfrecord").err
+    assert tfr.read_table("b.tfrecord") == table
+
+
+def test_what_a_csv_of_one_column_cannot_tell_apart_is_said(cli):
+    tfr.write_table(pa.table({"x": ["a", None]}), "a.tfrecord")
+    assert "nulls were written as empty text" in cli("convert", "a.tfrecord", "a.csv").err
+    Path("b.csv").write_bytes(b"x\r\n1\r\n\r\n3\r\n")
+    assert "skipped its blank lines" in cli("convert", "b.csv", "b.tfrecord").err

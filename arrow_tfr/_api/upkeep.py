@@ -230,8 +230,8 @@ def add_columns(
 
     Args:
         path: The dataset folder, or its URL.
-        function: It takes a `pyarrow.RecordBatch`, and returns the new columns for its rows as a dict, a
-            table or a frame.
+        function: It takes a `pyarrow.RecordBatch`, and returns the new columns for its rows, in the same
+            order, as a dict, a table or a frame.
         columns: The columns that the function is given. The default is all of them.
         schema: The dataset's schema afterwards, or its name in the registry.
         registry: The registry, or its folder or URL.

@@ -253,6 +253,8 @@ def combine(stored: Description, added: Description) -> Description:
     schema = union([stored.schema, added.schema])
     reference = added.reference or stored.reference
     check_same_name(stored.reference, reference)
+    if is_later_version(stored.reference, reference):  # A writer that is behind does not undo a rename.
+        schema, reference = union([schema, stored.schema]), stored.reference
     # An append does not change the dtypes in which the existing columns are read.
     backends = {
         name: backend for name, backend in added.metadata.backends.items() if name not in stored.schema
@@ -263,6 +265,11 @@ def combine(stored: Description, added: Description) -> Description:
     return Description(
         with_room_for(schema, metadata), reference, metadata, added.partition_on, stored.other_keys
     )
+
+
+def is_later_version(reference: str | None, other: str | None) -> bool:
+    """Tell whether both are registered versions of one name, such as "clicks:2", and the first is newer."""
+    return bool(reference and other and int(reference.partition(":")[2]) > int(other.partition(":")[2]))
 
 
 def check_same_name(stored: str | None, given: str | None) -> None:

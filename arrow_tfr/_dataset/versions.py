@@ -159,7 +159,11 @@ def snapshot_with(log: Log, state: State, entries: Sequence[FileEntry], subject:
         listed |= {path: info for path, info in zip(paths, store.map(store.info, paths)) if info}
     places = list(map(find, entries))
     if gone := [entry.path for entry, path in zip(entries, places) if path is None]:
-        raise files_gone(f"{subject} are gone ({listing(gone, 3)})", store.url(root))
+        raise MissingFileError(
+            f"the files of {subject} are gone ({listing(gone, 3)}). A vacuum deletes replaced files, and so "
+            "does an overwrite with keep_history=False. `arrow-tfr history` shows the readable versions.",
+            path=store.url(root),
+        )
     files = [
         DataFile(
             store, path, listed[path], partition_values(entry.path), entry, description=state.description
@@ -169,15 +173,6 @@ def snapshot_with(log: Log, state: State, entries: Sequence[FileEntry], subject:
     ]
     origins = [(store.location(root), state.version)]
     return Snapshot(files, state.version, [] if files else [state.description], origins=origins)
-
-
-def files_gone(which: str, url: str) -> MissingFileError:
-    """Return the error that begins "the files of" and goes on with `which`."""
-    return MissingFileError(
-        f"the files of {which}. A vacuum deletes replaced files, and so does an overwrite with "
-        "keep_history=False. `arrow-tfr history` shows which versions are readable.",
-        path=url,
-    )
 
 
 def retired_file(log: Log, path: str, info: Info) -> DataFile | None:

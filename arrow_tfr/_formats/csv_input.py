@@ -47,11 +47,12 @@ class _CsvFile:
         self.url, self._database = file.url, database
         self._folder = tempfile.TemporaryDirectory()
         self._copy = os.path.join(self._folder.name, "copy.csv")
-        self._has_empty_quotes = self._has_escapes = False
+        self._has_empty_quotes = self._has_escapes = self._has_blank_lines = False
         with open(self._copy, "w", encoding="utf-8", newline="") as copy:
             for number, text in enumerate(source.texts(file, 1 << 20)):
                 self._has_empty_quotes |= '""' in text or text.endswith('"')
                 self._has_escapes |= "\\" in text
+                self._has_blank_lines |= "\n\n" in text.rstrip("\n")
                 # Check the number of columns before DuckDB sees the file, because its memory grows with it.
                 for line in text.split("\n", 100)[:100] if number < 2 else ():
                     if len(line) > source.options.max_columns:
@@ -60,6 +61,8 @@ class _CsvFile:
                 copy.write(text)
         top = self._sniff(lambda width: source.check_width(width, file))
         self._first_data_row, header = self._find_header(top)
+        if len(header) == 1 and self._has_blank_lines:
+            warn_all([f'{self.url}: skipped its blank lines. In a file of one column, write a null as "".'])
         self._has_space_after_delimiter = all(name.startswith(" ") for name in header[1:])
         self._column_indexes = {
             name.strip(): index

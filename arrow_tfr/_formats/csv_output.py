@@ -7,7 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
-from arrow_tfr_errors import SchemaError
+from arrow_tfr_errors import LossWarning, SchemaError
 from arrow_tfr_registry.nesting import axes_of, is_bytes, is_text, plain_type
 from arrow_tfr_registry.type_text import format_type
 
@@ -53,15 +53,17 @@ def write(
 
     names = [escape_formulas(name, pa.array([name]))[0].as_py() for name in schema.names]
     header = pa.schema(zip(names, (plain(pa.nulls(0, field.type)).type for field in schema)))
-    with pyarrow.csv.CSVWriter(
-        stream, header, write_options=pyarrow.csv.WriteOptions(delimiter="\t" if tabs else ",")
-    ) as writer:
-        for batch in batches:
-            writer.write(
-                pa.record_batch(
-                    [escape_formulas(name, plain(batch[name])) for name in schema.names], schema=header
-                )
-            )
+    options = pyarrow.csv.WriteOptions(delimiter="\t" if tabs else ",")
+    pyarrow.csv.write_csv(header.empty_table(), stream, options)
+    options.include_header, has_null_text = False, False
+    for batch in batches:
+        columns = [escape_formulas(name, plain(batch[name])) for name in schema.names]
+        if len(columns) == 1 and columns[0].null_count:  # Readers skip a blank line, so a null is written "".
+            has_null_text |= is_text(columns[0].type)
+            columns = [columns[0].cast(pa.large_string()).fill_null("")]
+        pyarrow.csv.write_csv(pa.record_batch(columns, names), stream, options)
+    if has_null_text:
+        warn_all([LossWarning(f"{names[0]!r} is the only column, so its nulls were written as empty text.")])
     warn_all(
         f"{name!r} has text that a spreadsheet would run as a formula, so a ' was put before it. "
         "--keep-formulas leaves it."

@@ -1,4 +1,4 @@
-"""Streaming Polars LazyFrames and Hugging Face datasets, which are not Arrow streams themselves.
+"""Converting Polars frames and Hugging Face datasets to Arrow.
 
 Neither library is imported here.
 """
@@ -22,33 +22,38 @@ def _is_instance(data: Any, module: str, *names: str) -> bool:
 
 
 def is_foreign_table(data: Any) -> bool:
-    """Tell whether `data` is a Polars LazyFrame or a Hugging Face dataset."""
-    return _is_instance(data, "polars", "LazyFrame") or _is_instance(
+    """Tell whether `data` is a Polars frame or a Hugging Face dataset."""
+    return _is_instance(data, "polars", "DataFrame", "LazyFrame") or _is_instance(
         data, "datasets", "Dataset", "IterableDataset"
     )
 
 
-def check_polars_types(data: Any) -> None:
-    """Raise SchemaError if `data` is a Polars frame that has Object or 128-bit integer values.
+def _check_polars_types(frame: Any) -> None:
+    """Raise SchemaError if a Polars frame has Object or 128-bit integer values.
 
     Polars would export an Object as its address in memory, and Arrow has no integers that wide.
     """
-    if not _is_instance(data, "polars", "DataFrame", "LazyFrame"):
-        return
-    for name, dtype in data.collect_schema().items():
+    for name, dtype in frame.collect_schema().items():
         if re.search(r"\b(Object|U?Int128)\b(?!')", str(dtype)):
             raise SchemaError(f"{name!r} is Polars' {dtype}, which no feature holds. Cast it.", column=name)
 
 
-def stream_of(data: Any) -> pa.RecordBatchReader:
-    """Return an Arrow stream of a Polars LazyFrame, or of a Hugging Face dataset with its label names."""
+def from_foreign_table(data: Any) -> pa.Table | pa.RecordBatchReader:
+    """Return a Polars frame, or a Hugging Face dataset with its label names, as an Arrow table or stream.
+
+    Polars' `to_arrow` gives text as large_string. Its stream gives string_view, which Arrow cannot sort.
+    """
+    if _is_instance(data, "polars", "DataFrame"):
+        _check_polars_types(data)
+        return data.to_arrow()
     if _is_instance(data, "polars", "LazyFrame"):
+        _check_polars_types(data)
         if tuple(map(int, sys.modules["polars"].__version__.split(".")[:2])) < (1, 38):
             raise OptionError(
                 "older Polars ends a failed stream in silence. Upgrade to 1.38, or pass .collect()."
             )
-        schema = pa.table(data.collect_schema().to_frame()).schema
-        tables = map(pa.table, data.collect_batches(lazy=True))
+        schema = data.collect_schema().to_frame().to_arrow().schema
+        tables = (frame.to_arrow() for frame in data.collect_batches(lazy=True))
     elif _is_instance(data, "datasets", "Dataset") and data.format["type"] == "custom":
         raise OptionError("this dataset has a transform, which would not be written. Apply it with .map().")
     elif data.features is None:
@@ -66,7 +71,7 @@ def stream_of(data: Any) -> pa.RecordBatchReader:
         schema = schema.with_metadata({LAYOUT_KEY: Schema(named).to_json()})
         # An Image or Audio feature may hold only the path of a file, whose bytes must go into the record.
         embed = importlib.import_module("datasets.table").embed_table_storage
-        tables = map(embed, data.with_format("arrow").iter(1000))
+        tables = (embed(table) for table in data.with_format("arrow").iter(1000))
     return pa.RecordBatchReader.from_batches(
         schema, (batch for table in tables for batch in table.select(schema.names).cast(schema).to_batches())
     )

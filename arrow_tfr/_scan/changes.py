@@ -6,14 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from arrow_tfr_errors import OptionError
+from arrow_tfr_errors import ErasedVersionError, OptionError
 from arrow_tfr_storage.filesystem import locate
 
 from .._dataset.log import Log, State
 from .._dataset.manifest import Manifest
 from .._dataset.snapshot import DataFile, Snapshot
 from .._dataset.sources import take_snapshot
-from .._dataset.versions import files_gone, log_of, number_of, snapshot_with
+from .._dataset.versions import log_of, number_of, snapshot_with
 from .._io.entry import FileEntry
 from .._io.subset import RecordSubset
 from .keys import KeySet
@@ -93,9 +93,8 @@ def _written_by(commit: Manifest, version: int, state: State, url: str) -> list[
             f"since_version={state.version}.",
             path=url,
         )
-    if (
-        commit.written is None and (commit.origin or version == 1) and not commit.erased
-    ):  # It is of release 0.1.
+    is_of_release_0_1 = commit.written is None and (commit.origin or version == 1) and not commit.erased
+    if is_of_release_0_1:
         return [entry.replace(written=version) for entry in commit.files]
     entries = [
         entry
@@ -103,5 +102,9 @@ def _written_by(commit: Manifest, version: int, state: State, url: str) -> list[
         if entry.written == version
     ]
     if sum(entry.rows for entry in entries) != commit.written:
-        raise files_gone(f"version {version} are gone", url)
+        raise ErasedVersionError(
+            f"since_version= needs the files that version {version} wrote, which were replaced and then "
+            f"erased by a vacuum. Read the whole dataset, and go on from since_version={state.version}.",
+            path=url,
+        )
     return entries

@@ -1,5 +1,6 @@
 """Adding, replacing and dropping columns. The other features of each record are copied as bytes."""
 
+import contextlib
 import dataclasses
 import functools
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -121,6 +122,7 @@ class _Edit:
         """Call the function. Return the edit with the columns that it gave, and those as a payload."""
         assert self.function
         result = self.function(batch)
+        _check_order(result)
         try:
             if isinstance(result, Mapping):
                 is_arrow = all(isinstance(values, pa.Array | pa.ChunkedArray) for values in result.values())
@@ -204,6 +206,30 @@ class _Edit:
         )
 
 
+def _check_order(result: Any) -> None:
+    """Raise if a pandas index shows that the function has put its rows in another order."""
+    for part in result.values() if isinstance(result, Mapping) else [result]:
+        if isinstance(part, pd.Series | pd.DataFrame) and pd.api.types.is_integer_dtype(part.index):
+            in_order = np.arange(len(part))
+            if not np.array_equal(part.index, in_order) and np.array_equal(np.sort(part.index), in_order):
+                raise SchemaError(
+                    "the function's values go to the rows by position, but their index is in another order. "
+                    "Call .sort_index() on them, or .reset_index(drop=True) if the order is right."
+                )
+
+
+@contextlib.contextmanager
+def _blaming_the_function(file: DataFile, edit: _Edit) -> Iterator[None]:
+    """Reword an error about the function's values. Its row number counts from a batch, so it is left out."""
+    try:
+        yield
+    except SchemaError as error:
+        is_inferred = error.column and error.column not in edit.given and not edit.description.reference
+        advice = " A column's type comes from the first values that the function returns." * bool(is_inferred)
+        message = f"the function's result for this file does not fit: {error.args[0]}{advice}"
+        raise SchemaError(message, path=file.url, column=error.column) from None
+
+
 def _frame_of(columns: Mapping[str, Any]) -> pd.DataFrame:
     """Return a frame of lists, arrays or series. Lists keep their Python values, so integers stay exact."""
 
@@ -248,12 +274,11 @@ def _edit_file(
                 edit, payload = edit.computed(batch)
                 if payload.encoder.is_exact:
                     edit.check_precision(file)
-                for block in payload.records():
-                    yield (
-                        records[: len(block)],
-                        NewFields.of(block),
-                        file.is_exact or payload.encoder.is_exact,
-                    )
+                with _blaming_the_function(file, edit):
+                    encoded = list(payload.records())
+                for block in encoded:
+                    is_exact = file.is_exact or payload.encoder.is_exact
+                    yield records[: len(block)], NewFields.of(block), is_exact
                     records = records[len(block) :]
                 parts.append(payload.content().metadata)
 

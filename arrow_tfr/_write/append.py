@@ -14,7 +14,7 @@ from .._codec.planning import SchemaSpec
 from .._dataset.log import Log, State
 from .._dataset.manifest import Description
 from .._dataset.names import partition_values
-from .._dataset.operations import check_same_name, combine
+from .._dataset.operations import check_same_name, combine, is_later_version
 from .._dataset.snapshot import DataFile, Snapshot
 from .._io.entry import FileEntry
 from .._io.files import requests_at_once
@@ -68,7 +68,7 @@ def inherit(
             )
         if spec.schema is None:
             spec = dataclasses.replace(spec, schema=stored.schema, reference=stored.reference, inherited=True)
-        if not _is_later_version(spec.reference, stored.reference) and (
+        if not is_later_version(spec.reference, stored.reference) and (
             stored.schema._with_rules or stored.reference
         ):
             spec = dataclasses.replace(spec, rules_from=stored.schema)
@@ -86,11 +86,6 @@ def inherit(
     if options.compression == INFER and entries:
         options = dataclasses.replace(options, compression=entries[-1].compression)
     return stored, options
-
-
-def _is_later_version(given: str | None, stored: str | None) -> bool:
-    """Tell whether a write is under a newer registered version than the dataset, and so has its own rules."""
-    return bool(given and stored and int(given.partition(":")[2]) > int(stored.partition(":")[2]))
 
 
 def overwriting(state: State, options: WriteOptions) -> WriteOptions:

@@ -38,7 +38,7 @@ class Categories:
         self._options = ReadOptions(frame_options=ANY_SIZE, threads=threads)
         arrays = category_arrays(description.metadata, schema) if schema else {}
         self.values: Mapping[str, pa.Array] = {
-            name: values for name, values in arrays.items() if schema and not schema[name].type.ordered
+            name: plain(values) for name, values in arrays.items() if schema and not schema[name].type.ordered
         }
 
     def chosen(self, masks: Masks) -> dict[str, list[Any]]:

@@ -33,7 +33,7 @@ from .._codec.tables import batch_bytes, batch_of
 from .._dataset.embedded import header_for
 from .._io.embedding import NO_HEADER, FileHeader
 from .._io.writer import Block
-from .._objects.foreign import check_polars_types, is_foreign_table, stream_of
+from .._objects.foreign import from_foreign_table, is_foreign_table
 from .._objects.from_frame import from_frame
 from .options import WriteOptions
 from .payload import Content, by_folder, check_partition_columns
@@ -296,9 +296,8 @@ def as_arrow(data: Any) -> pa.Table | pa.RecordBatchReader:
     """Return any table or stream other than a pandas frame as an Arrow table or reader."""
     if isinstance(data, pa.Table | pa.RecordBatchReader):
         return data
-    check_polars_types(data)
     if is_foreign_table(data):
-        return stream_of(data)
+        return from_foreign_table(data)
     if isinstance(data, pa.RecordBatch):
         return pa.Table.from_batches([data])
     if not hasattr(data, "__arrow_c_stream__") or isinstance(data, pd.Series | pa.ChunkedArray):

@@ -47,7 +47,7 @@ from .destination import CommittedFiles, Destination, files_at_once, files_remov
 from .options import ERROR, IGNORE, OVERWRITE, OVERWRITE_PARTITIONS, UPSERT, WriteOptions
 from .rewrite import entry_of
 from .transaction import Transaction
-from .upsert import commit_upsert
+from .upsert import check_upserted_schema, commit_upsert
 
 
 class DatasetDestination(Destination):
@@ -168,6 +168,8 @@ class DatasetDestination(Destination):
     def check(self, description: Description) -> None:
         if self._stored:
             combine(self._stored, description)
+            if self.options.on:
+                check_upserted_schema(self._stored, description)
             if not description.reference:  # The write has its own schema, but the dataset keeps its name.
                 self.options.spec.check_registered(self._stored.reference, description.schema)
 

@@ -7,6 +7,7 @@ from collections.abc import Collection, Sequence
 from typing import Any
 
 from arrow_tfr_errors import ConflictError, MissingFileError, SchemaError, listing
+from arrow_tfr_registry.layout import keys_of
 from arrow_tfr_registry.schema import Schema
 from arrow_tfr_storage.filesystem import join
 from arrow_tfr_storage.listing import Info
@@ -31,10 +32,25 @@ _ATTEMPTS = 20
 def check_upserted_columns(schema: Schema, given: Collection[str], on: Sequence[str]) -> None:
     """Raise unless the rows to upsert have the key and every other column of the dataset."""
     check_key_columns(Schema([field for field in schema if field.name in given]), on)
-    if absent := [name for name in schema.names if name not in given]:
+    _refuse_erasing([name for name in schema.names if name not in given])
+
+
+def check_upserted_schema(stored: Description | None, new: Description) -> None:
+    """Raise if the schema of the rows to upsert lacks a column of the dataset, under any of its names."""
+    if stored and stored.schema and new.schema:
+        keys = {key for field in new.schema for key in keys_of(field)}
+        _refuse_erasing(
+            [f.name for f in stored.schema if f.name not in new.schema and keys.isdisjoint(keys_of(f))]
+        )
+
+
+def _refuse_erasing(absent: Sequence[str]) -> None:
+    """Raise if any columns are absent from an upsert."""
+    if absent:
         raise SchemaError(
             f"an upsert replaces whole rows, so it would erase their {listing(absent)}. Add that to the "
-            "data, as nulls if you mean to erase it. To change one column of every row, use add_columns.",
+            "data and to any schema=, as nulls if you mean to erase it. To change one column of every row, "
+            "use add_columns.",
             column=absent[0],
         )
 
@@ -98,6 +114,7 @@ def _current_files(
     if Log(store, root).newest:
         contents = folder_contents(store, root, for_writing=True)
         assert contents.state
+        check_upserted_schema(contents.state.description, append.description)  # It may have new columns.
         return contents.state.version, contents.files
     listed = transaction.listing()
     return 0, [

@@ -321,7 +321,7 @@ def test_since_version_names_what_it_cannot_show(folder):
     assert [row[0] for row in rows(folder, since_version=1)] == [7, 8]
     tfr.compact(folder)
     tfr.vacuum(folder, "0s")
-    with pytest.raises(tfr.MissingFileError, match="version 2 are gone"):
+    with pytest.raises(tfr.ErasedVersionError, match="since_version= needs the files that version 2 wrote"):
         rows(folder, since_version=1)
     tfr.delete_rows(folder, [("id", "==", 0)])
     with pytest.raises(tfr.OptionError, match="version 5 is 'delete'"):
