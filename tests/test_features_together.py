@@ -1,6 +1,7 @@
 """Places where two features meet, and one could undo what the other promises."""
 
 import datetime
+import decimal
 import io
 from pathlib import Path
 
@@ -352,3 +353,113 @@ def test_what_a_csv_of_one_column_cannot_tell_apart_is_said(cli):
     assert "nulls were written as empty text" in cli("convert", "a.tfrecord", "a.csv").err
     Path("b.csv").write_bytes(b"x\r\n1\r\n\r\n3\r\n")
     assert "skipped its blank lines" in cli("convert", "b.csv", "b.tfrecord").err
+
+
+@pytest.mark.parametrize(
+    ("plain", "typed"),
+    [
+        (pa.array([-1]), pa.array([5], pa.uint64())),
+        (pa.array([1.25], pa.float32()), [decimal.Decimal("1.5")]),
+    ],
+)
+def test_a_copied_file_does_not_take_the_type_of_its_neighbour(plain, typed):
+    tfr.write_table(pa.table({"k": plain}), "f/a.tfrecord", manifest=False)
+    tfr.write_table(pa.table({"k": typed}), "f/b.tfrecord", manifest=False)
+    with pytest.raises(tfr.SchemaError, match="a.tfrecord.*'k'.*confirm"):
+        tfr.read_table("f")
+
+
+@pytest.mark.parametrize("mode", ["upsert", "overwrite_partitions"])
+@pytest.mark.parametrize("new", [["kept"], pd.Categorical(["kept"], ["SECRET", "kept"])])
+def test_a_replaced_category_is_erased_however_the_new_rows_are_typed(mode, new):
+    old = pd.DataFrame({"id": [1, 1, 2], "n": [1, 2, 3], "e": pd.Categorical(["SECRET", "kept", "other"])})
+    old.to_tfrecord("d/", partition_on=["id"])
+    rows = pd.DataFrame({"id": [1], "n": [4], "e": new})
+    rows.to_tfrecord("d/", mode=mode, on="id" if mode == "upsert" else None)
+    tfr.vacuum("d", keep="0s")
+    assert pd.read_tfrecord("d")["e"].cat.categories.tolist() == ["kept", "other"]
+    assert not [file for file in Path("d").rglob("*") if file.is_file() and b"SECRET" in file.read_bytes()]
+
+
+def test_an_adopted_file_stays_exact():
+    tfr.write_table(pa.table({"x": [0.1]}), "g/a.tfrecord", manifest=False)
+    tfr.write_table(pa.table({"x": [0.2]}), "g/", mode="append")
+    tfr.add_columns("g", lambda batch: {"y": [0.3] * len(batch)})
+    assert len(tfr.compact("g").files) == 1
+    assert tfr.read_table("g").to_pydict() == {"x": [0.1, 0.2], "y": [0.3, 0.3]}
+
+
+def test_a_new_column_of_float32_does_not_round_later_doubles():
+    tfr.write_table(pa.table({"p": [1, 2]}), "d/", max_rows_per_file=1)
+    with pytest.raises(tfr.SchemaError, match="'z' holds doubles"):
+        tfr.add_columns(
+            "d", lambda batch: {"z": np.full(1, 0.1, "f4" if batch["p"][0].as_py() == 1 else "f8")}
+        )
+
+
+def test_dask_divisions_hold_for_files_whose_rows_are_not_sorted():
+    tfr.write_table(pa.table({"k": [3, 1, 2, 6, 4, 5], "v": range(6)}), "u/", max_rows_per_file=3)
+    ddf = dd.read_tfrecord("u", index="k", calculate_divisions=True, blocksize=None)
+    assert ddf.divisions == (1, 4, 6)
+    assert ddf.loc[2:4].compute()["v"].to_dict() == {2: 2, 3: 0, 4: 4}
+    assert ddf.head(1).index.tolist() == [1]
+
+
+def test_a_dask_index_that_cannot_be_divided_has_unknown_divisions():
+    tfr.write_table(pa.table({"k": pa.array([1, 2], pa.duration("s")), "v": [1, 2]}), "u/")
+    ddf = dd.read_tfrecord("u", index="k", calculate_divisions=True)
+    assert not ddf.known_divisions and ddf["v"].compute().tolist() == [1, 2]
+
+
+def test_float16_is_a_key_for_upserts_and_sorting():
+    halves = pa.array(np.array([2, 1], np.float16))
+    tfr.write_table(pa.table({"k": halves, "v": [0, 0]}), "d/")
+    tfr.write_table(pa.table({"k": halves[:1], "v": [7]}), "d/", mode="upsert", on="k")
+    tfr.compact("d", sort_by=["k", "v"])
+    assert tfr.read_table("d")["v"].to_pylist() == [0, 7]
+
+
+def test_our_csv_reads_back_under_its_schema(cli):
+    columns = {"d": pa.array([-1, None], pa.duration("ns")), "t": pa.array([1, None], pa.time64("ns"))}
+    tfr.write_table(table := pa.table(columns | {"f": [float("nan"), None], "id": [1, 2]}), "a.tfrecord")
+    Path("schema.json").write_text(tfr.infer_schema("a.tfrecord").to_json())
+    cli("convert", "a.tfrecord", "a.csv")
+    cli("convert", "a.csv", "b.tfrecord", "--schema", "schema.json")
+    assert list(tfr.read_records("b.tfrecord")) == tfr.encode(table).to_pylist()
+
+
+@pytest.mark.parametrize(
+    ("cell", "value"), [("1e400", "1e400"), ("1e-400", "1e-400"), ("0e999", 0), ("5e-324", 5e-324)]
+)
+def test_a_number_in_csv_that_no_double_holds_stays_text(cli, cell, value):
+    Path("q.csv").write_text(f"k\n{cell}\n")
+    cli("convert", "q.csv", "q.tfrecord")
+    assert tfr.read_table("q.tfrecord")["k"].to_pylist() == [value]
+
+
+def test_the_records_of_a_dataset_lack_the_columns_that_it_left_out():
+    tfr.write_table(pa.table({"id": [1], "email": ["secret"]}), "a.tfrecord")
+    ids = tfr.open_dataset("a.tfrecord", columns=["id"])
+    assert tfr.decode(tfr.read_records(ids)).to_pylist() == [{"id": 1}]
+    assert list(next(tfr.read_examples(ids)).features.feature) == ["id"]
+
+
+def test_options_that_would_undo_each_other_are_refused(cli):
+    Path("in.csv").write_text("p\nin.csv\n")
+    assert (
+        "'p'"
+        in cli("convert", "in.csv", "a.tfrecord", "--embed-files", "p", "--filter", "p=in.csv", status=2).err
+    )
+    tfr.write_table(LABELS, "d/")
+    with pytest.raises(tfr.OptionError, match="is_padding"):
+        tfr.Loader("d", 1, stack={"is_padding": ["id"]}, pad_last=True)
+
+
+def test_an_empty_file_and_a_descriptor_set_are_not_schemas(cli):
+    pytest.importorskip("tensorflow_metadata")
+    Path("empty.pbtxt").touch()
+    descriptors = descriptor_pb2.FileDescriptorSet()
+    Duration.DESCRIPTOR.file.CopyToProto(descriptors.file.add())
+    Path("set.pb").write_bytes(descriptors.SerializeToString())
+    assert "is empty" in cli("schema", "register", "k", "empty.pbtxt", status=1).err
+    assert "not a TFMD schema" in cli("schema", "register", "k", "set.pb", status=1).err

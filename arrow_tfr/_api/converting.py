@@ -11,7 +11,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from arrow_tfr_errors import CorruptRecordError, OptionError
+from arrow_tfr_errors import CorruptRecordError, OptionError, SchemaError
 from arrow_tfr_registry.record_types import SEQUENCE_EXAMPLE, is_example
 from arrow_tfr_registry.schema import layout_of
 
@@ -182,15 +182,15 @@ class _ConvertJob:
             {"columns", "include_path_column", "types", "shapes", "dynamic", "encodings"}
         )
         kept = ("record_type",) if changes else ("record_type", "schema", "registry")
-        return for_reading, self._given_in(
-            kept, {"message", "descriptors"}
-        ) if self.destination_format == TFRECORD else {}
+        for_writing = self._given_in(kept, {"message", "descriptors"})
+        return for_reading, for_writing if self.destination_format == TFRECORD else {}
 
     def _write(self, reader: pa.RecordBatchReader, typing: dict[str, Any], snapshot: Snapshot) -> WriteResult:
         """Write the batches in the destination's format. `snapshot` is the TFRecord source, or is empty."""
         counted, given = self._with_progress(reader), self.given
         if "shuffle" in given:
-            counted = _shuffled(counted, given["shuffle"], checked(given)["threads"])
+            drops = self.destination_format != TFRECORD or bool(given.get("drop_unknown_fields"))
+            counted = _shuffled(counted, given["shuffle"], checked(given)["threads"], drops)
         if self.destination_format == TFDS:
             # By default, keep the name of the one split that was read, such as "test" from "test[:10%]".
             split = re.fullmatch(r"\s*(?!all\s*$)([\w-]+)\s*(\[[^+]*)?", given.get("split", ""))
@@ -228,14 +228,22 @@ class _ConvertJob:
         return pa.RecordBatchReader.from_batches(reader.schema, reported(reader, self.advance))
 
 
-def _shuffled(reader: pa.RecordBatchReader, seed: int, threads: int) -> pa.RecordBatchReader:
+def _shuffled(
+    reader: pa.RecordBatchReader, seed: int, threads: int, drop_unknown_fields: bool
+) -> pa.RecordBatchReader:
     """Return a stream's rows in the order of `Dataset.shuffle`. They pass through a temporary file."""
 
     def batches() -> Iterator[pa.RecordBatch]:
         with tempfile.TemporaryDirectory() as folder:
             path = os.path.join(folder, "rows.tfrecord")
-            with warnings.catch_warnings(action="ignore"):  # The real write gives them.
-                write_table(reader, path, threads=threads, **layout)
+            try:
+                with warnings.catch_warnings(action="ignore"):  # The real write gives them.
+                    write_table(
+                        reader, path, threads=threads, drop_unknown_fields=drop_unknown_fields, **layout
+                    )
+            except SchemaError as error:
+                error.path = None if (error.path or "").endswith(os.path.basename(path)) else error.path
+                raise
             for batch in open_dataset(path, threads=threads).shuffle(seed)._plan.batches():
                 yield batch.cast(reader.schema)
 

@@ -384,7 +384,7 @@ class Dataset(PlannedSource):
             [8, 2]
         """
         seed, total = whole_number("seed", seed, 0), len(self)
-        sizes = list(sizes) if isinstance(sizes, Iterable) else []
+        sizes = list(sizes) if isinstance(sizes, Iterable) else [sizes]
         is_valid = all(isinstance(size, numbers.Real) and size >= 0 for size in sizes)
         if is_valid and all(isinstance(size, numbers.Integral) for size in sizes) and sum(sizes) == total:
             bounds = [0, *map(int, itertools.accumulate(sizes))]

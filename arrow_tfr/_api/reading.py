@@ -150,8 +150,10 @@ def iter_batches(
 
 
 def _view_plan(source: Any, options: ReadOptions) -> ScanPlan | None:
-    """Return the plan for a source that is a computed view, and None for any other."""
-    return plan_scan(source, options) if isinstance(getattr(source, "_plan", None), ViewPlan) else None
+    """Return the plan for a `Dataset` whose rows are computed, or leave out columns of the stored records."""
+    plan = getattr(source, "_plan", None)
+    is_computed = isinstance(plan, ViewPlan) or (plan is not None and plan.options.columns is not None)
+    return plan_scan(source, options) if is_computed else None
 
 
 def _encoded(view: ScanPlan) -> Iterator[bytes]:
@@ -173,6 +175,8 @@ def _checked_shard(shard: Any) -> tuple[int, int]:
 @spelled_out
 def read_records(source: Source, **options: Unpack[Streaming]) -> Iterator[bytes]:
     """Iterate over the bytes of each record, verifying both of its checksums.
+
+    The rows of a computed view, and of a `Dataset` that was opened with `columns=`, are encoded anew.
 
     Args:
         source: Anything that `arrow_tfr.read_table` reads.

@@ -6,15 +6,17 @@ rules for repeated occurrences of a field, and finds the fields that the descrip
 
 import dataclasses
 import functools
-from collections.abc import Collection, Iterator, Mapping, Sequence
-from typing import Any
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from arrow_tfr_errors import LossWarning, SchemaError, listing
 from arrow_tfr_registry.field import Field
 from arrow_tfr_registry.nesting import axes_of
+from arrow_tfr_registry.record_types import is_opaque, is_plain_float
 from arrow_tfr_registry.schema import Schema
 from arrow_tfr_registry.type_text import format_type
 
@@ -25,8 +27,9 @@ from .batches import Batch, Origin
 from .casts import cast_losslessly
 from .decoder import Decoder, SerializedRecords
 from .encoder import Encoder, FeatureEncoder
-from .levels import Mismatch, first_true, plain, unwrap
+from .levels import Mismatch, first_true, plain, reshape, unwrap, wrap
 from .raw import block_of
+from .serialized import Serialized
 from .splicing import NewFields, Splicer, merged, without_fields
 
 UNKNOWN_FIELDS = "arrow_tfr.unknown_fields"  # In a table's metadata or a frame's attrs: some were dropped.
@@ -49,39 +52,55 @@ def is_marked(data: Any) -> bool:
 
 
 def warn_of_unknown_fields() -> None:
-    warn_all(
-        [
-            LossWarning(
-                "some records have fields that their descriptor lacks, which were left out. Use a newer "
-                "descriptor to read them."
-            )
-        ]
-    )
+    """Warn that a read has left out fields of messages."""
+    text = "some records have fields that their descriptor lacks, which were left out."
+    warn_all([LossWarning(f"{text} Use a newer descriptor to read them.")])
+
+
+def with_whole_oneofs(names: Collection[str], fields: Iterable[Field]) -> set[str]:
+    """Return these columns and the other members of their oneofs, since setting one clears the rest."""
+    oneofs = {f.name: f.protobuf["oneof"] for f in fields if f.protobuf and "oneof" in f.protobuf}
+    needed = {oneofs[name] for name in names if name in oneofs}
+    return {*names, *(name for name, oneof in oneofs.items() if oneof in needed)}
+
+
+class _Converters(NamedTuple):
+    """What protobuf and ptars need for one type of message. `list_descriptor` tells how they differ."""
+
+    merging: Any  # protobuf's class for a list of the messages
+    # The same class with opaque messages as bytes, so that their fields do not count as unknown. It is None
+    # if there are no such messages.
+    with_bytes: Any
+    reader: Any  # ptars's handler for that list
+    writer: Any  # ptars's handler for one message
+
+
+def _has_opaque(fields: Iterable[Described]) -> bool:
+    """Tell whether a message has, at any depth, a message that is read as bytes."""
+    return any(is_opaque(field) or _has_opaque(field.get("fields", ())) for field in fields)
 
 
 @functools.lru_cache(maxsize=32)
-def _converters(fields: tuple[Field, ...]) -> tuple[Any, Any, Any]:
-    """Return protobuf's class for a list of messages, and ptars's handlers for that list and for one."""
+def _converters(fields: tuple[Field, ...]) -> _Converters:
+    """Return the converters for the message that has these fields."""
     try:
         import ptars
     except ImportError as error:
         raise ImportError("protobuf messages need the proto extra: pip install ptars") from error
-    from google.protobuf import message_factory
+    from google.protobuf.message_factory import GetMessageClass
 
     from arrow_tfr_registry.messages import list_descriptor
 
+    described = [field.protobuf or {} for field in fields]
     try:
-        whole, plainer = (
-            list_descriptor([field.protobuf or {} for field in fields], has_maps=flag)
-            for flag in (True, False)
-        )
+        merge, read, write = (list_descriptor(described, use) for use in ("merge", "read", "write"))
     except (TypeError, ValueError, LookupError, AttributeError) as error:
         raise SchemaError(f"the schema's fields describe no protobuf message: {error!r:.200}") from None
-    pool = ptars.HandlerPool([plainer.file])
-    return (
-        message_factory.GetMessageClass(whole),
-        pool.get_for_message(plainer),
-        pool.get_for_message(plainer.nested_types[0]),
+    return _Converters(
+        GetMessageClass(merge),
+        GetMessageClass(read) if _has_opaque(described) else None,
+        ptars.HandlerPool([read.file]).get_for_message(read),
+        ptars.HandlerPool([write.file]).get_for_message(write.nested_types[0]),
     )
 
 
@@ -101,8 +120,9 @@ def _named(array: pa.Array, field: Described, type_: pa.DataType) -> pa.Array:
             for own, inner in zip(field["fields"], (type_.key_type, type_.item_type))
         )
         return pa.MapArray.from_arrays(array.offsets, keys, items, type_)
-    if pa.types.is_list(type_):
-        return pa.ListArray.from_arrays(array.offsets, _named(array.values, field, type_.value_type), type_)
+    if axes := axes_of(type_)[0]:
+        (level,), items = unwrap(array)
+        return wrap(type_, reshape(level, axes[:1]), _named(items, field, type_.value_type))
     return cast_losslessly(array, type_)
 
 
@@ -113,7 +133,7 @@ class MessageDecoder(Decoder):
         """Parse some records in one protobuf call, as the items of a repeated field of a wrapper message."""
         starts, ends = records.starts[part], records.ends[part]
         fields = nesting.as_fields(records.data, starts, ends, _ROWS_TAG, np.empty(len(starts) + 1, np.int64))
-        return _converters(tuple(self.request.fields))[0].FromString(fields)
+        return _converters(tuple(self.request.fields)).merging.FromString(fields)
 
     def batches(self, records: SerializedRecords, origin: Origin) -> Iterator[Batch]:
         from google.protobuf.message import DecodeError
@@ -136,32 +156,34 @@ class MessageDecoder(Decoder):
                         **records.where(index),
                     ) from None
             raise
-        content = rows.SerializeToString()
+        content, converters = rows.SerializeToString(), _converters(fields)
         has_unknown = False
         if not self.request.ignored:
+            rows = converters.with_bytes.FromString(content) if converters.with_bytes else rows
             first_size = rows.f1[0].ByteSize()
+            whole_size = rows.ByteSize() if converters.with_bytes else len(content)
             rows.DiscardUnknownFields()
             known_size = rows.ByteSize()
-            has_unknown = known_size < len(content)
+            has_unknown = known_size < whole_size
             if first_size and known_size == 2 * count:
                 raise SchemaError(
                     "it has none of this message's fields, so it is of another type.", **records.where(0)
                 )
-        values = _converters(fields)[1].array_to_record_batch(pa.array([content]))[0].values
-        try:
-            described = [(field, field.protobuf or {}) for field in fields]
-            arrays = {field.name: _named(_child(values, own), own, field.type) for field, own in described}
-        except Mismatch as mismatch:
-            raise SchemaError(
-                mismatch.sentence("a field", "its column"), path=records.where(0)["path"]
-            ) from None
+        values, arrays = converters.reader.array_to_record_batch(pa.array([content]))[0].values, {}
+        for field in fields:
+            own = field.protobuf or {}
+            try:
+                arrays[field.name] = _named(_child(values, own), own, field.type)
+            except Mismatch as mismatch:
+                message = mismatch.sentence(field.name, "the schema")
+                raise SchemaError(message, path=records.where(0)["path"], column=field.name) from None
         yield Batch(count, {}, {}, origin=origin, arrays=arrays, has_unknown_fields=has_unknown)
 
 
 def _numbered(
-    children: Mapping[str, pa.Array], fields: Sequence[Described], types: Any, count: int
+    children: Mapping[str, pa.Array], fields: Sequence[Described], types: Any, is_set: np.ndarray
 ) -> list[pa.Array]:
-    """Return a message's fields in ptars's `types`, and in their order.
+    """Return a message's fields in ptars's `types`, and in their order. `is_set` marks the rows that have it.
 
     Raise Mismatch for a value that the message cannot hold.
     """
@@ -171,7 +193,10 @@ def _numbered(
     arrays = []
     for field, own in zip(fields, types):
         try:
-            arrays.append(_for_field(children.get(field["name"], pa.nulls(count)), field, own.type))
+            arrays.append(_for_field(children.get(field["name"], pa.nulls(len(is_set))), field, own.type))
+            is_absent = is_set & arrays[-1].is_null().to_numpy(False) if "required" in field else ()
+            if np.any(is_absent):
+                raise Mismatch(np.argmax(is_absent), "has no value", "one, because that field is required")
         except Mismatch as mismatch:
             mismatch.found += f" in {field['name']!r}"
             raise
@@ -213,13 +238,28 @@ def _for_field(array: pa.Array, field: Described, type_: pa.DataType) -> pa.Arra
             raise mismatch.under([level]) from None
         return pa.ListArray.from_arrays(pa.array(level.offsets, pa.int32()), values)
     if not pa.types.is_struct(type_):
-        return cast_losslessly(array, type_)
+        return _for_scalar_field(cast_losslessly(array, type_), field)
     if array.null_count < len(array) and not pa.types.is_struct(array.type):
         raise Mismatch(array.is_valid().index(True).as_py(), f"is {format_type(array.type)}", "a message")
     children = dict(zip(array.type.names, array.flatten())) if pa.types.is_struct(array.type) else {}
     return pa.StructArray.from_arrays(
-        _numbered(children, field["fields"], type_, len(array)), type_.names, mask=array.is_null()
+        _numbered(children, field["fields"], type_, array.is_valid().to_numpy(False)),
+        type_.names,
+        mask=array.is_null(),
     )
+
+
+def _for_scalar_field(array: pa.Array, field: Described) -> pa.Array:
+    """Check that opaque messages are well formed, and leave a plain float unset where it is 0.0."""
+    if is_plain_float(field):
+        bits = array.view(pa.int32() if pa.types.is_float32(array.type) else pa.int64())
+        return pc.if_else(pc.equal(bits, 0), None, array)
+    if is_opaque(field):
+        try:
+            without_fields(Serialized.of(array.fill_null(b"")), ())
+        except SchemaError as error:
+            raise Mismatch(error.record or 0, "has other bytes", "a serialized message") from None
+    return array
 
 
 def refuse_nulls(name: str, column: pa.Array, reason: str) -> None:
@@ -238,26 +278,29 @@ class MessageEncoder(Encoder):
     """Writes each row as one message."""
 
     def records(self, batch: pa.RecordBatch, framed: bool) -> Block:
-        handler, columns = _converters(self.schema.fields)[2], dict(zip(batch.schema.names, batch.columns))
+        handler, columns = (
+            _converters(self.schema.fields).writer,
+            dict(zip(batch.schema.names, batch.columns)),
+        )
         types = handler.schema()
         for field in self.schema:
             own = field.protobuf or {}
             if field.name in columns and own.get("label") != "optional":
-                refuse_nulls(field.name, columns[field.name], "this field of the message has no presence")
+                refuse_nulls(field.name, columns[field.name], "this field of the message cannot be unset")
+        described = [field.protobuf or {} for field in self.schema]
         try:
-            arrays = _numbered(columns, [field.protobuf or {} for field in self.schema], types, len(batch))
+            arrays = _numbered(columns, described, types, np.ones(len(batch), bool))
         except Mismatch as mismatch:
-            raise SchemaError(
-                mismatch.sentence("this row", "its message"), record=mismatch.index
-            )._in_table() from None
+            message = f"it {mismatch.found}, but its message expects {mismatch.expected}. {mismatch.advice}"
+            raise SchemaError(message.rstrip(), record=mismatch.index)._in_table() from None
         block = block_of(handler.record_batch_to_array(pa.record_batch(arrays, types.names)), framed)
         # The encoder of Examples finds the values for the file's statistics.
-        names = {f"f{(field.protobuf or {})['number']}": field.name for field in self.schema}
-        scalars = {
-            names[own]: array
-            for own, array in zip(types.names, arrays)
-            if not (array.type.num_fields or array.null_count)
-        }
+        by_number, scalars = dict(zip(types.names, arrays)), {}
+        for field, own in zip(self.schema, described):
+            array = by_number[f"f{own['number']}"]
+            array = array.fill_null(0) if is_plain_float(own) else array
+            if not (array.type.num_fields or array.null_count):
+                scalars[field.name] = array
         if not (framed and scalars):
             return block
         values = pa.record_batch(scalars)

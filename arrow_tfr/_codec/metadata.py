@@ -49,7 +49,8 @@ class TableMetadata:
         categories = dict(self.categories)
         for name, values in gone.items():
             texts = set(map(repr, values))
-            categories[name] = [value for value in categories[name] if repr(value) not in texts]
+            if name in categories:
+                categories[name] = [value for value in categories[name] if repr(value) not in texts]
         return dataclasses.replace(self, categories=categories)
 
     def to_json(self) -> dict[str, Any]:

@@ -7,12 +7,29 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from arrow_tfr_registry.nesting import INT64, plain_type, wire_kind
+from arrow_tfr_registry.nesting import INT64, wire_kind
 from arrow_tfr_storage.threads import available_cores, ordered_map
 
 from .._dataset.statistics import summary_of
 from .._scan.bounds import bounds_of
 from .._scan.splits import Split
+
+# The types whose least and greatest values Arrow can find, and pandas can compare with its index.
+_CAN_DIVIDE = [
+    getattr(pa.types, f"is_{name}")
+    for name in [
+        "boolean",
+        "integer",
+        "float32",
+        "float64",
+        "decimal",
+        "timestamp",
+        "date",
+        "string",
+        "large_string",
+        "binary",
+    ]
+]
 
 
 def _ends(split: Split, name: str) -> tuple[Any, Any] | None:
@@ -38,11 +55,7 @@ def with_divisions(splits: Sequence[Split], name: str) -> tuple[Sequence[Split],
     Neighbours that share a value are joined, and splits with no rows are left out.
     """
     fields = splits[0].conversion.fields
-    if (
-        name not in fields
-        or fields[name].type != plain_type(fields[name].type)
-        or fields[name].type.num_fields
-    ):
+    if name not in fields or not any(test(fields[name].type) for test in _CAN_DIVIDE):
         return splits, None
     kept: list[Split] = []
     lows, high = [], None
@@ -51,11 +64,9 @@ def with_divisions(splits: Sequence[Split], name: str) -> tuple[Sequence[Split],
             return splits, None
         if not ends[0].is_valid:
             continue
-        if (
-            high is not None and ends[0] == high and not split.pieces
-        ):  # The splits of a view cannot be joined.
-            return splits, None
         if high is not None and ends[0] == high:
+            if not split.pieces:  # The splits of a view cannot be joined.
+                return splits, None
             kept[-1] = dataclasses.replace(split, pieces=[*kept[-1].pieces, *split.pieces])
         else:
             kept.append(split)

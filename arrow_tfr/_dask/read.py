@@ -27,9 +27,8 @@ from .cells import CellsArray, CellsDtype, NestedArrowArray
 from .divisions import with_divisions
 from .expression import Query, frame_of
 
-_ORIGINS = (
-    "arrow_tfr_origins"  # in the attrs of a frame's meta, which outlives its graph when it is persisted
-)
+# This key is in the attrs of a frame's meta, which outlives its graph when it is persisted.
+_ORIGINS = "arrow_tfr_origins"
 _MOST_ARGUMENTS = 1000  # A longer list in a task is the user's data, and holds no reader.
 
 
@@ -52,6 +51,7 @@ class PartitionReader:
     backend: str | None
     options: ReadOptions
     origins: Sequence[tuple[str, int]]  # the dataset folders and versions that it reads
+    sorts: bool = False  # Dask takes the rows of a frame with known divisions to be sorted by the index.
 
     def __call__(
         self,
@@ -67,7 +67,7 @@ class PartitionReader:
         index = self.conversion.metadata.index
         split = partition.split.narrowed(query.test if query else None)
         split = split.project([*index, *(self._names_by_label[label] for label in columns)])
-        if head is not None and split.options.limit is None:
+        if head is not None and split.options.limit is None and not self.sorts:
             split = dataclasses.replace(split, options=dataclasses.replace(split.options, limit=head))
         batches = list(split.batches())
         df = self._to_frame(pa.Table.from_batches(batches, split.conversion.schema.to_arrow()))
@@ -76,7 +76,7 @@ class PartitionReader:
         if split.kept_rows and not index:
             first, *others = map(pd.RangeIndex.from_range, split.kept_rows)
             df.index = first.append(others)[: len(df)]
-        return df
+        return df.sort_index(kind="stable") if self.sorts and not df.index.is_monotonic_increasing else df
 
     @functools.cached_property
     def types_by_label(self) -> dict[object, pa.Field]:
@@ -136,7 +136,7 @@ class PartitionReader:
     def __dask_tokenize__(self) -> str:
         """Return a hash of all that bears on the result. A `repr` would leave out parts of long values."""
         return hashlib.sha256(
-            pickle.dumps((self.conversion, self.backend, self.options, self.origins))
+            pickle.dumps((self.conversion, self.backend, self.options, self.origins, self.sorts))
         ).hexdigest()
 
 
@@ -171,6 +171,7 @@ def read_frame(
     divisions = None
     if calculates_divisions and len(plan.conversion.metadata.index) == 1:
         splits, divisions = with_divisions(splits, plan.conversion.metadata.index[0])
+        reader = dataclasses.replace(reader, sorts=divisions is not None)
     return frame_of(reader, list(map(Partition, splits)), meta, divisions)
 
 

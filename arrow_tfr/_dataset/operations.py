@@ -92,7 +92,7 @@ class Append(Operation):
     # The description of the data at that version, with an inferred schema if it had none.
     stored: Description | None = None
     adopted: Sequence[FileEntry] = ()  # another tool's files, which a first commit takes in
-    # By column, the categories that only the rows which it replaces had, at `version`.
+    # By column, the categories that only the rows which it replaces had.
     forgotten: Mapping[str, Sequence[Any]] = dataclasses.field(default_factory=dict)
 
     def conflicts(self, state: State, since: Sequence[Manifest]) -> bool:
@@ -105,14 +105,19 @@ class Append(Operation):
         """Return the existing files among `paths` that the operation removes. A plain append removes none."""
         return []
 
+    def has_seen_all_rows(self, state: State | None) -> bool:
+        """Tell whether no commit has come since the operation looked at the dataset's rows."""
+        return state is None or state.version == self.version
+
     def apply(self, state: State | None) -> Change:
         held = list(state.entries) if state else [entry.path for entry in self.adopted]
         stored = state.description if state and state.version > self.version else self.stored
         if stored is None or not (held or stored.schema):
             return Overwrite(name=self.name, files=self.files, description=self.description).apply(state)
-        if stored is self.stored:  # After another commit, its rows might have those categories.
-            stored = dataclasses.replace(stored, metadata=stored.metadata.without_categories(self.forgotten))
         description, removed = combine(stored, self.description), self.replaced(held)
+        if self.has_seen_all_rows(state):  # The rows of another commit might have the forgotten categories.
+            metadata = description.metadata.without_categories(self.forgotten)
+            description = dataclasses.replace(description, metadata=metadata)
         if state is None:
             kept = [entry for entry in self.adopted if entry.path not in set(removed)]
             return Change(
@@ -166,6 +171,9 @@ class Upsert(Append):
 
     def replaced(self, paths: Sequence[str]) -> list[str]:
         return list(self.removed)
+
+    def has_seen_all_rows(self, state: State | None) -> bool:
+        return True  # Any commit after its search is a conflict.
 
     def apply(self, state: State | None) -> Change:
         new = [entry for entry in self.files if entry.path not in self.copies]

@@ -16,11 +16,13 @@ from arrow_tfr_registry.type_text import format_type
 from .._codec.levels import first_failure
 from .._warnings import warn_all
 from .csv_output import needs_escape
+from .jsonl_values import parsed_as
 
 _WHOLE = r"-?(0|[1-9]\d{0,14})"  # no leading zero, and no more digits than a float64 keeps
 _NUMBER = rf"({_WHOLE}(\.\d*)?|-?\.\d+)([eE][-+]?\d+)?|(?i:-?inf(inity)?|nan)"
 _MISSING = pa.array(["", "na", "n/a", "#n/a", "null"])
-_MISSING_IF_STATED = pa.array([*_MISSING.to_pylist(), "none", "nan", "-"])
+_MISSING_AMONG_FLOATS = pa.array([*_MISSING.to_pylist(), "none", "-"])  # if the user has stated the type
+_MISSING_IF_STATED = pa.array([*_MISSING_AMONG_FLOATS.to_pylist(), "nan"])
 _DATES = (
     *(pattern.replace("/", mark) for mark in "/.-" for pattern in ("%d/%m/%Y", "%m/%d/%Y", "%Y/%m/%d")),
     *("%d %b %Y", "%d-%b-%Y", "%d %B %Y", "%b %d, %Y", "%B %d, %Y"),
@@ -87,6 +89,15 @@ def _casting(
     return _Parser(name, type_, convert, pattern, rivals)
 
 
+def _doubles(cells: pa.Array) -> pa.Array:
+    """Parse numbers. Raise ValueError for one that is too large or too small for a double."""
+    values = cells.cast(pa.float64())
+    extremes = cells.filter(pc.or_(pc.is_inf(values), pc.equal(values, 0)))
+    if pc.any(pc.match_substring_regex(extremes, "^[^eE]*[1-9]")).as_py():
+        raise ValueError
+    return values
+
+
 def _date_parser(pattern: str) -> _Parser:
     """Return a parser of the dates or timestamps that match a strptime pattern."""
     type_ = pa.timestamp("us", "UTC" if "%z" in pattern else None) if "%M" in pattern else pa.date32()
@@ -110,7 +121,7 @@ def _parsers(delimiter: str, date_format: str | None) -> list[_Parser]:
     )
     parsers = [
         _casting("integers", pa.int64(), r"-?(0|[1-9]\d*)"),
-        _casting("numbers", pa.float64(), _NUMBER),
+        _Parser("numbers", pa.float64(), _doubles, _NUMBER),
         _casting("bools", pa.bool_(), "(?i:true|false)"),
         _casting("dates", pa.date32(), iso),
         *(_casting("times", type_, f"{iso}.*") for type_ in times),
@@ -152,7 +163,7 @@ class TextColumn:
         if self._stated is not None and wire_kind(self._stated) == BYTES:
             self._parsers = []
         elif self._stated is not None:
-            own = _Parser(format_type(self._stated), self._stated, lambda cells: cells.cast(self._stated))
+            own = _Parser(format_type(self._stated), self._stated, functools.partial(parsed_as, self._stated))
             formatted = [
                 r for r in self._parsers if r.rival_group and is_temporal(r.type) == is_temporal(self._stated)
             ]
@@ -165,7 +176,9 @@ class TextColumn:
         if pc.all(pc.ascii_is_decimal(cells)).as_py():
             return cells
         cells = pc.utf8_trim_whitespace(cells)
-        markers = _MISSING if self._stated is None else _MISSING_IF_STATED
+        markers = _MISSING
+        if self._stated is not None:
+            markers = _MISSING_AMONG_FLOATS if pa.types.is_floating(self._stated) else _MISSING_IF_STATED
         is_missing = pc.is_in(pc.ascii_lower(cells), markers)
         return pc.if_else(is_missing, None, cells) if is_missing.true_count else cells
 

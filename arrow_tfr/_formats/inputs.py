@@ -133,6 +133,10 @@ class Input:
         Where a file's own partition column is null or absent, it gets the value of the file's Hive folder.
         """
         if self.embed_files:
+            if self.options.filters and (both := set(self.embed_files) & set(self.options.filters.columns)):
+                raise OptionError(
+                    f"--filter cannot test {listing(both)}, whose paths --embed-files replaces."
+                )
             embedding = Embedding(self.embed_files, self.allow_outside, self.options.storage_options)
             schema, batches = embedding.schema(schema), embedding.batches(batches)
         for name, type_ in folder_types(self.files).items():

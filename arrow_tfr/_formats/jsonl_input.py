@@ -30,7 +30,7 @@ from .._codec.levels import Mismatch
 from .._codec.tables import batch_of
 from .._dataset.snapshot import DataFile
 from .._objects.cells import CellReader, everyday_type
-from .._objects.typed_cells import cells_as
+from .._objects.typed_cells import cells_as, has_message_map
 from .._warnings import warn_all
 from .inputs import Batches, Input
 from .jsonl_values import cast_or_parse, from_json
@@ -126,9 +126,8 @@ def _objects_as_text(source: Input, file: DataFile) -> Iterator[tuple[int, str]]
     lines = ((number, line) for number, line in enumerate(source.texts(file), 1) if line.strip())
     for number, line in lines:
         if line.lstrip().startswith("["):
-            with contextlib.suppress(
-                msgspec.DecodeError, RecursionError
-            ):  # The first line then gets the blame.
+            # If the file is no array, the first line gets the blame.
+            with contextlib.suppress(msgspec.DecodeError, RecursionError):
                 text, end, number = "".join(source.texts(file)), 0, 1
                 for element in msgspec.json.decode(text, type=list[msgspec.Raw]):
                     start = text.index(part := bytes(element).decode(), end)
@@ -224,7 +223,7 @@ class _Inference:
         stated = spec.declared(name)
         if wanted and name not in wanted:
             return pa.null()
-        if stated and _has_element_type(stated, is_temporal):
+        if stated and (_has_element_type(stated, is_temporal) or has_message_map(stated.type)):
             return stated.type
         is_map = name in (spec.dynamic or ())
         hint = stated.type if stated else pa.map_(pa.string(), pa.null()) if is_map else None

@@ -2,6 +2,8 @@
 
 import base64
 import decimal
+import functools
+import json
 import uuid
 from typing import Any
 
@@ -26,7 +28,8 @@ def from_json(value: Any, type_: pa.DataType) -> Any:
         return [from_json(item, element) for item in value]
     if isinstance(value, dict):
         if pa.types.is_map(inner):
-            return {key: from_json(item, inner.item_type) for key, item in value.items()}
+            parse_key = str if is_text(inner.key_type) else json.loads  # A protobuf map may have other keys.
+            return {parse_key(key): from_json(item, inner.item_type) for key, item in value.items()}
         children = {child.name: child.type for child in inner} if pa.types.is_struct(inner) else {}
         return {key: from_json(item, children.get(key, pa.null())) for key, item in value.items()}
     if type(value) in (int, str, decimal.Decimal) and pa.types.is_decimal(inner):
@@ -42,24 +45,24 @@ def from_json(value: Any, type_: pa.DataType) -> Any:
     return str(value) if type(value) is int and is_text(inner) else value
 
 
+def parsed_as(type_: pa.DataType, texts: pa.Array) -> pa.Array:
+    """Cast text to a type. Arrow's own cast cannot parse durations and times of day."""
+    if pa.types.is_duration(type_):
+        return pc.replace_substring_regex(texts, f" {type_.unit}$", "").cast(pa.int64()).cast(type_)
+    if pa.types.is_time(type_):
+        return pc.utf8_replace_slice(texts, 0, 0, "1970-01-01 ").cast(pa.timestamp(type_.unit)).cast(type_)
+    return texts.cast(type_)
+
+
 def cast_or_parse(values: pa.Array, type_: pa.DataType) -> pa.Array:
     """Cast values as `cast_losslessly` does, but also parse text as dates, times and durations."""
     if not (is_text(values.type) and is_temporal(type_)):
         return cast_losslessly(values, type_)
 
-    def parse(texts: pa.Array) -> pa.Array:
-        if pa.types.is_duration(type_):
-            return pc.replace_substring_regex(texts, f" {type_.unit}$", "").cast(pa.int64()).cast(type_)
-        if pa.types.is_time(type_):
-            return (
-                pc.utf8_replace_slice(texts, 0, 0, "1970-01-01 ").cast(pa.timestamp(type_.unit)).cast(type_)
-            )
-        return texts.cast(type_)
-
     try:
-        return parse(values)
+        return parsed_as(type_, values)
     except pa.ArrowInvalid:
-        index = first_failure(values, parse)
+        index = first_failure(values, functools.partial(parsed_as, type_))
     spelling = (
         f"'90 {type_.unit}'" if pa.types.is_duration(type_) else "ISO 8601, with a zone if the type has one"
     )

@@ -165,7 +165,8 @@ def poolable(type_: pa.DataType, is_large: bool = False) -> pa.DataType:
     if pa.types.is_struct(type_):
         return pa.struct([(child.name, poolable(child.type, is_large)) for child in type_])
     if pa.types.is_map(type_):
-        return pa.map_(pa.string(), poolable(type_.item_type, is_large))
+        key_type = pa.string() if is_text(plain_type(type_.key_type)) else type_.key_type
+        return pa.map_(key_type, poolable(type_.item_type, is_large))
     if pa.types.is_fixed_size_list(type_):
         return pa.list_(poolable(type_.value_type, is_large), type_.list_size)
     if axes_of(type_)[0] and not is_tensor(type_):

@@ -315,7 +315,8 @@ def _array_or_mismatch(cells: Sequence[Any], type_: pa.DataType | None = None) -
     try:
         return pa.array(cells, type_)
     except (ValueError, TypeError, OverflowError, NotImplementedError) as error:
-        reason = str(error)
+        is_text_error = isinstance(error, UnicodeError)
+        expected = "valid Unicode" if is_text_error else f"values that one Arrow type holds exactly ({error})"
 
     def attempt(indexes: pa.Array) -> None:
         try:
@@ -324,9 +325,7 @@ def _array_or_mismatch(cells: Sequence[Any], type_: pa.DataType | None = None) -
             raise ValueError from error
 
     index = first_failure(pa.array(np.arange(len(cells))), attempt)
-    raise Mismatch(
-        index, f"holds {cells[index]!r:.60}", f"values that one Arrow type holds exactly ({reason})"
-    )
+    raise Mismatch(index, f"holds {cells[index]!r:.60}", expected)
 
 
 def everyday_type(type_: pa.DataType) -> pa.DataType:

@@ -68,8 +68,13 @@ def from_frame(df: pd.DataFrame, index: bool | None, spec: SchemaSpec, diagnosti
         known = declared or (layout.to_arrow().field(name) if name in layout else None)
         if known is None and name in (spec.dynamic or ()):
             known = pa.field(name, pa.map_(pa.string(), pa.null()))
-        if declared is None and name in df.attrs.get(NAN_KEY, ()) and column.dtype.kind == "f":
-            known = pa.field(name, pa.float64(), nullable=False)  # Its NaNs were read as values.
+        float_type = declared.type if declared else pa.float64()
+        if (
+            name in df.attrs.get(NAN_KEY, ())
+            and column.dtype.kind == "f"
+            and pa.types.is_floating(float_type)
+        ):
+            known = pa.field(name, float_type, nullable=False)  # Its NaNs were read as values.
         try:
             array, type_ = _convert_column(name, column, known, declared is not None, metadata)
         except Mismatch as mismatch:

@@ -27,7 +27,7 @@ def cells_as(
     present = np.array([cell is not None for cell in cells], bool)
     try:
         found = CellReader().read([cell for cell in cells if cell is not None], type_, nan_is_null=False)
-        if _has_message_map(type_):
+        if has_message_map(type_):
             return spread(_fitted(found, type_, cast), None if present.all() else present)
         flattener = Flattener()
         parts = list(flattener.parts(found, type_))
@@ -45,12 +45,12 @@ def cells_as(
         raise
 
 
-def _has_message_map(type_: pa.DataType, is_in_list: bool = False) -> bool:
+def has_message_map(type_: pa.DataType, is_in_list: bool = False) -> bool:
     """Tell whether a type has a map that a protobuf message can hold, but features cannot."""
     if pa.types.is_map(type_):
         return is_in_list or not is_text(type_.key_type) or pa.types.is_struct(type_.item_type)
     is_in_list = is_in_list or not pa.types.is_struct(type_)
-    return any(_has_message_map(type_.field(n).type, is_in_list) for n in range(type_.num_fields))
+    return any(has_message_map(type_.field(n).type, is_in_list) for n in range(type_.num_fields))
 
 
 def _fitted(

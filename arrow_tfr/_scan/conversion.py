@@ -13,7 +13,7 @@ from arrow_tfr_registry.compatibility import Strictness, problems_reading
 from arrow_tfr_registry.field import Field
 from arrow_tfr_registry.layout import Leaf, keys_of, leaves_of
 from arrow_tfr_registry.nesting import FLOAT, plain_type
-from arrow_tfr_registry.record_types import EXAMPLES, RAW, has_features, is_example
+from arrow_tfr_registry.record_types import EXAMPLES, MESSAGE, RAW, has_features, is_example
 from arrow_tfr_registry.schema import Schema
 
 from .._codec.assemble import Assembler
@@ -23,7 +23,7 @@ from .._codec.decoder import LIST_NAMES, Request, fixed_size
 from .._codec.direct import Exporter
 from .._codec.leniency import Leniency
 from .._codec.levels import plain
-from .._codec.messages import marked_if
+from .._codec.messages import marked_if, with_whole_oneofs
 from .._codec.metadata import TableMetadata, category_arrays
 from .._codec.ranking import example_schema
 from .._codec.tables import batch_of, join, rows_where
@@ -122,6 +122,8 @@ class Conversion:
     def project(self, columns: Sequence[str]) -> "Conversion":
         """Return the same read with only these columns. Dropped keys do not end up in dynamic maps."""
         wanted = {*columns, *(self.predicate.columns if self.predicate else ())}
+        if self.fields.record_type == MESSAGE:
+            wanted = with_whole_oneofs(wanted, self.fields.fields)
         if wanted >= set(self.fields.names) or self.fields.record_type == RAW:
             return dataclasses.replace(self, columns=tuple(columns))
         dropped = [leaf for leaf in leaves_of(self.fields) if leaf.column not in wanted]

@@ -26,9 +26,8 @@ from .partitions import folder_types, prune
 from .reader import read_batches
 from .skipping import Skipper
 
-_MOST_LISTED = (
-    20_000  # Statistics are compared with each distinct value up to this many, or else their range.
-)
+# Statistics are compared with each distinct value up to this many, or else with their range.
+_MOST_LISTED = 20_000
 
 
 def check_key_columns(schema: Schema | None, names: Sequence[str], option: str = "on") -> None:
@@ -46,6 +45,12 @@ def check_key_columns(schema: Schema | None, names: Sequence[str], option: str =
 def _values(column: pa.Array | pa.ChunkedArray) -> np.ndarray:
     """Return a key column as NumPy values, with times as integers."""
     return column.cast(counter_type(column.type)).to_numpy(zero_copy_only=False)
+
+
+def as_key(column: pa.Array) -> pa.Array:
+    """Return a column's values in a type that Arrow and pandas can sort and hash."""
+    values = plain(column)
+    return values.cast(pa.float32()) if pa.types.is_float16(values.type) else values
 
 
 class KeySet:
@@ -66,7 +71,7 @@ class KeySet:
             *read_batches(list(map(FileRange, files)), self._conversion, self.options),
         ]
         self._keys = pa.table(
-            {name: pa.chunked_array([plain(batch[name]) for batch in batches]) for name in on}
+            {name: pa.chunked_array([as_key(batch[name]) for batch in batches]) for name in on}
         )
         # For each column, its distinct values and the distinct combinations of the columns up to it.
         self._steps: list[tuple[pd.Index, pd.Index]] = []
@@ -83,15 +88,14 @@ class KeySet:
                 f"Keep one of them.",
                 column=on[0],
             )
-        self._contains(
-            self._keys[:1]
-        )  # pandas builds its hash tables on first use, which threads must not race.
+        # pandas builds its hash tables on first use, which threads must not race.
+        self._contains(self._keys[:1])
 
     def _contains(self, table: pa.Table) -> pa.Array:
         """Return a mask of the table's rows whose keys are in this set."""
         codes = np.zeros(len(table), np.int64)
         for name, (values, combinations) in zip(self._on, self._steps):
-            column, own = plain(table[name].combine_chunks()), np.full(len(table), -1)
+            column, own = as_key(table[name].combine_chunks()), np.full(len(table), -1)
             known = _values(column.drop_null())
             own[_values(column.is_valid())] = values.get_indexer(pd.Index(known, dtype=known.dtype))
             codes = combinations.get_indexer(np.where((own < 0) | (codes < 0), -1, codes * len(values) + own))

@@ -19,6 +19,7 @@ from arrow_tfr_registry.union import union
 from .._codec.decoder import Request
 from .._codec.inference import LISTS_PREFIX, Observations, folded_ragged, ragged_keys
 from .._codec.leniency import Leniency
+from .._codec.messages import with_whole_oneofs
 from .._codec.metadata import TableMetadata, merge_metadata, with_room_for
 from .._codec.overrides import Overrides, expand_globs, is_glob
 from .._codec.planning import SchemaSpec
@@ -102,6 +103,11 @@ def resolve_schema(
 def _has_no_schema(file: DataFile) -> bool:
     """Tell whether a file is known to have no stored schema. An unread sidecar may still have one."""
     return file.description.schema is None if file.description else file.checked or not file.sidecar
+
+
+def _reinterprets(type_: pa.DataType) -> bool:
+    """Tell whether reading a feature's numbers as this type gives them another meaning, or rounds them."""
+    return is_temporal(type_) or pa.types.is_uint64(type_) or pa.types.is_decimal(type_)
 
 
 def _stated_field(name: str, type_: pa.DataType, spec: SchemaSpec) -> Field:
@@ -297,6 +303,7 @@ class _Resolver:
     def _used_and_unused(self, fields: Mapping[str, Field]) -> tuple[list[Field], list[Field]]:
         """Return the fields to decode, and the fields that are not read but still claim their keys."""
         wanted = None if self._wanted is None else {*self._wanted, *(self._spec.dynamic or ())}
+        wanted = wanted and with_whole_oneofs(wanted, fields.values())
         used = [field for field in fields.values() if wanted is None or field.name in wanted]
         return used, [field for field in fields.values() if wanted is not None and field.name not in wanted]
 
@@ -381,7 +388,7 @@ class _Resolver:
             strictness = Strictness.OVERRIDE
         if strictness < Strictness.READ:
             check_readable(schema, self._files, strictness, authority)
-        self._refuse_borrowed_units(used)
+        self._refuse_borrowed_types(used)
         metadata = self._metadata(schema)
         kinds = {
             leaves_of(field)[0].kind
@@ -471,10 +478,10 @@ class _Resolver:
         encoding = "exact" if leaf.encoding == "text" else leaf.encoding
         return dataclasses.replace(field, type=shaped(leaf.value_type, leaf.axes), encoding=encoding)
 
-    def _refuse_borrowed_units(self, fields: Sequence[Field]) -> None:
-        """Raise if files with no stored schema would be read with a time unit that comes from other files.
+    def _refuse_borrowed_types(self, fields: Sequence[Field]) -> None:
+        """Raise if files with no stored schema would be read as the times, uint64 or decimals of other files.
 
-        Any integer is a valid time, so nothing else would show that such a file meant another unit.
+        Any number is valid in those types, so nothing else would show that such a file meant something else.
         """
         if not (self._stored and self._has_foreign_data):
             return
@@ -483,13 +490,13 @@ class _Resolver:
             for field in fields
             if self._spec.declared(field.name) is None
             and field.name in self.fields
-            and any(is_temporal(plain_type(leaf.value_type)) for leaf in leaves_of(field))
+            and any(_reinterprets(plain_type(leaf.value_type)) for leaf in leaves_of(field))
         ]
         bare = [file for file in self._files if names and file.size and _has_no_schema(file)]
         if bare := [file for file in bare if not file.header or self._has_any_key(file, names)]:
             raise SchemaError(
-                f"no schema is stored for this file, so the unit of its {listing(names)} is not known. If it "
-                "is that of the other files, confirm it with types= or a schema.",
+                f"no schema is stored for this file, so the type or unit of its {listing(names)} is not "
+                "known. If it is that of the other files, confirm it with types= or a schema.",
                 path=bare[0].url,
                 column=names[0],
             )

@@ -9,11 +9,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from arrow_tfr_errors import SchemaError
+from arrow_tfr_errors import SchemaError, listing
 from arrow_tfr_registry.field import Field
 from arrow_tfr_registry.layout import Claims, Leaf, leaves_of
 from arrow_tfr_registry.nesting import BYTES, is_temporal, is_variable_list, plain_type
-from arrow_tfr_registry.record_types import EXAMPLE, RAW, SEQUENCE_EXAMPLE
+from arrow_tfr_registry.record_types import EXAMPLE, RAW, SEQUENCE_EXAMPLE, is_example
 from arrow_tfr_registry.schema import Schema
 from arrow_tfr_registry.type_text import format_type
 
@@ -35,6 +35,8 @@ from .._scan.plan import open_snapshot
 from .._tfds.folder import split_sizes
 from .._warnings import warn_all
 from .tallies import SHARES, Numbers, Tally
+
+_RAW_REQUEST = Request(tuple(leaves_of(RECORD_FORMATS[RAW].fixed_schema or Schema([]))), record_type=RAW)
 
 
 @dataclasses.dataclass
@@ -114,8 +116,7 @@ def _survey(
         except SchemaError as error:
             return _Survey(files, options, Request(gather=True), advance), None, [str(error)]
     except NotAnExampleError as error:
-        raw = Request(tuple(leaves_of(RECORD_FORMATS[RAW].fixed_schema or Schema([]))), record_type=RAW)
-        return _Survey(files, options, raw, advance), RAW, [str(error)]
+        return _Survey(files, options, _RAW_REQUEST, advance), RAW, [str(error)]
 
 
 def _describe(
@@ -177,13 +178,20 @@ def inspect_source(source: Any, options: ReadOptions, advance: Advance) -> dict[
     everything = dataclasses.replace(options, limit=None)
     snapshot = matching_records(source, everything) if options.filters else open_snapshot(source, everything)
     files = with_embedded_schemas(snapshot.files, options.frame_options)
-    survey, record_type, notes = _survey(files, options, advance)
     descriptions = [*snapshot.empty, *(file.description for file in files if file.description)]
     schemas = {description.schema for description in descriptions}
     stored = schemas.pop() if len(schemas) == 1 and len(descriptions) >= len(files) else None
-    claims = Claims(leaves_of(stored) if stored else [])
+    record_type: str | None
+    if stored and not is_example(stored.record_type):
+        survey, record_type = _Survey(files, options, _RAW_REQUEST, advance), stored.record_type
+        notes = [f"Its columns are {listing(stored.names, 50)}. `head` and --html show their values."]
+    else:
+        survey, record_type, notes = _survey(files, options, advance)
+    claims = Claims(leaves_of(stored) if stored and not record_type else [])
     inferred = {(leaves_of(field)[0].key, field.sequence): field for field in survey.seen.fields()}
-    inferred |= {(field.name, False): field for field in RECORD_FORMATS[record_type].fixed_schema or ()}
+    inferred |= {
+        (field.name, False): field for field in RECORD_FORMATS[record_type and RAW].fixed_schema or ()
+    }
     features = [
         _describe(place, statistics, survey, inferred, claims.owner(*place) if len(place) == 2 else None)
         for place, statistics in sorted(survey.features.items())

@@ -39,11 +39,12 @@ class Batcher:
         }
         stacked = {column for stacker in self._stacks.values() for column in stacker.columns}
         self._others = [name for name in schema.names if name not in stacked]
-        for name in [*self._stacks, *[IS_PADDING] * pads]:
-            if name in self._others:
+        added = [*self._stacks, *[IS_PADDING] * pads]
+        for name in added:
+            if name in self._others or added.count(name) > 1:
                 raise OptionError(
-                    f"the data has a column {name!r}, which the loader would add. Leave it out with "
-                    f"columns=.",
+                    f"there already is a column {name!r}, which the loader would add. Leave it out with "
+                    "columns=, or give the stack another name.",
                     column=name,
                 )
         self.images = ImageDecoder(schema, images) if images else None

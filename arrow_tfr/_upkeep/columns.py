@@ -172,6 +172,12 @@ class _Edit:
                 path=file.url,
             )
 
+    def check_not_rounded(self, payload: TablePayload) -> None:
+        """Raise if encoding has rounded doubles to float32, unless the user's schema asks for that."""
+        for loss, name in payload.diagnostics.losses:
+            if loss == "rounded" and name not in self.given:
+                raise SchemaError(f"{name!r} holds doubles, but its type is float32.", column=name)
+
     def result(self, parts: Sequence[TableMetadata] = ()) -> Description:
         """Return the description after the edit. `parts` has the metadata of the new columns' batches."""
         added, stored = self.added or Schema([]), self.stored
@@ -276,6 +282,7 @@ def _edit_file(
                     edit.check_precision(file)
                 with _blaming_the_function(file, edit):
                     encoded = list(payload.records())
+                    edit.check_not_rounded(payload)
                 for block in encoded:
                     is_exact = file.is_exact or payload.encoder.is_exact
                     yield records[: len(block)], NewFields.of(block), is_exact

@@ -12,7 +12,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from .._codec.levels import flat_view, plain
+from .._codec.levels import flat_view
 from .._dataset.snapshot import DataFile
 from .._io.embedding import without_headers
 from .._io.entry import FileEntry
@@ -21,6 +21,7 @@ from .._io.ranges import FileRange
 from .._io.spill import Spill
 from .._io.writer import Block
 from .._scan.conversion import Conversion
+from .._scan.keys import as_key
 from .._scan.options import ReadOptions
 from .._scan.pipeline import Pipeline, Result
 from .._scan.reader import BatchReader
@@ -51,7 +52,7 @@ def _keyed_records(files: Sequence[DataFile], sort_by: Sequence[str], threads: i
         )
         batches = reader.batches(records, records.positions)
         keys = {
-            f"key {name}": pa.chunked_array([plain(batch[name]) for batch in batches]) for name in sort_by
+            f"key {name}": pa.chunked_array([as_key(batch[name]) for batch in batches]) for name in sort_by
         }
         yield Result(pa.table({**keys, _RECORD: frames}), len(records), block.size)
 

@@ -28,7 +28,8 @@ cdef int add(Buffer* part, const uint8_t* start, const uint8_t* end) except -1:
 
 
 cdef inline Cursor content(const Buffer* part) noexcept:
-    return cursor_over(<const uint8_t*>part.data, part.size)
+    """Return a part's bytes. A part that never had any has no memory, and C allows no arithmetic on NULL."""
+    return cursor_over(part.data if part.data != NULL else <uint8_t*>part, part.size)
 
 
 cdef uint32_t floats_crc(uint32_t crc, Cursor message, int depth) noexcept:

@@ -16,6 +16,7 @@ from .._dataset.manifest import Description
 from .._dataset.names import partition_values
 from .._dataset.operations import check_same_name, combine, is_later_version
 from .._dataset.snapshot import DataFile, Snapshot
+from .._io.embedding import FileHeader, headers_in
 from .._io.entry import FileEntry
 from .._io.files import requests_at_once
 from .._io.frames import FrameOptions
@@ -30,8 +31,10 @@ def adopt(files: Sequence[DataFile], names: Sequence[str]) -> list[FileEntry]:
     """Scan files that no commit lists yet, and return their manifest entries under these names."""
 
     def entry_of(pair: tuple[DataFile, str]) -> FileEntry:
-        entry, _ = survey(*pair, FrameOptions())
-        return entry.replace(matches_folders=records_match_folders(pair[0]))
+        headers: list[FileHeader] = []  # Files that were joined with `cat` have several.
+        entry, _ = survey(*pair, FrameOptions(), lambda run: headers.extend(h for _, h in headers_in(run)))
+        is_exact = bool(headers) and all(header.is_exact for header in headers)
+        return entry.replace(matches_folders=records_match_folders(pair[0]), exact=is_exact)
 
     return list(ordered_map(entry_of, zip(files, names), min(requests_at_once(files), 8)))
 

@@ -19,12 +19,13 @@ from arrow_tfr_errors import CorruptRecordError
 from .._codec.levels import plain
 from .._codec.metadata import category_arrays
 from .._dataset.manifest import Description
-from .._dataset.operations import Append
+from .._dataset.operations import Append, combine
 from .._dataset.snapshot import DataFile, Snapshot
 from .._scan.options import ReadOptions
 from .._scan.partitions import folder_values, folders_are_exact
 from .._scan.plan import plan_scan
 from .rewrite import ANY_SIZE
+from .transaction import Transaction
 
 Masks = dict[str, np.ndarray]  # for each column, a flag for each of its categories
 A = TypeVar("A", bound=Append)
@@ -53,11 +54,10 @@ class Categories:
         self, candidates: Masks, left: Sequence[DataFile], replaced: Sequence[DataFile]
     ) -> Masks:
         """Return the candidates that some row of the `replaced` files has, and none of the rows `left`."""
-        unused = self._unused(candidates, [file for file in left if file.count] if replaced else [])
         with contextlib.suppress(CorruptRecordError):  # The user may be removing a damaged partition.
-            never_used = self._unused(unused, replaced)
-            return {name: mask & ~never_used[name] for name, mask in unused.items()}
-        return unused
+            never_used = self._unused(candidates, replaced)
+            candidates = {name: mask & ~never_used[name] for name, mask in candidates.items()}
+        return self._unused(candidates, [file for file in left if file.count])
 
     def _unused(self, candidates: Masks, files: Sequence[DataFile]) -> Masks:
         """Return the candidates that no row of these files has. Reading stops once all have been seen."""
@@ -82,19 +82,21 @@ class Categories:
 
 
 def forgetting_categories(
-    operation: A, left: Sequence[DataFile], replaced: Sequence[DataFile], threads: int
+    operation: A,
+    transaction: Transaction,
+    left: Sequence[DataFile],
+    replaced: Sequence[DataFile],
+    threads: int,
 ) -> A:
     """Return an operation that also removes the categories whose last rows it replaces.
 
-    Those that its own new rows list stay.
+    `left` has the old rows that stay. The rows of the operation's own files count too.
     """
     if not (operation.stored and replaced):
         return operation
-    categories, candidates = Categories(operation.stored, threads), {}
-    for name in categories.values:
-        if (own := operation.description.metadata.categories.get(name)) is not None:
-            listed = set(map(repr, own))
-            stored = operation.stored.metadata.categories[name]
-            candidates[name] = np.array([repr(value) not in listed for value in stored], bool)
-    gone = categories.losing_last_row(candidates, left, replaced)
+    description = combine(operation.stored, operation.description)
+    categories = Categories(description, threads)
+    candidates = {name: np.ones(len(values), bool) for name, values in categories.values.items()}
+    new = [transaction.data_file(entry, description) for entry in operation.files]
+    gone = categories.losing_last_row(candidates, [*new, *left], replaced)
     return dataclasses.replace(operation, forgotten=categories.chosen(gone))

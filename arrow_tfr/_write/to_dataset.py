@@ -234,7 +234,7 @@ class DatasetDestination(Destination):
         paths = set(operation.replaced([entry_of(file).path for file in files]))
         replaced = [file for file in files if entry_of(file).path in paths]
         left = [file for file in files if entry_of(file).path not in paths]
-        return forgetting_categories(operation, left, replaced, self.options.threads)
+        return forgetting_categories(operation, self._transaction, left, replaced, self.options.threads)
 
     def _commit_without_log(self, operation: Operation) -> CommittedFiles:
         """Finish a write with manifest=False by removing replaced files. New ones are already visible."""

@@ -21,6 +21,7 @@ from arrow_tfr_storage.listing import Info
 
 from .._dataset.commits import Committed, Committer
 from .._dataset.log import ABANDONED, PENDING, Log, State
+from .._dataset.manifest import Description
 from .._dataset.markers import PendingWrite
 from .._dataset.names import (
     FOLDER,
@@ -29,12 +30,14 @@ from .._dataset.names import (
     companion_names,
     escape_glob,
     hive_parents,
+    partition_values,
     pattern_for,
     retired_name,
     with_companions,
     writer_of,
 )
 from .._dataset.operations import Append, Operation, Overwrite, Upsert
+from .._dataset.snapshot import DataFile
 from .._io.entry import FileEntry
 from .._io.writer import Block, CompressionSettings
 from .._warnings import warn_all
@@ -170,6 +173,11 @@ class Transaction:
     def listing(self) -> dict[str, Info]:
         """List all the files in the folder, by their paths within it."""
         return {relative(self.root, path): info for path, info in self.store.files_under(self.root).items()}
+
+    def data_file(self, entry: FileEntry, description: Description) -> DataFile:
+        """Return a file in the folder that no commit lists yet, so that it can be read."""
+        path, partition = join(self.root, entry.path), partition_values(entry.path)
+        return DataFile(self.store, path, Info(entry.bytes), partition, entry, description=description)
 
     def own_files(self, names: Iterable[str]) -> set[str]:
         """Return the data files and indexes among these that this write made."""

@@ -16,7 +16,6 @@ from arrow_tfr_storage.threads import ordered_map
 from .._dataset.folders import folder_contents
 from .._dataset.log import Log
 from .._dataset.manifest import Description
-from .._dataset.names import partition_values
 from .._dataset.operations import AlreadyCommittedError, Append, Upsert, combine, conflict_error
 from .._dataset.snapshot import DataFile, Snapshot
 from .._io.files import File
@@ -89,7 +88,7 @@ def commit_upsert(transaction: Transaction, append: Append, threads: int) -> Com
             left = {file.path: file for file in files} | {file.path: file for file, _ in filtered}
             replaced = [dataclasses.replace(file, chosen=None) for file, _ in filtered]
             committed = transaction.commit(
-                forgetting_categories(upsert, list(left.values()), replaced, threads)
+                forgetting_categories(upsert, transaction, list(left.values()), replaced, threads)
             )
             return dataclasses.replace(committed, added=append.files)
         except (ConflictError, MissingFileError) as error:
@@ -117,9 +116,5 @@ def _current_files(
         check_upserted_schema(contents.state.description, append.description)  # It may have new columns.
         return contents.state.version, contents.files
     listed = transaction.listing()
-    return 0, [
-        DataFile(
-            store, join(root, e.path), listed[e.path], partition_values(e.path), e, description=description
-        )
-        for e in append.adopted
-    ]
+    adopted = (transaction.data_file(entry, description) for entry in append.adopted)
+    return 0, [dataclasses.replace(file, info=listed[entry_of(file).path]) for file in adopted]

@@ -83,6 +83,7 @@ def _parameter(name: str, declared: Option, syntax: Syntax) -> inspect.Parameter
     if syntax is SWITCH:
         type_: Any = bool | None
         flag = {True: f"no-{flag}", False: flag, None: f"{flag}/--no-{flag}"}[declared.default]
+        description += " It is on by default, and this flag turns it off." * bool(declared.default)
     else:
         type_ = list[str] | None if syntax.repeats else str | None
         if declared.default is not None:

@@ -21,7 +21,8 @@ def read_schema_file(url: str, storage_options: dict[str, Any] | None) -> Schema
     """Read a schema from schema JSON, from the output of `schema show --json`, or from a TFMD file."""
     store, path = locate(url, storage_options)
     try:
-        content = store.read(path)
+        if not (content := store.read(path)).strip():
+            raise SchemaError("this file is empty.")
         if url.lower().endswith(_TFMD_SUFFIXES):
             return Schema.from_tfmd(content)
         # Unwrap the output of `schema show --json`. If this fails, from_json reports anything that is wrong.

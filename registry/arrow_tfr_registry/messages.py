@@ -6,7 +6,7 @@ docs/formats.md has the keys.
 
 import itertools
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from typing import Any, Literal
 
 import pyarrow as pa
 from google.protobuf import descriptor_pb2, descriptor_pool, message
@@ -14,6 +14,7 @@ from google.protobuf import descriptor_pb2, descriptor_pool, message
 from arrow_tfr_errors import SchemaError, listing
 
 from .field import Field
+from .record_types import is_opaque, is_plain_float
 
 MAX_NESTING, MAX_FIELDS = 15, 20_000
 _Proto = descriptor_pb2.FieldDescriptorProto
@@ -28,6 +29,7 @@ _TYPES = {
         "bool": pa.bool_(),
         "string": pa.string(),
         "bytes": pa.binary(),
+        "message": pa.binary(),  # one whose fields are not described
     },
 }
 
@@ -53,8 +55,24 @@ def descriptor_in(content: bytes, name: str) -> Any:
         ) from None
 
 
+def _has_label(field: Any, label: str) -> bool:
+    """Tell whether a field is "repeated" or "required". Newer protobuf has flags in place of `label`."""
+    if hasattr(field, f"is_{label}"):
+        return getattr(field, f"is_{label}")
+    return field.label == _Proto.Label.Value(f"LABEL_{label.upper()}")
+
+
+def _label_of(field: Any) -> str:
+    """Return "map", "packed", "repeated", "optional" for a field that can be unset, or else no label."""
+    if field.message_type and field.message_type.GetOptions().map_entry:
+        return "map"
+    if _has_label(field, "repeated"):
+        return "packed" if field.is_packed else "repeated"
+    return "optional" if field.has_presence else ""
+
+
 def _described(descriptor: Any, outer: tuple[str, ...], budget: Iterator[int]) -> list[dict[str, Any]]:
-    """Describe a message's fields. One that is recursive, or has no fields itself, is described as bytes."""
+    """Describe a message's fields. A message in it that is recursive gets no fields, and is read as bytes."""
     outer, described = (*outer, descriptor.full_name), []
     for field in (field for field in descriptor.fields if field.type != _Proto.TYPE_GROUP):
         if len(outer) > MAX_NESTING or next(budget) >= MAX_FIELDS:
@@ -62,20 +80,12 @@ def _described(descriptor: Any, outer: tuple[str, ...], budget: Iterator[int]) -
                 f"{outer[0]} is nested more than {MAX_NESTING} deep, or has over {MAX_FIELDS:,} fields at "
                 f"all depths. Declare some as bytes."
             )
-        inner, is_repeated = (
-            field.message_type,
-            getattr(field, "is_repeated", None) or getattr(field, "label", 0) == _Proto.LABEL_REPEATED,
-        )
+        inner = field.message_type
         children = _described(inner, outer, budget) if inner and inner.full_name not in outer else []
         properties = {
-            "type": "bytes" if inner and not children else _Proto.Type.Name(field.type)[5:].lower(),
-            "label": "map"
-            if inner and inner.GetOptions().map_entry
-            else "packed"
-            if is_repeated and field.is_packed
-            else "repeated"
-            if is_repeated
-            else "optional" * field.has_presence,
+            "type": _Proto.Type.Name(field.type)[5:].lower(),
+            "label": _label_of(field),
+            "required": _has_label(field, "required"),
             "oneof": field.containing_oneof
             and len(field.containing_oneof.fields) > 1
             and field.containing_oneof.name,
@@ -97,17 +107,20 @@ def _arrow_field(field: Mapping[str, Any]) -> pa.Field:
 
 
 def fields_of_message(descriptor: Any) -> list[Field]:
-    """Return a field for each of a message's own."""
+    """Return a schema field for each field of a protobuf message."""
     described = _described(descriptor, (), itertools.count())
     return [Field(field["name"], _arrow_field(field).type, protobuf=field) for field in described]
 
 
-def list_descriptor(fields: Sequence[Mapping[str, Any]], *, has_maps: bool) -> Any:
+def list_descriptor(fields: Sequence[Mapping[str, Any]], use: Literal["merge", "read", "write"]) -> Any:
     """Return the descriptor of a message whose field 1 repeats a message with these fields.
 
-    Enums are int32 in it, so that every number is kept. Without `has_maps`, a map is a list of its entries.
+    Enums are int32 in it, so that every number is kept. To "merge" repeated occurrences, protobuf needs maps
+    and opaque messages as such. To "read" and "write", they are lists of entries and bytes. To "write", plain
+    floats are also optional, because ptars would otherwise leave out -0.0.
     """
     file = descriptor_pb2.FileDescriptorProto(name="rows.proto", syntax="proto3")
+    file.message_type.add(name="Opaque")
 
     def add(proto: Any, path: str, fields: Sequence[Mapping[str, Any]]) -> None:
         oneofs = [*dict.fromkeys(field["oneof"] for field in fields if "oneof" in field)]
@@ -121,6 +134,12 @@ def list_descriptor(fields: Sequence[Mapping[str, Any]], *, has_maps: bool) -> A
                 type=type_,
                 label=_Proto.LABEL_OPTIONAL,
             )
+            if use == "write" and is_plain_float(field):
+                label = "optional"
+            if is_opaque(field) and use == "merge":
+                own.type_name = ".Opaque"
+            elif is_opaque(field):
+                own.type = _Proto.TYPE_BYTES
             if label in ("repeated", "packed", "map"):
                 own.label = _Proto.LABEL_REPEATED
             if label == "repeated" and field["type"] not in ("string", "bytes", "message"):
@@ -132,7 +151,8 @@ def list_descriptor(fields: Sequence[Mapping[str, Any]], *, has_maps: bool) -> A
                 proto.oneof_decl.add(name=f"_{name}")
             if "fields" in field:
                 inner = proto.nested_type.add(name=f"F{field['number']}Entry")
-                inner.options.map_entry, own.type_name = has_maps and label == "map", f"{path}.{inner.name}"
+                inner.options.map_entry = use == "merge" and label == "map"
+                own.type_name = f"{path}.{inner.name}"
                 add(inner, own.type_name, field["fields"])
 
     rows = {"name": "rows", "number": 1, "type": "message", "label": "repeated", "fields": fields}

@@ -1,6 +1,8 @@
 """The kinds of record that a schema can describe."""
 
 import dataclasses
+from collections.abc import Mapping
+from typing import Any
 
 
 @dataclasses.dataclass(frozen=True)
@@ -31,3 +33,13 @@ def has_features(record_type: str | None) -> bool:
 def is_example(record_type: str | None) -> bool:
     """Tell whether records of this type are Examples or SequenceExamples, as None stands for."""
     return record_type in (None, EXAMPLE, SEQUENCE_EXAMPLE)
+
+
+def is_opaque(field: Mapping[str, Any]) -> bool:
+    """Tell whether a `Field.protobuf` describes a message that is read as its serialized bytes."""
+    return field["type"] == "message" and "fields" not in field
+
+
+def is_plain_float(field: Mapping[str, Any]) -> bool:
+    """Tell whether a `Field.protobuf` describes a single float or double that cannot be unset."""
+    return field["type"] in ("float", "double") and "label" not in field

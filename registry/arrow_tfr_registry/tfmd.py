@@ -141,7 +141,9 @@ def _parse(source: Any) -> Any:
         return parsed if parsed.feature else text_format.Parse(text, schema_pb2.Schema())
     except (UnicodeDecodeError, text_format.ParseError) as text_error:
         try:
-            if isinstance(source, bytes) and (parsed := schema_pb2.Schema.FromString(source)).feature:
+            # Other messages may parse too, as a descriptor set does, but their "features" have no types.
+            parsed = schema_pb2.Schema.FromString(source if isinstance(source, bytes) else b"")
+            if any(feature.type for feature in parsed.feature):
                 return parsed
         except message.DecodeError:
             pass

@@ -20,7 +20,8 @@ SCALARS = {
     **dict.fromkeys(["INT32", "SINT32", "SFIXED32"], (0, -(2**31), 7)),
     **dict.fromkeys(["INT64", "SINT64", "SFIXED64"], (0, -(2**63), 7)),
     **{"UINT32": (0, 2**32 - 1), "FIXED64": (0, 2**64 - 1), "UINT64": (0, 2**64 - 1), "BOOL": (False, True)},
-    **{"STRING": ("", "é"), "FLOAT": (0, 0.5), "DOUBLE": (0, 0.1), "BYTES": (b"", b"\xff"), "ENUM": (0, 3)},
+    **{"FLOAT": (0, -0.0, 0.5), "DOUBLE": (0, -0.0, 0.1)},
+    **{"STRING": ("", "é"), "BYTES": (b"", b"\xff"), "ENUM": (0, 3)},
 }
 
 
@@ -122,6 +123,78 @@ def test_random_messages_read_as_protobuf_does_and_are_written_back_equal(tmp_pa
     files = dd.read_tfrecord(tmp_path / "out").to_tfrecord(tmp_path / "dask", message=class_).files
     pd.read_tfrecord(tmp_path / "out").to_tfrecord(tmp_path / "pandas")
     assert list(map(class_.FromString, load(*files, tmp_path / "pandas"))) == messages * 2
+
+
+@pytest.mark.parametrize("seed", range(30))
+def test_joined_messages_merge_as_in_protobuf_whichever_columns_are_read(tmp_path, seed):
+    class_ = random_class(chance := random.Random(seed))
+    records = [b"".join(fill(class_(), chance).SerializeToString() for _ in range(2)) for _ in range(12)]
+    table = tfr.read_table(path := save(tmp_path / "in", records), message=class_)
+    assert all(map(holds, table.to_pylist(), map(class_.FromString, records))) and len(table) == 12
+    assert (
+        tfr.read_table(path, message=class_, columns=["x1"]).to_pylist() == table.select(["x1"]).to_pylist()
+    )
+    whole = tfr.open_dataset(path, message=class_)
+    assert tfr.read_table(whole, columns=["x2"]).to_pylist() == table.select(["x2"]).to_pylist()
+
+
+def message_class(syntax, fields):
+    text = f"""name: "m.proto" syntax: "{syntax}" message_type {{name: "M" {fields}}}"""
+    return class_of(text_format.Parse(text, descriptor_pb2.FileDescriptorProto()), "M")
+
+
+TREE = message_class(
+    "proto3",
+    """field {name: "x" number: 1 type: TYPE_FLOAT}
+    field {name: "kid" number: 2 type: TYPE_MESSAGE type_name: ".M"}
+    field {name: "tokens" number: 3 type: TYPE_SINT32 label: LABEL_REPEATED}
+    field {name: "names" number: 4 type: TYPE_MESSAGE type_name: ".M.NamesEntry" label: LABEL_REPEATED}
+    nested_type {
+      name: "NamesEntry" options {map_entry: true}
+      field {name: "key" number: 1 type: TYPE_INT32} field {name: "value" number: 2 type: TYPE_STRING}
+    }""",
+)
+
+
+def test_plain_floats_keep_their_bits_through_pandas(tmp_path):
+    records = [TREE(x=x).SerializeToString() for x in (0.0, -0.0, float("nan"), 1.5)]
+    pd.read_tfrecord(save(tmp_path / "in", records), message=TREE).to_tfrecord(tmp_path / "out", message=TREE)
+    assert load(tmp_path / "out") == records
+
+
+def test_a_message_that_protobuf_would_not_parse_is_not_written(tmp_path):
+    table = tfr.decode([b"", b""], message=TREE).set_column(1, "kid", pa.array([None, b"\xff\xff"]))
+    with pytest.raises(tfr.SchemaError, match="row 1.*'kid'.*a serialized message"):
+        tfr.write_table(table, tmp_path / "out", message=TREE)
+    strict = message_class("proto2", 'field {name: "id" number: 1 type: TYPE_INT64 label: LABEL_REQUIRED}')
+    with pytest.raises(tfr.SchemaError, match="row 1.*'id'.*required"):
+        tfr.write_table(pa.table({"id": [1, None]}), tmp_path / "out", message=strict)
+
+
+def test_messages_go_through_windows_the_loader_json_and_inspect(tmp_path, cli):
+    tfr.write_records(
+        [TREE(tokens=[1, 2, 3], names={-1: "a"})], path := tmp_path / "in.tfrecord", message=TREE
+    )
+    tfr.write_table(tfr.open_dataset(path, columns=["tokens"]).windows("tokens", 2), tmp_path / "windows")
+    assert tfr.read_table(tmp_path / "windows")["tokens"].to_pylist() == [[1, 2], [2, 3]]
+    assert [batch["names"].tolist() for batch in tfr.Loader(path, 1, columns=["names"])] == [[{-1: "a"}]]
+    report = cli("inspect", path, "--json").json
+    assert report["record_type"] == "message" and "'tokens'" in report["notes"][0]
+    (schema := tmp_path / "schema.json").write_text(tfr.infer_schema(path).to_json())
+    cli("convert", path, tmp_path / "rows.jsonl")
+    cli("convert", tmp_path / "rows.jsonl", tmp_path / "back.tfrecord", "--schema", schema)
+    assert load(tmp_path / "back.tfrecord") == load(path)
+
+
+def test_shuffling_messages_with_unknown_fields_needs_the_flag_and_no_more(tmp_path, cli):
+    old = message_class("proto3", 'field {name: "x" number: 1 type: TYPE_FLOAT}')
+    tfr.write_records(
+        [TREE(x=1, tokens=[1]).SerializeToString()], path := tmp_path / "in.tfrecord", message=old
+    )
+    arguments = "convert", path, tmp_path / "out.tfrecord", "--shuffle", "1"
+    assert "rows.tfrecord" not in cli(*arguments, status=1).err
+    cli(*arguments, "--drop-unknown-fields")
+    assert load(tmp_path / "out.tfrecord") == [old(x=1).SerializeToString()]
 
 
 FILE = text_format.Parse(
