@@ -110,9 +110,8 @@ class Indexes:
         with self.cache.claim(cached, file) as is_mine:
             if may_wait and not is_mine:
                 return None
-            if found := _load_index(
-                file, self.cache.store, cached, is_cached=True
-            ):  # It has just been built.
+            # Another process may have just built it.
+            if found := _load_index(file, self.cache.store, cached, is_cached=True):
                 return found
             found = _walked(file, options)
             self.cache.put(cached, found.to_bytes(file.size, 0, _NO_CHECKSUM), file)
@@ -266,9 +265,8 @@ def store_index(file: DataFile, frame_options: FrameOptions, *, dali: bool) -> t
     if not dali:
         with warnings.catch_warnings(action="ignore"):
             index = _load_index(file, file.store, path) if is_compressed else None
-        if (
-            index is None or index.blocks is None
-        ):  # The index that was written with the file needs no windows.
+        # The index that was written with the file needs no windows.
+        if index is None or index.blocks is None:
             index = _walked(file, frame_options)
             if file.size >= SMALL:
                 put_like(

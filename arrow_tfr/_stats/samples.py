@@ -96,9 +96,8 @@ class _Thumbnails:
                 Image.open(pa.BufferReader(data), formats=_PICTURES) as image,
             ):
                 size = f"{image.width} x {image.height}"
-                image.draft(
-                    None, (_THUMBNAIL_SIDE, _THUMBNAIL_SIDE)
-                )  # A JPEG can be decoded at a fraction of its size.
+                # A JPEG can be decoded at a fraction of its size.
+                image.draft(None, (_THUMBNAIL_SIDE, _THUMBNAIL_SIDE))
                 if image.width * image.height <= self._pixels_left and max(image.size) <= _LONGEST_SIDE:
                     self._pixels_left -= image.width * image.height
                     small: Image.Image = (

@@ -52,9 +52,8 @@ def _describe_numbers(stats: Any, numbers: Mapping[str, Any]) -> None:
     if count := numbers["finite"]:
         stats.min, stats.max, stats.mean = numbers["low"], numbers["high"], numbers["mean"]
         stats.median = numbers["quantiles"][2]
-        stats.std_dev = (numbers["std"] or 0) * math.sqrt(
-            (count - 1) / count
-        )  # TFDV divides by n, not n - 1.
+        # TFDV divides by n, not n - 1.
+        stats.std_dev = (numbers["std"] or 0) * math.sqrt((count - 1) / count)
         values, weights = np.array(numbers["points"])
         stats.num_zeros = round(weights[values == 0].sum())
         edges = np.linspace(stats.min / 2, stats.max / 2, 11) * 2

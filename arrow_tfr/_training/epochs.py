@@ -132,9 +132,8 @@ class Epochs:
                     int(_WINDOW_BYTES / self._order(position.is_of_format_1).row_bytes), _WINDOW_ROWS
                 )
                 segment = WindowedSegment(rows, *layout, window, (self._seed, position.epoch, number))
-            if (
-                not number
-            ):  # What a resumed epoch has left may be too little, and some batches are then empty.
+            # What a resumed epoch has left may be too little, and some batches are then empty.
+            if not number:
                 segment.check()
             segments.append((segment, steps))
             rows = segment.rows_left_after(steps)

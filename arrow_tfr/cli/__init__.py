@@ -1,5 +1,6 @@
 """The `arrow-tfr` command. It parses flags and prints; the library does the work."""
 
+import gc
 import sys
 import warnings
 
@@ -70,4 +71,6 @@ def main() -> None:
                 "error",
                 str(error) if isinstance(error, TFRecordError) else f"{type(error).__name__}: {error}",
             )
-            sys.exit(2 if isinstance(error, OptionError) else 1)
+            status = 2 if isinstance(error, OptionError) else 1
+        gc.collect()  # Reads that the error left open give their warnings now, and so in our format.
+        sys.exit(status)
