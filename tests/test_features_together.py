@@ -353,6 +353,8 @@ def test_what_a_csv_of_one_column_cannot_tell_apart_is_said(cli):
     assert "nulls were written as empty text" in cli("convert", "a.tfrecord", "a.csv").err
     Path("b.csv").write_bytes(b"x\r\n1\r\n\r\n3\r\n")
     assert "skipped its blank lines" in cli("convert", "b.csv", "b.tfrecord").err
+    Path("c.csv").write_bytes(b'x\n"one\n\ntwo"\nthree\n\n')
+    assert not cli("convert", "c.csv", "c.tfrecord").err
 
 
 @pytest.mark.parametrize(
@@ -440,7 +442,8 @@ def test_a_number_in_csv_that_no_double_holds_stays_text(cli, cell, value):
 def test_the_records_of_a_dataset_lack_the_columns_that_it_left_out():
     tfr.write_table(pa.table({"id": [1], "email": ["secret"]}), "a.tfrecord")
     ids = tfr.open_dataset("a.tfrecord", columns=["id"])
-    assert tfr.decode(tfr.read_records(ids)).to_pylist() == [{"id": 1}]
+    for source in (ids, [ids]):
+        assert tfr.decode(tfr.read_records(source)).to_pylist() == [{"id": 1}]
     assert list(next(tfr.read_examples(ids)).features.feature) == ["id"]
 
 
@@ -463,3 +466,24 @@ def test_an_empty_file_and_a_descriptor_set_are_not_schemas(cli):
     Path("set.pb").write_bytes(descriptors.SerializeToString())
     assert "is empty" in cli("schema", "register", "k", "empty.pbtxt", status=1).err
     assert "not a TFMD schema" in cli("schema", "register", "k", "set.pb", status=1).err
+
+
+@pytest.mark.parametrize("type_", ["float32", "float64"])
+def test_a_number_in_csv_does_not_overflow_its_declared_type(cli, type_):
+    Path("q.csv").write_text("k\ninf\n1e400\n")
+    assert "'1e400'" in cli("convert", "q.csv", "q.tfrecord", "--types", f"k={type_}", status=1).err
+
+
+@pytest.mark.parametrize("order", [(1, 2), (2, 1)])
+def test_renamed_keys_and_categories_hold_for_writers_of_either_version(order):
+    registry, grade = tfr.Registry(), pa.dictionary(pa.int8(), pa.string(), ordered=True)
+    old = {"id": pa.int64(), "c": grade, "u": pa.dictionary(pa.int8(), pa.string())}
+    registry.register("s", tfr.Schema([tfr.Field(name, type_) for name, type_ in old.items()]))
+    registry.register("s", tfr.Schema([tfr.Field(n.upper(), type_, key=n) for n, type_ in old.items()]))
+    for version, grades, word in zip(order, (["lo", "hi"], ["lo", "mid", "hi"]), ("old", "new")):
+        df = pd.DataFrame({"id": [1], "c": pd.Categorical(["lo"], grades, True), "u": pd.Categorical([word])})
+        df = df.rename(columns=str.upper) if version == 2 else df
+        df.to_tfrecord("d/", schema=f"s:{version}", mode="upsert", on=df.columns[0])
+    read = pd.read_tfrecord("d")
+    assert read.to_dict("list") == {"ID": [1], "C": ["lo"], "U": ["new"]}
+    assert [read[name].cat.categories.tolist() for name in "CU"] == [["lo", "mid", "hi"], ["new"]]

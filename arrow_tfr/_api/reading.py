@@ -27,7 +27,7 @@ from .._scan.files import choose_files, count_rows
 from .._scan.memory import DecodePlan
 from .._scan.options import ReadOptions
 from .._scan.pipeline import verified_records
-from .._scan.plan import ScanPlan, open_snapshot, plan_scan, read_whole
+from .._scan.plan import PlannedSource, ScanPlan, open_snapshot, plan_scan, read_whole
 from .._scan.watching import watched
 from .._training.batching import Batcher
 from .._training.buffering import streamed_rows
@@ -150,16 +150,25 @@ def iter_batches(
 
 
 def _view_plan(source: Any, options: ReadOptions) -> ScanPlan | None:
-    """Return the plan for a `Dataset` whose rows are computed, or leave out columns of the stored records."""
-    plan = getattr(source, "_plan", None)
-    is_computed = isinstance(plan, ViewPlan) or (plan is not None and plan.options.columns is not None)
-    return plan_scan(source, options) if is_computed else None
+    """Return the plan for a source that is a computed view, and None for any other."""
+    return plan_scan(source, options) if isinstance(getattr(source, "_plan", None), ViewPlan) else None
 
 
-def _encoded(view: ScanPlan) -> Iterator[bytes]:
-    """Yield the rows of a computed view as serialized records."""
-    for batch in view.batches():
-        yield from encode(batch, schema=view.schema).to_pylist()
+def _plan_to_encode(source: Any, options: ReadOptions) -> ScanPlan | None:
+    """Return the plan for a source whose rows are not the stored records, and None for any other.
+
+    That is a computed view, or a `Dataset` that leaves out some columns.
+    """
+    parts = source if isinstance(source, list | tuple) else [source]
+    if any(isinstance(part, PlannedSource) and part._plan.options.columns is not None for part in parts):
+        return plan_scan(source, options)
+    return _view_plan(source, options)
+
+
+def _encoded(plan: ScanPlan) -> Iterator[bytes]:
+    """Yield the rows of a plan as serialized records."""
+    for batch in plan.batches():
+        yield from encode(batch, schema=plan.schema).to_pylist()
 
 
 def _checked_shard(shard: Any) -> tuple[int, int]:
@@ -194,8 +203,8 @@ def read_records(source: Source, **options: Unpack[Streaming]) -> Iterator[bytes
         [b'any', b'bytes']
     """
     read = read_options(options)
-    if view := _view_plan(source, read):
-        return _encoded(view)
+    if plan := _plan_to_encode(source, read):
+        return _encoded(plan)
     chunks = verified_records(open_snapshot(source, read).files, read)
     return (payload for records in chunks for payload in records.payloads())
 
@@ -224,8 +233,8 @@ def read_examples(source: Source, **options: Unpack[MessageStreaming]) -> Iterat
 
     read = read_options(options)
     message_class(read.spec.record_type)  # This raises before any file is opened.
-    if view := _view_plan(source, read):
-        return map(message_class(read.spec.record_type or view.schema.record_type).FromString, _encoded(view))
+    if plan := _plan_to_encode(source, read):
+        return map(message_class(read.spec.record_type or plan.schema.record_type).FromString, _encoded(plan))
     return as_messages(verified_records(open_snapshot(source, read).files, read), read.spec.record_type)
 
 

@@ -44,6 +44,17 @@ class TableMetadata:
         kept["index"] = [n for n in self.index if n not in names or n in keeps_index]
         return TableMetadata(**kept)
 
+    def renamed(self, names: Mapping[str, str]) -> "TableMetadata":
+        """Return the metadata for columns that have these new names, by their old ones."""
+        changed: dict[str, Any] = {
+            key: {names.get(n, n): v for n, v in value.items()}
+            if isinstance(value, dict)
+            else [names.get(n, n) for n in value]
+            for key, value in vars(self).items()
+        }
+        changed["labels"] = {name: label for name, label in self.labels.items() if name not in names}
+        return TableMetadata(**changed)
+
     def without_categories(self, gone: Mapping[str, Sequence[Any]]) -> "TableMetadata":
         """Return the metadata without some categories of some columns."""
         categories = dict(self.categories)

@@ -15,7 +15,7 @@ import pyarrow as pa
 
 from arrow_tfr_errors import ConflictError, OptionError, SchemaError
 from arrow_tfr_registry.nesting import plain_type
-from arrow_tfr_registry.union import union
+from arrow_tfr_registry.union import new_names, union
 
 from .._codec.metadata import merge_metadata, with_room_for
 from .._io.entry import FileEntry
@@ -267,9 +267,9 @@ def combine(stored: Description, added: Description) -> Description:
     backends = {
         name: backend for name, backend in added.metadata.backends.items() if name not in stored.schema
     }
-    metadata = merge_metadata(
-        [stored.metadata, dataclasses.replace(added.metadata, backends=backends)], schema
-    )
+    old = stored.metadata.renamed(new_names(schema, stored.schema))
+    new = dataclasses.replace(added.metadata, backends=backends).renamed(new_names(schema, added.schema))
+    metadata = merge_metadata([old, new], schema)
     return Description(
         with_room_for(schema, metadata), reference, metadata, added.partition_on, stored.other_keys
     )

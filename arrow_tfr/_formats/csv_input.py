@@ -47,12 +47,11 @@ class _CsvFile:
         self.url, self._database = file.url, database
         self._folder = tempfile.TemporaryDirectory()
         self._copy = os.path.join(self._folder.name, "copy.csv")
-        self._has_empty_quotes = self._has_escapes = self._has_blank_lines = False
+        self._has_empty_quotes = self._has_escapes = False
         with open(self._copy, "w", encoding="utf-8", newline="") as copy:
             for number, text in enumerate(source.texts(file, 1 << 20)):
                 self._has_empty_quotes |= '""' in text or text.endswith('"')
                 self._has_escapes |= "\\" in text
-                self._has_blank_lines |= "\n\n" in text.rstrip("\n")
                 # Check the number of columns before DuckDB sees the file, because its memory grows with it.
                 for line in text.split("\n", 100)[:100] if number < 2 else ():
                     if len(line) > source.options.max_columns:
@@ -61,7 +60,7 @@ class _CsvFile:
                 copy.write(text)
         top = self._sniff(lambda width: source.check_width(width, file))
         self._first_data_row, header = self._find_header(top)
-        if len(header) == 1 and self._has_blank_lines:
+        if len(header) == 1 and self._has_blank_row():
             warn_all([f'{self.url}: skipped its blank lines. In a file of one column, write a null as "".'])
         self._has_space_after_delimiter = all(name.startswith(" ") for name in header[1:])
         self._column_indexes = {
@@ -89,6 +88,17 @@ class _CsvFile:
         self._dialect = [self.delimiter, "\\" if escape == "\\" else '"']
         first = itertools.islice(self._cells(_NO_NULLS, "LIMIT 100"), 1)
         return [list(row.values()) for batch in first for row in batch[:100].to_pylist()]
+
+    def _has_blank_row(self) -> bool:
+        """Tell whether an empty line lies between two rows. DuckDB skips those without a word."""
+        quotes, follows_blank = 0, False
+        with open(self._copy, "rb") as copy:
+            for line in itertools.dropwhile(b"\n".__eq__, copy):
+                if follows_blank and line != b"\n":
+                    return True
+                quotes += line.count(b'"')
+                follows_blank = line == b"\n" and quotes % 2 == 0
+        return False
 
     def _unreadable(self, error: Exception) -> SchemaError:
         """Return our error for a file that DuckDB could not parse."""

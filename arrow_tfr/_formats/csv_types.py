@@ -89,10 +89,11 @@ def _casting(
     return _Parser(name, type_, convert, pattern, rivals)
 
 
-def _doubles(cells: pa.Array) -> pa.Array:
-    """Parse numbers. Raise ValueError for one that is too large or too small for a double."""
-    values = cells.cast(pa.float64())
-    extremes = cells.filter(pc.or_(pc.is_inf(values), pc.equal(values, 0)))
+def _floats(type_: pa.DataType, cells: pa.Array) -> pa.Array:
+    """Parse float32 or float64. Raise ValueError if a number would become infinite, or zero as a double."""
+    values = cells.cast(type_)
+    is_zero = pc.and_(pc.equal(values, 0), type_ == pa.float64())
+    extremes = cells.filter(pc.or_(pc.is_inf(values), is_zero))
     if pc.any(pc.match_substring_regex(extremes, "^[^eE]*[1-9]")).as_py():
         raise ValueError
     return values
@@ -121,7 +122,7 @@ def _parsers(delimiter: str, date_format: str | None) -> list[_Parser]:
     )
     parsers = [
         _casting("integers", pa.int64(), r"-?(0|[1-9]\d*)"),
-        _Parser("numbers", pa.float64(), _doubles, _NUMBER),
+        _Parser("numbers", pa.float64(), functools.partial(_floats, pa.float64()), _NUMBER),
         _casting("bools", pa.bool_(), "(?i:true|false)"),
         _casting("dates", pa.date32(), iso),
         *(_casting("times", type_, f"{iso}.*") for type_ in times),
@@ -163,7 +164,8 @@ class TextColumn:
         if self._stated is not None and wire_kind(self._stated) == BYTES:
             self._parsers = []
         elif self._stated is not None:
-            own = _Parser(format_type(self._stated), self._stated, functools.partial(parsed_as, self._stated))
+            parse = _floats if self._stated in (pa.float32(), pa.float64()) else parsed_as
+            own = _Parser(format_type(self._stated), self._stated, functools.partial(parse, self._stated))
             formatted = [
                 r for r in self._parsers if r.rival_group and is_temporal(r.type) == is_temporal(self._stated)
             ]

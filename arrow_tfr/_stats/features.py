@@ -190,7 +190,8 @@ def inspect_source(source: Any, options: ReadOptions, advance: Advance) -> dict[
     claims = Claims(leaves_of(stored) if stored and not record_type else [])
     inferred = {(leaves_of(field)[0].key, field.sequence): field for field in survey.seen.fields()}
     inferred |= {
-        (field.name, False): field for field in RECORD_FORMATS[record_type and RAW].fixed_schema or ()
+        (field.name, False): field
+        for field in RECORD_FORMATS[RAW if record_type else None].fixed_schema or ()
     }
     features = [
         _describe(place, statistics, survey, inferred, claims.owner(*place) if len(place) == 2 else None)

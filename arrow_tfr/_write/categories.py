@@ -98,5 +98,9 @@ def forgetting_categories(
     categories = Categories(description, threads)
     candidates = {name: np.ones(len(values), bool) for name, values in categories.values.items()}
     new = [transaction.data_file(entry, description) for entry in operation.files]
+    # The files are read under the combined description, since the operation may rename a column.
+    left, replaced = (
+        [dataclasses.replace(f, description=description) for f in files] for files in (left, replaced)
+    )
     gone = categories.losing_last_row(candidates, [*new, *left], replaced)
     return dataclasses.replace(operation, forgotten=categories.chosen(gone))

@@ -9,6 +9,7 @@ from typing import Any
 from arrow_tfr_errors import ConflictError, MissingFileError, SchemaError, listing
 from arrow_tfr_registry.layout import keys_of
 from arrow_tfr_registry.schema import Schema
+from arrow_tfr_registry.union import new_names
 from arrow_tfr_storage.filesystem import join
 from arrow_tfr_storage.listing import Info
 from arrow_tfr_storage.threads import ordered_map
@@ -58,6 +59,9 @@ def commit_upsert(transaction: Transaction, append: Append, threads: int) -> Com
     """Commit new files as an upsert. After a race, only the files that others have added are searched."""
     store, root = transaction.store, transaction.root
     description = combine(append.stored, append.description) if append.stored else append.description
+    if description.schema and append.description.schema:  # The writer may know a key by an older name.
+        names = new_names(description.schema, append.description.schema)
+        append = dataclasses.replace(append, on=tuple(names.get(name, name) for name in append.on))
     new = [File(store, join(root, entry.path), Info(entry.bytes)) for entry in append.files]
     keys = KeySet(new, description, append.on, threads)
     searched: set[str] = set()

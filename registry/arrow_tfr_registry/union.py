@@ -62,6 +62,13 @@ def _merge_two(first: Schema, second: Schema, cast: bool) -> Schema:
     return Schema(fields + added, record_type=record_type)
 
 
+def new_names(merged: Schema, part: Schema) -> dict[str, str]:
+    """Return the name that a union has for each field of one of its parts that it calls differently."""
+    renamed = [field for field in part if field.name not in merged]
+    by_key = {key: field.name for field in merged for key in _keys(field)} if renamed else {}
+    return {field.name: by_key[key] for field in renamed for key in _keys(field) if key in by_key}
+
+
 def _keys(field: Field) -> list[tuple[str, bool]]:
     """Return the field's key and aliases, each paired with whether it names a feature list."""
     return [] if field.dynamic else [(key, field.sequence) for key in keys_of(field)]
