@@ -6,7 +6,7 @@ BIN := $(VENV)/bin
 CORE := pyproject.toml setup.py $(wildcard arrow_tfr/_wire/*.pyx arrow_tfr/_wire/*.pxd arrow_tfr/_wire/*.h)
 
 .PHONY: demo test test-all lint docs interop frameworks fuzz wheels test-platforms
-.PHONY: bench bench-scale bench-remote bench-queries bench-messages bench-upkeep bench-stats bench-training bench-views bench-engines
+.PHONY: bench bench-scale bench-remote bench-queries bench-messages bench-upkeep bench-stats bench-training bench-views bench-engines bench-cores
 
 demo: $(VENV)/.installed
 	$(BIN)/python examples/demo.py
@@ -49,6 +49,10 @@ bench: $(VENV)/.installed .venv-peers/.installed
 
 bench-scale: $(VENV)/.test
 	$(BIN)/python benchmarks/scale.py $(ARGS)
+
+bench-cores: $(VENV)/.installed
+	mkdir -p build && $(CC) -O2 -shared -fPIC benchmarks/cores.c -o build/cores.so
+	LD_PRELOAD=$(CURDIR)/build/cores.so $(BIN)/python benchmarks/cores.py
 
 bench-remote: $(VENV)/.test
 	PYTHONPATH=tests $(BIN)/python benchmarks/remote.py $(ARGS)

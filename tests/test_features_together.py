@@ -458,16 +458,6 @@ def test_options_that_would_undo_each_other_are_refused(cli):
         tfr.Loader("d", 1, stack={"is_padding": ["id"]}, pad_last=True)
 
 
-def test_an_empty_file_and_a_descriptor_set_are_not_schemas(cli):
-    pytest.importorskip("tensorflow_metadata")
-    Path("empty.pbtxt").touch()
-    descriptors = descriptor_pb2.FileDescriptorSet()
-    Duration.DESCRIPTOR.file.CopyToProto(descriptors.file.add())
-    Path("set.pb").write_bytes(descriptors.SerializeToString())
-    assert "is empty" in cli("schema", "register", "k", "empty.pbtxt", status=1).err
-    assert "not a TFMD schema" in cli("schema", "register", "k", "set.pb", status=1).err
-
-
 @pytest.mark.parametrize("type_", ["float32", "float64"])
 def test_a_number_in_csv_does_not_overflow_its_declared_type(cli, type_):
     Path("q.csv").write_text("k\ninf\n1e400\n")

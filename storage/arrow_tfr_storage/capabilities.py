@@ -43,6 +43,8 @@ class Capabilities:
     has_folders: bool = True  # A folder has to be made before a file can be put in it.
     requests_at_once: int = 64
     lists_reliably: bool = True
+    # What a listing raises if another thread adds or deletes a file meanwhile. It is then tried again.
+    listing_races: tuple[type[Exception], ...] = ()
     recheck_seconds: float = 0  # how long a file is assumed unchanged, on stores where checks use a quota
     read_arguments: Mapping[str, Any] = dataclasses.field(default_factory=dict)  # for whole-file `cat_file`
 
@@ -54,7 +56,12 @@ _ONE_STREAM = Capabilities(Publish.CLOSE, Read.HANDLE, requests_at_once=1)
 _KNOWN = {
     "LocalFileSystem": Capabilities(Publish.RENAME, Read.HANDLE, True, is_local=True, requests_at_once=1),
     "MemoryFileSystem": Capabilities(
-        Publish.CLOSE, Read.WHOLE, True, create_needs_lock=True, has_folders=False
+        Publish.CLOSE,
+        Read.WHOLE,
+        True,
+        create_needs_lock=True,
+        has_folders=False,
+        listing_races=(KeyError, RuntimeError),
     ),
     "S3FileSystem": _OBJECT_STORE,
     "GCSFileSystem": _OBJECT_STORE,

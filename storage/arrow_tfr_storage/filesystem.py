@@ -165,6 +165,9 @@ class FileStore:
         fs = self.fs
         fs.invalidate_cache()
         with self.errors(path):
+            for _ in range(20 if self.can.listing_races else 0):
+                with contextlib.suppress(*self.can.listing_races):
+                    return getattr(fs, method)(path, **arguments)
             return getattr(fs, method)(path, **arguments)
 
     def info(self, path: str) -> Info | None:

@@ -170,7 +170,8 @@ def test_every_file_of_the_corpus_gets_an_answer(cli, file):
         outcome = cli(command, file, status=None)
         if is_data and "--record-type raw" not in outcome.err:
             assert (outcome.status, outcome.err) == (0, "")
-        elif is_data and command == "head":  # Another message is shown by its field numbers.
+        elif is_data and command == "head" and file.parent.name != "magenta-strings":  # Those are plain text.
+            # Another message is shown by its field numbers.
             assert outcome.status == 0 and outcome.out.startswith("record 0\n")
         else:
             assert (

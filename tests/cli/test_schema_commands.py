@@ -3,6 +3,7 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+from google.protobuf import descriptor_pb2
 
 import arrow_tfr as tfr
 from oracle import example, save
@@ -48,3 +49,13 @@ def test_a_schema_comes_from_parquet_and_goes_through_tfmd(cli):
     assert cli("schema", "register", "s", "s.pbtxt").out == "s:1\n"
     cli("convert", "t.parquet", "out", "--schema", "s")
     assert tfr.infer_schema("out") == tfr.Registry().get("s").schema
+
+
+def test_an_empty_file_and_a_descriptor_set_are_not_schemas(cli):
+    pytest.importorskip("tensorflow_metadata")
+    Path("empty.pbtxt").touch()
+    descriptors = descriptor_pb2.FileDescriptorSet()
+    tfr.Example.DESCRIPTOR.file.CopyToProto(descriptors.file.add())
+    Path("set.pb").write_bytes(descriptors.SerializeToString())
+    assert "is empty" in cli("schema", "register", "k", "empty.pbtxt", status=1).err
+    assert "not a TFMD schema" in cli("schema", "register", "k", "set.pb", status=1).err

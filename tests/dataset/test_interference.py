@@ -13,6 +13,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pytest
+from fsspec.implementations.memory import MemoryFileSystem
 
 import arrow_tfr as tfr
 from oracle import context_of
@@ -190,3 +191,24 @@ atexit.register(lambda: print(tfr.read_table(sys.argv[1], threads=2).equals(tabl
 atexit.register(tfr.write_table, table, sys.argv[1], threads=2)
 """
     assert run(code, tmp_path / "x.gz") == ["True"]
+
+
+@pytest.mark.parametrize(
+    "error", [KeyError("gone"), RuntimeError("dictionary changed size during iteration")]
+)
+def test_a_listing_in_memory_that_another_thread_disturbs_is_tried_again(monkeypatch, tmp_path, error):
+    tfr.write_table(table := pa.table({"x": [1]}), url := f"memory://{tmp_path.name}/")
+    failures = {name: [error] for name in ("ls", "find", "info")}
+
+    def disturbed(name, real):
+        def method(*arguments, **keywords):
+            if failures[name]:
+                raise failures[name].pop()
+            return real(*arguments, **keywords)
+
+        return method
+
+    for name in failures:
+        monkeypatch.setattr(MemoryFileSystem, name, disturbed(name, getattr(MemoryFileSystem, name)))
+    tfr.write_table(table, url, mode="append")
+    assert tfr.read_table(url)["x"].to_pylist() == [1, 1] and not failures["ls"]
