@@ -119,8 +119,10 @@ def compare_with_protobuf(payload):
     try:
         table = tfr.decode([payload], threads=1)
     except tfr.SchemaError as error:
-        if context is not None and "raw" in str(error):  # Another message, whose fields are all unknown.
-            assert not (context or lists or _without_unknown_fields(payload))
+        if context is not None and "raw" in str(error):
+            # As another message, it must have no value, and have unknown fields or a message as a key.
+            assert not any([*context.values(), *lists.values()])
+            assert not _without_unknown_fields(payload) or any(key[:1] == "\n" for key in [*context, *lists])
         elif context is not None and _without_unknown_fields(payload):
             assert any(len({step[0] for step in steps if step}) > 1 for steps in lists.values())
         return None
