@@ -14,7 +14,7 @@ import pyarrow.json
 import pyarrow.parquet as pq
 
 import arrow_tfr as tfr
-from arrow_tfr._io.statistics import StatisticsBuilder
+from arrow_tfr._io.statistics_builder import StatisticsBuilder
 from arrow_tfr.cli import main as command
 from timing import compare_cpu, run_with_folder
 from workloads import events, make

@@ -90,7 +90,8 @@ def small_files(folder):
     """2,000 files of 30 clicks rows"""
     table = make("clicks", workloads.SMALL_FILES * workloads.SMALL_ROWS)
     shutil.rmtree(folder / "small", ignore_errors=True)
-    tfr.write_table(table, folder / "small", max_rows_per_file=workloads.SMALL_ROWS, manifest=False)
+    as_other_tools_write = {"manifest": False, "embed_schema": False}
+    tfr.write_table(table, folder / "small", max_rows_per_file=workloads.SMALL_ROWS, **as_other_tools_write)
     assert tfr.read_table(folder / "small").select(table.column_names).equals(table)
     return lambda: tfr.read_table(folder / "small")
 

@@ -57,9 +57,9 @@ def path(tmp_path):
 
 @pytest.fixture
 def tiny_blocks(monkeypatch):
-    """Makes statistics describe blocks of about 64 kB, in files of any size."""
-    monkeypatch.setattr("arrow_tfr._io.statistics._LEAST_BLOCK", 1 << 16)
-    monkeypatch.setattr("arrow_tfr._io.statistics.SMALL", 0)
+    """Makes statistics describe blocks of 32 to 64 kB, in files of any size."""
+    monkeypatch.setattr("arrow_tfr._io.statistics_builder._LEAST_BLOCK", 1 << 15)
+    monkeypatch.setattr("arrow_tfr._io.statistics_builder.SMALL", 0)
 
 
 @pytest.fixture(scope="session")

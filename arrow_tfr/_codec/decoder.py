@@ -285,6 +285,8 @@ def _headers(
     for (kind, content), rows in sections.items():
         for row in rows if kind == Section.SCHEMA else ():
             file = origin.file_at(first + row)
+            if file and file.header and file.header.is_repeated_by(content):
+                continue
             if file and (file.header or not file.is_known):
                 record = memoryview(records.data)[records.starts[first + row] : records.ends[first + row]]
                 if header := FileHeader.of_section(content, record):

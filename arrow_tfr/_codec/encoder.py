@@ -56,7 +56,9 @@ class Encoder(abc.ABC):
 
     def afresh(self) -> Self:
         """Return a copy for encoding other data, with its own diagnostics that start with these losses."""
-        return dataclasses.replace(self, diagnostics=Diagnostics(set(self.diagnostics.losses)))
+        copy = object.__new__(type(self))  # `dataclasses.replace` takes a tenth of the time to encode a row.
+        vars(copy).update(vars(self), diagnostics=Diagnostics(set(self.diagnostics.losses)))
+        return copy
 
     def encode(self, batch: pa.RecordBatch, *, framed: bool, ruled: Sequence[Field] | None = None) -> Block:
         """Check a batch against the schema's rules, and return its records.
@@ -120,7 +122,8 @@ class FeatureEncoder(Encoder):
         sources = [pair for f in others for pair in self.sources(f, columns.get(f.name), len(batch), nulls)]
         if len(columns) > 1:
             self._check_dynamic_maps(columns)
-        inputs, suffixes = _sorted_by_key([*children, *sources]), sections_for(nulls, len(batch))
+        inputs = _sorted_by_key([*children, *sources]) if sources else [child for _, child in children]
+        suffixes = sections_for(nulls, len(batch))
         return _encode(inputs, len(batch), self.schema.record_type, framed, batch._export_to_c, suffixes)
 
     def sources(
@@ -291,8 +294,7 @@ class _Binding:
 
     types: pa.Schema
     names: list[str]
-    children: list[tuple[bytes, Child]]  # the columns that the core takes directly, with their keys
-
+    children: list[tuple[bytes, Child]]  # the columns that the core takes directly, sorted by their keys
     others: list[Field]  # the fields that need conversion, or that the batches lack
 
     @classmethod

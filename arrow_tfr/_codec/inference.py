@@ -194,15 +194,16 @@ def is_inferable(schema: Schema) -> bool:
 
     Lists do not count, since they may all have one element. Nor do bytes, since they may all be text.
     """
-    are_plain = all(field._is_bare and field.type != pa.binary() for field in schema)
-    return are_plain and schema.names == sorted(schema.names)
+    names = schema.names
+    return names == sorted(names) and all(f._is_bare and f.type.id != pa.lib.Type_BINARY for f in schema)
 
 
 def misleads_inference(data: pa.Table | pa.RecordBatch) -> bool:
     """Tell whether the data has a column with no value, or text that a NUL would make look like bytes."""
-    columns = [getattr(column, "chunks", [column]) for column in data.columns if is_text(column.type)]
-    texts = (chunk.buffers()[-1] or b"" for chunks in columns for chunk in chunks)
-    is_blank = any(column.null_count == len(column) for column in data.columns)
+    columns = data.columns
+    text_columns = [getattr(column, "chunks", [column]) for column in columns if is_text(column.type)]
+    texts = (chunk.buffers()[-1] or b"" for chunks in text_columns for chunk in chunks)
+    is_blank = any(column.null_count == len(column) for column in columns)
     return is_blank or not all(np.frombuffer(text, np.uint8).min(initial=1) for text in texts)
 
 

@@ -19,6 +19,7 @@ from .._codec.metadata import TableMetadata
 from .._io.embedding import NO_HEADER, FileHeader, headers_in
 from .._io.files import requests_at_once
 from .._io.frames import FrameOptions, read_frames
+from .._io.runs import FastPathError, first_record
 from .manifest import Description
 from .snapshot import DataFile
 
@@ -75,14 +76,22 @@ def with_embedded_schemas(files: Sequence[DataFile], frame_options: FrameOptions
     def described(file: DataFile) -> DataFile:
         if file.is_known or file.header or (file.sidecar and not file.checked):
             return file
-        header = NO_HEADER
-        with contextlib.suppress(CorruptRecordError):  # The read itself reports it.
-            for records in read_frames(file, frame_options, stop=1):
-                header = next((found for _, found in headers_in(records.verified(True)[0])), header)
+        header = _header_of(file, frame_options)
         description = description_in(header, file.url) if header.schema else None
         return dataclasses.replace(file, header=header, description=description, checked=True)
 
     return list(ordered_map(described, files, requests_at_once(files)))
+
+
+def _header_of(file: DataFile, frame_options: FrameOptions) -> FileHeader:
+    """Return the header in a file's first record. Damage gives none, since the read itself reports that."""
+    chunks = []
+    try:
+        chunks.append(first_record(file, frame_options))
+    except (FastPathError, OSError):
+        with contextlib.suppress(CorruptRecordError):
+            chunks += (records.verified(True)[0] for records in read_frames(file, frame_options, stop=1))
+    return next((header for records in chunks for _, header in headers_in(records)), NO_HEADER)
 
 
 def another_schema(where: Mapping[str, Any]) -> SchemaError:

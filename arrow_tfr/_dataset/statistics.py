@@ -13,7 +13,8 @@ from .._codec.survey import Surveyor
 from .._io.files import File, requests_at_once
 from .._io.frames import FrameOptions, read_frames
 from .._io.index import SMALL
-from .._io.statistics import Statistics, StatisticsBuilder
+from .._io.statistics import Statistics
+from .._io.statistics_builder import StatisticsBuilder
 from .._io.writer import Block
 from .index_cache import IndexCache
 from .indexes import Indexes, content_checksum, read_if_present

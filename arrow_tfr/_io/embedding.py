@@ -30,6 +30,10 @@ class FileHeader:
         flags = _EXACT * self.is_exact | _AMENDS * self.amends
         return extension.section(Section.SCHEMA, checksum + bytes([flags]) + self.schema)
 
+    def is_repeated_by(self, content: bytes) -> bool:
+        """Tell whether the content of a record's schema section holds this header's schema."""
+        return bool(self.schema) and content[4:] == self.schema
+
     @classmethod
     def of_section(cls, content: bytes, record: Any) -> "FileHeader | None":
         """Parse the content of a record's schema section. Return None if the features have been changed."""

@@ -59,18 +59,19 @@ class EntryBuilder:
 
     def add_frames(self, bounds: np.ndarray) -> None:
         """Count the next frames. `bounds` holds the start of each, and then the end of the last."""
-        bounds = bounds - bounds[0] + self.frame_bytes
+        base = self.frame_bytes - int(bounds[0])  # It turns a bound into an offset in the file.
+        end = base + int(bounds[-1])
         if not self.rows and len(bounds) > 1:
-            self._first_frame = int(bounds[1])
-        while bounds[-1] > self._stride * _MAX_OFFSETS:
+            self._first_frame = base + int(bounds[1])
+        while end > self._stride * _MAX_OFFSETS:
             self._stride *= 2
             self._marks = {mark: at for mark, at in self._marks.items() if mark % self._stride == 0}
         first = (self.frame_bytes // self._stride + 1) * self._stride
-        for mark in range(first, bounds[-1] + 1, self._stride):
-            index = int(np.searchsorted(bounds, mark))
-            self._marks[mark] = self.rows + index, int(bounds[index])
+        for mark in range(first, end + 1, self._stride):
+            index = int(bounds.searchsorted(mark - base))
+            self._marks[mark] = self.rows + index, base + int(bounds[index])
         self.rows += len(bounds) - 1
-        self.frame_bytes = int(bounds[-1])
+        self.frame_bytes = end
 
     def add_bytes(self, data: bytes | memoryview) -> None:
         """Add the next stored bytes, after any compression, to the size and the checksums."""

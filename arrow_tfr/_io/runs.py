@@ -23,6 +23,7 @@ from .frames import HEADER, FrameOptions, Positions, Records
 
 # A small file takes the fast path only if it decompresses to less than this many times its size.
 _MAX_INFLATED = 64
+_MAX_READ_FOR_ONE_RECORD = 1 << 16
 
 
 class FastPathError(Exception):
@@ -111,6 +112,18 @@ def small_content(file: File, frame_options: FrameOptions) -> bytes:
         if inflater.problem or len(content) == max_size:
             raise FastPathError
     return content
+
+
+def first_record(file: File, frame_options: FrameOptions) -> Records:
+    """Return the first record of a small local file, verified."""
+    if not (file.is_local and file.size <= _MAX_READ_FOR_ONE_RECORD):
+        raise FastPathError
+    content = small_content(file, frame_options)
+    found = framing.scan(content, 0, 1, frame_options.max_record_size)
+    if not (found and found[0]):
+        raise FastPathError
+    starts, ends = np.frombuffer(found[0], np.int64), np.frombuffer(found[1], np.int64)
+    return Records(memoryview(content), ends, Positions(file, starts, 0, 0))
 
 
 def joined(files: Sequence[File], contents: Sequence[bytes], frame_options: FrameOptions) -> Records:

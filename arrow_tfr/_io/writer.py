@@ -18,7 +18,7 @@ from .embedding import NO_HEADER, FileHeader
 from .entry import EntryBuilder, FileEntry
 from .frames import FOOTER, HEADER
 from .index import SMALL, IndexBuilder
-from .statistics import StatisticsBuilder
+from .statistics_builder import StatisticsBuilder
 
 Companions = tuple[bytes | None, bytes | None]  # a data file's index and statistics; a small file has neither
 

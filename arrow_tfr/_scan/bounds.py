@@ -50,7 +50,7 @@ def bounds_of(
         has_stand_in = (
             field.default is not None
             or name in file.partition
-            or sum(k.encode() in statistics.columns for k in leaf.keys) > 1
+            or sum(k.encode() in statistics.columns or not statistics.has_all_keys for k in leaf.keys) > 1
         )
         nulls += [-1 if n is None or (n and has_stand_in) else n for n in column.nulls]
         nans += column.nans

@@ -52,7 +52,7 @@ class BoundColumns:
     """The inputs of one batch with their buffers, which stay valid as long as this lives."""
 
     def __init__(self, inputs: list[Source], rows: int) -> None: ...
-    def scalar_keys(self) -> tuple[tuple[bytes, int], ...]:
+    def scalar_keys(self) -> list[tuple[bytes, int]]:
         """Return the key and the kind of each scalar column."""
     def fold(self, zones: Any, places: Any, rows: Any) -> None:
         """Add some rising rows of each scalar column to the zone at its place."""

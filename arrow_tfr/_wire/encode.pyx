@@ -58,6 +58,7 @@ cdef class Input:
     cdef Column column
     cdef Layout layout
     cdef tuple owners
+    cdef tuple key_and_kind
 
 
 @cython.final
@@ -71,7 +72,7 @@ cdef class Child(Input):
         cdef int depth = len(widths) - (kind == BYTES)
         if index < 0 or not BYTES <= kind <= INT64 or not 0 <= depth - in_lists <= 1:
             raise ValueError("a child needs a kind, and one list at most in each feature")
-        self.owners = (key,)
+        self.key_and_kind = key, kind
         self.column.kind, self.column.in_lists, self.column.key_size = kind, in_lists, len(key)
         self.column.key = key
         self.layout.child, self.layout.depth, self.layout.nullable = index, depth, nullable
@@ -100,7 +101,8 @@ cdef class Source(Input):
         if not (map_offsets is None) == (key_offsets is None) == (key_bytes is None):
             raise ValueError("a map needs offsets and keys")
         self.rows, self.layout.child = rows, -1
-        self.owners = (key, values, value_offsets, offsets, mask, list_offsets, list_mask,
+        self.key_and_kind = key, kind
+        self.owners = (values, value_offsets, offsets, mask, list_offsets, list_mask,
                        map_offsets, key_offsets, key_bytes, doubles, rests)
         c.kind, c.in_lists, c.key_size = kind, list_offsets is not None, len(key)
         c.key = key
@@ -374,6 +376,7 @@ cdef struct Batch:
     int64_t rows
     bint sequence_example
     bint framed
+    bint is_extended  # whether any record may have corrections or a suffix
     int64_t* maps[2]  # for each row, the context's and the feature lists' size; later, their write position
     int64_t* bounds
     int64_t* corrections[3]  # for each row, their size and later their write position; their start and end
@@ -385,6 +388,10 @@ cdef int64_t lay_out(Batch* b) noexcept nogil:
     """Fill in the bounds. Returns the first row that is too long, or -1."""
     cdef int64_t row, size
     cdef size_t i
+    b.is_extended = b.suffix_offsets != NULL
+    for i in range(b.num_columns):
+        b.is_extended |= b.columns[i].doubles != NULL
+    memset(b.maps[0], 0, (24 if b.is_extended else 16) * b.rows)
     for i in range(b.num_columns):
         measure(&b.columns[i], b.rows, b.maps[b.columns[i].in_lists])
         if b.columns[i].doubles != NULL:
@@ -392,7 +399,7 @@ cdef int64_t lay_out(Batch* b) noexcept nogil:
     b.bounds[0] = 0
     for row in range(b.rows):
         size = field_size(b.maps[0][row]) + (field_size(b.maps[1][row]) if b.sequence_example else 0)
-        if b.corrections[0][row]:
+        if b.is_extended and b.corrections[0][row]:
             size += section_size(b.corrections[0][row])
         if b.suffix_offsets != NULL:
             size += b.suffix_offsets[row + 1] - b.suffix_offsets[row]
@@ -430,14 +437,15 @@ cdef void put_rows(Batch* b, uint8_t* out) noexcept nogil:
             if b.sequence_example:
                 p, size = open_field(p + size, FEATURE_LISTS, b.maps[1][end]), b.maps[1][end]
                 b.maps[1][end] = p - out
-            open_extension(b, end, out, p + size)
+            if b.is_extended:
+                open_extension(b, end, out, p + size)
             end += 1
         for i in range(b.num_columns):
             put_column(b.columns[i], start, end, out, b.maps[b.columns[i].in_lists])
             if b.columns[i].doubles != NULL:
                 put_corrections(b.columns[i], start, end, out, b.corrections[0], b.corrections[2])
         for row in range(start, end):
-            if b.corrections[2][row]:
+            if b.is_extended and b.corrections[2][row]:
                 close_section(out + b.corrections[1][row], out + b.corrections[2][row])
             if b.framed:
                 seal(out + b.bounds[row], b.bounds[row + 1] - b.bounds[row] - HEADER - FOOTER)
@@ -496,10 +504,7 @@ cdef class BoundColumns:
         return is_scalar(&self.columns[i]) and self.columns[i].num_slots == <size_t>self.rows
 
     def scalar_keys(self):
-        return tuple([
-            ((<const char*>self.columns[i].key)[:self.columns[i].key_size], self.columns[i].kind)
-            for i in range(len(self.inputs)) if self.has_scalars(i)
-        ])
+        return [(<Input>self.inputs[i]).key_and_kind for i in range(len(self.inputs)) if self.has_scalars(i)]
 
     def fold(self, uint8_t[::1] zones not None, const int64_t[::1] places, const int64_t[::1] rows):
         cdef Py_ssize_t i, start, stop, used = 0, count = len(self.inputs), size = rows.shape[0]
@@ -507,7 +512,9 @@ cdef class BoundColumns:
         cdef bint fits = True
         cdef Zone* zone
         with nogil:
-            for i in range(size):
+            if is_run:
+                fits = 0 <= rows[0] <= rows[size - 1] < self.rows
+            for i in range(0 if is_run else size):
                 fits &= 0 <= rows[i] < self.rows
             for i in range(places.shape[0]):
                 fits &= places[i] < <int64_t>(zones.shape[0] // sizeof(Zone))
@@ -567,7 +574,6 @@ def encode(
         b.columns[i].payloads = payloads
         payloads += b.columns[i].num_slots
     with nogil:
-        memset(b.maps[0], 0, 24 * rows)
         bound = bind_all(&b, layouts, &columns.batch, <uint8_t*>(b.corrections[2] + rows))
         if bound >= 0:
             too_long = lay_out(&b)

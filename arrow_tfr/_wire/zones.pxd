@@ -2,7 +2,7 @@
 
 from libc.math cimport INFINITY
 from libc.stdint cimport INT64_MAX, INT64_MIN, int64_t, uint8_t, uint64_t
-from libc.string cimport memcmp, memcpy
+from libc.string cimport memcmp, memcpy, memset
 
 from .machine cimport likely, load64, swap_bytes
 from .source cimport Column, present
@@ -21,7 +21,7 @@ cdef enum:
     KEPT_BYTES = 33  # of a bytes value. The last one only shows that the value was cut.
 
 
-# What is known of one column in one block. `ZONE` in `_io/statistics.py` has the same layout.
+# What is known of one column in one block. `ZONE` in `_io/statistics_builder.py` has the same layout.
 cdef struct Zone:
     int64_t values, nulls, nans
     int64_t low, high
@@ -91,9 +91,11 @@ cdef inline void fold_bytes(const Column* c, int64_t start, int64_t stop, Zone* 
         size = min(size, <size_t>KEPT_BYTES)
         if is_first or (word <= low and compare(value, size, z.low_bytes, z.low_size) < 0):
             low, z.low_size = word, size
+            memset(z.low_bytes, 0, KEPT_BYTES)
             memcpy(z.low_bytes, value, size)
         if is_first or (word >= high and compare(value, size, z.high_bytes, z.high_size) > 0):
             high, z.high_size = word, size
+            memset(z.high_bytes, 0, KEPT_BYTES)
             memcpy(z.high_bytes, value, size)
         is_first = False
     z.low, z.high = low, high

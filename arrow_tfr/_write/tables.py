@@ -91,7 +91,7 @@ class TablePayload:
         # The categories that rows use, as the repr of their JSON.
         self._used: dict[str, set[str]] = collections.defaultdict(set)
         self._header: FileHeader | None = None
-        self._key_bytes = 0.0  # about what keys and the encoder's scratch space add to each row
+        self._added_bytes = 0.0  # about how much larger a row is while it is encoded than in Arrow
         self._lock = threading.Lock()
 
     def refuse_lossy_messages(self) -> None:
@@ -106,19 +106,15 @@ class TablePayload:
             )
 
     def _plan_from(self, sample: pa.Table | pa.RecordBatch) -> None:
-        """Settle the files' header and the size of a row's keys, from the table or a stream's first batch."""
+        """Settle the files' header and estimate a row's size, from the table or a stream's first batch."""
         embeds = self._options.embed_schema
         is_partial = len(self.schema) > sample.num_columns
         always = embeds and is_inferable(self.schema) and (is_partial or misleads_inference(sample))
         self._header = header_for(
             self.schema, self._metadata, is_exact=self.encoder.is_exact, embeds=embeds, always=always
         )
-        self._key_bytes = 16 + sum(
-            4
-            + sum(len(leaf.key) + 10 for leaf in leaves_of(self.schema[name]))
-            * (1 - column.null_count / len(column))
-            for name, column in zip(sample.schema.names, sample.columns)
-        )
+        fields = map(self.schema.__getitem__, sample.schema.names)
+        self._added_bytes = 16 + sum(map(_added_size, fields, sample.columns))
 
     def _observe(self, batch: pa.RecordBatch) -> None:
         """Note a batch's categories, and which rules it may break. One test of it all costs least."""
@@ -237,7 +233,7 @@ class TablePayload:
         target, size = batch_bytes(len(self.schema)), 0.0
         slices: list[pa.RecordBatch] = []
         for batch in filter(len, batches):
-            row_size = self._key_bytes + self._value_bytes(batch) / len(batch)
+            row_size = self._added_bytes + self._value_bytes(batch) / len(batch)
             step = max(int(target / row_size), 1)
             for start in range(0, len(batch), step):
                 part = batch.slice(start, min(step, len(batch) - start)) if step < len(batch) else batch
@@ -273,6 +269,16 @@ class TablePayload:
             except Mismatch:  # The encoder raises for such a value, if a row uses it.
                 return
             self._categories[name] = merge_categories(name, [known, values_to_json(values)], type_.ordered)
+
+
+def _added_size(field: Field, column: pa.Array | pa.ChunkedArray) -> float:
+    """Estimate the bytes that encoding a column adds to a row, beyond the column's size in Arrow.
+
+    A value gains its key and 4 bytes of scratch space. A null number takes room only in Arrow.
+    """
+    nulls, keys = column.null_count / len(column), sum(len(leaf.key) + 10 for leaf in leaves_of(field))
+    width = column.type.bit_width // 8 if nulls and pa.types.is_primitive(column.type) else 0
+    return 4 + keys * (1 - nulls) - width * nulls
 
 
 def _joined(slices: list[pa.RecordBatch]) -> pa.RecordBatch:

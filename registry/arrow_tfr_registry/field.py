@@ -78,8 +78,8 @@ class Field:
 
     def __post_init__(self) -> None:
         normalize = functools.partial(object.__setattr__, self)
-        if self._is_bare:  # A fast path, since most fields of a wide table are bare.
-            vars(self).update(key=None, _rules=None, _leaves=lay_out(self))
+        if self._has_only_a_plain_type():  # A fast path, since most fields of a wide table are bare.
+            vars(self).update(key=None, _rules=None, _is_bare=True, _leaves=lay_out(self))
             return
         if isinstance(self.type, str):
             normalize("type", parse_type(self.type))
@@ -130,9 +130,13 @@ class Field:
         needs_version_2 = self.labels or self.doc or self.tfds or self._rules
         return 2 if needs_version_2 or self.encoding not in (None, "raw", "tensor", "exact") else 1
 
-    @property
+    @functools.cached_property
     def _is_bare(self) -> bool:
-        """Whether it has only a name and the type int64, float32, string or binary, with no other setting."""
+        """The result of `_has_only_a_plain_type`, once the arguments are in their normal form."""
+        return self._has_only_a_plain_type()
+
+    def _has_only_a_plain_type(self) -> bool:
+        """Tell whether it has only a name and the type int64, float32, string or binary."""
         return (
             type(self.name) is str
             and type(self.type) is pa.DataType

@@ -8,6 +8,7 @@ import msgspec
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+import pyarrow.compute as pc
 import pytest
 
 import arrow_tfr as tfr
@@ -73,6 +74,42 @@ def test_statistics_stay_small_however_many_columns_there_are(tmp_path):
     assert all(
         len(entry["statistics"]) < 700 for entry in msgspec.json.decode(manifest.read_bytes())["files"]
     )
+
+
+@pytest.mark.parametrize("jitter", [0, 5])
+@pytest.mark.parametrize("type_", [pa.int64(), pa.float64(), pa.string()])
+def test_a_wide_table_keeps_the_statistics_of_its_ordered_column(tmp_path, type_, jitter):
+    random = np.random.default_rng(0)
+    columns = {f"noise{n}": random.integers(0, 1000, 4000) for n in range(100)}
+    columns |= {f"constant{n}": np.zeros(4000, np.int64) for n in range(100)}
+    ts = pa.array(10_000 + np.arange(4000) + random.integers(0, jitter + 1, 4000)).cast(type_)
+    table = pa.table(columns | {"ts": ts})
+    tfr.write_table(table, path := tmp_path / "d")
+    sevens = table.filter(pc.field("noise99") == 7)
+    assert times(path, [("noise99", "==", 7)]) == sevens["ts"].to_pylist()
+
+    with open(path, "r+b") as file:  # A read that does not skip the middle now fails.
+        file.seek(path.stat().st_size // 2)
+        file.write(bytes(100))
+    late = ts[3900].as_py()
+    assert times(path, [("ts", ">", late)]) == [time for time in ts.to_pylist() if time > late]
+
+
+def test_an_alias_that_has_no_statistics_loses_no_row(tmp_path, cli):
+    random = np.random.default_rng(0)
+    noise = {f"noise{n}": random.integers(0, 1000, 8000) for n in range(40)}
+    new = pa.array(np.arange(8000), mask=np.arange(8000) == 7000)
+    old = pa.array(np.full(8000, -1), mask=np.arange(8000) != 7000)
+    path = tmp_path / "other.tfrecord"
+    tfr.write_table(pa.table(noise | {"new": new, "old": old}), path, manifest=False, embed_schema=False)
+    cli("index", path)
+    schema = tfr.Schema([tfr.Field("new", "int64", aliases=["old"])])
+    assert tfr.read_table(path, schema=schema, filters=[("new", "<", 0)])["new"].to_pylist() == [-1]
+
+
+def test_text_bounds_keep_their_final_zero_bytes(tmp_path):
+    tfr.write_table(pa.table({"ts": [b"a", b"b\0\0"]}), tmp_path / "d")
+    assert times(tmp_path / "d", [("ts", ">", b"b\0")]) == [b"b\0\0"]
 
 
 @pytest.mark.parametrize("fault", ["missing", "empty", "flipped", "another file's"])
