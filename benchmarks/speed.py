@@ -28,7 +28,9 @@ def source(peers, folder, name):
 
 
 def clear(folder):
-    (folder / "out").unlink(missing_ok=True)
+    """Remove the last output, with its manifest, index and statistics."""
+    for path in [folder / "out", *folder.glob(".arrow_tfr/**/*.out.*")]:
+        path.unlink(missing_ok=True)
 
 
 def copy_and_checksum(path, out=None):
