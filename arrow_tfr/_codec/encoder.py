@@ -316,7 +316,7 @@ def _sorted_by_key(sources: Iterable[tuple[bytes, Source | Child]]) -> list[Sour
 
 
 def _encode(
-    inputs: list[Source | Child],
+    inputs: list[Source | Child] | list[Child],
     rows: int,
     record_type: str,
     framed: bool,

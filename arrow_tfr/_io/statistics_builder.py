@@ -48,11 +48,11 @@ class StatisticsBuilder:
 
     def __init__(self) -> None:
         self._places: dict[Key, int] = {}  # each followed key's place in a block's zones
-        self._follows_all = True
+        self._is_on_trial = True
+        self._follows_all = True  # whether every scalar key so far has been followed
         self._last: tuple[Sequence[Key] | None, np.ndarray] = None, np.zeros(0, np.int64)  # a cache of places
         self._zones: list[np.ndarray] = []  # the bytes of each block's zones
         self._marks: list[tuple[int, int]] = []  # the first record of each block, and its offset
-        self._block_size = _LEAST_BLOCK
         self._end = (0, 0)
 
     def add(self, bounds: np.ndarray, columns: BoundColumns | None, rows: np.ndarray | None) -> None:
@@ -65,14 +65,13 @@ class StatisticsBuilder:
         while start < len(bounds) - 1:
             # Blocks grow as the file does, so that their number stays small.
             offset = base + int(bounds[start])
-            size = max(self._block_size, offset // _MOST_BLOCKS)
+            size = _LEAST_BLOCK if self._is_on_trial else max(2 * _LEAST_BLOCK, offset // _MOST_BLOCKS)
             if not self._marks or offset >= self._marks[-1][1] + size:
                 if len(self._marks) == _TRIAL_BLOCKS:
                     self._end_trial()
+                    places = self._places_of(keys)
                 self._marks.append((record + start, offset))
                 self._zones.append(np.zeros(len(self._places) * ZONE.itemsize, np.uint8))
-                if self._last[0] is None:
-                    places = self._places_of(keys)
             if (missing := len(self._places) * ZONE.itemsize - len(self._zones[-1])) > 0:
                 self._zones[-1] = np.concatenate([self._zones[-1], np.zeros(missing, np.uint8)])
             stop = int(bounds[:-1].searchsorted(self._marks[-1][1] + size - base))
@@ -83,7 +82,7 @@ class StatisticsBuilder:
     def _places_of(self, keys: Sequence[Key]) -> np.ndarray:
         """Return the place of each key's zone, or -1 if it is not followed. The trial takes in new keys."""
         if keys != self._last[0]:
-            for key in keys if len(self._marks) <= _TRIAL_BLOCKS else ():
+            for key in keys if self._is_on_trial else ():
                 self._places.setdefault(key, len(self._places))
             places = [self._places.get(key, -1) for key in keys]
             self._follows_all &= -1 not in places
@@ -91,15 +90,14 @@ class StatisticsBuilder:
         return self._last[1]
 
     def _end_trial(self) -> None:
-        """Choose the keys to keep following. Bytes in no order are dropped, since they cost the most."""
+        """Keep following the most useful keys, best first. Bytes in no order cost too much to keep."""
         zones, keys = self._zone_table(), list(self._places)
         ranked, overlaps = _ranked(zones, keys)
         chosen = [n for n in ranked if keys[n][1] != BYTES_KIND or overlaps[n] < 1][:_MOST_KEYS]
         self._follows_all = len(chosen) == len(keys)
         self._places = {keys[old]: new for new, old in enumerate(chosen)}
         self._zones = [row.take(chosen).view(np.uint8) for row in zones]
-        self._block_size = 2 * _LEAST_BLOCK
-        self._last = None, self._last[1]
+        self._is_on_trial, self._last = False, (None, self._last[1])
 
     def _zone_table(self) -> np.ndarray:
         """Return the zones so far, with a row for each block and a column for each followed key."""
@@ -111,7 +109,8 @@ class StatisticsBuilder:
     def _best_columns(self, counts: np.ndarray, limit: int) -> Iterator[tuple[bytes, ColumnBounds]]:
         """Yield the most useful keys with their statistics. `counts` has each block's number of records."""
         zones, keys = self._zone_table(), list(self._places)
-        for place in _ranked(zones, keys)[0][:limit]:
+        places = _ranked(zones, keys)[0] if self._is_on_trial else range(len(keys))
+        for place in places[:limit]:
             (key, kind), column = keys[place], zones[:, place]
             is_known = column["values"] + column["nulls"] == counts
             has_ends = (is_known & (column["values"] > column["nans"])).tolist()
