@@ -26,9 +26,9 @@ def main():
     ):
         tfr.write_table(table, "s3://bucket/dataset", max_rows_per_file=ROWS, storage_options=direct)
         tfr.write_table(table, f"s3://bucket/shards/s@{FILES}", storage_options=direct)
-        tfr.write_table(
-            table, "s3://bucket/bare", max_rows_per_file=ROWS, manifest=False, storage_options=direct
-        )
+        bare = {"max_rows_per_file": ROWS, "manifest": False, "storage_options": direct}
+        tfr.write_table(table, "s3://bucket/bare", **bare)
+        tfr.write_table(table, "s3://bucket/other", embed_schema=False, **bare)
         sizes = {"max_rows_per_file": ROWS, "max_rows_per_group": ROWS}
         ds.write_dataset(
             table, "bucket/parquet", format="parquet", filesystem=fsspec.filesystem("s3", **direct), **sizes
@@ -55,7 +55,8 @@ def main():
         jobs = {
             "A dataset": ours("s3://bucket/dataset"),
             "A shard set": ours(f"s3://bucket/shards/s@{FILES}"),
-            "Files with no manifest": ours("s3://bucket/bare"),
+            "Our files with no manifest": ours("s3://bucket/bare"),
+            "Another tool's files": ours("s3://bucket/other"),
             "Parquet, by `pyarrow.dataset`": [
                 lambda: parquet().count_rows(),
                 lambda: len(parquet().head(1)),

@@ -154,7 +154,7 @@ class File:
 
         Errors are ignored here, so that the read itself raises them in the right order.
         """
-        if self.store is None or not self.is_remote:
+        if self.store is None or not self.is_remote or len(self.start or b"") >= max(self.size, 1):
             return self
         try:
             return dataclasses.replace(self, start=fetch_start(self.store, self.path, self.info, size))
@@ -263,3 +263,8 @@ def fetched_ahead(files: list[F], *, sparingly: bool = False) -> Iterator[F]:
             lambda file: file.fetched(_SMALL) if file.size <= _SMALL else file, wave, concurrency
         )
         done += len(wave)
+
+
+def fetched_if_small(files: list[F]) -> list[F]:
+    """Return the files with the small remote ones prefetched, unless they would take too much memory."""
+    return list(fetched_ahead(files)) if sum(file.size for file in files) <= _PREFETCH_BYTES else files

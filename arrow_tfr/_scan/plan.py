@@ -27,6 +27,7 @@ from .._dataset.snapshot import Resolved, Snapshot, spread_over
 from .._filter.expressions import with_names
 from .._filter.predicate import Match
 from .._filter.syntax import Filter, describe_by_column
+from .._io.files import fetched_if_small
 from .._io.frames import Records
 from .._io.ranges import FileRange
 from .._progress import Advance, ignore, reported
@@ -229,6 +230,7 @@ def read_whole(
     if options.filters is not None and options.infer is None:
         with contextlib.suppress(SchemaError):
             return _read_to_table(planner.plan(planner.scan_sample), advance)
+    planner.prefetch()
     decoded: collections.deque[Batch] = collections.deque()
     plan = planner.plan(functools.partial(planner.scan_all, kept=decoded, advance=advance))
     if not (decoded and plan.snapshot.files):
@@ -291,6 +293,13 @@ class _Planner:
             snapshot = _check_files(snapshot, options)
         self._schema_files = [*snapshot.files, *described[len(snapshot.files) :]]
         self._snapshot = snapshot if kept else snapshot.with_files([])
+
+    def prefetch(self) -> None:
+        """Fetch small files that no manifest describes. If they embed a schema, they are read again."""
+        files = self._schema_files
+        if self._snapshot.files and any(file.is_remote and not file.is_known for file in files):
+            self._schema_files = fetched_if_small(files)
+            self._snapshot = self._snapshot.with_files(self._schema_files[: len(self._snapshot.files)])
 
     def scan_all(
         self,

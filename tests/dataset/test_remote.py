@@ -178,6 +178,17 @@ def test_a_gcs_object_that_can_be_read_but_not_listed(gcs, status):
             tfr.read_table(f"{url}*", storage_options=through)
 
 
+@pytest.mark.parametrize("embed_schema", [True, False])
+def test_small_files_with_no_manifest_are_fetched_once(minio, embed_schema):
+    url, table = f"s3://bucket/{uuid.uuid4().hex}", pa.table({"x": pa.array(range(40), pa.int8())})
+    bare = {"manifest": False, "embed_schema": embed_schema}
+    tfr.write_table(table, url, max_rows_per_file=2, storage_options=minio, **bare)
+    with servers.proxied(minio) as (proxy, through):
+        read = tfr.read_table(url, storage_options=through)
+        assert read["x"].equals(table["x"].cast(pa.int8() if embed_schema else pa.int64()))
+        assert len([request for request in proxy.requests if "part-" in request.path]) == 20
+
+
 def test_a_gcs_generation_reads_with_its_types(gcs):
     tfr.write_table(TIMES, url := f"gcs://bucket/{uuid.uuid4().hex}/x", storage_options=gcs)
     generation = fsspec.filesystem("gcs", **gcs).info(url)["generation"]
