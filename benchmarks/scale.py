@@ -137,7 +137,7 @@ def cluster(folder):
             assert client.run(os.getpid) == before, "a worker was restarted"
             peak = max(client.run(peak_mb).values())
         show(
-            f"Dask, Parquet to {sizes[0] / 1e9:.1f} GB of TFRecord to a group-by, on {workers} of 2 cores",
+            f"Dask, Parquet to {sizes[0] / 1e9:.1f} GB of TFRecord to a group-by, in a cluster of {workers}",
             f"{seconds[workers]:.1f} s, {peak:,} MB each",
         )
     show("Two workers against one", f"x{seconds[1] / seconds[2]:.2f}")

@@ -56,7 +56,7 @@ class Encoder(abc.ABC):
 
     def afresh(self) -> Self:
         """Return a copy for encoding other data, with its own diagnostics that start with these losses."""
-        copy = object.__new__(type(self))  # `dataclasses.replace` takes a tenth of the time to encode a row.
+        copy = object.__new__(type(self))  # `dataclasses.replace` is slow beside the encoding of one row.
         vars(copy).update(vars(self), diagnostics=Diagnostics(set(self.diagnostics.losses)))
         return copy
 

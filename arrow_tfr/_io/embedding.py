@@ -31,7 +31,7 @@ class FileHeader:
         return extension.section(Section.SCHEMA, checksum + bytes([flags]) + self.schema)
 
     def is_repeated_by(self, content: bytes) -> bool:
-        """Tell whether the content of a record's schema section holds this header's schema."""
+        """Tell whether the content of a schema section has this schema after its checksum and flags."""
         return bool(self.schema) and content[4:] == self.schema
 
     @classmethod

@@ -23,7 +23,7 @@ from .frames import HEADER, FrameOptions, Positions, Records
 
 # A small file takes the fast path only if it decompresses to less than this many times its size.
 _MAX_INFLATED = 64
-_MAX_READ_FOR_ONE_RECORD = 1 << 16
+_TINY_FILE = 1 << 16  # Reading such a file whole is the quickest way to its first record.
 
 
 class FastPathError(Exception):
@@ -116,7 +116,7 @@ def small_content(file: File, frame_options: FrameOptions) -> bytes:
 
 def first_record(file: File, frame_options: FrameOptions) -> Records:
     """Return the first record of a small local file, verified."""
-    if not (file.is_local and file.size <= _MAX_READ_FOR_ONE_RECORD):
+    if not (file.is_local and file.size <= _TINY_FILE):
         raise FastPathError
     content = small_content(file, frame_options)
     found = framing.scan(content, 0, 1, frame_options.max_record_size)

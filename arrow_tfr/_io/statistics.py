@@ -43,7 +43,7 @@ class Statistics(msgspec.Struct, array_like=True):
     records: list[int]  # the first record of each block, and then the total
     offsets: list[int]  # where each of those begins, in uncompressed bytes
     compressed_blocks: list[int]  # for each, where its compressed block begins, in a file that we compressed
-    has_all_keys: bool  # whether no scalar feature was left out for lack of room
+    has_all_keys: bool  # whether every scalar feature of the file is in `columns`
     columns: dict[bytes, msgspec.Raw]  # a ColumnBounds for each key, which is parsed only if it is needed
 
     def column(self, key: str) -> ColumnBounds | None:

@@ -1,4 +1,8 @@
-"""Gathering a file's statistics while its records are written or read."""
+"""Gathering a file's statistics while its records are written or read.
+
+A *zone* holds the counts and the least and greatest value of one key in one block. A key is *followed* while
+it gets zones, and its *place* is its position among a block's zones.
+"""
 
 import base64
 from collections.abc import Iterable, Iterator, Sequence
@@ -26,6 +30,7 @@ _MOST_BLOCKS = 1 << 12
 # and blocks are twice as large. That keeps the statistics small, and cheap to gather.
 _TRIAL_BLOCKS = 4
 _MOST_KEYS = 32
+_SAMPLE_ROWS = 256  # A file of one block has its keys ranked by this many rows, in parts.
 _ENTRY_COLUMNS, _ENTRY_BYTES = 16, 400  # the limits of what a manifest keeps for one file
 
 # What is known of one key in one block. `Zone` in `_wire/zones.pxd` has the same layout.
@@ -48,12 +53,13 @@ class StatisticsBuilder:
 
     def __init__(self) -> None:
         self._places: dict[Key, int] = {}  # each followed key's place in a block's zones
-        self._is_on_trial = True
+        self._is_in_trial = True
         self._follows_all = True  # whether every scalar key so far has been followed
         self._last: tuple[Sequence[Key] | None, np.ndarray] = None, np.zeros(0, np.int64)  # a cache of places
         self._zones: list[np.ndarray] = []  # the bytes of each block's zones
         self._marks: list[tuple[int, int]] = []  # the first record of each block, and its offset
         self._end = (0, 0)
+        self._sample = np.zeros((0, 0), ZONE)  # the zones of the parts of those rows
 
     def add(self, bounds: np.ndarray, columns: BoundColumns | None, rows: np.ndarray | None) -> None:
         """Add the next frames, which begin at `bounds`. Their values are in these `rows` of `columns`."""
@@ -62,10 +68,14 @@ class StatisticsBuilder:
         self._end = record + len(bounds) - 1, base + int(bounds[-1])
         keys = columns.scalar_keys() if columns else []
         places = self._places_of(keys)
+        if columns and rows is not None and self._wants_sample(len(rows)):
+            self._sample = np.zeros((_TRIAL_BLOCKS, len(self._places)), ZONE)
+            for zones, part in zip(self._sample, np.array_split(rows[:_SAMPLE_ROWS], _TRIAL_BLOCKS)):
+                columns.fold(zones.view(np.uint8), places, part)
         while start < len(bounds) - 1:
             # Blocks grow as the file does, so that their number stays small.
             offset = base + int(bounds[start])
-            size = _LEAST_BLOCK if self._is_on_trial else max(2 * _LEAST_BLOCK, offset // _MOST_BLOCKS)
+            size = _LEAST_BLOCK if self._is_in_trial else max(2 * _LEAST_BLOCK, offset // _MOST_BLOCKS)
             if not self._marks or offset >= self._marks[-1][1] + size:
                 if len(self._marks) == _TRIAL_BLOCKS:
                     self._end_trial()
@@ -79,10 +89,15 @@ class StatisticsBuilder:
                 columns.fold(self._zones[-1], places, rows[start:stop])
             start = stop
 
+    def _wants_sample(self, rows: int) -> bool:
+        """Tell whether to sample these rows, in case the file ends within one block and has too many keys."""
+        lacks_keys = len(self._places) > max(_ENTRY_COLUMNS, self._sample.shape[1])
+        return lacks_keys and len(self._marks) <= 1 and rows >= 2 * _TRIAL_BLOCKS
+
     def _places_of(self, keys: Sequence[Key]) -> np.ndarray:
         """Return the place of each key's zone, or -1 if it is not followed. The trial takes in new keys."""
         if keys != self._last[0]:
-            for key in keys if self._is_on_trial else ():
+            for key in keys if self._is_in_trial else ():
                 self._places.setdefault(key, len(self._places))
             places = [self._places.get(key, -1) for key in keys]
             self._follows_all &= -1 not in places
@@ -90,14 +105,14 @@ class StatisticsBuilder:
         return self._last[1]
 
     def _end_trial(self) -> None:
-        """Keep following the most useful keys, best first. Bytes in no order cost too much to keep."""
+        """Keep following the most useful keys, best first. Unordered text costs too much to follow."""
         zones, keys = self._zone_table(), list(self._places)
-        ranked, overlaps = _ranked(zones, keys)
-        chosen = [n for n in ranked if keys[n][1] != BYTES_KIND or overlaps[n] < 1][:_MOST_KEYS]
+        ranked, is_unordered = _ranked(zones, keys)
+        chosen = [n for n in ranked if not (keys[n][1] == BYTES_KIND and is_unordered[n])][:_MOST_KEYS]
         self._follows_all = len(chosen) == len(keys)
         self._places = {keys[old]: new for new, old in enumerate(chosen)}
         self._zones = [row.take(chosen).view(np.uint8) for row in zones]
-        self._is_on_trial, self._last = False, (None, self._last[1])
+        self._is_in_trial, self._last = False, (None, self._last[1])
 
     def _zone_table(self) -> np.ndarray:
         """Return the zones so far, with a row for each block and a column for each followed key."""
@@ -109,7 +124,8 @@ class StatisticsBuilder:
     def _best_columns(self, counts: np.ndarray, limit: int) -> Iterator[tuple[bytes, ColumnBounds]]:
         """Yield the most useful keys with their statistics. `counts` has each block's number of records."""
         zones, keys = self._zone_table(), list(self._places)
-        places = _ranked(zones, keys)[0] if self._is_on_trial else range(len(keys))
+        evidence = self._sample if len(zones) == 1 and self._sample.shape[1] == len(keys) else zones
+        places = _ranked(evidence, keys)[0] if self._is_in_trial else range(len(keys))
         for place in places[:limit]:
             (key, kind), column = keys[place], zones[:, place]
             is_known = column["values"] + column["nulls"] == counts
@@ -123,7 +139,7 @@ class StatisticsBuilder:
     ) -> tuple[str | None, bytes | None]:
         """Return the statistics of the whole file, for its manifest entry, and those of its blocks.
 
-        Either is None if there is nothing to store. The blocks' take under 1% of the file's size.
+        Either is None if there is nothing to store. The second is under 1% of the file's size.
         """
         if not (self._places and self._marks):
             return None, None
@@ -150,23 +166,29 @@ class StatisticsBuilder:
 
 
 def _ranked(zones: np.ndarray, keys: Sequence[Key]) -> tuple[list[int], np.ndarray]:
-    """Return the keys' places from the most useful to the least, and how often each key's blocks overlap.
+    """Return the keys' places from the most useful to the least, and a mask of the keys that are in no order.
 
     Keys whose values are in order come first, and then constant ones. Ties go to integers, which hold ids and
     times, then to floats, and then to the keys with the fewest nulls.
     """
     kinds = np.array([kind for _, kind in keys], np.int64)
-    overlaps, is_constant = np.ones(len(keys)), np.zeros(len(keys), bool)
-    # Neighbouring blocks overlap even if the values are only slightly out of order, so one is left between.
+    apart_counts = np.zeros(len(keys), np.int64)  # how many pairs of blocks have separate ranges
+    is_constant, is_unordered = np.zeros((2, len(keys)), bool)
+    # Neighbours overlap even if values are only slightly out of order, so blocks two apart are compared.
     gap = min(2, len(zones) - 1)
-    for kind, suffix in _SUFFIXES.items() if gap else ():
-        low, high = (zones[side + suffix][:, kinds == kind] for side in ("low", "high"))
-        has_ends = (zones["values"] > zones["nans"])[:, kinds == kind]
-        are_apart = (low[gap:] >= high[:-gap]) | (low[:-gap] >= high[gap:])
-        pairs = has_ends[gap:] & has_ends[:-gap]
-        overlaps[kinds == kind] -= (pairs & are_apart).sum(0) / np.maximum(pairs.sum(0), 1)
-        is_constant[kinds == kind] = ((low == high[0]) & (high == low[0])).all(0)
-    return np.lexsort([zones["nulls"].sum(0), -kinds, is_constant, overlaps >= 0.5]).tolist(), overlaps
+    earlier, later = slice(len(zones) - gap), slice(gap, None)
+    for kind, suffix in _SUFFIXES.items():
+        if not (of_kind := kinds == kind).any():
+            continue
+        low, high = (zones[side + suffix][:, of_kind] for side in ("low", "high"))
+        has_ends = (zones["values"] > zones["nans"])[:, of_kind]
+        pairs = has_ends[earlier] & has_ends[later]
+        are_apart = pairs & ((low[later] > high[earlier]) | (low[earlier] > high[later]))
+        overlap = (low[later] < high[earlier]) & (low[earlier] < high[later])
+        apart_counts[of_kind] = are_apart.sum(0)
+        is_constant[of_kind] = (has_ends & (low == high[0]) & (high == low[0])).all(0)
+        is_unordered[of_kind] = (pairs & overlap).all(0)
+    return np.lexsort([zones["nulls"].sum(0), -kinds, ~is_constant, -apart_counts]).tolist(), is_unordered
 
 
 def _ends(zones: np.ndarray, kind: int, side: str, has_ends: list[bool]) -> list[Any]:

@@ -20,6 +20,7 @@ from .._codec.casts import from_wire
 from .._codec.direct import KIND_NUMBERS
 from .._codec.levels import Mismatch
 from .._codec.survey import has_statistics
+from .._dataset.snapshot import DataFile
 from .._filter.nodes import Bounds
 from .._io.files import File
 from .._io.statistics import KEPT_BYTES, ColumnBounds, Statistics
@@ -43,7 +44,7 @@ def bounds_of(
     rows: list[int] = []
     for file, statistics in files:
         count = len(statistics.records) - 1
-        column = _column(leaf, statistics, bool(file.entry)) or ColumnBounds(
+        column = _column(leaf, statistics, file) or ColumnBounds(
             0, [None] * count, [0] * count, [None] * count, [None] * count
         )
         # A null may stand for the default, the folder's value or an alias's value, none of which is bounded.
@@ -69,9 +70,14 @@ def bounds_of(
     return Bounds(low, high, has_values, null_counts != 0, is_unknown | (nan_counts > 0))
 
 
-def _column(leaf: Leaf, statistics: Statistics, is_ours: bool) -> ColumnBounds | None:
-    """Return the statistics of the first of a leaf's keys that the file has, if they are of its kind."""
-    keys = leaf.keys if is_ours or statistics.has_all_keys else leaf.keys[:1]
+def _column(leaf: Leaf, statistics: Statistics, file: File) -> ColumnBounds | None:
+    """Return the statistics of the first of a leaf's keys that the file has, if they are of its kind.
+
+    An alias's statistics serve only if no record can also have a key that would be read in its place.
+    """
+    stored = file.description if isinstance(file, DataFile) and file.entry else None
+    has_one_key = bool(stored and stored.schema and not stored.other_keys)
+    keys = leaf.keys if has_one_key or statistics.has_all_keys else leaf.keys[:1]
     found = next(filter(None, map(statistics.column, keys)), None)
     return found if found and found.kind == KIND_NUMBERS[leaf.kind] else None
 

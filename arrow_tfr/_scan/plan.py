@@ -295,7 +295,7 @@ class _Planner:
         self._snapshot = snapshot if kept else snapshot.with_files([])
 
     def prefetch(self) -> None:
-        """Fetch small files that no manifest describes. If they embed a schema, they are read again."""
+        """Fetch small remote files now if any lacks a manifest, so that a second pass needs no request."""
         files = self._schema_files
         if self._snapshot.files and any(file.is_remote and not file.is_known for file in files):
             self._schema_files = fetched_if_small(files)

@@ -274,7 +274,7 @@ class TablePayload:
 def _added_size(field: Field, column: pa.Array | pa.ChunkedArray) -> float:
     """Estimate the bytes that encoding a column adds to a row, beyond the column's size in Arrow.
 
-    A value gains its key and 4 bytes of scratch space. A null number takes room only in Arrow.
+    A value gains its key and 4 bytes of scratch space. A null of a fixed width takes room only in Arrow.
     """
     nulls, keys = column.null_count / len(column), sum(len(leaf.key) + 10 for leaf in leaves_of(field))
     width = column.type.bit_width // 8 if nulls and pa.types.is_primitive(column.type) else 0

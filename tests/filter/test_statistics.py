@@ -82,6 +82,7 @@ def test_a_wide_table_keeps_the_statistics_of_its_ordered_column(tmp_path, type_
     random = np.random.default_rng(0)
     columns = {f"noise{n}": random.integers(0, 1000, 4000) for n in range(100)}
     columns |= {f"constant{n}": np.zeros(4000, np.int64) for n in range(100)}
+    columns |= {f"flag{n}": (random.random(4000) < 0.003).astype(np.int64) for n in range(100)}
     ts = pa.array(10_000 + np.arange(4000) + random.integers(0, jitter + 1, 4000)).cast(type_)
     table = pa.table(columns | {"ts": ts})
     tfr.write_table(table, path := tmp_path / "d")
@@ -95,13 +96,41 @@ def test_a_wide_table_keeps_the_statistics_of_its_ordered_column(tmp_path, type_
     assert times(path, [("ts", ">", late)]) == [time for time in ts.to_pylist() if time > late]
 
 
-def test_an_alias_that_has_no_statistics_loses_no_row(tmp_path, cli):
+@pytest.mark.parametrize("type_", [pa.int64(), pa.float32(), pa.string()])
+def test_small_wide_files_keep_the_statistics_of_their_ordered_column(tmp_path, type_):
     random = np.random.default_rng(0)
-    noise = {f"noise{n}": random.integers(0, 1000, 8000) for n in range(40)}
-    new = pa.array(np.arange(8000), mask=np.arange(8000) == 7000)
-    old = pa.array(np.full(8000, -1), mask=np.arange(8000) != 7000)
-    path = tmp_path / "other.tfrecord"
-    tfr.write_table(pa.table(noise | {"new": new, "old": old}), path, manifest=False, embed_schema=False)
+    noise = {f"noise{n}": random.integers(0, 1000, 300) for n in range(40)}
+    ts = pa.array(1000 + np.arange(300)).cast(type_)
+    tfr.write_table(pa.table(noise | {"ts": ts}), tmp_path / "d", max_rows_per_file=50)
+    for path in data_files(tmp_path / "d")[:-1]:  # A read that opens any of these now fails.
+        path.write_bytes(bytes(path.stat().st_size))
+    assert times(tmp_path / "d", [("ts", ">", ts[297].as_py())]) == ts[298:].to_pylist()
+
+
+def test_ordered_text_that_begins_with_nulls_has_statistics(tmp_path):
+    ts = pa.array([None] * 5000 + [f"{n:05}" for n in range(5000, ROWS)])
+    tfr.write_table(events().set_column(0, "ts", ts), path := tmp_path / "d")
+    with open(path, "r+b") as file:
+        file.seek(path.stat().st_size // 2)
+        file.write(bytes(100))
+    assert times(path, [("ts", ">", "39998")]) == ["39999"]
+
+
+@pytest.mark.parametrize("is_copied", [False, True])
+@pytest.mark.parametrize("ordered", ["new", "old"])
+def test_a_key_or_its_alias_with_no_statistics_loses_no_row(tmp_path, cli, ordered, is_copied):
+    random = np.random.default_rng(0)
+    columns = {f"noise{n}": random.integers(0, 1000, 8000) for n in range(40)}
+    if ordered == "new":  # One row has only the alias, which is too rare to get statistics.
+        columns["new"] = pa.array(np.arange(8000), mask=np.arange(8000) == 7000)
+        columns["old"] = pa.array(np.full(8000, -1), mask=np.arange(8000) != 7000)
+    else:  # Every row has both, and only the alias gets statistics.
+        columns = {f"a{name}": values for name, values in columns.items()}
+        columns["new"] = np.where(np.arange(8000) == 7000, -1, random.integers(0, 1000, 8000))
+        columns["old"] = np.arange(8000)
+    tfr.write_table(pa.table(columns), path := tmp_path / "other", manifest=False, embed_schema=False)
+    if is_copied:
+        tfr.write_records(tfr.read_records(path), path := tmp_path / "copy")
     cli("index", path)
     schema = tfr.Schema([tfr.Field("new", "int64", aliases=["old"])])
     assert tfr.read_table(path, schema=schema, filters=[("new", "<", 0)])["new"].to_pylist() == [-1]
