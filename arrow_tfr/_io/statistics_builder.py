@@ -59,7 +59,7 @@ class StatisticsBuilder:
         self._zones: list[np.ndarray] = []  # the bytes of each block's zones
         self._marks: list[tuple[int, int]] = []  # the first record of each block, and its offset
         self._end = (0, 0)
-        self._sample = np.zeros((0, 0), ZONE)  # the zones of the parts of those rows
+        self._sample = np.zeros((0, 0), ZONE)  # the zones of the first rows, a row for each part of them
 
     def add(self, bounds: np.ndarray, columns: BoundColumns | None, rows: np.ndarray | None) -> None:
         """Add the next frames, which begin at `bounds`. Their values are in these `rows` of `columns`."""
@@ -91,8 +91,8 @@ class StatisticsBuilder:
 
     def _wants_sample(self, rows: int) -> bool:
         """Tell whether to sample these rows, in case the file ends within one block and has too many keys."""
-        lacks_keys = len(self._places) > max(_ENTRY_COLUMNS, self._sample.shape[1])
-        return lacks_keys and len(self._marks) <= 1 and rows >= 2 * _TRIAL_BLOCKS
+        has_unsampled_keys = len(self._places) > max(_ENTRY_COLUMNS, self._sample.shape[1])
+        return has_unsampled_keys and len(self._marks) <= 1 and rows >= 2 * _TRIAL_BLOCKS
 
     def _places_of(self, keys: Sequence[Key]) -> np.ndarray:
         """Return the place of each key's zone, or -1 if it is not followed. The trial takes in new keys."""
