@@ -122,7 +122,9 @@ class FeatureEncoder(Encoder):
         sources = [pair for f in others for pair in self.sources(f, columns.get(f.name), len(batch), nulls)]
         if len(columns) > 1:
             self._check_dynamic_maps(columns)
-        inputs = _sorted_by_key([*children, *sources]) if sources else [child for _, child in children]
+        inputs: list[Source | Child] = (
+            _sorted_by_key([*children, *sources]) if sources else [child for _, child in children]
+        )
         suffixes = sections_for(nulls, len(batch))
         return _encode(inputs, len(batch), self.schema.record_type, framed, batch._export_to_c, suffixes)
 
@@ -316,7 +318,7 @@ def _sorted_by_key(sources: Iterable[tuple[bytes, Source | Child]]) -> list[Sour
 
 
 def _encode(
-    inputs: list[Source | Child] | list[Child],
+    inputs: list[Source | Child],
     rows: int,
     record_type: str,
     framed: bool,

@@ -85,13 +85,13 @@ def with_embedded_schemas(files: Sequence[DataFile], frame_options: FrameOptions
 
 def _header_of(file: DataFile, frame_options: FrameOptions) -> FileHeader:
     """Return the header in a file's first record. Damage gives none, since the read itself reports that."""
-    chunks = []
-    try:
-        chunks.append(first_record(file, frame_options))
-    except (FastPathError, OSError):
-        with contextlib.suppress(CorruptRecordError):
-            chunks += (records.verified(True)[0] for records in read_frames(file, frame_options, stop=1))
-    return next((header for records in chunks for _, header in headers_in(records)), NO_HEADER)
+    with contextlib.suppress(FastPathError, OSError):
+        return next((header for _, header in headers_in(first_record(file, frame_options))), NO_HEADER)
+    with contextlib.suppress(CorruptRecordError):
+        for records in read_frames(file, frame_options, stop=1):
+            for _, header in headers_in(records.verified(True)[0]):
+                return header
+    return NO_HEADER
 
 
 def another_schema(where: Mapping[str, Any]) -> SchemaError:

@@ -154,7 +154,8 @@ class File:
 
         Errors are ignored here, so that the read itself raises them in the right order.
         """
-        if self.store is None or not self.is_remote or len(self.start or b"") >= max(self.size, 1):
+        is_fetched_whole = self.start and len(self.start) >= self.size
+        if self.store is None or not self.is_remote or is_fetched_whole:
             return self
         try:
             return dataclasses.replace(self, start=fetch_start(self.store, self.path, self.info, size))

@@ -68,13 +68,13 @@ class StatisticsBuilder:
         self._end = record + len(bounds) - 1, base + int(bounds[-1])
         keys = columns.scalar_keys() if columns else []
         places = self._places_of(keys)
-        if columns and rows is not None and self._wants_sample(len(rows)):
+        if columns and rows is not None and len(rows) and self._wants_sample(len(rows), base + bounds[-2]):
             self._sample = np.zeros((_TRIAL_BLOCKS, len(self._places)), ZONE)
             for zones, part in zip(self._sample, np.array_split(rows[:_SAMPLE_ROWS], _TRIAL_BLOCKS)):
                 columns.fold(zones.view(np.uint8), places, part)
         while start < len(bounds) - 1:
-            # Blocks grow as the file does, so that their number stays small.
             offset = base + int(bounds[start])
+            # Blocks grow as the file does, so that their number stays small.
             size = _LEAST_BLOCK if self._is_in_trial else max(2 * _LEAST_BLOCK, offset // _MOST_BLOCKS)
             if not self._marks or offset >= self._marks[-1][1] + size:
                 if len(self._marks) == _TRIAL_BLOCKS:
@@ -89,10 +89,13 @@ class StatisticsBuilder:
                 columns.fold(self._zones[-1], places, rows[start:stop])
             start = stop
 
-    def _wants_sample(self, rows: int) -> bool:
-        """Tell whether to sample these rows, in case the file ends within one block and has too many keys."""
+    def _wants_sample(self, rows: int, last_offset: int) -> bool:
+        """Tell whether to sample the next rows, of which the last begins at this offset in the file.
+
+        Only a file that may end within its first block needs a sample, and only if it has too many keys.
+        """
         has_unsampled_keys = len(self._places) > max(_ENTRY_COLUMNS, self._sample.shape[1])
-        return has_unsampled_keys and len(self._marks) <= 1 and rows >= 2 * _TRIAL_BLOCKS
+        return has_unsampled_keys and last_offset < _LEAST_BLOCK and rows >= 2 * _TRIAL_BLOCKS
 
     def _places_of(self, keys: Sequence[Key]) -> np.ndarray:
         """Return the place of each key's zone, or -1 if it is not followed. The trial takes in new keys."""

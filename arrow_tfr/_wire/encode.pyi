@@ -58,7 +58,7 @@ class BoundColumns:
         """Add some rising rows of each scalar column to the zone at its place."""
 
 def encode(
-    inputs: list[Source | Child] | list[Child],
+    inputs: list[Source | Child],
     rows: int,
     sequence_example: bool,
     framed: bool,

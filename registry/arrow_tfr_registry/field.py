@@ -132,7 +132,7 @@ class Field:
 
     @functools.cached_property
     def _is_bare(self) -> bool:
-        """The result of `_has_only_a_plain_type`, once the arguments are in their normal form."""
+        """Whether it has only a name and a plain type. It is cached, so `__post_init__` must not read it."""
         return self._has_only_a_plain_type()
 
     def _has_only_a_plain_type(self) -> bool:

@@ -36,6 +36,7 @@ from .threads import ordered_map
 T = TypeVar("T")
 R = TypeVar("R")
 _CREATE_LOCK = threading.Lock()
+_LISTING_RETRIES = 20
 _CREATE_PAUSES = (0, 0.05, 0.3)  # seconds before each attempt
 
 
@@ -165,7 +166,7 @@ class FileStore:
         fs = self.fs
         fs.invalidate_cache()
         with self.errors(path):
-            for _ in range(20 if self.can.listing_races else 0):
+            for _ in range(_LISTING_RETRIES if self.can.listing_races else 0):
                 with contextlib.suppress(*self.can.listing_races):
                     return getattr(fs, method)(path, **arguments)
             return getattr(fs, method)(path, **arguments)
